@@ -1,0 +1,1 @@
+"""Long runs: the results table and the speed comparison."""

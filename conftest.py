@@ -1,0 +1,70 @@
+"""Fixtures for the core's tests and every plugin's."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import hypothesis
+import pytest
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+    os.environ.pop(variable, None)
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _empty_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+
+
+class Zoo:
+    """The `zoo` command, run in this process. Words are split at spaces; paths stay whole."""
+
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *parts):
+        from zoo_core.cli import main
+
+        words = [w for p in parts for w in (p.split() if isinstance(p, str) else [os.fspath(p)])]
+        self.capsys.readouterr()
+        try:
+            status = main(words)
+        except SystemExit as stop:
+            status = stop.code
+        return Answer(status, *self.capsys.readouterr())
+
+    def json(self, *parts):
+        """The result of a command that must succeed."""
+        answer = self(*parts, "--json")
+        assert answer.status == 0, answer.err
+        return json.loads(answer.out)
+
+    def refusal(self, *parts):
+        """The message of a command that must be refused."""
+        answer = self(*parts)
+        assert (answer.status, answer.out) == (2, ""), answer
+        assert "Traceback" not in answer.err
+        return answer.err
+
+
+@pytest.fixture
+def zoo(capsys):
+    return Zoo(capsys)

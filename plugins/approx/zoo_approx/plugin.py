@@ -1,0 +1,1 @@
+"""What zoo-approx offers to the registry."""

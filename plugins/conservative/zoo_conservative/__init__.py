@@ -1,0 +1,1 @@
+"""Small steps in policy space: CPI, NPG, TRPO, PPO."""

@@ -1,0 +1,1 @@
+"""What zoo-conservative offers to the registry."""

@@ -1,0 +1,1 @@
+"""What zoo-dask offers to the registry."""

@@ -1,0 +1,1 @@
+"""What zoo-data offers to the registry."""

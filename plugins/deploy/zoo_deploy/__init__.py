@@ -1,0 +1,1 @@
+"""Export to ONNX and as an MLflow model."""

@@ -1,0 +1,1 @@
+"""What zoo-deploy offers to the registry."""

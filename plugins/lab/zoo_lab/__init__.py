@@ -1,0 +1,1 @@
+"""Comparison, tuning, off-policy evaluation, diagnosis and reports."""

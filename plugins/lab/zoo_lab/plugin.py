@@ -1,0 +1,1 @@
+"""What zoo-lab offers to the registry."""

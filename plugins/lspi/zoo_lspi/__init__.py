@@ -1,0 +1,1 @@
+"""Least-squares methods: LSTD and LSPI."""

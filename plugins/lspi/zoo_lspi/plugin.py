@@ -1,0 +1,1 @@
+"""What zoo-lspi offers to the registry."""

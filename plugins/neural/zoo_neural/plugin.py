@@ -1,0 +1,1 @@
+"""What zoo-neural offers to the registry."""

@@ -1,0 +1,1 @@
+"""What zoo-pessimistic offers to the registry."""

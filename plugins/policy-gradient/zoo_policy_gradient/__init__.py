@@ -1,0 +1,1 @@
+"""Policy gradients: REINFORCE, actor-critics, black-box search, SAC."""

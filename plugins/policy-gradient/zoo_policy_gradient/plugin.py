@@ -1,0 +1,1 @@
+"""What zoo-policy-gradient offers to the registry."""

@@ -1,0 +1,1 @@
+"""What zoo-problems offers to the registry."""

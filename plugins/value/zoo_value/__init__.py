@@ -1,0 +1,1 @@
+"""Value-based methods: exact and fitted value iteration, TD, Q-learning, DQN."""

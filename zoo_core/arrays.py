@@ -1,0 +1,52 @@
+"""Array types, and the few array operations that every family needs."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo_core.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+Rng: TypeAlias = np.random.Generator
+Tree: TypeAlias = Any
+"""Dicts with text keys and lists, nested freely, over arrays, numbers, text and None."""
+
+
+def masked(scores: Array, masks: Array | None) -> Array:
+    """Scores with forbidden actions at minus infinity, ready for a maximum or a softmax."""
+    return scores if masks is None else np.where(masks, scores, -np.inf)
+
+
+def log_softmax(logits: Array) -> Array:
+    """Log-probabilities along the last axis."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    result: Array = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return result
+
+
+def one_hot(indices: Array, size: int) -> Array:
+    """A row per index, with a one at that index."""
+    rows = np.zeros((len(indices), size))
+    rows[np.arange(len(indices)), indices] = 1.0
+    return rows
+
+
+def sample_rows(probabilities: Array, rng: Rng) -> Array:
+    """One index per row, drawn in proportion to the row. A zero is never drawn."""
+    cumulative = probabilities.cumsum(axis=1, dtype=np.float64)
+    thresholds = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
+    indices: Array = (cumulative > thresholds).argmax(axis=1)
+    return indices
+
+
+def require_memory(n_bytes: float, what: str) -> None:
+    """Refuse, before allocating, what this machine could not hold."""
+    import psutil
+
+    total = psutil.virtual_memory().total
+    if n_bytes > total:
+        raise InputError(
+            f"{what} would need {min(n_bytes, 1e300) / 1e9:.3g} GB of memory, "
+            f"and this machine has {total / 1e9:.3g} GB."
+        )

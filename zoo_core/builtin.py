@@ -1,0 +1,44 @@
+"""What the core offers, through the same hooks as any plugin."""
+
+from zoo_core.plugin import Command, Kind, hookimpl
+
+KINDS = {
+    "encoder": "spaces:Encoder",
+    "decoder": "spaces:Decoder",
+    "spaces": "spaces:Spaces",
+    "table": "functions:Table",
+    "mlp": "functions:MLP",
+    "greedy": "policies:GreedyPolicy",
+    "softmax": "policies:SoftmaxPolicy",
+    "probabilities": "policies:ProbabilityPolicy",
+    "gaussian": "policies:GaussianPolicy",
+    "deterministic": "policies:DeterministicPolicy",
+    "uniform": "policies:UniformPolicy",
+    "translated": "translation:TranslatedPolicy",
+    "known-masks": "masks:KnownMasks",
+    "v-critic": "critic:VCritic",
+    "q-critic": "critic:QCritic",
+    "continuous-critic": "critic:ContinuousCritic",
+    "transitions": "transitions:Transitions",
+    "user-code": "parts:UserCode",
+}
+
+
+@hookimpl
+def zoo_policy_kinds() -> list[Kind]:
+    """The parts that load with the core alone."""
+    return [Kind(name, f"zoo_core.{target}") for name, target in KINDS.items()]
+
+
+@hookimpl
+def zoo_commands() -> list[Command]:
+    """The commands that every family needs."""
+    return [
+        Command("list", "zoo_core.cli.listing", "List algorithms, MDPs or plugins"),
+        Command("info", "zoo_core.cli.info", "Describe an algorithm and its settings, or an MDP"),
+        Command("train", "zoo_core.cli.train", "Learn a policy from an MDP or a log"),
+        Command("eval", "zoo_core.cli.evaluate", "Measure a policy in an MDP or on a log"),
+        Command("resume", "zoo_core.cli.resume", "Continue a run, or extend its budget"),
+        Command("plugin", "zoo_core.cli.scaffold", "Start a plugin with a working algorithm"),
+        Command("check", "zoo_core.cli.check", "Check that an algorithm keeps the contract"),
+    ]

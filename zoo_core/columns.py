@@ -1,0 +1,31 @@
+"""How a user says which column of a log is which. Each field is also a command-line flag."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from zoo_core.settings import Settings, setting
+
+
+def _split(names: Any) -> Any:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+
+
+class Columns(Settings):
+    """The roles of a log's columns. Conventional headers need none of these."""
+
+    obs: Names = setting((), "Columns of the observation")
+    next_obs: Names = setting((), "Columns of the next observation, if a row is a transition")
+    action: Names = setting((), "Column of the action, or columns of a real vector")
+    reward: str | None = setting(None, "Column of the reward")
+    cost: str | None = setting(None, "Column of a cost, which is a negative reward")
+    episode: str | None = setting(None, "Column that says which episode a row belongs to")
+    time: str | None = setting(None, "Column that orders the rows of an episode")
+    terminated: str | None = setting(None, "Column that marks the true end of an episode")
+    truncated: str | None = setting(None, "Column that marks where only the record stops")
+    propensity: str | None = setting(None, "Column of the logged action's probability")
+    categorical: Names = setting((), "Columns to read as labels, whatever they look like")
+    numeric: Names = setting((), "Columns to read as numbers, whatever they look like")

@@ -1,0 +1,100 @@
+"""Everything that decides a run, and its TOML form."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from zoo_core.columns import Columns
+from zoo_core.errors import InputError
+from zoo_core.plugin import Access
+from zoo_core.settings import Settings, overlay, setting
+
+MAX_BYTES = 10**7
+
+
+class Config(Settings):
+    """A run's inputs. Once resolved and saved, they reproduce it."""
+
+    algorithm: Any = setting(None, "A registered name, or path.py:LearnerClass")
+    mdp: Any = setting(None, "A registered name, a Gymnasium id, path.py:factory or an .npz model")
+    dataset: Any = setting(None, "A log to learn from; an MDP beside it is only evaluated on")
+    access: Access | None = setting(None, "How to draw on the MDP; by default the best it offers")
+    steps: int | None = setting(None, "A hard cap on the transitions drawn for learning", ge=1)
+    iterations: int | None = setting(None, "A cap on the learner's iterations", ge=1)
+    seed: int = setting(0, "The seed of all randomness", ge=0, lt=2**63)
+    gamma: float | None = setting(None, "The discount; by default the MDP's, or 0.99", ge=0, le=1)
+    device: str = setting("cpu", "Where networks learn: cpu, cuda or cuda:N")
+    init: Any = setting(None, "A run or policy file to start from")
+    holdout: float = setting(0.2, "The share of a log's episodes kept for the verdict", ge=0, lt=1)
+    presets: bool = setting(True, "Use the settings that plugins ship for this MDP")
+    diagnose: bool = setting(True, "Let installed plugins watch for distribution shift")
+    eval_episodes: int | None = setting(
+        None, "Episodes of the final evaluation; by default 100, or fewer if they are long", ge=1
+    )
+    evaluations: int = setting(10, "Short evaluations along the way, for the curve", ge=0)
+    checkpoint_seconds: float = setting(60.0, "The time between checkpoints", ge=0)
+    mdp_args: dict[str, Any] = setting({}, "Arguments of the MDP")
+    columns: Columns = setting({}, "The roles of the log's columns")
+    settings: dict[str, Any] = setting({}, "The algorithm's own settings")
+
+
+def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Layers of config, later over earlier. A key that `Config` lacks is a setting."""
+    merged: dict[str, Any] = {"settings": {}, "mdp_args": {}, "columns": {}}
+    for layer in layers:
+        for key, value in layer.items():
+            if key in ("settings", "mdp_args", "columns"):
+                if not isinstance(value, Mapping | Settings):
+                    raise InputError(f"{key} is {value!r}: it should be a table.")
+                plain = value if isinstance(value, Mapping) else overlay({}, value)
+                merge = dict.__or__ if key == "mdp_args" else overlay
+                merged[key] = merge(merged[key], dict(plain))
+            elif key in Config.model_fields:
+                merged[key] = value
+            else:
+                merged["settings"] = overlay(merged["settings"], {key: value})
+    return merged
+
+
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A TOML file, or the `config.toml` of a run folder."""
+    file = Path(path).expanduser()
+    file = file / "config.toml" if file.is_dir() else file
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB")
+        return _from_toml(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not a TOML file in UTF-8: {error}") from error
+
+
+def config_text(values: Mapping[str, Any]) -> str:
+    """Plain values as TOML that `read_config` reads back."""
+    return tomli_w.dumps(_to_toml(values))
+
+
+def _to_toml(value: Any, in_arguments: bool = False) -> Any:
+    """TOML has no null. A setting's type tells None from the text "none"; an argument's cannot."""
+    if isinstance(value, Mapping):
+        return {k: _to_toml(v, in_arguments or k == "mdp_args") for k, v in value.items()}
+    if isinstance(value, list):
+        return [_to_toml(item, in_arguments) for item in value]
+    if value is None:
+        return {"none": True} if in_arguments else "none"
+    return value
+
+
+def _from_toml(values: dict[str, Any]) -> dict[str, Any]:
+    def restore(value: Any) -> Any:
+        if isinstance(value, dict):
+            return None if value == {"none": True} else {k: restore(v) for k, v in value.items()}
+        return [restore(item) for item in value] if isinstance(value, list) else value
+
+    untyped = ("mdp", "dataset", "init")
+    return {k: None if k in untyped and v == "none" else restore(v) for k, v in values.items()}

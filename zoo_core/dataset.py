@@ -1,0 +1,132 @@
+"""A log of episodes."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from zoo_core.arrays import Array, Tree
+from zoo_core.catalogue import install_command
+from zoo_core.code import refuse_in_memory
+from zoo_core.columns import Columns
+from zoo_core.errors import InputError
+from zoo_core.registry import load_target, registry
+from zoo_core.spaces import Spaces
+from zoo_core.transitions import Transitions
+
+MIN_EPISODES_TO_SPLIT = 5
+
+
+@dataclass(eq=False)
+class Dataset:
+    """Whole episodes, one after another, each in order and ending terminated or truncated.
+
+    Its arrays are read-only.
+    """
+
+    transitions: Transitions
+    spaces: Spaces
+    notes: Mapping[str, Tree] = field(default_factory=dict)
+    """How it was read, as a plain tree. Policies learned from it keep this in their origin."""
+
+    def __post_init__(self) -> None:
+        if len(self.transitions) == 0:
+            raise InputError("The dataset holds no transitions.")
+        self.transitions = self.transitions[:]
+        if not self.transitions.ended[-1]:
+            self.transitions.truncated = np.append(self.transitions.truncated[:-1], True)
+        for array in self.transitions.arrays().values():
+            array.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.transitions)
+
+    @cached_property
+    def lengths(self) -> Array:
+        """The number of transitions in each episode."""
+        return np.diff(np.flatnonzero(self.transitions.ended), prepend=-1)
+
+    @cached_property
+    def starts(self) -> Array:
+        """The position of each episode's first transition."""
+        starts: Array = np.cumsum(self.lengths) - self.lengths
+        return starts
+
+    @property
+    def n_episodes(self) -> int:
+        """How many episodes there are."""
+        return len(self.lengths)
+
+    def times(self) -> Array:
+        """The step number of each transition within its episode."""
+        times: Array = np.arange(len(self)) - np.repeat(self.starts, self.lengths)
+        return times
+
+    def returns(self, discount: float = 1.0) -> Array:
+        """The return of each episode."""
+        return np.add.reduceat(self.transitions.rewards * discount ** self.times(), self.starts)
+
+    def select(self, chosen: Array) -> "Dataset":
+        """The episodes for which `chosen` is true."""
+        return replace(self, transitions=self.transitions[np.repeat(chosen, self.lengths)])
+
+    def held_out(self, share: float) -> Array:
+        """Which episodes to keep from a learner: the same for every seed and algorithm."""
+        chosen = np.zeros(self.n_episodes, bool)
+        if share > 0 and self.n_episodes >= MIN_EPISODES_TO_SPLIT:
+            count = min(max(round(share * self.n_episodes), 1), self.n_episodes - 1)
+            chosen[np.random.default_rng(0).permutation(self.n_episodes)[:count]] = True
+        return chosen
+
+    def fingerprints(self) -> Array:
+        """A 64-bit hash of each episode's observations, actions and rewards."""
+        steps = self.transitions
+        hashes = self.times().astype(np.uint64)
+        for array in (steps.observations, steps.actions, steps.rewards):
+            for column in array.reshape(len(self), -1).T:
+                hashes ^= (column + 0.0).astype(np.float32).view(np.uint32)
+                hashes *= np.uint64(0x9E3779B97F4A7C15)
+                hashes ^= hashes >> np.uint64(29)
+        return np.add.reduceat(hashes, self.starts)
+
+    def unseen(self, seen: Array) -> Array:
+        """Which episodes remain once one is taken away for each fingerprint in `seen`.
+
+        Short episodes repeat by chance. Counting them keeps the held-out ones, where dropping
+        every look-alike would leave a biased rest.
+        """
+        fingerprints, seen = self.fingerprints(), np.sort(seen)
+        order = np.argsort(fingerprints, kind="stable")
+        ordered = fingerprints[order]
+        repeat = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+        times_seen = np.searchsorted(seen, ordered, "right") - np.searchsorted(seen, ordered)
+        remaining = np.empty(len(ordered), bool)
+        remaining[order] = repeat >= times_seen
+        return remaining
+
+
+def load_dataset(
+    source: object, columns: Columns | None = None, spaces: Spaces | None = None
+) -> Dataset:
+    """Read a file, a folder, a DataFrame or arrays, through whichever plugin knows the format."""
+    if isinstance(source, Dataset):
+        if spaces is not None and spaces != source.spaces:
+            raise InputError(f"The dataset has {source.spaces}, and is used with {spaces}.")
+        return source
+    if isinstance(source, str | os.PathLike):
+        refuse_in_memory(str(source))
+        source = Path(source).expanduser()
+        if not source.exists():
+            raise InputError(f"There is no dataset at {source}.")
+    formats = registry().formats.all()
+    if not formats:
+        raise InputError(f"Reading a dataset needs the data plugin: {install_command('data')}")
+    for candidate in formats:
+        if candidate.accepts(source):
+            dataset: Dataset = load_target(candidate.target)(source, columns or Columns(), spaces)
+            return dataset
+    what = source if isinstance(source, Path) else f"A {type(source).__name__}"
+    raise InputError(f"{what} is in no known format: {', '.join(f.name for f in formats)}.")

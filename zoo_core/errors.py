@@ -1,0 +1,59 @@
+"""The ways that work can stop, each with a message written for the user."""
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from zoo_core.run import Run
+
+
+class ZooError(Exception):
+    """An expected failure: the command prints the message and no traceback."""
+
+    exit_code = 1
+
+
+class InputError(ZooError, ValueError):
+    """The user asked for something that cannot be done; the message names the cause."""
+
+    exit_code = 2
+
+
+class RunFailed(ZooError):
+    """A run had started and could not finish."""
+
+    run: "Run | None" = None
+
+
+class Diverged(RunFailed):
+    """A learner's estimates grew without bound or stopped being numbers."""
+
+
+class EnvironmentFault(RunFailed):
+    """An environment raised, or returned something outside its contract."""
+
+
+class BudgetSpent(Exception):
+    """A learner asked for experience when none was left. The loop ends the run normally."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which can be resumed."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message, signal_number)
+        self.message = message
+        self.exit_code = 128 + signal_number
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence with the closest known names, with its leading space, or nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=2)
+    if not close:
+        return ""
+    return f" Did you mean {' or '.join(repr(by_lower_case[match]) for match in close)}?"

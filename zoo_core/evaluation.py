@@ -1,0 +1,148 @@
+"""Measures a policy, in environments and with randomness that learning never touches."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng
+from zoo_core.catalogue import install_command
+from zoo_core.dataset import MIN_EPISODES_TO_SPLIT, Dataset
+from zoo_core.episode import Episode
+from zoo_core.errors import EnvironmentFault, InputError
+from zoo_core.mdp import EPISODE_CAP, MDP, TabularMDP
+from zoo_core.policy import Policy
+from zoo_core.registry import load_target, registry
+
+if TYPE_CHECKING:
+    from zoo_core.plan import Plan
+
+WAVE = 10
+GLANCE_EPISODES = 5
+MOST_EPISODES = 100
+ENOUGH_STEPS = 30_000
+"""Unless a number of episodes is asked for, no wave of them starts after this many steps."""
+
+
+@dataclass(frozen=True)
+class Returns:
+    """The undiscounted return and the length of each episode played."""
+
+    returns: Array
+    lengths: Array
+
+
+def play(policy: Policy, mdp: MDP, rng: Rng, episodes: int | None = None) -> Returns:
+    """Run whole episodes, a wave of them side by side so that the policy acts in batches."""
+    encoder, decoder = mdp.spaces.observations, mdp.spaces.actions
+    wanted = episodes or MOST_EPISODES
+    observations = np.zeros((min(wanted, WAVE), encoder.width), encoder.dtype)
+    pool: list[Episode] = []
+    returns: list[float] = []
+    lengths: list[int] = []
+    try:
+        pool.extend(Episode(mdp, observations, slot) for slot in range(len(observations)))
+        while len(returns) < wanted and (episodes or sum(lengths) < ENOUGH_STEPS):
+            running = wave = pool[: wanted - len(returns)]
+            for episode in wave:
+                episode.reset(int(rng.integers(2**31)))
+            while running:
+                masks = None if running[0].mask is None else np.array([e.mask for e in running])
+                rows = observations[[episode.slot for episode in running]]
+                actions = decoder.decode(policy.act(rows, masks, rng))
+                running = [
+                    e for e, a in zip(running, actions, strict=True) if not any(e.step(a)[1:])
+                ]
+            returns.extend(episode.total for episode in wave)
+            lengths.extend(len(episode.actions) for episode in wave)
+    except EnvironmentFault as fault:
+        raise EnvironmentFault(f"{fault} (during evaluation)") from fault.__cause__
+    finally:
+        for episode in pool:
+            episode.env.close()
+    return Returns(np.array(returns), np.array(lengths))
+
+
+def measure(
+    policy: Policy, mdp: MDP, discount: float, rng: Rng, episodes: int | None = None
+) -> dict[str, Any]:
+    """The return with its uncertainty, and on a tabular MDP the exact value and the optimum."""
+    played = play(policy, mdp, rng, episodes)
+    count, mean = len(played.returns), float(played.returns.mean())
+    result: dict[str, Any] = {"return_mean": mean, "episodes": count}
+    if count > 1:
+        from scipy.special import stdtrit
+
+        spread = float(played.returns.std(ddof=1))
+        margin = float(stdtrit(count - 1, 0.975)) * spread / math.sqrt(count)
+        result |= {"return_std": spread, "return_interval": [mean - margin, mean + margin]}
+    if mdp.max_episode_steps is None:
+        result["capped_episodes"] = int(np.sum(played.lengths >= EPISODE_CAP))
+    if isinstance(mdp, TabularMDP):
+        result["value"] = mdp.value(policy, discount)
+        result["optimal_value"] = mdp.optimal_value(discount)
+    return result | {"scores": dict(mdp.scores(policy))}
+
+
+def glance(policy: Policy, mdp: MDP, discount: float, rng: Rng) -> dict[str, float]:
+    """A cheap point on the learning curve: the exact value, or the return of a few episodes."""
+    if isinstance(mdp, TabularMDP):
+        return {"eval_value": mdp.value(policy, discount)}
+    return {"eval_return": float(play(policy, mdp, rng, GLANCE_EPISODES).returns.mean())}
+
+
+def prediction_error(policy: Policy, mdp: TabularMDP, discount: float) -> float:
+    """The root mean square error of the policy's critic, over the states that are not terminal."""
+    from zoo_core import exact
+
+    assert policy.critic is not None
+    believed = policy.critic.v(mdp.spaces.observations.rows(), mdp.model.masks)
+    errors = believed - exact.state_values(mdp.model, mdp.table(policy), discount)
+    return float(np.sqrt(np.mean(errors[~mdp.model.terminal] ** 2)))
+
+
+def judge(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> dict[str, Any]:
+    """What each installed evaluator makes of a policy, from episodes that it did not learn on."""
+    evaluators = registry().evaluators.all()
+    if not evaluators:
+        raise InputError(f"Judging a policy from a log needs the lab: {install_command('lab')}")
+    return {e.name: load_target(e.target)(policy, dataset, discount, rng) for e in evaluators}
+
+
+def judge_unseen(policy: Policy, log: Dataset, discount: float, rng: Rng) -> dict[str, Any]:
+    """`judge`, on those episodes of a log that the policy did not learn on."""
+    unseen = log.unseen(policy.origin.get("seen", np.zeros(0, np.uint64)))
+    if not unseen.any():
+        raise InputError(
+            "The policy learned on every episode of this log, so estimates from it would flatter. "
+            "Give other episodes, or train with a --holdout."
+        )
+    estimates = judge(policy, log.select(unseen), discount, rng)
+    return {"dataset": _describe(log, int(unseen.sum())), "estimates": estimates}
+
+
+def conclude(policy: Policy, plan: "Plan") -> tuple[dict[str, Any], list[str]]:
+    """The result of a run, and sentences on what it could not measure."""
+    mdp, split, rng = plan.mdp, plan.split, plan.rng("evaluation")
+    result = measure(policy, mdp, plan.discount, rng, plan.config.eval_episodes) if mdp else {}
+    predicts = plan.algorithm.goal == "prediction"
+    if predicts and policy.critic and isinstance(mdp, TabularMDP):
+        result["scores"]["value_error"] = prediction_error(policy, mdp, plan.discount)
+    if split is None:
+        return result, []
+    result["dataset"] = _describe(split.whole, split.held_out.n_episodes if split.held_out else 0)
+    if split.held_out is None:
+        why = "--holdout is 0"
+        if plan.config.holdout:
+            why = f"the log has fewer than {MIN_EPISODES_TO_SPLIT} episodes"
+        return result, [f"There is no verdict, since no episode was held out: {why}."]
+    try:
+        result["estimates"] = judge(policy, split.held_out, plan.discount, rng)
+    except InputError as error:
+        return result, [f"There is no verdict. {error}"]
+    return result, []
+
+
+def _describe(log: Dataset, held_out: int) -> dict[str, int]:
+    return {"episodes": log.n_episodes, "transitions": len(log), "held_out_episodes": held_out}

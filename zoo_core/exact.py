@@ -1,0 +1,106 @@
+"""Exact answers on a model: the yardstick that every learner is measured with.
+
+A policy here is a table of probabilities, `(n_states, n_actions)`.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+from zoo_core.arrays import Array, masked, one_hot
+from zoo_core.model import Model
+
+ALMOST_ONE = 1 - 1e-8
+"""Planning with this in place of a discount of 1 prefers finishing to circling for ever."""
+DIRECT_LIMIT = 1000
+
+
+def chain(model: Model, policy: Array) -> tuple[Any, Array]:
+    """The sparse state-to-state transitions and the expected rewards under a policy."""
+    pairs = np.flatnonzero(policy)
+    choose = sparse.csr_array(
+        (policy.ravel()[pairs], (pairs // model.n_actions, pairs)),
+        shape=(model.n_states, policy.size),
+    )
+    return choose @ model.transitions, (policy * model.rewards).sum(axis=1)
+
+
+def state_values(model: Model, policy: Array, discount: float) -> Array:
+    """V = (I - discount * P)^-1 R. With no discount, endless rewards give infinite values."""
+    transitions, rewards = chain(model, policy)
+    if discount < 1:
+        return _solve(transitions, rewards, discount)
+    endless = _endless(transitions)
+    values = _solve(sparse.diags_array(~endless * 1.0) @ transitions, rewards * ~endless, 1.0)
+    with np.errstate(invalid="ignore"):
+        for sign in (1, -1):
+            values[_can_reach(transitions, endless & (sign * rewards > 0))] += sign * np.inf
+    return values
+
+
+def value(model: Model, policy: Array, discount: float) -> float:
+    """The expected discounted return from the initial distribution."""
+    starts = model.initial > 0
+    with np.errstate(invalid="ignore"):
+        return float(model.initial[starts] @ state_values(model, policy, discount)[starts])
+
+
+def occupancy(model: Model, policy: Array, discount: float) -> Array:
+    """The discounted number of visits to each state: the sum of discount^t P(s_t = s)."""
+    transitions, _ = chain(model, policy)
+    return _solve(transitions.T, model.initial, min(discount, ALMOST_ONE)).clip(min=0)
+
+
+def improve(model: Model, actions: Array, q: Array) -> Array:
+    """The greedy actions, keeping the old one unless another is better beyond rounding."""
+    q = masked(q, model.masks)
+    best = q.max(axis=1)
+    slack = 1e-12 * abs(best) + 1e-14 * abs(model.rewards).max()
+    return np.where(q[np.arange(len(q)), actions] >= best - slack, actions, q.argmax(axis=1))
+
+
+def optimal_policy(model: Model, discount: float) -> Array:
+    """A deterministic optimal policy, as a table of probabilities."""
+    discount = min(discount, ALMOST_ONE)
+    actions = masked(model.rewards, model.masks).argmax(axis=1)
+    seen = set()
+    while (key := hash(actions.tobytes())) not in seen:
+        seen.add(key)
+        values = state_values(model, one_hot(actions, model.n_actions), discount)
+        # Sweeps are cheap beside a solve, and carry news further along a long chain.
+        for _ in range(20):
+            q = model.backup(values, discount)
+            actions = improve(model, actions, q)
+            values = q[np.arange(len(q)), actions]
+    return one_hot(actions, model.n_actions)
+
+
+def _solve(transitions: Any, rewards: Array, discount: float) -> Array:
+    system = sparse.eye_array(len(rewards)) - discount * transitions
+    if len(rewards) > DIRECT_LIMIT:
+        # A factorisation fills in on a well-connected graph, which is where Krylov is quick.
+        with np.errstate(all="ignore"):
+            solution, _ = linalg.gmres(system, rewards, rtol=1e-13, restart=40, maxiter=10)
+        if abs(system @ solution - rewards).max() <= 1e-11 * abs(solution).max():
+            return np.asarray(solution)
+    return np.atleast_1d(linalg.spsolve(system.tocsc(), rewards))
+
+
+def _endless(transitions: Any) -> Array:
+    """The states of closed classes: once there, an episode neither leaves nor ends."""
+    count, classes = csgraph.connected_components(transitions, connection="strong")
+    origins, targets = transitions.nonzero()
+    leaks = np.zeros(count, bool)
+    leaks[classes[origins[classes[origins] != classes[targets]]]] = True
+    leaks[classes[transitions.sum(axis=1) < 1 - 1e-12]] = True
+    endless: Array = ~leaks[classes]
+    return endless
+
+
+def _can_reach(transitions: Any, goals: Array) -> Array:
+    if not goals.any():
+        return goals
+    distances = csgraph.dijkstra(transitions.T, indices=np.flatnonzero(goals), min_only=True)
+    return np.asarray(np.isfinite(distances))

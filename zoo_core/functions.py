@@ -1,0 +1,87 @@
+"""The functions of an observation that policies and critics are made of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.parts import Part
+from zoo_core.spaces import Encoder
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": np.tanh,
+    "relu": lambda inputs: np.maximum(inputs, 0),
+}
+
+
+class Function(Part, ABC):
+    """Maps rows to a few numbers each: action values, logits, a mean or a state value."""
+
+    @abstractmethod
+    def __call__(self, observations: Array) -> Array:
+        """Outputs of shape `(n, outputs)` for rows of shape `(n, width)`."""
+
+
+@dataclass(eq=False)
+class Table(Function):
+    """A row of `values` for each state."""
+
+    kind = "table"
+
+    encoder: Encoder
+    values: Array
+
+    def __post_init__(self) -> None:
+        if self.values.ndim != 2 or len(self.values) != self.encoder.n_states:
+            raise ValueError(f"a table of shape {self.values.shape} does not fit {self.encoder}")
+
+    def __call__(self, observations: Array) -> Array:
+        """Look the states up."""
+        outputs: Array = self.values[self.encoder.indices(observations)]
+        return outputs
+
+
+@dataclass(eq=False)
+class MLP(Function):
+    """A multilayer perceptron in NumPy. With one layer it is linear."""
+
+    kind = "mlp"
+
+    encoder: Encoder
+    weights: list[Array]
+    """Each of shape `(inputs, outputs)`."""
+    biases: list[Array]
+    activation: str = "tanh"
+    shift: Array | None = None
+    scale: Array | None = None
+    clip: float | None = None
+    """The input is `(vector - shift) * scale`, clipped to plus or minus `clip`."""
+
+    def __post_init__(self) -> None:
+        if self.activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {self.activation!r}")
+
+    def __call__(self, observations: Array) -> Array:
+        """Normalise the observations and run the layers."""
+        return self.forward(self.inputs(observations))
+
+    def inputs(self, observations: Array) -> Array:
+        """Normalised float32 vectors."""
+        if self.shift is None or self.scale is None:
+            return self.encoder.vectors(observations)
+        # Shifting in the wider type keeps the detail of large numbers, such as timestamps.
+        inputs = (self.encoder.vectors(observations, np.float64) - self.shift) * self.scale
+        if self.clip is not None:
+            inputs = np.minimum(np.maximum(inputs, -self.clip), self.clip)
+        narrow: Array = inputs.astype(np.float32)
+        return narrow
+
+    def forward(self, inputs: Array) -> Array:
+        """The layers alone."""
+        activation = ACTIVATIONS[self.activation]
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            inputs = activation(inputs @ weight + bias)
+        outputs: Array = inputs @ self.weights[-1] + self.biases[-1]
+        return outputs

@@ -1,0 +1,59 @@
+"""The Learner interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Generic, TypeAlias, TypeVar
+
+from zoo_core.arrays import Rng
+from zoo_core.critic import Critic
+from zoo_core.errors import InputError
+from zoo_core.parts import Stateful
+from zoo_core.policy import Policy
+from zoo_core.settings import Settings
+from zoo_core.sources import Source
+
+Metrics: TypeAlias = Mapping[str, float]
+SettingsT = TypeVar("SettingsT", bound=Settings)
+SourceT = TypeVar("SourceT", bound=Source)
+
+
+class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
+    """One algorithm. The core owns the loop around `step`.
+
+    The constructor checks and allocates, and draws no experience. All randomness comes from `rng`.
+    Every attribute that `step` changes is named in `remembers`, which makes resuming exact.
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    remembers: ClassVar[tuple[str, ...]] = ("rng", "converged", "remark")
+
+    converged = False
+    """Set it when further iterations would change nothing."""
+    remark: str | None = None
+    """A sentence for the summary, such as that the policies cycle."""
+
+    def __init__(self, settings: SettingsT, source: SourceT, rng: Rng) -> None:
+        self.settings = settings
+        self.source = source
+        self.rng = rng
+
+    @abstractmethod
+    def step(self) -> Metrics:
+        """Do one iteration. Draw experience first: the draw ends the run if none is left.
+
+        A metric that is not finite means divergence, so leave out one that does not apply.
+        """
+
+    @property
+    @abstractmethod
+    def policy(self) -> Policy:
+        """The current policy, from before the first step on. Later steps do not change it."""
+
+    @property
+    def critic(self) -> Critic | None:
+        """The current critic, if there is one. Later steps do not change it."""
+        return None
+
+    def start_from(self, policy: Policy) -> None:
+        """Begin with a saved policy, already translated to the source's spaces (`--init`)."""
+        raise InputError(f"{type(self).__name__} cannot start from a saved policy.")

@@ -1,0 +1,149 @@
+"""The MDP interface, and its generative and tabular refinements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.arrays import Array, Rng
+from zoo_core.generated import GeneratedEnv, ModelEnv
+from zoo_core.policy import Policy
+from zoo_core.spaces import Spaces
+
+if TYPE_CHECKING:
+    from zoo_core.model import Model
+
+EPISODE_CAP = 10_000
+"""Where episodes are cut, as a truncation, in an MDP that sets no step limit."""
+
+
+class MDP(ABC):
+    """Spaces, a discount and a way to make a Gymnasium environment."""
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    name = ""
+    discount = 0.99
+    max_episode_steps: int | None = None
+    reward_range: tuple[float, float] | None = None
+
+    @abstractmethod
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        """A new environment."""
+
+    def preset(self, algorithm: str) -> Mapping[str, Any]:
+        """Settings that suit this MDP, such as features. Those the algorithm lacks are ignored."""
+        return {}
+
+    def policies(self) -> Mapping[str, Policy]:
+        """Policies that users may name, such as an expert's."""
+        return {}
+
+    def scores(self, policy: Policy) -> Mapping[str, float]:
+        """Further measures of a final policy, such as the one that a paper reports."""
+        return {}
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        """The encoder and the decoder."""
+        return Spaces.of(self.observation_space, self.action_space)
+
+    @property
+    def episode_limit(self) -> int:
+        """The most steps that an episode may take."""
+        return self.max_episode_steps or EPISODE_CAP
+
+
+class GenerativeMDP(MDP):
+    """An MDP that can step from any state. Its states are its observations.
+
+    States and actions are batches of the spaces' own values, stacked on a first axis.
+    """
+
+    @abstractmethod
+    def sample_starts(self, count: int, rng: Rng) -> Any:
+        """States in which episodes begin."""
+
+    @abstractmethod
+    def sample_states(self, count: int, rng: Rng) -> Any:
+        """Non-terminal states spread over the whole space."""
+
+    @abstractmethod
+    def transition(self, states: Any, actions: Array, rng: Rng) -> tuple[Any, Array, Array]:
+        """Next states, rewards and terminations."""
+
+    def action_masks(self, states: Any) -> Array | None:
+        """The allowed actions, `(n, n_actions)`, if some are not."""
+        return None
+
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        """An environment that steps a batch of one."""
+        return GeneratedEnv(self)
+
+
+class TabularMDP(GenerativeMDP):
+    """An MDP with a known model. State numbers are the encoder's `indices`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.observation_space = gymnasium.spaces.Discrete(model.n_states)
+        self.action_space = gymnasium.spaces.Discrete(model.n_actions)
+        self.reward_range = (float(model.reward.min()), float(model.reward.max()))
+        self._optimal_values: dict[float, float] = {}
+
+    def sample_starts(self, count: int, rng: Rng) -> Any:
+        """From the initial distribution."""
+        return self._states(rng.choice(self.model.n_states, count, p=self.model.initial))
+
+    def sample_states(self, count: int, rng: Rng) -> Any:
+        """Uniformly among the non-terminal states."""
+        return self._states(rng.choice(np.flatnonzero(~self.model.terminal), count))
+
+    def transition(self, states: Any, actions: Array, rng: Rng) -> tuple[Any, Array, Array]:
+        """Draw from the model."""
+        chosen = self.spaces.actions.encode_batch(actions)
+        successors, rewards, terminated = self.model.sample(self._numbers(states), chosen, rng)
+        return self._states(successors), rewards, terminated
+
+    def action_masks(self, states: Any) -> Array | None:
+        """The model's masks."""
+        return None if self.model.masks is None else self.model.masks[self._numbers(states)]
+
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        """An environment that draws from the model."""
+        return ModelEnv(self)
+
+    def table(self, policy: Policy) -> Array:
+        """A policy's probabilities in every state, for the functions of `zoo_core.exact`."""
+        rows, masks = self.spaces.observations.rows(), self.model.masks
+        # In pieces, since a network's input is one-hot.
+        pieces = np.array_split(np.arange(len(rows)), 1 + len(rows) // 2048)
+        return np.concatenate(
+            [policy.probabilities(rows[at], None if masks is None else masks[at]) for at in pieces]
+        )
+
+    def value(self, policy: Policy, discount: float) -> float:
+        """The exact discounted value of a policy from the start, with no step limit."""
+        from zoo_core import exact
+
+        return exact.value(self.model, self.table(policy), discount)
+
+    def optimal_value(self, discount: float) -> float:
+        """The same for the best policy."""
+        from zoo_core import exact
+
+        if discount not in self._optimal_values:
+            best = exact.optimal_policy(self.model, discount)
+            self._optimal_values[discount] = exact.value(self.model, best, discount)
+        return self._optimal_values[discount]
+
+    def _states(self, numbers: Array) -> Any:
+        return self.spaces.observations.decode_batch(self.spaces.observations.rows(numbers))
+
+    def _numbers(self, states: Any) -> Array:
+        return self.spaces.observations.indices(self.spaces.observations.encode_batch(states))

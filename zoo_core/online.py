@@ -1,0 +1,199 @@
+"""Online access: environments that a learner steps, with their episodes restarted for it."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng, Tree, require_memory
+from zoo_core.episode import Episode
+from zoo_core.errors import BudgetSpent, Diverged, EnvironmentFault
+from zoo_core.mdp import MDP
+from zoo_core.plugin import Budget
+from zoo_core.sources import Source
+from zoo_core.transitions import Transitions
+
+Actor: TypeAlias = Callable[[Array, Array | None], Array]
+"""Actions for `n_envs` rows and their masks. The arrays are reused, so copy what you keep."""
+logger = logging.getLogger("zoo")
+
+
+class OnlineSource(Source):
+    """Environments side by side. Call `open` once, in the learner's constructor."""
+
+    access = "online"
+    remembers = ("_rng",)
+
+    def __init__(
+        self, mdp: MDP, rng: Rng, discount: float, budget: Budget, device: str = "cpu"
+    ) -> None:
+        super().__init__(mdp.spaces, mdp, discount, budget, device)
+        self._mdp = mdp
+        self._rng = rng
+        self._episodes: list[Episode] = []
+        self.n_envs = 0
+        self.observations: Array = np.empty(0)
+        """Where each environment is now."""
+        self.masks: Array | None = None
+        """What each environment allows now, if the MDP has action masks."""
+        self.finished_returns: list[float] = []
+        """The returns of the episodes that ended in this iteration."""
+
+    def open(self, n_envs: int = 1) -> int:
+        """Start environments, no more than the budget can step, and say how many."""
+        self.close()
+        self.n_envs = max(min(n_envs, self.remaining), 1)
+        encoder = self.spaces.observations
+        require_memory(self.n_envs * (encoder.width * 8 + 10_000), f"{n_envs:,} environments")
+        self.observations = np.zeros((self.n_envs, encoder.width), encoder.dtype)
+        self._episodes = [Episode(self._mdp, self.observations, i) for i in range(self.n_envs)]
+        self.restart()
+        return self.n_envs
+
+    def restart(self, same_start: bool = False) -> None:
+        """Begin a new episode everywhere; with `same_start`, all from one seed."""
+        seed = self._new_seed()
+        for episode in self._episodes:
+            episode.reset(seed)
+            seed = seed if same_start else self._new_seed()
+        self._gather_masks()
+
+    def collect(
+        self,
+        actor: Actor,
+        rounds: int,
+        *,
+        episodes: int | None = None,
+        on_round: Callable[[Transitions, int], None] | None = None,
+    ) -> Transitions:
+        """Step every environment `rounds` times, or as often as the budget allows.
+
+        Environment `i` in round `t` is at position `t * n_envs + i`. It stops early once
+        `episodes` have ended. `on_round(batch, position of the round)` sees each round as soon as
+        it is written, for learners that update at every step.
+        """
+        if not self._episodes:
+            self.open()
+        count = self.n_envs
+        rounds = min(rounds, self.remaining // count)
+        if rounds == 0:
+            raise BudgetSpent
+        batch = self._room(rounds * count)
+        enough = None if episodes is None else len(self.finished_returns) + episodes
+        for start in range(0, rounds * count, count):
+            self._round(actor, batch, start, self._episodes)
+            if on_round is not None:
+                on_round(batch, start)
+            if enough is not None and len(self.finished_returns) >= enough:
+                return self.count(batch[np.arange(start + count)])
+        return self.count(batch)
+
+    def collect_episodes(self, actor: Actor, same_start: bool = False) -> Transitions:
+        """One whole new episode from each environment, in order, one after another.
+
+        The actor always sees every row; its actions for finished episodes are ignored. Episodes
+        that the budget cuts short end truncated.
+        """
+        if self.remaining < self.n_envs:
+            raise BudgetSpent
+        self.restart(same_start)
+        running, drawn = self._episodes, 0
+        pieces: list[Transitions] = []
+        owners: list[Array] = []
+        while 0 < len(running) <= self.remaining - drawn:
+            piece = self._room(64 * self.n_envs)
+            owner = np.full(len(piece), -1)
+            for start in range(0, len(piece), self.n_envs):
+                if not 0 < len(running) <= self.remaining - drawn:
+                    break
+                self._round(actor, piece, start, running, drawn - start)
+                drawn += len(running)
+                for episode in running:
+                    owner[start + episode.slot] = episode.slot
+                running = [episode for episode in running if episode.actions]
+            pieces.append(piece[owner >= 0])
+            owners.append(owner[owner >= 0])
+        owner = np.concatenate(owners)
+        batch = Transitions.concatenate(pieces)[np.argsort(owner, kind="stable")]
+        last = np.cumsum(np.bincount(owner)) - 1
+        batch.truncated[last] = ~batch.terminated[last]
+        return self.count(batch)
+
+    def drain_metrics(self) -> dict[str, float]:
+        """The mean return of the episodes that ended while exploring."""
+        returns, self.finished_returns = self.finished_returns, []
+        return {"train_return": math.fsum(returns) / len(returns)} if returns else {}
+
+    def _round(
+        self, actor: Actor, batch: Transitions, start: int, running: list[Episode], offset: int = 0
+    ) -> None:
+        """The hot loop of every online learner."""
+        here, masks = self.observations, self.masks
+        stop = start + self.n_envs
+        batch.observations[start:stop] = here
+        if batch.masks is not None:
+            batch.masks[start:stop] = masks
+        actions = batch.actions[start:stop]
+        actions[...] = actor(here, masks)
+        decoder = self.spaces.actions
+        if decoder.continuous and not np.isfinite(actions).all():
+            raise Diverged("The learner diverged: its actions are no longer finite.")
+        chosen = decoder.decode(actions)
+        for episode in running:
+            slot = episode.slot
+            at = start + slot
+            try:
+                batch.rewards[at], terminated, truncated = episode.step(chosen[slot])
+                batch.next_observations[at] = here[slot]
+                if batch.next_masks is not None:
+                    batch.next_masks[at] = episode.mask
+                if terminated or truncated:
+                    batch.terminated[at], batch.truncated[at] = terminated, truncated
+                    self.finished_returns.append(episode.total)
+                    episode.reset(self._new_seed())
+            except EnvironmentFault as fault:
+                step = self.steps + offset + at + 1
+                raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
+            if masks is not None:
+                masks[slot] = episode.mask
+
+    def _room(self, count: int) -> Transitions:
+        if (n_bytes := count * (2 * self.observations[0].nbytes + 32)) > 2**30:
+            require_memory(n_bytes, f"A batch of {count:,} transitions")
+        return Transitions.empty(count, self.spaces, with_masks=self.masks is not None)
+
+    def _new_seed(self) -> int:
+        return int(self._rng.integers(2**31))
+
+    def _gather_masks(self) -> None:
+        masks = [episode.mask for episode in self._episodes]
+        self.masks = None if masks[0] is None else np.array(masks)
+
+    def state(self) -> dict[str, Tree]:
+        """Also the position inside each episode."""
+        return super().state() | {"episodes": [episode.position() for episode in self._episodes]}
+
+    def restore(self, state: Mapping[str, Tree]) -> None:
+        """Replay each episode. One that does not repeat itself starts anew."""
+        positions = state["episodes"]
+        if positions and len(positions) != self.n_envs:
+            self.open(len(positions))
+        super().restore(state)
+        lost = [e for e, at in zip(self._episodes, positions, strict=False) if not e.replay(at)]
+        for episode in lost:
+            episode.reset(self._new_seed())
+        if lost:
+            logger.warning(
+                f"{len(lost)} of {self.n_envs} environments did not repeat their episode from its "
+                "seed and actions, so they start a new episode. The run will differ from an "
+                "uninterrupted one."
+            )
+        if self._episodes:
+            self._gather_masks()
+
+    def close(self) -> None:
+        """Close the environments."""
+        while self._episodes:
+            self._episodes.pop().env.close()

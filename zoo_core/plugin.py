@@ -1,0 +1,106 @@
+"""What an entry-point module hands to the registry: light descriptions, no heavy imports.
+
+Every `target` is a `"module:name"` string, imported only when the thing is used.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import pluggy
+
+hookimpl = pluggy.HookimplMarker("zoo")
+
+Access: TypeAlias = Literal["model", "generative", "online", "dataset"]
+ActionKind: TypeAlias = Literal["discrete", "multi-discrete", "continuous", "unbounded"]
+ANY_ACTIONS: tuple[ActionKind, ...] = ("discrete", "multi-discrete", "continuous", "unbounded")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The limits of a run that is given none. Model and dataset access need `iterations`."""
+
+    steps: int | None = None
+    iterations: int | None = None
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A `Learner` class, and what it can learn from."""
+
+    name: str
+    target: str | type
+    summary: str
+    family: str
+    access: Mapping[Access, Budget]
+    """The kinds of experience it takes, most preferred first, each with a default budget."""
+    actions: tuple[ActionKind, ...] = ("discrete",)
+    """`continuous` is a bounded Box; `multi-discrete` includes MultiBinary."""
+    observations: Literal["any", "finite"] = "any"
+    goal: Literal["control", "prediction", "imitation"] = "control"
+    devices: tuple[str, ...] = ("cpu",)
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By MDP name: settings, and optionally `gamma`, `steps`, `iterations` or `access`."""
+    quick: Mapping[str, Any] = field(default_factory=dict)
+    """Like a preset: what lets it learn a tiny MDP in seconds, for `zoo check`."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A named MDP. The target takes the `--mdp-arg` values and returns an MDP or environment."""
+
+    name: str
+    target: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A `Part` class that policy files may contain: a policy, a critic or a piece of one."""
+
+    name: str
+    target: str
+
+
+@dataclass(frozen=True)
+class DatasetFormat:
+    """A reader: `target(source, columns, spaces or None) -> Dataset`."""
+
+    name: str
+    target: str
+    accepts: Callable[[object], bool]
+    """Whether a source is in this format. Files and folders arrive as `Path`."""
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Judges a policy from a log: `target(policy, dataset, discount, rng) -> dict`.
+
+    The dict is plain JSON, and its `summary` is the text that the user reads.
+    """
+
+    name: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Command:
+    """A subcommand.
+
+    The target is a module with `EXAMPLES`, `configure(parser)` and `main(arguments)`, which
+    returns a `zoo_core.cli.output.Output`. Every command gets `--json`.
+    """
+
+    name: str
+    target: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Runs jobs: `target(address, jobs)` is a context manager of a `concurrent.futures` pool."""
+
+    name: str
+    target: str
+    accepts: Callable[[str | None], bool]
+    """Whether it serves a `--cluster` address; None means this machine."""

@@ -1,0 +1,194 @@
+"""The policies that every family shares. Each turns the outputs of a function into actions."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng, log_softmax, masked, one_hot
+from zoo_core.functions import Function
+from zoo_core.policy import DiscretePolicy, Policy
+from zoo_core.spaces import Decoder, Spaces
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+@dataclass(eq=False)
+class GreedyPolicy(DiscretePolicy):
+    """Takes the allowed action with the highest score; the first, if several tie."""
+
+    kind = "greedy"
+
+    spaces: Spaces
+    scores: Function
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """The best action."""
+        return _best(masked(self.scores(observations), masks), self.spaces.actions)
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """One for the best action."""
+        return _certain(self.act(observations, masks), self.spaces.actions)
+
+
+@dataclass(eq=False)
+class SoftmaxPolicy(DiscretePolicy):
+    """A softmax over logits for each choice. It takes the mode unless it is `stochastic`."""
+
+    kind = "softmax"
+
+    spaces: Spaces
+    logits: Function
+    stochastic: bool = False
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """The mode, or a draw."""
+        if self.stochastic:
+            return super().act(observations, masks, rng)
+        return _best(masked(self.logits(observations), masks), self.spaces.actions)
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """The softmax if stochastic, and otherwise one for its mode."""
+        if not self.stochastic:
+            return _certain(self.act(observations, masks), self.spaces.actions)
+        logits = masked(self.logits(observations), masks).astype(np.float64)
+        blocks = [log_softmax(logits[:, block]) for block in self.spaces.actions.blocks]
+        chances: Array = np.exp(np.concatenate(blocks, axis=1))
+        return chances
+
+    def sampling(self) -> Self:
+        """The same logits, drawn from."""
+        sampler = replace(self, stochastic=True)
+        sampler.attach(self)
+        return sampler
+
+
+@dataclass(eq=False)
+class ProbabilityPolicy(DiscretePolicy):
+    """Draws a discrete action in proportion to the outputs of a function."""
+
+    kind = "probabilities"
+
+    spaces: Spaces
+    weights: Function
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """The allowed weights, normalised; uniform where they are all zero."""
+        allowed = 1.0 if masks is None else masks
+        weights = self.weights(observations).astype(np.float64) * allowed
+        weights = np.where(weights.any(axis=1, keepdims=True), weights, allowed)
+        chances: Array = weights / weights.sum(axis=1, keepdims=True)
+        return chances
+
+
+@dataclass(eq=False)
+class GaussianPolicy(Policy):
+    """Continuous actions. It takes the mean unless it is `stochastic`.
+
+    With no `log_std`, the function gives the means and then the log standard deviations.
+    `squash` passes the action through tanh.
+    """
+
+    kind = "gaussian"
+
+    spaces: Spaces
+    function: Function
+    log_std: Array | None = None
+    squash: bool = False
+    stochastic: bool = False
+
+    def moments(self, observations: Array) -> tuple[Array, Array]:
+        """The mean and the log standard deviation, before any squashing."""
+        outputs = self.function(observations)
+        if self.log_std is not None:
+            return outputs, np.broadcast_to(self.log_std, outputs.shape)
+        mean, log_std = np.split(outputs, 2, axis=1)
+        return mean, log_std.clip(*LOG_STD_RANGE)
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """The mean, or a draw."""
+        actions, log_std = self.moments(observations)
+        if self.stochastic:
+            actions = actions + np.exp(log_std) * (rng or self.rng).standard_normal(actions.shape)
+        return (np.tanh(actions) if self.squash else actions).astype(np.float32)
+
+    def log_likelihood(
+        self, observations: Array, actions: Array, masks: Array | None = None
+    ) -> Array:
+        """The log density, over learner actions before clipping."""
+        if not self.stochastic:
+            return super().log_likelihood(observations, actions, masks)
+        mean, log_std = self.moments(observations)
+        log_stretch = 0.0
+        if self.squash:
+            inside = actions.astype(np.float64).clip(-1 + 1e-7, 1 - 1e-7)
+            actions, log_stretch = np.arctanh(inside), np.log1p(-(inside**2))
+        distance = (actions - mean) / np.exp(log_std)
+        each = -0.5 * (distance**2 + np.log(2 * np.pi)) - log_std - log_stretch
+        total: Array = each.sum(axis=1)
+        return total
+
+    def sampling(self) -> Self:
+        """The same Gaussian, drawn from."""
+        sampler = replace(self, stochastic=True)
+        sampler.attach(self)
+        return sampler
+
+
+@dataclass(eq=False)
+class DeterministicPolicy(Policy):
+    """Continuous actions straight from a function, through tanh if `squash`."""
+
+    kind = "deterministic"
+
+    spaces: Spaces
+    function: Function
+    squash: bool = False
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """The outputs."""
+        outputs = self.function(observations)
+        return (np.tanh(outputs) if self.squash else outputs).astype(np.float32)
+
+
+@dataclass(eq=False)
+class UniformPolicy(Policy):
+    """Any allowed action, with equal chance."""
+
+    kind = "uniform"
+
+    spaces: Spaces
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """A random action."""
+        return self.spaces.actions.sample(len(observations), rng or self.rng, masks)
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """Equal shares."""
+        decoder = self.spaces.actions
+        if decoder.continuous:
+            return super().probabilities(observations, masks)
+        allowed = np.ones((len(observations), decoder.n_actions)) if masks is None else masks
+        blocks = [allowed[:, block] for block in decoder.blocks]
+        return np.concatenate([block / block.sum(1, keepdims=True) for block in blocks], axis=1)
+
+    def log_likelihood(
+        self, observations: Array, actions: Array, masks: Array | None = None
+    ) -> Array:
+        """For continuous actions, the density over -1 to 1."""
+        if self.spaces.actions.continuous:
+            return np.full(len(observations), -self.spaces.actions.width * np.log(2))
+        return super().log_likelihood(observations, actions, masks)
+
+
+def _best(scores: Array, decoder: Decoder) -> Array:
+    if decoder.sort == "discrete":
+        best: Array = scores.argmax(axis=1)
+        return best
+    return np.stack([scores[:, block].argmax(axis=1) for block in decoder.blocks], axis=1)
+
+
+def _certain(actions: Array, decoder: Decoder) -> Array:
+    choices = actions.reshape(len(actions), decoder.width).T
+    blocks = [one_hot(choice, size) for choice, size in zip(choices, decoder.sizes, strict=True)]
+    return np.concatenate(blocks, axis=1)

@@ -1,0 +1,105 @@
+"""The Policy interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng, Tree, sample_rows
+from zoo_core.errors import InputError
+from zoo_core.parts import Part
+from zoo_core.spaces import Spaces
+
+if TYPE_CHECKING:
+    from zoo_core.critic import Critic
+    from zoo_core.masks import KnownMasks
+
+
+class Policy(Part, ABC):
+    """Chooses actions.
+
+    Users call it, or `predict`, in the environment's own terms. Learners and tools call `act`
+    and `probabilities` with the rows and learner actions of `spaces`.
+    """
+
+    spaces: Spaces
+
+    # The core attaches these three when it saves a policy.
+    critic: Critic | None = None
+    known_masks: KnownMasks | None = None
+    origin: Mapping[str, Tree] = MappingProxyType({})
+    """The algorithm, MDP and discount that it came from, and what plugins attached."""
+
+    @abstractmethod
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """An action for each row. A stochastic policy draws from `rng`, or from its own."""
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """The chance that `act` takes each action, of shape `(n, n_actions)`."""
+        raise InputError(f"A {self.kind} policy gives no probabilities for {self.spaces.actions}.")
+
+    def log_likelihood(
+        self, observations: Array, actions: Array, masks: Array | None = None
+    ) -> Array:
+        """The log of the probability, or density, that `act` takes these actions."""
+        starts = [block.start for block in self.spaces.actions.blocks]
+        probabilities = self.probabilities(observations, masks)
+        positions: Array = actions.reshape(len(actions), -1) + starts
+        with np.errstate(divide="ignore"):
+            total: Array = np.log(np.take_along_axis(probabilities, positions, 1)).sum(axis=1)
+        return total
+
+    def sampling(self) -> Policy:
+        """The policy that draws from the learned distribution, where this one takes its mode."""
+        return self
+
+    @cached_property
+    def rng(self) -> Rng:
+        """The generator used when none is given. Assign one for repeatable draws."""
+        return np.random.default_rng()
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """One action that the environment accepts, for one observation as it gives it."""
+        return self.predict([observation], None if action_mask is None else [action_mask])[0]
+
+    def predict(
+        self, observations: Sequence[Any] | Array, action_masks: Sequence[Any] | None = None
+    ) -> Sequence[Any]:
+        """An action for each of several observations."""
+        encoder, decoder = self.spaces.observations, self.spaces.actions
+        rows = np.empty((len(observations), encoder.width), encoder.dtype)
+        for position, observation in enumerate(observations):
+            encoder.write(observation, rows, position, strict=False)
+        if action_masks is None:
+            masks = self.allowed(rows)
+        else:
+            masks = np.array([decoder.encode_mask(mask) for mask in action_masks])
+        return decoder.decode(self.act(rows, masks))
+
+    def allowed(self, observations: Array) -> Array | None:
+        """The masks that training saw in these states, for a caller who has none."""
+        return None if self.known_masks is None else self.known_masks(observations)
+
+    def attach(self, other: Policy) -> None:
+        """Take over the critic, masks and origin of another policy."""
+        self.critic, self.known_masks, self.origin = other.critic, other.known_masks, other.origin
+
+
+class DiscretePolicy(Policy):
+    """A policy over discrete or multi-discrete actions that is defined by its probabilities."""
+
+    @abstractmethod
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """The chance that `act` takes each action, of shape `(n, n_actions)`."""
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """Draw from the probabilities."""
+        decoder = self.spaces.actions
+        chances = self.probabilities(observations, masks)
+        choices = [sample_rows(chances[:, block], rng or self.rng) for block in decoder.blocks]
+        return np.stack(choices, axis=1).reshape(len(observations), *decoder.shape)

@@ -1,0 +1,59 @@
+"""The policy file: self-contained, versioned, checksummed, and never a source of code."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from zoo_core.arrays import Tree
+from zoo_core.errors import InputError
+from zoo_core.parts import Code, pack, supplied_code, unpack
+from zoo_core.policy import Policy
+from zoo_core.storage import load_tree, save_tree
+
+FORMAT = "policy"
+VERSION = 1
+
+
+def policy_tree(policy: Policy) -> dict[str, Tree]:
+    """Everything that the file holds."""
+    return {
+        "policy": pack(policy),
+        "critic": pack(policy.critic),
+        "known_masks": pack(policy.known_masks),
+        "origin": pack(policy.origin),
+    }
+
+
+def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
+    """Write a policy, with its critic, atomically."""
+    save_tree(Path(path), policy_tree(policy), FORMAT, VERSION)
+
+
+def read_policy(path: Path, code: dict[str, Code]) -> Policy:
+    """Read a policy file. `code` has the user's own functions, by role."""
+    tree = load_tree(path, FORMAT, VERSION)
+    try:
+        with supplied_code(code):
+            parts = unpack(tree)
+        policy = parts["policy"]
+        if not isinstance(policy, Policy):
+            raise TypeError("it holds no policy")
+        policy.critic, policy.known_masks = parts["critic"], parts["known_masks"]
+        policy.origin = parts["origin"]
+        _try_out(policy)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+    return policy
+
+
+def _try_out(policy: Policy) -> None:
+    """Act once, so that parts which do not fit each other are found now and not in use."""
+    encoder, decoder = policy.spaces.observations, policy.spaces.actions
+    row = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
+    with np.errstate(all="ignore"):
+        actions = policy.act(row, rng=np.random.default_rng(0))
+    if actions.shape != (1, *decoder.shape):
+        raise ValueError(f"its actions do not fit {decoder}")

@@ -1,0 +1,184 @@
+"""Finds plugins and what they offer. A broken plugin is reported, and the rest work."""
+
+import functools
+import logging
+import pkgutil
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, Generic, TypeVar
+
+import pluggy
+
+from zoo_core import catalogue, hooks, plugin
+from zoo_core.errors import InputError, did_you_mean
+
+Entry = TypeVar("Entry")
+logger = logging.getLogger("zoo")
+
+
+@dataclass
+class Plugin:
+    """An entry point of the group `zoo`, and why it is out of use if it is."""
+
+    name: str
+    distribution: str
+    version: str
+    error: str | None = None
+
+
+class Shelf(Generic[Entry]):
+    """Everything of one sort that plugins offer, by name."""
+
+    def __init__(self, what: str, sort: type[Entry], plugins: list[Plugin]) -> None:
+        self.what = what
+        self.sort = sort
+        self.claims: dict[str, list[tuple[Plugin, Entry]]] = defaultdict(list)
+        self._plugins = plugins
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.claims
+
+    def all(self) -> list[Entry]:
+        """The entries whose name only one plugin claims."""
+        return [claims[0][1] for claims in self.claims.values() if len(claims) == 1]
+
+    def conflict(self, name: str) -> str | None:
+        """A message if several plugins claim this name."""
+        owners = [owner.distribution for owner, _ in self.claims.get(name, [])]
+        if len(owners) < 2:
+            return None
+        return f"The {self.what} {name!r} is claimed by {' and '.join(owners)}. Uninstall one."
+
+    def get(self, name: str) -> Entry:
+        """The entry of this name, or an error that says how to get it."""
+        if name not in self:
+            raise InputError(self.missing(name))
+        if conflict := self.conflict(name):
+            raise InputError(conflict)
+        return self.claims[name][0][1]
+
+    def missing(self, name: str, others: tuple[str, ...] = ()) -> str:
+        """Why nothing has this name. `others` are more names to suggest."""
+        extras = catalogue.first_party(self.what)
+        if name in extras:
+            command = catalogue.install_command(extras[name])
+            message = f"The {self.what} {name!r} is not installed. Install it with: {command}"
+        else:
+            hint = did_you_mean(name, [*self.claims, *extras, *others])
+            message = f"Unknown {self.what} {name!r}.{hint}"
+        if broken := [each.distribution for each in self._plugins if each.error]:
+            message += f"\nCould not load {', '.join(broken)}: see `zoo list plugins`."
+        return message
+
+
+class Registry:
+    """The installed plugins."""
+
+    def __init__(self) -> None:
+        self.manager = pluggy.PluginManager("zoo")
+        self.manager.add_hookspecs(hooks.Hooks)
+        self.plugins: list[Plugin] = []
+        self.algorithms = Shelf("algorithm", plugin.Algorithm, self.plugins)
+        self.mdps = Shelf("MDP", plugin.Problem, self.plugins)
+        self.kinds = Shelf("policy kind", plugin.Kind, self.plugins)
+        self.formats = Shelf("dataset format", plugin.DatasetFormat, self.plugins)
+        self.evaluators = Shelf("evaluator", plugin.Evaluator, self.plugins)
+        self.commands = Shelf("command", plugin.Command, self.plugins)
+        self.executors = Shelf("executor", plugin.Executor, self.plugins)
+        self._shelves: dict[str, Shelf[Any]] = {
+            "zoo_algorithms": self.algorithms,
+            "zoo_mdps": self.mdps,
+            "zoo_policy_kinds": self.kinds,
+            "zoo_dataset_formats": self.formats,
+            "zoo_evaluators": self.evaluators,
+            "zoo_commands": self.commands,
+            "zoo_executors": self.executors,
+        }
+        points = metadata.entry_points(group="zoo")
+        for point in sorted(points, key=lambda point: (point.name, point.value)):
+            self._load(point)
+
+    def conflicts(self, involving: Plugin | None = None) -> list[str]:
+        """A message for each name that several plugins claim."""
+        found = (
+            shelf.conflict(name)
+            for shelf in self._shelves.values()
+            for name, claims in shelf.claims.items()
+            if involving is None or any(owner is involving for owner, _ in claims)
+        )
+        return [message for message in found if message]
+
+    def announce(self, event: str, **arguments: object) -> None:
+        """Tell each listener of a run event. One that raises is reported; the run goes on."""
+        for listener in reversed(getattr(self.manager.hook, event).get_hookimpls()):
+            try:
+                listener.function(*(arguments[name] for name in listener.argnames))
+            except Exception as error:
+                _warn_once(f"The plugin {listener.plugin_name} failed in {event}: {error!r}")
+
+    def _load(self, point: metadata.EntryPoint) -> None:
+        assert point.dist is not None
+        about = point.dist.metadata
+        found = Plugin(point.name, about["Name"], about["Version"])
+        self.plugins.append(found)
+        key = f"{found.distribution}:{found.name}"
+        try:
+            _check_core_version(about.get_all("Requires-Dist") or [])
+            module = point.load()
+            self.manager.register(module, key)
+            self.manager.check_pending()
+            offers = [
+                (shelf, entry)
+                for hook, shelf in self._shelves.items()
+                for offer in getattr(self.manager.hook, hook).get_hookimpls()
+                if offer.plugin is module
+                for entry in offer.function()
+            ]
+            for shelf, entry in offers:
+                if not isinstance(entry, shelf.sort):
+                    raise TypeError(f"expected a {shelf.sort.__name__}, got {entry!r}")
+        except (Exception, SystemExit) as error:
+            found.error = f"{type(error).__name__}: {error}"
+            if self.manager.has_plugin(key):
+                self.manager.unregister(name=key)
+        else:
+            for shelf, entry in offers:
+                shelf.claims[entry.name].append((found, entry))
+
+
+def _check_core_version(requirements: list[str]) -> None:
+    installed = core_version()
+    for line in requirements:
+        # The exact pin of a first-party plugin needs no parser, which keeps listing quick.
+        if line.lower().startswith(("zoo-core", "zoo_core")) and line != f"zoo-core=={installed}":
+            from packaging.requirements import Requirement
+
+            wanted = Requirement(line).specifier
+            if not wanted.contains(installed, prereleases=True):
+                raise ImportError(f"it wants zoo-core{wanted}, and {installed} is installed")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
+@functools.cache
+def core_version() -> str:
+    """The installed version of zoo-core."""
+    return metadata.version("zoo-core")
+
+
+@functools.cache
+def registry() -> Registry:
+    """The registry of this process."""
+    return Registry()
+
+
+def load_target(target: str | type) -> Any:
+    """Import what a plugin's description points at."""
+    try:
+        return pkgutil.resolve_name(target) if isinstance(target, str) else target
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"A plugin's {target} could not be imported: {error}") from error

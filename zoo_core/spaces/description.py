@@ -1,0 +1,55 @@
+"""Gymnasium spaces as plain trees, for policy files."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from zoo_core.arrays import Tree
+from zoo_core.spaces.labels import Labels
+
+MAX_WIDTH = 10**8
+
+
+def describe(space: Space[Any]) -> dict[str, Tree]:
+    """A tree from which `rebuild` makes an equal space."""
+    match space:
+        case spaces.Box():
+            return {"type": "box", "low": space.low, "high": space.high}
+        case spaces.Discrete():
+            return {"type": "discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {"type": "multi-discrete", "n": space.nvec, "start": space.start}
+        case spaces.MultiBinary():
+            return {"type": "multi-binary", "n": np.asarray(space.n).tolist()}
+        case Labels():
+            return {"type": "labels", "labels": space.labels}
+        case spaces.Tuple():
+            return {"type": "tuple", "items": [describe(item) for item in space.spaces]}
+        case spaces.Dict():
+            items = [describe(item) for item in space.spaces.values()]
+            return {"type": "dict", "keys": list(space.spaces), "items": items}
+    raise TypeError(f"{space} cannot be described")
+
+
+def rebuild(tree: dict[str, Tree]) -> Space[Any]:
+    """The inverse of `describe`."""
+    match tree["type"]:
+        case "box":
+            return spaces.Box(tree["low"], tree["high"], dtype=tree["low"].dtype)
+        case "discrete":
+            return spaces.Discrete(tree["n"], start=tree["start"])
+        case "multi-discrete":
+            return spaces.MultiDiscrete(tree["n"], dtype=tree["n"].dtype, start=tree["start"])
+        case "multi-binary":
+            if math.prod(np.atleast_1d(tree["n"]).tolist()) > MAX_WIDTH:
+                raise ValueError(f"a space claims more than {MAX_WIDTH:,} numbers")
+            return spaces.MultiBinary(tree["n"])
+        case "labels":
+            return Labels(tree["labels"])
+        case "tuple":
+            return spaces.Tuple([rebuild(item) for item in tree["items"]])
+        case "dict":
+            return spaces.Dict(list(zip(tree["keys"], map(rebuild, tree["items"]), strict=True)))
+    raise ValueError(f"unknown space type {tree['type']!r}")

@@ -1,0 +1,209 @@
+"""From any observation space to arrays."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from zoo_core.arrays import Array, require_memory
+from zoo_core.errors import InputError
+from zoo_core.parts import Part
+from zoo_core.spaces.description import describe, rebuild
+from zoo_core.spaces.leaves import Leaf, leaves_of
+
+MAX_STATES = 10**8
+
+
+class Encoder(Part):
+    """Turns observations into *rows*, which are what learners, policies and critics take.
+
+    A batch of rows has shape `(n, width)`: a column for each number of a Box, and one for each
+    category, counted from zero. From rows, `vectors` gives the input of a network and `indices`
+    the position in a table.
+    """
+
+    kind = "encoder"
+
+    def __init__(self, space: Space[Any], role: str = "observation") -> None:
+        self.space = space
+        self.leaves = list(leaves_of(space, role))
+        edges = [0, *itertools.accumulate(leaf.width for leaf in self.leaves)]
+        self.width = edges[-1]
+        if self.width == 0:
+            raise InputError(f"The {role} space is empty.")
+        self.blocks = [slice(*pair) for pair in itertools.pairwise(edges)]
+        """The columns of each leaf."""
+        self.low = np.concatenate([leaf.low for leaf in self.leaves])
+        self.high = np.concatenate([leaf.high for leaf in self.leaves])
+        self.categorical = np.concatenate([[leaf.categorical] * leaf.width for leaf in self.leaves])
+        self.dtype = _row_dtype(self.leaves)
+        self._only = self.leaves[0] if not self.leaves[0].path else None
+        self._sizes = [int(high) + 1 for high in self.high[self.categorical]]
+
+    def encode(self, observation: Any, strict: bool = False) -> Array:
+        """One observation, as the environment gives it, as a batch of one row."""
+        rows = np.empty((1, self.width), self.dtype)
+        self.write(observation, rows, 0, strict)
+        return rows
+
+    def write(self, observation: Any, rows: Array, position: int, strict: bool) -> None:
+        """Encode into `rows[position]`. `strict` also holds a Box to its bounds."""
+        if self._only is not None:
+            rows[position] = self._only.encode(observation, strict)
+        elif isinstance(self.space, spaces.Dict) and not isinstance(observation, Mapping):
+            cells = np.asarray(observation, dtype=object).reshape(-1, 1)
+            rows[position] = self.from_columns(list(cells), strict)[0]
+        else:
+            for leaf, block in zip(self.leaves, self.blocks, strict=True):
+                rows[position, block] = leaf.encode(_pick(observation, leaf), strict)
+
+    def encode_batch(self, observations: Any, strict: bool = False) -> Array:
+        """Rows from a batch as Gymnasium's vector environments give it: arrays at the leaves."""
+        blocks = [leaf.encode_batch(_pick(observations, leaf), strict) for leaf in self.leaves]
+        return np.concatenate(blocks, axis=1, dtype=self.dtype, casting="unsafe")
+
+    def decode_batch(self, rows: Array) -> Any:
+        """The inverse of `encode_batch`."""
+        return _assemble(self.space, self._decoded(rows))
+
+    def decode(self, row: Array) -> Any:
+        """One row as the observation that it stands for."""
+        decoded = zip(self.leaves, self._decoded(row[None]), strict=True)
+        return _assemble(self.space, (_single(leaf, batch) for leaf, batch in decoded))
+
+    def to_columns(self, rows: Array) -> list[Array]:
+        """An array per column, in the user's own labels and units."""
+        flat = (batch.reshape(len(rows), -1) for batch in self._decoded(rows))
+        return [column for batch in flat for column in batch.T]
+
+    def from_columns(self, columns: Sequence[Array], strict: bool = False) -> Array:
+        """The inverse of `to_columns`."""
+        if len(columns) != self.width:
+            raise InputError(f"expected {self.width} values for {self}, got {len(columns)}")
+        rows = np.empty((len(columns[0]), self.width), self.dtype)
+        for leaf, block in zip(self.leaves, self.blocks, strict=True):
+            values = np.stack(columns[block], axis=1).reshape(len(rows), *leaf.shape)
+            rows[:, block] = leaf.encode_batch(values, strict)
+        return rows
+
+    @cached_property
+    def size(self) -> int:
+        """The length of a vector."""
+        return self.width - len(self._sizes) + sum(self._sizes)
+
+    def vectors(self, rows: Array, dtype: type[np.floating[Any]] = np.float32) -> Array:
+        """Floats of shape `(n, size)`: the numeric columns, then each category one-hot."""
+        if not self._sizes:
+            return rows.astype(dtype, copy=False)
+        if len(rows) * self.size > 10**8:
+            require_memory(len(rows) * self.size * 8, f"One-hot vectors for {self}")
+        vectors = np.zeros((len(rows), self.size), dtype)
+        numeric = self.width - len(self._sizes)
+        vectors[:, :numeric] = rows[:, ~self.categorical]
+        hot = rows[:, self.categorical].astype(np.int64) + self._hot_starts
+        vectors[np.arange(len(rows))[:, None], hot] = 1
+        return vectors
+
+    @cached_property
+    def _hot_starts(self) -> Array:
+        return np.cumsum([self.width - len(self._sizes), *self._sizes[:-1]])
+
+    @cached_property
+    def n_states(self) -> int | None:
+        """How many observations there are, if few enough to number."""
+        spans = self.high - self.low + 1
+        integral = all(leaf.integral for leaf in self.leaves)
+        if not integral or np.log(spans).sum() > math.log(MAX_STATES):
+            return None
+        return math.prod(int(span) for span in spans)
+
+    def indices(self, rows: Array) -> Array:
+        """The state number of each row, from 0 to `n_states - 1`."""
+        if self.width == 1 and self._sizes:
+            return rows[:, 0]
+        try:
+            digits = rows.astype(np.int64) - self.low.astype(np.int64)
+            return np.asarray(np.ravel_multi_index(tuple(digits.T), self._spans))
+        except ValueError:
+            raise InputError(f"An observation is outside {self}.") from None
+
+    def rows(self, indices: Array | None = None) -> Array:
+        """The inverse of `indices`; by default, every state in order."""
+        numbers = np.arange(math.prod(self._spans)) if indices is None else indices
+        digits = np.stack(np.unravel_index(numbers, self._spans), axis=1)
+        return (digits + self.low.astype(np.int64)).astype(self.dtype)
+
+    @cached_property
+    def _spans(self) -> tuple[int, ...]:
+        if self.n_states is None:
+            raise InputError(f"A table needs a finite observation space, not {self}.")
+        return tuple(int(span) for span in self.high - self.low + 1)
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """The shape of a lone Box with three axes, or of bytes with two: a picture."""
+        leaf = self._only
+        if leaf is None or not isinstance(leaf.space, spaces.Box):
+            return None
+        picture = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)
+        return leaf.shape if picture else None
+
+    def _decoded(self, rows: Array) -> Iterator[Array]:
+        pairs = zip(self.leaves, self.blocks, strict=True)
+        return (leaf.decode(rows[:, block]) for leaf, block in pairs)
+
+    def fields(self) -> dict[str, Any]:
+        """The space, as a tree."""
+        return describe(self.space)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `fields`."""
+        return cls(rebuild(fields))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Encoder) and self._layout() == other._layout()
+
+    def __hash__(self) -> int:
+        return self.width
+
+    def _layout(self) -> list[object]:
+        return [(leaf.path, leaf.space) for leaf in self.leaves]
+
+    def __str__(self) -> str:
+        if self._only is None:
+            return f"{type(self.space).__name__} of {self.width} columns"
+        return f"Box{self._only.shape}" if isinstance(self.space, spaces.Box) else str(self.space)
+
+
+def _row_dtype(leaves: list[Leaf]) -> np.dtype[Any]:
+    """The narrowest of four types that holds every column exactly."""
+    for narrow in (np.uint8, np.float32):
+        if all(leaf.dtype == narrow and not leaf.categorical for leaf in leaves):
+            return np.dtype(narrow)
+    return np.dtype(np.int64 if all(leaf.integral for leaf in leaves) else np.float64)
+
+
+def _pick(observation: Any, leaf: Leaf) -> Any:
+    try:
+        for key in leaf.path:
+            observation = observation[key]
+    except (LookupError, TypeError):
+        raise InputError(f"{leaf.name} is missing") from None
+    return observation
+
+
+def _single(leaf: Leaf, batch: Array) -> Any:
+    return batch.tolist()[0] if leaf.categorical and not leaf.shape else np.asarray(batch[0])
+
+
+def _assemble(space: Space[Any], values: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(item, values) for key, item in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(item, values) for item in space.spaces)
+    return next(values)

@@ -1,0 +1,155 @@
+"""The simple spaces at the ends of a Tuple or Dict, each as a block of numeric columns."""
+
+import math
+from collections.abc import Iterator
+from operator import le
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from zoo_core.arrays import Array
+from zoo_core.errors import InputError, did_you_mean
+from zoo_core.spaces.labels import Labels
+
+Path = tuple[Any, ...]
+HUGE = 1e30
+"""Bounds beyond this, such as the largest float32, mean that there is no bound."""
+SHORT = 32
+"""Up to this many numbers, a Python loop checks faster than NumPy."""
+
+
+class Leaf:
+    """A Box, Discrete, MultiDiscrete or MultiBinary. Categories are counted from zero."""
+
+    def __init__(self, space: Space[Any], path: Path, role: str) -> None:
+        self.space = space
+        self.path = path
+        self.name = role + "".join(f"[{key!r}]" for key in path)
+        self.shape: tuple[int, ...] = space.shape or ()
+        self.width = math.prod(self.shape)
+        self.dtype = np.dtype(space.dtype or np.int64)
+        self.integral = self.dtype.kind != "f"
+        self.categorical = not isinstance(space, spaces.Box | spaces.MultiBinary)
+        self.start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
+        low, high = (np.ravel(bound).astype(np.float64) for bound in self._bounds())
+        self.low: Array = np.where(low < -HUGE, -np.inf, low)
+        self.high: Array = np.where(high > HUGE, np.inf, high)
+        largest = np.full(self.width, np.finfo("f8" if self.integral else self.dtype.name).max)
+        # Rounding to float32 may put an honest value a little past its bound.
+        slack = 0.0 if self.integral else 1e-5
+        declared = (
+            np.maximum(self.low - slack * np.maximum(abs(low), 1), -largest) + self.start,
+            np.minimum(self.high + slack * np.maximum(abs(high), 1), largest) + self.start,
+        )
+        self._limits = {
+            True: declared,
+            False: declared if self.categorical else (-largest, largest),
+        }
+        self._short_limits = {
+            strict: (low.tolist(), high.tolist())
+            for strict, (low, high) in self._limits.items()
+            if self.width <= SHORT
+        }
+        self._discrete = isinstance(space, spaces.Discrete)
+        self._first = int(self.start[0]) if self._discrete else 0
+
+    def _bounds(self) -> tuple[Any, Any]:
+        match self.space:
+            case spaces.Box():
+                return self.space.low, self.space.high
+            case spaces.Discrete():
+                return 0, self.space.n - 1
+            case spaces.MultiDiscrete():
+                return np.zeros(self.width), self.space.nvec - 1
+            case Labels():
+                return 0, len(self.space.labels) - 1
+        return np.zeros(self.width), np.ones(self.width)
+
+    def encode(self, value: Any, strict: bool) -> Any:
+        """One value as its columns. `strict` also holds a Box to its bounds."""
+        if self._discrete and isinstance(value, int | np.integer):
+            low, high = self._short_limits[strict]
+            if low[0] <= value <= high[0]:
+                return int(value) - self._first
+        elif (
+            self._short_limits
+            and type(value) is np.ndarray
+            and value.shape == self.shape
+            and value.dtype == self.dtype
+        ):
+            low, high = self._short_limits[strict]
+            flat = value.ravel()
+            numbers = flat.tolist()
+            if all(map(le, low, numbers)) and all(map(le, numbers, high)):
+                return flat - self.start if self.categorical else flat
+        return self.encode_batch([value], strict)[0]
+
+    def encode_batch(self, values: Any, strict: bool) -> Array:
+        """Values stacked on a first axis, as a row each."""
+        try:
+            batch = np.asarray(values)
+            if batch.dtype.kind not in "biuf":
+                batch = batch.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.name} is not an array of numbers: {error}") from error
+        if batch.shape[1:] != self.shape and not (self.width == 1 and batch.size == len(batch)):
+            raise InputError(f"{self.name} has shape {batch.shape[1:]}, not {self.shape}")
+        batch = batch.reshape(len(batch), self.width)
+        low, high = self._limits[strict]
+        valid = (batch >= low) & (batch <= high)
+        if self.integral and batch.dtype != self.dtype:
+            with np.errstate(invalid="ignore"):
+                valid &= batch.astype(self.dtype) == batch
+        if not valid.all():
+            row, column = np.argwhere(~valid)[0]
+            where = self.name + (f"[{column}]" if self.shape else "")
+            raise InputError(f"{where} is {batch[row, column]}, which is outside {self.space}")
+        return batch.astype(np.int64) - self.start if self.categorical else batch
+
+    def decode(self, columns: Array) -> Array:
+        """Rows as the space's own values, stacked on a first axis."""
+        values = columns + self.start if self.categorical else columns
+        return values.astype(self.dtype).reshape(len(columns), *self.shape)
+
+
+class LabelLeaf(Leaf):
+    """A `Labels` space: one column of positions."""
+
+    space: Labels
+
+    def encode_batch(self, values: Any, strict: bool) -> Array:
+        """The position of each label."""
+        labels = np.asarray(values, dtype=object).ravel().tolist()
+        try:
+            positions = [self.space.positions[label] for label in labels]
+        except KeyError as error:
+            hint = did_you_mean(str(error.args[0]), map(str, self.space.labels))
+            message = f"{self.name} is {error.args[0]!r}, which is outside {self.space}"
+            raise InputError(message + (f".{hint}" if hint else "")) from None
+        return np.array(positions, dtype=np.int64).reshape(-1, 1)
+
+    def decode(self, columns: Array) -> Array:
+        """The label at each position."""
+        labels: Array = np.array(self.space.labels, dtype=object)[columns[:, 0].astype(np.int64)]
+        return labels
+
+
+def leaves_of(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
+    """The simple spaces inside `space`, in the order of their columns."""
+    match space:
+        case spaces.Dict():
+            for key, item in space.spaces.items():
+                yield from leaves_of(item, role, (*path, key))
+        case spaces.Tuple():
+            for position, item in enumerate(space.spaces):
+                yield from leaves_of(item, role, (*path, position))
+        case Labels():
+            yield LabelLeaf(space, path, role)
+        case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
+            yield Leaf(space, path, role)
+        case _:
+            raise InputError(
+                f"The {role} space holds a {type(space).__name__}, which has no fixed size. Wrap "
+                "the environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary."
+            )

@@ -1,0 +1,122 @@
+"""Atomic writes, and trees stored as safetensors with a format version and a checksum."""
+
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from zoo_core.arrays import Array, Tree, require_memory
+from zoo_core.errors import InputError
+
+MAX_NESTING = 64
+MAX_EXPANSION = 100
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that replaces `path` once the block ends well, or is removed."""
+    temporary = path.with_name(f".{secrets.token_hex(4)}.partial.{path.name}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file whole or not at all."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def save_tree(path: Path, tree: Tree, format_name: str, version: int) -> None:
+    """Write a tree. Equal trees give equal bytes, and equal arrays are stored once."""
+    arrays: dict[str, Array] = {}
+
+    def set_aside(array: Array) -> dict[str, str]:
+        array = np.require(array, requirements="C")
+        name = _digest(array)
+        arrays[name] = array
+        return {"$array": name}
+
+    body = json.dumps(tree, default=set_aside)
+    checksum = hashlib.sha256(body.encode()).hexdigest()
+    header = {"format": format_name, "version": version, "sha256": checksum, "tree": body}
+    # One metadata key, because safetensors orders several at random.
+    write_atomically(path, safetensors.numpy.save(arrays, metadata={"zoo": json.dumps(header)}))
+
+
+def load_tree(path: Path, format_name: str, version: int) -> Tree:
+    """Read a tree, refusing one that is damaged, of another format or from a newer release."""
+    try:
+        size = path.stat().st_size
+        require_memory(size, str(path))
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header = json.loads((file.metadata() or {}).get("zoo", "{}"))
+            _check_header(path, header, format_name, version)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if hashlib.sha256(header["tree"].encode()).hexdigest() != header["sha256"] or any(
+            _digest(array) != name for name, array in arrays.items()
+        ):
+            raise ValueError("its contents do not match its checksum")
+        claimed = 0
+
+        def own_copy(name: str) -> Array:
+            # A small file could name one large array a million times.
+            nonlocal claimed
+            claimed += arrays[name].nbytes
+            if claimed > MAX_EXPANSION * size + 2**28:
+                raise ValueError(f"it claims over {MAX_EXPANSION} times its own size")
+            return np.array(arrays[name])
+
+        return _with_arrays(json.loads(header["tree"]), own_copy, 0)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:
+        raise InputError(f"{path} is damaged or is not a zoo {format_name}: {error}") from error
+
+
+def _check_header(path: Path, header: Mapping[str, Tree], format_name: str, version: int) -> None:
+    if header.get("format") != format_name:
+        raise InputError(f"{path} is not a zoo {format_name}.")
+    check_version(path, header["version"], version)
+
+
+def check_version(path: Path, found: object, known: int) -> None:
+    """Refuse a file that a newer release wrote."""
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"{path} is damaged: it has no valid format version.")
+    if found > known:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads up to {known}. "
+            "Upgrade zoo to open it."
+        )
+
+
+def _digest(array: Array) -> str:
+    digest = hashlib.sha256(f"{array.dtype.name}{array.shape}".encode())
+    digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:32]
+
+
+def _with_arrays(tree: Tree, array_named: Callable[[str], Array], depth: int) -> Tree:
+    if depth > MAX_NESTING:
+        raise ValueError(f"it nests deeper than {MAX_NESTING} levels")
+    if isinstance(tree, list):
+        return [_with_arrays(item, array_named, depth + 1) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if "$array" in tree:
+        return array_named(tree["$array"])
+    return {key: _with_arrays(item, array_named, depth + 1) for key, item in tree.items()}

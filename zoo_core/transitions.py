@@ -1,0 +1,71 @@
+"""Experience, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.parts import Part
+from zoo_core.spaces import Spaces
+
+
+@dataclass(eq=False)
+class Transitions(Part):
+    """A batch of steps, in the rows and learner actions of some `Spaces`.
+
+    `next_observations` is always the true successor, never the start of the next episode. A
+    learner bootstraps from it unless `terminated`; `truncated` only says that the record stops.
+    """
+
+    kind = "transitions"
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    next_observations: Array
+    terminated: Array
+    truncated: Array
+    masks: Array | None = None
+    """The allowed actions, `(n, n_actions)`, where the MDP restricts them."""
+    next_masks: Array | None = None
+    """All true after a termination."""
+    propensities: Array | None = None
+    """The probability of each action under the policy that took it, where known."""
+
+    @classmethod
+    def empty(cls, count: int, spaces: Spaces, with_masks: bool = False) -> "Transitions":
+        """Zeroed room for `count` steps."""
+        encoder, decoder = spaces.observations, spaces.actions
+        return cls(
+            observations=np.zeros((count, encoder.width), encoder.dtype),
+            actions=np.zeros((count, *decoder.shape), decoder.dtype),
+            rewards=np.zeros(count),
+            next_observations=np.zeros((count, encoder.width), encoder.dtype),
+            terminated=np.zeros(count, bool),
+            truncated=np.zeros(count, bool),
+            masks=np.ones((count, decoder.n_actions), bool) if with_masks else None,
+            next_masks=np.ones((count, decoder.n_actions), bool) if with_masks else None,
+        )
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Transitions"]) -> "Transitions":
+        """One batch after another."""
+        present = batches[0].arrays()
+        return cls(**{n: np.concatenate([getattr(b, n) for b in batches]) for n in present})
+
+    def arrays(self) -> dict[str, Array]:
+        """The fields that are present, by name."""
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    @property
+    def ended(self) -> Array:
+        """Where an episode stops, for either reason."""
+        ended: Array = self.terminated | self.truncated
+        return ended
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, selection: slice | Array) -> "Transitions":
+        return Transitions(**{name: array[selection] for name, array in self.arrays().items()})
