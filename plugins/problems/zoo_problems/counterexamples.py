@@ -1,0 +1,50 @@
+"""Two tiny MDPs, each built to defeat a method."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from zoo_core.mdp import TabularMDP
+from zoo_core.policy import Policy
+from zoo_problems.arguments import checked
+from zoo_problems.tables import table_policy, tabulate
+
+
+class Baird(TabularMDP):
+    """Baird's star (Sutton and Barto 2018, section 11.2). Every value is zero.
+
+    Action 0 jumps to one of the first six states, and action 1 to the last.
+    """
+
+    max_episode_steps = 100
+
+    def __init__(self) -> None:
+        jumps = np.broadcast_to([range(6), [6] * 6], (7, 2, 6))
+        super().__init__(tabulate(jumps, 1 / 6, 0.0))
+        self.features = np.column_stack([np.diag([2.0] * 6 + [1.0]), [1.0] * 6 + [2.0]])
+
+    def policies(self) -> Mapping[str, Policy]:
+        """The behaviour visits all states equally; the target stays in the last."""
+        return {
+            "behaviour": table_policy(self.spaces, [6 / 7, 1 / 7]),
+            "target": table_policy(self.spaces, [0, 1]),
+        }
+
+
+class Plateau(TabularMDP):
+    """Stay (action 0) or switch. Staying pays 1 in state 0 and 2 in state 1 (Kakade 2001)."""
+
+    max_episode_steps = 200
+
+    @checked
+    def __init__(self, share: Annotated[float, Field(gt=0, lt=1)] = 0.8) -> None:
+        there, reward = np.array([[0, 1], [1, 0]]), np.array([[1, 0], [2, 0]])
+        super().__init__(tabulate(there[..., None], 1.0, reward[..., None], starts=0))
+        self.share = share
+
+    def policies(self) -> Mapping[str, Policy]:
+        """The start, which spends `share` of its time in the poorer state."""
+        chances = [self.share, 1 - self.share]
+        return {"start": table_policy(self.spaces, [chances, chances[::-1]])}
