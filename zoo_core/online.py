@@ -49,15 +49,17 @@ class OnlineSource(Source):
         require_memory(self.n_envs * (encoder.width * 8 + 10_000), f"{n_envs:,} environments")
         self.observations = np.zeros((self.n_envs, encoder.width), encoder.dtype)
         self._episodes = [Episode(self._mdp, self.observations, i) for i in range(self.n_envs)]
-        self.restart()
+        for episode in self._episodes:
+            episode.reset(self._new_seed())
+        self._gather_masks()
         return self.n_envs
 
     def restart(self, same_start: bool = False) -> None:
         """Begin a new episode everywhere; with `same_start`, all from one seed."""
-        seed = self._new_seed()
+        shared = self._new_seed() if same_start else None
         for episode in self._episodes:
-            episode.reset(seed)
-            seed = seed if same_start else self._new_seed()
+            if same_start or episode.actions:
+                episode.reset(self._new_seed() if shared is None else shared)
         self._gather_masks()
 
     def collect(
@@ -90,29 +92,34 @@ class OnlineSource(Source):
                 return self.count(batch[np.arange(start + count)])
         return self.count(batch)
 
-    def collect_episodes(self, actor: Actor, same_start: bool = False) -> Transitions:
+    def collect_episodes(
+        self, actor: Actor, same_start: bool = False, limit: int | None = None
+    ) -> Transitions:
         """One whole new episode from each environment, in order, one after another.
 
         The actor always sees every row; its actions for finished episodes are ignored. Episodes
-        that the budget cuts short end truncated.
+        that the budget or a `limit` on their steps cuts short end truncated.
         """
+        if not self._episodes:
+            self.open()
         if self.remaining < self.n_envs:
             raise BudgetSpent
         self.restart(same_start)
         running, drawn = self._episodes, 0
         pieces: list[Transitions] = []
         owners: list[Array] = []
-        while 0 < len(running) <= self.remaining - drawn:
+        while running:
             piece = self._room(64 * self.n_envs)
             owner = np.full(len(piece), -1)
             for start in range(0, len(piece), self.n_envs):
-                if not 0 < len(running) <= self.remaining - drawn:
-                    break
                 self._round(actor, piece, start, running, drawn - start)
                 drawn += len(running)
                 for episode in running:
                     owner[start + episode.slot] = episode.slot
-                running = [episode for episode in running if episode.actions]
+                running = [e for e in running if 0 < len(e.actions) < (limit or math.inf)]
+                if not 0 < len(running) <= self.remaining - drawn:
+                    running = []
+                    break
             pieces.append(piece[owner >= 0])
             owners.append(owner[owner >= 0])
         owner = np.concatenate(owners)

@@ -38,6 +38,8 @@ class Algorithm:
     """`continuous` is a bounded Box; `multi-discrete` includes MultiBinary."""
     observations: Literal["any", "finite"] = "any"
     goal: Literal["control", "prediction", "imitation"] = "control"
+    bootstraps: bool = True
+    """False if it has no values to continue a cut episode with, so a time limit ends the task."""
     devices: tuple[str, ...] = ("cpu",)
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By MDP name: settings, and optionally `gamma`, `steps`, `iterations` or `access`."""

@@ -24,6 +24,7 @@ class Plugin:
     name: str
     distribution: str
     version: str
+    module: str
     error: str | None = None
 
 
@@ -120,7 +121,7 @@ class Registry:
     def _load(self, point: metadata.EntryPoint) -> None:
         assert point.dist is not None
         about = point.dist.metadata
-        found = Plugin(point.name, about["Name"], about["Version"])
+        found = Plugin(point.name, about["Name"], about["Version"], point.module)
         self.plugins.append(found)
         key = f"{found.distribution}:{found.name}"
         try:

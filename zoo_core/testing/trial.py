@@ -1,0 +1,141 @@
+"""The runs that checks look at, made once and shared between them."""
+
+import copy
+import random
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.api import resume, train
+from zoo_core.arrays import Tree
+from zoo_core.config import combine
+from zoo_core.dataset import Dataset
+from zoo_core.errors import RunFailed
+from zoo_core.mdp import MDP
+from zoo_core.parts import pack
+from zoo_core.plugin import Access, ActionKind, Algorithm
+from zoo_core.policy import Policy
+from zoo_core.run import POLICY
+from zoo_core.testing.problems import make_log, make_mdp, tangle
+from zoo_core.training import Training
+
+SHORT_RUN = 12
+"""Iterations of the runs that check the contract."""
+
+
+class CheckFailed(AssertionError):
+    """An algorithm broke a promise. The message says what to fix."""
+
+
+class Witness:
+    """Watches a run, and may stop it early."""
+
+    def __init__(self, stop_after: int | None = None) -> None:
+        self.stop_after = stop_after
+        self.file = b""
+        """The policy file that the run left."""
+
+    def zoo_run_started(self, training: Training) -> None:
+        """Keep the run."""
+        self.training = training
+        self.initial_policy = training.policy
+        self.snapshots: list[tuple[Any, Tree]] = []
+        self._snapshot()
+
+    def zoo_run_progress(self, training: Training, metrics: Mapping[str, float]) -> None:
+        """Keep the first policies and critics, each beside a copy."""
+        if len(self.snapshots) < SHORT_RUN:
+            self._snapshot()
+        if self.stop_after is not None and training.source.iterations >= self.stop_after:
+            training.stop()
+
+    def _snapshot(self) -> None:
+        both = [self.training.policy, self.training.critic]
+        self.snapshots.append((both, copy.deepcopy(pack(both))))
+
+
+def run_quickly(
+    algorithm: Algorithm,
+    access: Access,
+    mdp: MDP,
+    log: Dataset | None = None,
+    stops: tuple[int | None, ...] = (None,),
+    **options: Any,
+) -> Witness:
+    """Train with the `quick` settings until the first of `stops`, and resume until each other."""
+    inputs = {"algorithm": algorithm, "mdp": mdp, "dataset": log}
+    light = {"eval_episodes": 1, "evaluations": 0, "diagnose": False, "holdout": 0}
+    config = combine(algorithm.quick, light, options, {"access": access})
+    if access in ("model", "dataset"):
+        config.pop("steps", None)
+    with tempfile.TemporaryDirectory() as folder:
+        witness = Witness(stops[0])
+        try:
+            run = train(**inputs, config=config, out=folder, track=False, listeners=[witness])  # type: ignore[arg-type]
+            budget = {key: run.config[key] for key in ("steps", "iterations")}
+            for stop in stops[1:]:
+                witness = Witness(stop)
+                resume(run, **inputs, **budget, listeners=[witness])
+        except RunFailed as error:
+            raise CheckFailed(
+                f"{error} A metric that does not apply should be left out, and actions and "
+                "weights must stay finite."
+            ) from error
+        witness.file = Path(folder, POLICY).read_bytes()
+    return witness
+
+
+@dataclass
+class Trial:
+    """An algorithm with one kind of access and one sort of action."""
+
+    algorithm: Algorithm
+    access: Access
+    sort: ActionKind
+
+    @cached_property
+    def mdp(self) -> MDP:
+        """A noisy problem with both kinds of episode end."""
+        vectors = self.algorithm.observations == "any" and self.access != "model"
+        return make_mdp(tangle(), self.sort, limit=7, vectors=vectors)
+
+    @cached_property
+    def log(self) -> Dataset | None:
+        """Random experience in it, for a learner that takes a dataset."""
+        return make_log(self.mdp, 300) if self.access == "dataset" else None
+
+    def run(self, *stops: int) -> Witness:
+        """A short run on that problem, interrupted after each of these iterations."""
+        return run_quickly(self.algorithm, self.access, self.mdp, self.log, (*stops, SHORT_RUN))
+
+    @cached_property
+    def first(self) -> Witness:
+        """The run that the others are compared with."""
+        return self.run()
+
+    @cached_property
+    def second(self) -> tuple[Witness, list[str]]:
+        """The same run again, and the global generators that it moved."""
+        self.first  # noqa: B018 - whatever the learner imports is loaded by now.
+        before = _global_states()
+        witness = self.run()
+        return witness, [name for name, state in _global_states().items() if state != before[name]]
+
+    @property
+    def policy(self) -> Policy:
+        """The first run's policy, as it was in memory."""
+        return self.first.training.saved_policy()
+
+
+def _global_states() -> dict[str, object]:
+    _, keys, position, *_ = np.random.get_state()
+    states = {"random": random.getstate(), "numpy.random": (np.asarray(keys).tobytes(), position)}
+    if torch := sys.modules.get("torch"):
+        return {**states, "torch": torch.get_rng_state().numpy().tobytes()}
+    return {**states, "torch": None}
