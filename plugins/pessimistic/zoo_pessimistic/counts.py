@@ -1,0 +1,89 @@
+"""The model that a log's counts give, shared by the tabular algorithms."""
+
+import numpy as np
+from scipy import sparse
+
+from zoo_core import DatasetSource
+from zoo_core.arrays import Array, require_memory
+from zoo_core.functions import Table
+from zoo_pessimistic.scale import ValueScale
+
+SWEEPS = 50
+"""Bellman backups in an iteration."""
+TOLERANCE = 1e-9
+"""Sweeps end once no value moves by more than this share of the value scale's unit."""
+
+
+class CountModel:
+    """Empirical rewards and transitions. Tables have a row for each state that the log acts in.
+
+    A state that the log enters and never acts in is worth as much as the worst known state.
+    """
+
+    def __init__(self, source: DatasetSource) -> None:
+        steps, self.encoder = source.data.transitions, source.spaces.observations
+        n_states, n_actions = self.encoder.n_states, source.spaces.actions.n_actions
+        assert n_states is not None
+        require_memory(32 * n_states * n_actions, f"Tables for {source.spaces}")
+        self.scale = ValueScale.of(source.data, source.discount)
+        visited = self.encoder.indices(steps.observations)
+        self.states = np.flatnonzero(np.bincount(visited))
+        self.shape = (len(self.states), n_actions)
+        positions = np.full(n_states, len(self.states))
+        positions[self.states] = np.arange(len(self.states))
+        self.pairs = positions[visited] * n_actions + steps.actions
+        self.counts = self.total(np.ones(len(steps)))
+        self.seen = self.counts > 0
+        self.popularity = self.counts.sum(axis=0) / len(steps)
+        """The share of the whole log that each action has."""
+
+        # Centred, so that a large offset in the rewards does not swamp their variance.
+        rewards = self.scale.unit * self.scale.standard_rewards(steps)
+        self._rewards, self._squares = self.mean(rewards), self.mean(rewards**2)
+        going = ~steps.terminated
+        places = (
+            self.pairs[going],
+            positions[self.encoder.indices(steps.next_observations[going])],
+        )
+        chances = 1 / self.counts.ravel()[places[0]]
+        shape = (self.counts.size, len(self.states) + 1)
+        self._transitions = sparse.csr_array((chances, places), shape)
+        self._rewarded = sparse.csr_array((chances * rewards[going], places), shape)
+
+    def total(self, numbers: Array) -> Array:
+        """For each pair, the sum of a number that each transition has."""
+        return np.bincount(self.pairs, numbers, self.shape[0] * self.shape[1]).reshape(self.shape)
+
+    def mean(self, numbers: Array) -> Array:
+        """The same, averaged; zero for a pair that the log lacks."""
+        means: Array = self.total(numbers) / self.counts.clip(min=1)
+        return means
+
+    def backup(self, values: Array) -> Array:
+        """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""
+        future = (self._transitions @ self._ahead(values)).reshape(self.shape)
+        return np.where(self.seen, self.scale.centre + self._rewards + future, values.min())
+
+    def variances(self, values: Array) -> Array:
+        """The variance of r + γ V(s') among each pair's transitions."""
+        ahead = self._ahead(values)
+        means = self._rewards + (self._transitions @ ahead).reshape(self.shape)
+        future = self._transitions @ ahead**2 + 2 * (self._rewarded @ ahead)
+        squares = self._squares + future.reshape(self.shape)
+        # A square root would blow rounding up into a jitter that never settles.
+        return np.where(squares > (1 + 1e-12) * means**2, squares - means**2, 0.0)
+
+    def settled(self, change: float) -> bool:
+        """Whether a sweep that moved the values this little ends the planning."""
+        return change <= TOLERANCE * self.scale.unit + 1e-14 * abs(self.scale.centre)
+
+    def table(self, known: Array, elsewhere: Array | float) -> Table:
+        """A function of every state, with `elsewhere` in those that the log never acts in."""
+        assert self.encoder.n_states is not None
+        values = np.full((self.encoder.n_states, self.shape[1]), elsewhere)
+        values[self.states] = known
+        return Table(self.encoder, values)
+
+    def _ahead(self, values: Array) -> Array:
+        ahead: Array = self.scale.discount * (np.append(values, values.min()) - self.scale.centre)
+        return ahead

@@ -1,0 +1,71 @@
+"""What a log says about the size of values, so that no setting depends on the rewards' units."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from zoo_core import Dataset, Transitions
+from zoo_core.arrays import Array
+from zoo_core.exact import ALMOST_ONE
+
+
+@dataclass(frozen=True)
+class ValueScale:
+    """The discount to plan with, the bounds of any value, and a centre and unit for values."""
+
+    discount: float
+    floor: float
+    ceiling: float
+    centre: float
+    """The constant value that leaves the log's temporal differences with a mean of zero."""
+    unit: float
+    """The standard deviation of those differences."""
+
+    @classmethod
+    def of(cls, data: Dataset, gamma: float) -> Self:
+        """Measure a log."""
+        steps = data.transitions
+        discount, horizon = gamma, 1 / (1 - min(gamma, ALMOST_ONE))
+        if gamma == 1:
+            # Undiscounted values are infinite where episodes never end. Discounting by the
+            # chance that a record is cut keeps them finite, and is no discount if none is.
+            cuts = np.mean(steps.truncated & ~steps.terminated)
+            discount, horizon = min(1 - float(cuts), ALMOST_ONE), float(data.lengths.max())
+        going = discount * ~steps.terminated
+        centre = float(steps.rewards.mean() / (1 - going.mean()))
+        unit = float(np.std(steps.rewards - (1 - going) * centre))
+        floor, ceiling = (_bound(steps, horizon, sign) for sign in (-1, 1))
+        size = float(abs(steps.rewards).max())
+        if unit <= 1e-12 * size:
+            # Every logged step is as good as any other, so only the unknown can be worse.
+            unit = size or 1.0
+            floor = min(floor, centre - unit * horizon)
+        return cls(discount, floor, ceiling, centre, unit)
+
+    @property
+    def span(self) -> float:
+        """The distance between the bounds."""
+        return self.ceiling - self.floor
+
+    def clip(self, values: Array) -> Array:
+        """Values held within the bounds."""
+        return values.clip(self.floor, self.ceiling)
+
+    def continuing(self, steps: Transitions) -> Array:
+        """The weight of each successor's value. A time limit bootstraps."""
+        weights: Array = self.discount * ~steps.terminated
+        return weights
+
+    def standard_rewards(self, steps: Transitions) -> Array:
+        """The rewards whose values are (value - centre) / unit, so that the same policy is best."""
+        rewards: Array = (steps.rewards - (1 - self.continuing(steps)) * self.centre) / self.unit
+        return rewards
+
+
+def _bound(steps: Transitions, horizon: float, sign: int) -> float:
+    """The most extreme reward at every step, then the most extreme ending."""
+    rewards, ends = sign * steps.rewards, steps.terminated
+    if not ends.any():
+        return sign * horizon * float(rewards.max())
+    return sign * float(horizon * rewards[~ends].max(initial=0) + rewards[ends].max(initial=0))

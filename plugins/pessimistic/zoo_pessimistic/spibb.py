@@ -1,0 +1,115 @@
+"""Safe policy improvement with baseline bootstrapping (Laroche et al. 2019)."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo_core import DatasetSource, InputError, Learner, Policy, Range, Settings, setting
+from zoo_core.arrays import Array, Rng, masked
+from zoo_core.critic import Critic, QCritic
+from zoo_core.learner import Metrics
+from zoo_core.policies import ProbabilityPolicy
+from zoo_pessimistic.counts import SWEEPS, CountModel
+
+ROUNDING = 0.01
+"""How far logged probabilities may disagree and still come from one policy."""
+
+
+class SPIBBSettings(Settings):
+    """The baseline, and the evidence needed to leave it."""
+
+    min_count: int = setting(
+        20,
+        "An action logged fewer times in a state keeps the baseline's probability there",
+        ge=1,
+        search=Range(3, 100, log=True),
+    )
+    behaviour: Any = setting(
+        None,
+        "The baseline: `counts`, a named policy or a run; by default the log's propensities "
+        "where it has them, and otherwise its counts",
+    )
+
+
+def improve(q: Array, baseline: Array, trusted: Array) -> Array:
+    """π = the baseline on untrusted actions; the best trusted action gets all that is left."""
+    policy = np.where(trusted, 0.0, baseline)
+    policy[np.arange(len(q)), masked(q, trusted).argmax(axis=1)] += (baseline * trusted).sum(axis=1)
+    return policy
+
+
+def logged_baseline(model: CountModel, propensities: Array | None) -> Array:
+    """Each state's propensities if they describe one policy, and otherwise its frequencies.
+
+    The probability of actions that were never drawn goes to those that were.
+    """
+    frequencies: Array = model.counts / model.counts.sum(axis=1, keepdims=True)
+    if propensities is None:
+        return frequencies
+    stated = model.mean(propensities)
+    scatter = model.mean(abs(propensities - stated.ravel()[model.pairs]))
+    missing = 1 - stated.sum(axis=1, keepdims=True)
+    one_policy = (scatter.max(axis=1, keepdims=True) <= ROUNDING) & (missing >= -ROUNDING)
+    baseline = np.where(one_policy, stated + missing.clip(min=0) * frequencies, frequencies)
+    normalised: Array = baseline / baseline.sum(axis=1, keepdims=True)
+    return normalised
+
+
+def named_baseline(source: DatasetSource, name: Any) -> Array:
+    """A policy's probabilities in every state."""
+    if not isinstance(name, str | Policy) and not hasattr(name, "__fspath__"):
+        raise InputError(f"behaviour is {name!r}: give `counts`, a policy's name or a run.")
+    policy, rows, known = source.policy(name), source.spaces.observations.rows(), source.known_masks
+    # In pieces, since a network's input is one-hot.
+    pieces = np.array_split(rows, 1 + len(rows) // 2048)
+    masks = known if known is not None and known.table is not None else lambda _: None
+    return np.concatenate([policy.probabilities(piece, masks(piece)) for piece in pieces])
+
+
+class SPIBB(Learner[SPIBBSettings, DatasetSource]):
+    """Value iteration among the policies that copy the baseline on rarely logged pairs."""
+
+    settings_class = SPIBBSettings
+    remembers = ("q", "values", "probabilities")
+
+    def __init__(self, settings: SPIBBSettings, source: DatasetSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.model = model = CountModel(source)
+        if settings.behaviour in (None, "counts"):
+            stated = source.data.transitions.propensities if settings.behaviour is None else None
+            self.everywhere = model.table(logged_baseline(model, stated), model.popularity).values
+        else:
+            self.everywhere = named_baseline(source, settings.behaviour)
+        self.baseline = self.probabilities = self.everywhere[model.states]
+        self.trusted = model.counts >= settings.min_count
+        self.q = np.full(model.shape, model.scale.floor)
+        self.values = self.q[:, 0].copy()
+        if not (self.trusted.sum(axis=1) > 1).any():
+            self.remark = (
+                f"No state has two actions that were each logged {settings.min_count} times "
+                "(min_count), so the policy is the baseline."
+            )
+
+    def step(self) -> Metrics:
+        """Several sweeps."""
+        model = self.model
+        for _ in range(SWEEPS):
+            self.q = model.backup(self.values)
+            self.probabilities = improve(self.q, self.baseline, self.trusted)
+            values = model.scale.clip((self.probabilities * self.q).sum(axis=1))
+            residual, self.values = float(abs(values - self.values).max()), values
+        self.converged = model.settled(residual)
+        moved = abs(self.probabilities - self.baseline).sum(axis=1) / 2
+        distance = np.average(moved, weights=model.counts.sum(axis=1))
+        return {"residual": residual, "distance_from_baseline": float(distance)}
+
+    @property
+    def policy(self) -> Policy:
+        """Stochastic, since the guarantee rests on the baseline's own randomness."""
+        weights = self.model.table(self.probabilities, self.everywhere)
+        return ProbabilityPolicy(self.source.spaces, weights)
+
+    @property
+    def critic(self) -> Critic:
+        """The policy's values in the log's model."""
+        return QCritic(self.model.table(self.q, self.values.min()), self.policy)

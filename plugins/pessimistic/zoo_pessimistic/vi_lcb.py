@@ -1,0 +1,88 @@
+"""Value iteration with lower confidence bounds (Rashidinejad et al. 2021; Li et al. 2024)."""
+
+from typing import Literal
+
+import numpy as np
+
+from zoo_core import DatasetSource, Learner, Policy, Range, Settings, setting
+from zoo_core.arrays import Array, Rng, masked
+from zoo_core.critic import Critic, QCritic
+from zoo_core.learner import Metrics
+from zoo_core.policies import GreedyPolicy
+from zoo_pessimistic.counts import SWEEPS, CountModel
+
+
+class VILCBSettings(Settings):
+    """The shape and the size of the penalty."""
+
+    bound: Literal["bernstein", "count"] = setting(
+        "bernstein",
+        "Whether the penalty follows each pair's own variance, or its count alone",
+        search=["bernstein", "count"],
+    )
+    penalty: float = setting(
+        1.0,
+        "Standard errors taken off each backup; 0 plans without pessimism",
+        ge=0,
+        search=Range(0.1, 4.0, log=True),
+    )
+
+
+def pooled_deviation(variances: Array, counts: Array) -> float:
+    """σ: the spread of a target about its pair's mean, over the whole log."""
+    return float(np.sqrt((variances * counts).sum() / max((counts - 1).clip(min=0).sum(), 1)))
+
+
+def count_bound(variances: Array, counts: Array) -> Array:
+    """b = σ / √n."""
+    bound: Array = pooled_deviation(variances, counts) / np.sqrt(counts.clip(min=1))
+    return bound
+
+
+def bernstein_bound(variances: Array, counts: Array) -> Array:
+    """b = √(variance / n) + 3σ / n. The second term covers pairs too rare to show a variance."""
+    n = counts.clip(min=1)
+    bound: Array = np.sqrt(variances / n) + 3 * pooled_deviation(variances, counts) / n
+    return bound
+
+
+BOUNDS = {"count": count_bound, "bernstein": bernstein_bound}
+
+
+class VILCB(Learner[VILCBSettings, DatasetSource]):
+    """Q <- mean(r + γ V(s')) - penalty * b, and V <- max Q over the pairs that the log has."""
+
+    settings_class = VILCBSettings
+    remembers = ("q", "values")
+
+    def __init__(self, settings: VILCBSettings, source: DatasetSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.model = CountModel(source)
+        self.q = np.full(self.model.shape, self.model.scale.floor)
+        self.values = self.q[:, 0].copy()
+
+    def step(self) -> Metrics:
+        """Several sweeps."""
+        model, bound = self.model, BOUNDS[self.settings.bound]
+        for _ in range(SWEEPS):
+            penalties = self.settings.penalty * bound(model.variances(self.values), model.counts)
+            self.q = model.backup(self.values) - penalties
+            values = model.scale.clip(masked(self.q, model.seen).max(axis=1))
+            residual, self.values = float(abs(values - self.values).max()), values
+        self.converged = model.settled(residual)
+        mean_penalty = np.average(penalties, weights=model.counts)
+        return {"residual": residual, "mean_penalty": float(mean_penalty)}
+
+    @property
+    def policy(self) -> Policy:
+        """The best logged action, and where none is logged or allowed, the log's most common."""
+        model, lowest = self.model, self.q.min()
+        unlogged = lowest - (2 - model.popularity) * (abs(lowest) + model.scale.unit)
+        scores = model.table(np.where(model.seen, self.q, unlogged), unlogged)
+        return GreedyPolicy(self.source.spaces, scores)
+
+    @property
+    def critic(self) -> Critic:
+        """The lower bounds, at the floor where the log says nothing."""
+        model, floor = self.model, self.model.scale.floor
+        return QCritic(model.table(np.where(model.seen, model.scale.clip(self.q), floor), floor))
