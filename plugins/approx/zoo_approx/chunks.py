@@ -1,0 +1,66 @@
+"""Features of fixed rows, computed once as far as a cache of fixed size allows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from zoo_approx.features import Design, Features, Linear, Stack, chunk_slices
+from zoo_approx.pairs import EveryAction, every_pair
+from zoo_core.arrays import Array
+from zoo_core.functions import Function
+
+CACHE_BYTES = 2**27
+
+
+class Chunks:
+    """Yields `(slice, features of rows[slice])`, as often as it is asked.
+
+    The first pieces are kept, up to `share` of `CACHE_BYTES`. The rest are computed each time.
+    """
+
+    def __init__(self, features: Features, rows: Array, share: float = 1.0) -> None:
+        self.features = features
+        self.rows = rows
+        row_bytes = features.active * (16 if features.is_sparse else 8)
+        self._room = int(share * CACHE_BYTES / row_bytes)
+        self._kept: dict[int, Design] = {}
+
+    def __iter__(self) -> Iterator[tuple[slice, Design]]:
+        for at in chunk_slices(len(self.rows), self.features.active):
+            design = self._kept.get(at.start)
+            if design is None:
+                design = self.features.matrix(self.rows[at])
+                if min(at.stop, len(self.rows)) <= self._room:
+                    self._kept[at.start] = design
+            yield at, design
+
+
+class Probe:
+    """Evaluates one function after another on the same rows, reusing features that stay."""
+
+    def __init__(self, rows: Array, share: float = 1.0) -> None:
+        self.rows = rows
+        self._share = share
+        self._chunks: Chunks | None = None
+        self._inner: list[Probe] = []
+
+    def __call__(self, function: Function) -> Array:
+        """The same as `function(rows)`, up to rounding."""
+        match function:
+            case Linear() if len(self.rows):
+                if self._chunks is None or self._chunks.features is not function.features:
+                    self._chunks = Chunks(function.features, self.rows, self._share)
+                outputs = [design @ function.weights for _, design in self._chunks]
+                return np.concatenate(outputs) + function.bias
+            case Stack(functions):
+                share = self._share / len(functions)
+                if len(self._inner) != len(functions):
+                    self._inner = [Probe(self.rows, share) for _ in functions]
+                pairs = zip(self._inner, functions, strict=True)
+                shape = (len(self.rows), 1)
+                return np.hstack([p(f) if callable(f) else np.full(shape, f) for p, f in pairs])
+            case EveryAction(inner, n_actions):
+                if not self._inner or len(self._inner[0].rows) != len(self.rows) * n_actions:
+                    self._inner = [Probe(every_pair(self.rows, n_actions), self._share)]
+                return self._inner[0](inner).reshape(-1, n_actions)
+        return function(self.rows)

@@ -1,0 +1,234 @@
+"""The setting `features`, and how it becomes features for a space."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import pydantic
+
+from zoo_approx.bases import Gaussians, Polynomial, Scaler, Tiles, Waves
+from zoo_approx.categories import Added, Separate
+from zoo_approx.features import Features, Matrix, Tabular, UserFeatures
+from zoo_approx.pairs import Joint, PairFeatures, PerAction, pair_encoder
+from zoo_core.arrays import Array, Rng, require_memory
+from zoo_core.errors import InputError, did_you_mean
+from zoo_core.parts import UserCode
+from zoo_core.settings import Settings, setting
+from zoo_core.spaces import Encoder, Labels, Spaces
+
+MAX_FEATURES = 10**7
+MAX_SEPARATE = 1000
+"""Beyond this many dense features, categories are added instead of copied for."""
+RANGE = ("low", "high", "categories", "joint")
+OPTIONS: dict[str, tuple[str, ...]] = {
+    "auto": ("joint",),
+    "tabular": (),
+    "polynomial": ("degree", *RANGE),
+    "rbf": ("centres", "width", "constant", *RANGE),
+    "fourier": ("order", *RANGE),
+    "random-fourier": ("count", "bandwidth", *RANGE),
+    "tiles": ("tilings", "tiles", *RANGE),
+    "matrix": ("matrix",),
+    "your own function": ("batched", "joint"),
+}
+
+
+def refuse_foreign(settings: Settings, kind: str, options: Mapping[str, tuple[str, ...]]) -> None:
+    """Refuse an unknown kind, and a changed option that this kind would ignore."""
+    if kind not in options:
+        known = ", ".join(options)
+        raise ValueError(f"unknown kind {kind!r}.{did_you_mean(kind, options)} There are: {known}")
+    for name, field in type(settings).model_fields.items():
+        if name not in ("kind", *options[kind]) and getattr(settings, name) != field.default:
+            owners = " or ".join(each for each, names in options.items() if name in names)
+            raise ValueError(f"{name} is an option of {owners}, and the kind is {kind}")
+
+
+def features_setting(default: Any = "auto") -> Any:
+    """The field `features` of an algorithm's settings."""
+    return setting(default, "The features of linear functions; docs/features.md lists the options")
+
+
+class FeatureSettings(Settings):
+    """A kind of features and its options. One number stands for the same in every column."""
+
+    kind: Any = setting(
+        "auto",
+        "auto, tabular, polynomial, rbf, fourier, random-fourier, tiles, matrix, path.py:function",
+    )
+    joint: bool = setting(False, "Features over (s, a), instead of a copy for each action")
+    low: tuple[float, ...] | None = setting(None, "Where each column's range starts")
+    high: tuple[float, ...] | None = setting(None, "Where each column's range ends")
+    categories: Literal["auto", "numbers", "separate", "added"] = setting(
+        "auto", "Read categories as numbers, copy the features for each, or add indicators"
+    )
+    degree: int = setting(2, "polynomial: the highest total degree", ge=0, le=100)
+    centres: tuple[pydantic.PositiveInt, ...] = setting((5,), "rbf: centres along each column")
+    width: tuple[pydantic.PositiveFloat, ...] | None = setting(
+        None, "rbf: standard deviations in the columns' units; by default the centres' spacing"
+    )
+    constant: bool = setting(True, "rbf: begin with a constant feature")
+    order: int = setting(3, "fourier: the highest frequency along each column", ge=0)
+    count: int = setting(256, "random-fourier: the number of features", ge=1)
+    bandwidth: float = setting(
+        0.25, "random-fourier: the kernel's width, as a share of the range's diagonal", gt=0
+    )
+    tilings: int = setting(8, "tiles: the number of shifted grids", ge=1)
+    tiles: tuple[pydantic.PositiveInt, ...] = setting((8,), "tiles: tiles across each column")
+    matrix: tuple[tuple[float, ...], ...] | None = setting(None, "matrix: a row for each state")
+    batched: bool = setting(False, "Your function takes a batch of observations, and not one")
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_foreign(self, "your own function" if self._is_code else str(self.kind), OPTIONS)
+        if (self.low is None) != (self.high is None):
+            raise ValueError("give both low and high, or neither")
+        if self.kind == "matrix" and len({len(row) for row in self.matrix or ()} - {0}) != 1:
+            raise ValueError("matrix needs a row for each state, all of one length")
+        return self
+
+    @property
+    def _is_code(self) -> bool:
+        return callable(self.kind) or (isinstance(self.kind, str) and ":" in self.kind)
+
+    def build(self, encoder: Encoder, rng: Rng, incremental: bool = False) -> Features:
+        """φ(s), scaled to the declared bounds.
+
+        `incremental` tells `auto` that the weights are learned by small steps, which suit many
+        local features, and not by least squares, which suit a few smooth ones.
+        """
+        return self._build(encoder, rng, incremental, joint=False)
+
+    def build_pairs(self, spaces: Spaces, rng: Rng, incremental: bool = False) -> PairFeatures:
+        """φ(s, a), for discrete actions."""
+        encoder = pair_encoder(spaces) if self.joint else spaces.observations
+        features = self._build(encoder, rng, incremental, self.joint)
+        pairs = (Joint if self.joint else PerAction)(features, spaces.actions.n_actions)
+        require_memory(8 * pairs.size, f"Weights for {pairs.size:,} features")
+        return pairs
+
+    def _build(self, encoder: Encoder, rng: Rng, incremental: bool, joint: bool) -> Features:
+        if self._is_code:
+            return UserFeatures(encoder, UserCode("features", self.kind), self.batched, joint)
+        if self.kind in ("tabular", "matrix"):
+            return self._by_state(encoder)
+        if self.kind == "auto" and suits_a_table(encoder) and not joint:
+            return Tabular(encoder)
+        numeric = self._numeric(encoder, joint)
+        columns = np.flatnonzero(numeric)
+        chosen = _automatic(len(columns), incremental) if self.kind == "auto" else {}
+        features = self.model_copy(update=chosen)._of_numbers(self._scaler(encoder, columns), rng)  # noqa: SLF001
+        if numeric.all():
+            return features
+        sizes = encoder.high[~numeric].astype(np.int64) + 1
+        copied = features.size * math.prod(sizes.tolist())
+        few = copied <= MAX_SEPARATE * (100 if features.is_sparse else 1)
+        if self.categories == "separate" or (self.categories == "auto" and few):
+            _check_size(copied, 1, "categories=added")
+            return Separate(features, np.flatnonzero(~numeric), sizes)
+        return Added(features, np.flatnonzero(~numeric), sizes)
+
+    def _by_state(self, encoder: Encoder) -> Features:
+        if encoder.n_states is None:
+            raise InputError(
+                f"features={self.kind} needs a finite observation space, not {encoder}. "
+                "Use tiles, rbf or auto."
+            )
+        if self.matrix is None:
+            return Tabular(encoder)
+        if len(self.matrix) != encoder.n_states:
+            rows = len(self.matrix)
+            raise InputError(f"features.matrix has {rows} rows, for {encoder.n_states} states.")
+        return Matrix(encoder, np.array(self.matrix))
+
+    def _numeric(self, encoder: Encoder, joint: bool) -> Array:
+        """The columns that are read as numbers."""
+        numeric: Array = ~encoder.categorical | (self.categories == "numbers")
+        # Asking for a polynomial of a Discrete state can only mean one of its number.
+        if self.categories == "auto" and self.kind != "auto" and not numeric.any():
+            for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
+                numeric[block] = not isinstance(leaf.space, Labels)
+        numeric[-1] |= joint
+        return numeric
+
+    def _scaler(self, encoder: Encoder, columns: Array) -> Scaler:
+        if self.low is None:
+            return Scaler.of(encoder, columns)
+        low, high = self._each("low", len(columns)), self._each("high", len(columns))
+        if (low >= high).any():
+            raise InputError("features.low must lie below features.high in every column.")
+        starts = np.concatenate(
+            [np.broadcast_to(leaf.start, leaf.width) for leaf in encoder.leaves]
+        )
+        return Scaler(encoder, columns, low - starts[columns], high - starts[columns], False)
+
+    def _each(self, name: str, width: int) -> Array:
+        values = getattr(self, name)
+        if len(values) not in (1, width):
+            raise InputError(
+                f"features.{name} has {len(values)} numbers: give one, or one for each of the "
+                f"{width} numeric columns."
+            )
+        return np.resize(np.array(values), width)
+
+    def _of_numbers(self, scaler: Scaler, rng: Rng) -> Features:
+        width = len(scaler.columns)
+        if self.kind == "polynomial" or width == 0:
+            _check_size(math.comb(width + self.degree, width), self.degree, "a lower degree")
+            factors = itertools.combinations_with_replacement(range(width + 1), self.degree)
+            return Polynomial(scaler, np.array([each or (0,) for each in factors]))
+        if self.kind == "rbf":
+            counts = self._each("centres", width)
+            _check_size(math.prod(counts.tolist()), width, "fewer centres")
+            axes = [np.linspace(-1, 1, count) if count > 1 else [0.0] for count in counts]
+            spacing = 2 / np.maximum(counts - 1, 1)
+            widths = spacing if self.width is None else self._each("width", width)
+            centres = np.array(list(itertools.product(*axes)))
+            return Gaussians(scaler, centres, widths, self.width is not None, self.constant)
+        if self.kind == "fourier":
+            _check_size((self.order + 1) ** width, width, "a lower order")
+            orders = np.array(list(itertools.product(range(self.order + 1), repeat=width)))
+            return Waves(scaler, orders.T.copy() * np.pi / 2, orders.sum(axis=1) * np.pi / 2)
+        if self.kind == "random-fourier":
+            _check_size(self.count, width, "a lower count")
+            spread = 1 / (2 * self.bandwidth * math.sqrt(width))
+            frequencies = rng.normal(0, spread, (width, self.count))
+            phases = rng.uniform(0, 2 * np.pi, self.count)
+            frequencies[:, 0] = phases[0] = 0
+            return Waves(scaler, frequencies, phases)
+        tiles = self._each("tiles", width)
+        _check_size(self.tilings * math.prod(n + 1 for n in tiles.tolist()), 1, "fewer tiles")
+        # Shifts by odd multiples keep the grids from lining up along the diagonal.
+        shifts = np.outer(np.arange(self.tilings), 2 * np.arange(width) + 1) % self.tilings
+        return Tiles(scaler, tiles, shifts / self.tilings)
+
+
+def suits_a_table(encoder: Encoder) -> bool:
+    """Whether there are so few states, or so little between them, that a table is best."""
+    if encoder.n_states is None:
+        return False
+    if encoder.categorical.all():
+        return encoder.width == 1 or encoder.n_states <= 10_000
+    return encoder.n_states <= 1000
+
+
+def _automatic(width: int, incremental: bool) -> dict[str, Any]:
+    if incremental and width <= 6:
+        return {"kind": "tiles", "tiles": (8 if width <= 3 else 6 if width == 4 else 4,)}
+    if incremental or width > 500:
+        return {"kind": "random-fourier"}
+    if width <= 3:
+        return {"kind": "rbf", "centres": ({1: 10, 2: 7}.get(width, 4),)}
+    return {"kind": "polynomial", "degree": 2 if width <= 20 else 1}
+
+
+def _check_size(count: int, numbers_each: int, fix: str) -> None:
+    if count > MAX_FEATURES:
+        about = f"about 10^{math.log10(count):.0f}"
+        raise InputError(
+            f"These settings make {about} features, more than memory allows: the limit is "
+            f"{MAX_FEATURES:,}. Use {fix}, or features=random-fourier."
+        )
+    require_memory(count * (100 + 16 * numbers_each), f"{count:,} features")
