@@ -1,15 +1,18 @@
 """Value iteration (Bellman 1957) on a sparse model."""
 
-import functools
-
 import numpy as np
 
 from zoo_core import Learner, ModelSource, Policy, Settings, exact, setting
-from zoo_core.arrays import Array, Rng, masked
+from zoo_core.arrays import Rng, masked, one_hot
 from zoo_core.critic import Critic, QCritic
 from zoo_core.functions import Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_value.values import best_values
+
+SLOW_DISCOUNT = 0.999
+"""Above it, sweeps hardly shrink an error, and a small residual proves little."""
+SWEEPS_BETWEEN_SOLVES = 100
 
 
 class ValueIterationSettings(Settings):
@@ -18,12 +21,6 @@ class ValueIterationSettings(Settings):
     tolerance: float = setting(
         1e-8, "Stop once values are within this share of the largest reward from the optimum", gt=0
     )
-
-
-def best_values(q: Array, masks: Array | None) -> Array:
-    """V(s) = max_a Q(s, a). Column by column, since NumPy is slow along a short axis."""
-    values: Array = functools.reduce(np.maximum, masked(q, masks).T)
-    return values
 
 
 class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
@@ -38,18 +35,35 @@ class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
         self.q = np.zeros((model.n_states, model.n_actions))
         self.values = np.zeros(model.n_states)
         self.discount = min(source.discount, exact.ALMOST_ONE)
-        # A residual e puts V within e / (1 - discount) of the optimum; rounding sets a floor.
         self.threshold = abs(model.rewards).max() * settings.tolerance * (1 - self.discount)
+        self.episodic = bool(model.terminated.any())
 
     def step(self) -> Metrics:
         """One sweep."""
         model = self.source.model
         self.q = model.backup(self.values, self.discount)
         values = best_values(self.q, model.masks)
-        residual = float(abs(values - self.values).max())
-        self.values = values
-        self.converged = bool(residual <= max(self.threshold, 1e-15 * abs(values).max()))
-        return {"residual": residual}
+        change, self.values = values - self.values, values
+        low, high = float(change.min()), float(change.max())
+        if self.episodic:  # The end is one more state, whose value never changes.
+            low, high = min(low, 0.0), max(high, 0.0)
+        settled = bool(high - low <= max(self.threshold, 1e-15 * abs(values).max()))
+        if self.discount > SLOW_DISCOUNT:
+            if settled or (self.source.iterations + 1) % SWEEPS_BETWEEN_SOLVES == 0:
+                self._solve_for_greedy_policy()
+        elif settled:
+            # V* - V lies between low and high, times discount / (1 - discount) (MacQueen 1966).
+            self.q += (low + high) / 2 * self.discount / (1 - self.discount)
+            self.converged = True
+        return {"residual": max(high, -low)}
+
+    def _solve_for_greedy_policy(self) -> None:
+        """Go on from its exact values, unless they show that it is optimal."""
+        model = self.source.model
+        actions = masked(self.q, model.masks).argmax(axis=1)
+        self.values = exact.state_values(model, one_hot(actions, model.n_actions), self.discount)
+        self.q = model.backup(self.values, self.discount)
+        self.converged = np.array_equal(exact.improve(model, actions, self.q), actions)
 
     @property
     def policy(self) -> Policy:

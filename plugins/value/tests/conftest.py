@@ -1,0 +1,58 @@
+import tempfile
+
+import numpy as np
+import pytest
+
+import zoo_core
+from zoo_core.model import Model
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory):
+    """A quiet run in a folder of its own."""
+
+    def train(algorithm, mdp=None, **options):
+        quiet = {"track": False, "diagnose": False, "evaluations": 0, "eval_episodes": 1}
+        out = tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())
+        return zoo_core.train(algorithm, mdp, out=out, **quiet | options)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def tabular():
+    """An MDP from a model, with short episodes."""
+
+    def tabular(model, limit=20):
+        mdp = zoo_core.TabularMDP(model)
+        mdp.max_episode_steps = limit
+        return mdp
+
+    return tabular
+
+
+@pytest.fixture(scope="session")
+def random_model():
+    """A small model with rewards of either sign, and on request an end and masks."""
+
+    def random_model(seed, n_states=6, n_actions=3, ends=False, masks=False):
+        rng = np.random.default_rng(seed)
+        p = rng.dirichlet(np.full(n_states, 0.5), (n_states, n_actions))
+        terminal = (np.arange(n_states) == 0) & ends
+        model = Model.from_arrays(p, rng.normal(size=(n_states, n_actions)), terminal=terminal)
+        if masks:  # Forbid the action that tempts most.
+            model.masks = np.arange(n_actions) != model.rewards.argmax(axis=1, keepdims=True)
+        return model
+
+    return random_model
+
+
+@pytest.fixture(scope="session")
+def learned_q():
+    """The critic of a run, in every state."""
+
+    def learned_q(run):
+        policy = zoo_core.load_policy(run.path)
+        return policy.critic.action_values(policy.spaces.observations.rows())
+
+    return learned_q
