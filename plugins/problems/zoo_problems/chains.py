@@ -1,6 +1,7 @@
 """Three MDPs whose states lie on a line."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -8,7 +9,7 @@ from pydantic import Field
 from zoo_core.errors import InputError
 from zoo_core.mdp import TabularMDP
 from zoo_problems.arguments import Chance, Count, Natural, checked
-from zoo_problems.tables import require_room, tabulate
+from zoo_problems.tables import matrix_features, require_room, tabulate
 
 LEFT_RIGHT = np.array([-1, 1])
 
@@ -36,9 +37,13 @@ class ChainWalk(TabularMDP):
         there = (here + moves).clip(0, states - 1)
         super().__init__(tabulate(there, [success, 1 - success], np.isin(here, rewarded)))
 
+    def preset(self, algorithm: str) -> Mapping[str, Any]:
+        """The paper's polynomials: of degree 2 on four states, and 4 on longer chains."""
+        return {"features": {"kind": "polynomial", "degree": 2 if self.model.n_states <= 4 else 4}}
+
 
 class RandomWalk(TabularMDP):
-    """A corridor with an exit at each end (Sutton and Barto 2018, example 7.1)."""
+    """A corridor with an exit at each end (Sutton and Barto 2018)."""
 
     discount = 1.0
 
@@ -69,3 +74,7 @@ class BoyanChain(TabularMDP):
         super().__init__(tabulate(there, 0.5, reward, starts=states - 1, ends=0))
         peaks = np.arange(states - 1, -1, -4)
         self.features = np.maximum(1 - abs(here[:, 0] - peaks) / 4, 0)
+
+    def preset(self, algorithm: str) -> Mapping[str, Any]:
+        """Features that interpolate between every fourth state."""
+        return matrix_features(self.features)

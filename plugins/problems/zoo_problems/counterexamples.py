@@ -1,7 +1,7 @@
 """Two tiny MDPs, each built to defeat a method."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -9,11 +9,11 @@ from pydantic import Field
 from zoo_core.mdp import TabularMDP
 from zoo_core.policy import Policy
 from zoo_problems.arguments import checked
-from zoo_problems.tables import table_policy, tabulate
+from zoo_problems.tables import matrix_features, table_policy, tabulate
 
 
 class Baird(TabularMDP):
-    """Baird's star (Sutton and Barto 2018, section 11.2). Every value is zero.
+    """Baird's star (Sutton and Barto 2018). Every value is zero.
 
     Action 0 jumps to one of the first six states, and action 1 to the last.
     """
@@ -24,6 +24,11 @@ class Baird(TabularMDP):
         jumps = np.broadcast_to([range(6), [6] * 6], (7, 2, 6))
         super().__init__(tabulate(jumps, 1 / 6, 0.0))
         self.features = np.column_stack([np.diag([2.0] * 6 + [1.0]), [1.0] * 6 + [2.0]])
+
+    def preset(self, algorithm: str) -> Mapping[str, Any]:
+        """The book's features, policies and first weights."""
+        setup = {"policy": "target", "behaviour": "behaviour", "initial_weights": [1] * 6 + [10, 1]}
+        return matrix_features(self.features) | setup
 
     def policies(self) -> Mapping[str, Policy]:
         """The behaviour visits all states equally; the target stays in the last."""

@@ -1,12 +1,15 @@
 """Random MDPs."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import InputError
 from zoo_core.mdp import TabularMDP
 from zoo_problems.arguments import Count, Natural, checked
-from zoo_problems.tables import require_room, tabulate
+from zoo_problems.tables import matrix_features, require_room, tabulate
 
 
 class Garnet(TabularMDP):
@@ -33,6 +36,10 @@ class Garnet(TabularMDP):
         chances = rng.dirichlet(np.ones(successors), (states, actions))
         super().__init__(tabulate(there, chances, rng.random((states, actions, 1))))
         self.features = rng.random((states, n_features))
+
+    def preset(self, algorithm: str) -> Mapping[str, Any]:
+        """The random features, which are poor on purpose."""
+        return matrix_features(self.features) if self.features.size else {}
 
 
 def distinct(population: int, size: int, count: int, rng: Rng) -> Array:

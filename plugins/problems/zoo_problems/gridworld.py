@@ -47,14 +47,14 @@ class Gridworld(TabularMDP):
         step_reward: Annotated[float, Field(ge=-1e12, le=1e12)] = 0.0,
     ) -> None:
         self.layout = parse(layout)
-        self.grid_shape = len(self.layout), len(self.layout[0])
+        self.shape = len(self.layout), len(self.layout[0])
         cells = np.array(list("".join(self.layout)))
         require_room(len(cells), 4, 3)
         here = np.arange(len(cells))[:, None]
-        places = np.stack(np.unravel_index(here, self.grid_shape)) + MOVES.T[:, None]
-        ahead = np.ravel_multi_index(tuple(places), self.grid_shape, mode="clip")
+        places = np.stack(np.unravel_index(here, self.shape)) + MOVES.T[:, None]
+        ahead = np.ravel_multi_index(tuple(places), self.shape, mode="clip")
         ahead = np.where(cells[ahead] == "#", here, ahead)
-        there = ahead[:, (np.arange(4)[:, None] + [0, 1, -1]) % 4]
+        there = np.stack([np.roll(ahead, turn, axis=1) for turn in (0, 1, -1)], axis=2)
         prizes = 1.0 * (cells == "G") - (cells == "X")
         model = tabulate(
             there,
@@ -71,7 +71,7 @@ class Gridworld(TabularMDP):
 
     def draw(self, state: int) -> Array:
         """The grid, with the agent in a state."""
-        rows, columns = self.grid_shape
+        rows, columns = self.shape
         side = max(400 // max(rows, columns), 3)
         canvas = drawing.Canvas((0, columns), (-rows, 0), side * columns)
         cells = np.array([[COLOURS[cell] for cell in row] for row in self.layout])

@@ -64,6 +64,11 @@ class PendulumBalance(Physical):
         """Nearly upright and nearly still."""
         return rng.uniform(-self.start, self.start, (count, 2))
 
+    def preset(self, algorithm: str) -> Mapping[str, Any]:
+        """The paper's features: a constant and nine unit Gaussians."""
+        grid = {"centres": 3, "low": [-math.pi / 4, -1], "high": [math.pi / 4, 1]}
+        return {"features": {"kind": "rbf", "width": 1.0, **grid}}
+
     def scores(self, policy: Policy) -> Mapping[str, float]:
         """The paper's measure: how many steps the pendulum stays up, on average."""
         rng = np.random.default_rng(0)

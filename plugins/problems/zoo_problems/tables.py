@@ -1,5 +1,7 @@
 """Short ways to write down a tabular model and a policy for it."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -49,6 +51,11 @@ def tabulate(
         initial=initial / initial.sum(),
         masks=masks,
     )
+
+
+def matrix_features(matrix: Array) -> dict[str, Any]:
+    """The setting that gives each state its row of a matrix."""
+    return {"features": {"kind": "matrix", "matrix": matrix.tolist()}}
 
 
 def table_policy(spaces: Spaces, chances: ArrayLike) -> ProbabilityPolicy:
