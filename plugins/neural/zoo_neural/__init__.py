@@ -1,1 +1,48 @@
-"""Networks, action heads and compiled update loops."""
+"""Networks, action heads and compiled updates, for every family that learns with a network.
+
+Import from the modules. None imports torch or numba until a run needs it, and a plain MLP on a CPU
+that is trained through a `Loss` never imports torch.
+
+| Module | What it holds |
+|---|---|
+| `settings` | `NetworkSettings`, to inherit from: `hidden`, `activation`, `network`, `compiled` |
+| `inputs` | `Inputs`: rows to normalised float32 vectors, or to features |
+| `network` | `Network`: one flat buffer of weights, on either path and any device |
+| `adam` | `Adam`, with clipping: `descend` a `Loss`, or `minimise` a tensor; `minibatches` |
+| `losses` | `Loss`, a torch definition and its derivative; `SquaredError`, `ActionValueError` |
+| `heads` | `head_for(spaces)`: masked categorical and Gaussian distributions of actions |
+| `surrogate` | `Surrogate`: the loss of REINFORCE, A2C and PPO; `fisher_product` |
+| `advantages` | GAE, discounted sums, `RewardScale` |
+| `agent` | `Agent`: an actor and a state-value critic, with rollouts, diagnostics and `--init` |
+| `replay` | `Replay`: a ring of transitions, sampled by index, with n-step returns |
+| `continuous` | the squashed Gaussian, and twin critics as a core critic |
+| `weights` | `Weights`: a bare vector that `Adam` can train, such as a temperature |
+| `kernels` | `@kernel`, which compiles a function of your own on first use and caches it |
+
+Q-learning, which is compiled where it can be and runs on torch elsewhere:
+
+    inputs = Inputs(spaces.observations)
+    q = Network(settings, inputs, spaces.actions.n_actions, rng, source.device)
+    target, adam, loss = q.clone(), Adam(q, max_norm=10), ActionValueError()
+
+    batch = replay.sample(64, rng)
+    goals = batch.rewards + batch.discounts * target(inputs(batch.next_observations)).max(axis=1)
+    adam.descend(loss, inputs(batch.observations), batch.actions, goals, learning_rate=1e-3)
+    target.track(q, 0.005)
+
+    q.act(rows)                              # outputs for rows, with no torch
+    GreedyPolicy(spaces, q.function())       # a frozen copy, for the policy file
+
+A loss over several networks is written in torch:
+
+    critics = Network(settings, inputs, 1, rng, source.device, actions=width, members=2)
+    states = actor.put(inputs(batch.observations))
+    actions, log_density = squashed_sample(actor.tensor(states), rng)
+    values = critics.tensor(states, actions, frozen=True)      # (members, n, 1)
+    actor_adam.minimise((0.2 * log_density - values.amin(0)[:, 0]).mean(), 3e-4)
+
+Or by hand, where `network.compiled`: `forward`, then `backward`, then `Adam.step`.
+
+`Inputs`, `Network`, `Weights`, `Adam`, `Replay`, `RewardScale` and `Agent` are `Stateful`: name
+them in the learner's `remembers`. Declare `devices=("cpu", "cuda")` on the `Algorithm`.
+"""

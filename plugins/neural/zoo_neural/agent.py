@@ -1,0 +1,236 @@
+"""An actor and a state-value critic that gather their own rollouts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zoo_core import Critic, OnlineSource, Policy, Transitions, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.critic import VCritic
+from zoo_core.functions import Function
+from zoo_core.parts import Stateful
+from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
+from zoo_neural.adam import Adam, minibatches
+from zoo_neural.advantages import RewardScale, gae
+from zoo_neural.heads import head_for
+from zoo_neural.inputs import Inputs
+from zoo_neural.losses import SquaredError
+from zoo_neural.network import Network
+from zoo_neural.settings import NetworkSettings
+from zoo_neural.surrogate import Surrogate
+
+IMITATION_STEPS = 8192
+"""The transitions spent on learning to act like a policy whose weights do not fit."""
+IMITATION_UPDATES = 2000
+EXPLORATION = 0.05
+"""The share of random choices that is mixed into such a policy."""
+
+
+class AgentSettings(NetworkSettings):
+    """What every on-policy method with a network has."""
+
+    initial_std: float = setting(
+        1.0, "The first deviation of continuous actions, whose bounds are -1 and 1", gt=0
+    )
+    normalise_observations: bool = setting(
+        True, "Standardise observations by their running moments"
+    )
+    normalise_rewards: bool = setting(True, "Let the critic learn in units of a typical return")
+
+
+@dataclass(eq=False)
+class Rollout:
+    """A batch, ready for an update. Values are in the critic's unit, `Agent.rewards.unit`."""
+
+    batch: Transitions
+    inputs: Array
+    old: Array
+    """The distribution that acted."""
+    taken: Array
+    """The actions, encoded for the head."""
+    values: Array
+    advantages: Array
+    returns: Array
+    """The critic's targets: values plus advantages."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+class Agent(Stateful):
+    """All of an on-policy learner but its update. Open the source first.
+
+    An iteration is `collect`, an update of `actor`, `fit_critic` and `diagnostics`. Normalisation
+    moves only between iterations, so the policy that is updated is exactly the one that acted.
+    With `baseline=False` there is no critic, and every value is zero.
+    """
+
+    remembers = (
+        *("inputs", "actor", "value", "value_adam", "rewards", "teacher"),
+        *("last_return", "promised", "unmeasured_steps"),
+    )
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        source: OnlineSource,
+        rng: Rng,
+        features: Function | None = None,
+        baseline: bool = True,
+    ) -> None:
+        self.settings, self.source, self.rng, self.baseline = settings, source, rng, baseline
+        self.head = head_for(source.spaces)
+        self.inputs = Inputs(source.spaces.observations, features)
+        self.actor = self.head.actor(
+            settings, self.inputs, rng, source.device, settings.initial_std
+        )
+        self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
+        self.value_adam = Adam(self.value)
+        self.rewards = RewardScale(source.discount)
+        self.teacher: Policy | None = None
+        """A starting policy that the actor has yet to imitate."""
+        self.last_return: float | None = None
+        self.promised = 0.0
+        self.unmeasured_steps = 0
+
+    def act(self, observations: Array, masks: Array | None) -> Array:
+        """Draw actions from the actor."""
+        return self.head.sample(self.actor.act(observations), masks, self.rng)
+
+    def collect(self, rounds: int, gae_lambda: float) -> Rollout:
+        """Step every environment `rounds` times."""
+        self._prepare()
+        return self._assess(self.source.collect(self.act, rounds), gae_lambda, self.source.n_envs)
+
+    def collect_episodes(self, gae_lambda: float = 1.0) -> Rollout:
+        """One whole episode from each environment, one after another."""
+        self._prepare()
+        return self._assess(self.source.collect_episodes(self.act), gae_lambda, 1)
+
+    def distribution(self, rollout: Rollout) -> Array:
+        """The actor's present distribution in the states of a rollout."""
+        return np.asarray(self.head.distribution(self.actor(rollout.inputs), rollout.batch.masks))
+
+    def ratios(self, rollout: Rollout, new: Array) -> Array:
+        """How much likelier each action is under `new` than when it was taken."""
+        after, before = (self.head.log_probability(d, rollout.taken) for d in (new, rollout.old))
+        return np.asarray(np.exp(after - before))
+
+    def fit_critic(
+        self, rollout: Rollout, epochs: int, batch_size: int, learning_rate: float
+    ) -> None:
+        """Regress the values on the returns."""
+        loss = SquaredError()
+        for rows in minibatches(len(rollout), batch_size, epochs * self.baseline, self.rng):
+            data = (rollout.inputs[rows], rollout.returns[rows])
+            self.value_adam.descend(loss, *data, learning_rate=learning_rate)
+
+    def diagnostics(self, rollout: Rollout) -> dict[str, float]:
+        """What the update did. Call it once, at the end of an iteration.
+
+        Whenever episodes have ended, `realised_improvement` is the change in their mean return,
+        and `predicted_improvement` is what the surrogates of the updates in between promised.
+        """
+        new = self.distribution(rollout)
+        metrics = {
+            "kl": float(self.head.kl(rollout.old, new).mean()),
+            "entropy": float(self.head.entropy(new).mean()),
+        }
+        if self.baseline and (variance := float(rollout.returns.var())) > 1e-12:
+            metrics["explained_variance"] = 1 - float(rollout.advantages.var()) / variance
+        self.unmeasured_steps += len(rollout)
+        if returns := self.source.finished_returns:
+            mean = math.fsum(returns) / len(returns)
+            if self.last_return is not None:
+                episode_length = self.unmeasured_steps / len(returns)
+                metrics["predicted_improvement"] = self.promised * episode_length
+                metrics["realised_improvement"] = mean - self.last_return
+            self.last_return, self.promised, self.unmeasured_steps = mean, 0.0, 0
+        centred = rollout.advantages - rollout.advantages.mean()
+        self.promised += float(self.ratios(rollout, new) @ centred) / len(new) * self.rewards.unit
+        return metrics
+
+    @property
+    def policy(self) -> Policy:
+        """The actor's mode, frozen."""
+        return self.teacher or self.head.policy(self.actor)
+
+    @property
+    def critic(self) -> Critic | None:
+        """The values in the MDP's own units, frozen."""
+        return VCritic(self.value.function(self.rewards.unit)) if self.baseline else None
+
+    def start_from(self, policy: Policy) -> None:
+        """Take the policy's weights if they fit; otherwise the first iteration imitates it."""
+        if isinstance(policy, SoftmaxPolicy) and self.actor.adopt(policy.logits):
+            return
+        if (
+            isinstance(policy, GaussianPolicy)
+            and policy.log_std is not None
+            and not policy.squash
+            and self.actor.adopt(policy.function)
+        ):
+            means = self.actor.output_bias[: len(policy.log_std)]
+            self.actor.output_bias = np.concatenate([means, policy.log_std])
+        else:
+            self.teacher = policy
+
+    def _prepare(self) -> None:
+        if self.teacher is not None:
+            self._imitate(self.teacher)
+            self.teacher = None
+        if self.settings.normalise_observations:
+            self.inputs.refresh()
+
+    def _assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
+        if self.settings.normalise_observations:
+            first = self.inputs.count == 0
+            self.inputs.observe(batch.observations)
+            if first:  # The actor still all but ignores its input, so this does not change it.
+                self.inputs.refresh()
+        if self.settings.normalise_rewards:
+            self.rewards.observe(batch, stride)
+        inputs, unit = self.inputs(batch.observations), self.rewards.unit
+        values, next_values = np.zeros(len(batch)), np.zeros(len(batch))
+        if self.baseline:
+            values[:] = self.value(inputs)[:, 0]
+            # Most successors are also in the batch, a stride further on.
+            next_values[:-stride], unseen = values[stride:], batch.truncated.copy()
+            unseen[-stride:] = True
+            next_values[unseen] = self.value(self.inputs(batch.next_observations[unseen]))[:, 0]
+        discount = self.source.discount
+        advantages = gae(batch, values * unit, next_values * unit, discount, gae_lambda, stride)
+        advantages /= unit
+        old = self.head.distribution(self.actor(inputs), batch.masks)
+        estimates = (
+            array.astype(np.float32) for array in (values, advantages, values + advantages)
+        )
+        return Rollout(batch, inputs, old, self.head.encode(batch.actions), *estimates)
+
+    def _imitate(self, teacher: Policy) -> None:
+        """Fit the actor to a slightly noisy teacher, and the critic to that teacher's returns."""
+        source, head = self.source, self.head
+
+        def noisy(observations: Array, masks: Array | None) -> Any:
+            if source.spaces.actions.continuous:
+                means = teacher.act(observations, masks, self.rng)
+                log_std = np.full_like(means, math.log(self.settings.initial_std / 4))
+                return np.hstack([means, log_std]).astype(np.float32)
+            chances = (
+                teacher.probabilities(observations, masks) + EXPLORATION / head.decoder.n_actions
+            )
+            return head.distribution(np.log(chances, dtype=np.float32), masks)
+
+        rounds = max(min(IMITATION_STEPS, source.remaining // 2) // source.n_envs, 1)
+        batch = source.collect(lambda o, m: head.sample(noisy(o, m), m, self.rng), rounds)
+        rollout = self._assess(batch, 1.0, source.n_envs)
+        goals, nothing = noisy(batch.observations, batch.masks), np.zeros(len(batch))
+        adam, divergence = Adam(self.actor, max_norm=1.0), Surrogate(head, kl_penalty=1.0)
+        updates = min(IMITATION_UPDATES, 4 * len(batch))
+        for done in range(updates):
+            rows = self.rng.integers(len(batch), size=128)
+            data = (rollout.inputs[rows], goals[rows], rollout.taken[rows], nothing[rows])
+            adam.descend(divergence, *data, learning_rate=0.01 * (1 - done / updates))
+        self.fit_critic(rollout, 10, 128, 1e-3)

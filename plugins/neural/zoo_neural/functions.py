@@ -1,0 +1,99 @@
+"""Frozen networks for policy files, where the core's MLP is not enough."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from zoo_core.arrays import Array
+from zoo_core.functions import MLP, Function
+from zoo_core.parts import UserCode
+from zoo_core.spaces import Encoder
+
+
+def channels_first(vectors: Any, encoder: Encoder) -> Any:
+    """An array or tensor of pictures as `(n, channels, height, width)`; other vectors unchanged.
+
+    The channels are the shorter of a picture's first and last axes.
+    """
+    shape = encoder.image_shape
+    if shape is None:
+        return vectors
+    pictures = vectors.reshape(len(vectors), *(1,) * (3 - len(shape)), *shape)
+    last = len(shape) == 3 and shape[2] < shape[0]
+    return pictures.swapaxes(1, 3).swapaxes(2, 3) if last else pictures
+
+
+@dataclass(eq=False)
+class LayersOver(Function):
+    """An MLP over the outputs of another function: features, convolutions or a user's module."""
+
+    kind = "layers-over"
+
+    first: Function
+    layers: MLP
+
+    def __call__(self, observations: Array) -> Array:
+        """One after the other."""
+        return self.forward(self.inputs(observations))
+
+    def inputs(self, observations: Array) -> Array:
+        """The outputs of the first function."""
+        return np.asarray(self.first(observations), np.float32)
+
+    def forward(self, inputs: Array) -> Array:
+        """The layers alone."""
+        return self.layers.forward(inputs)
+
+
+@dataclass(eq=False)
+class Convolutions(Function):
+    """Unpadded convolutions with ReLU, in NumPy. Outputs are in the order channel, row, column."""
+
+    kind = "convolutions"
+
+    reader: MLP
+    """Has no layers: only its normalisation is used."""
+    kernels: list[Array]
+    """Each of shape `(outputs, inputs, height, width)`."""
+    biases: list[Array]
+    strides: list[int]
+
+    def __call__(self, observations: Array) -> Array:
+        """In pieces, since the windows of a picture take many times its memory."""
+        pieces = np.array_split(observations, 1 + len(observations) // 128)
+        return np.concatenate([self._convolve(piece) for piece in pieces])
+
+    def _convolve(self, observations: Array) -> Array:
+        maps: Array = channels_first(self.reader.inputs(observations), self.reader.encoder)
+        for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
+            windows = sliding_window_view(maps, kernel.shape[2:], (2, 3))[:, :, ::stride, ::stride]
+            sums = np.tensordot(windows, kernel, ((1, 4, 5), (1, 2, 3))) + bias
+            maps = np.maximum(sums, 0).transpose(0, 3, 1, 2)
+        return maps.reshape(len(maps), np.prod(maps.shape[1:]))
+
+
+@dataclass(eq=False)
+class UserModule(Function):
+    """The weights of a user's `nn.Module`. The user supplies its code again, to load it."""
+
+    kind = "user-module"
+
+    reader: MLP
+    code: UserCode
+    tensors: dict[str, Array]
+
+    @cached_property
+    def _trunk(self) -> Any:
+        from zoo_neural.trunks import Trunk
+
+        trunk = Trunk(self.code, self.reader.encoder, seed=0)
+        trunk.load(self.tensors)
+        return trunk
+
+    def __call__(self, observations: Array) -> Array:
+        """Run the module on a CPU."""
+        outputs: Array = self._trunk.evaluate(self.reader.inputs(observations))
+        return outputs

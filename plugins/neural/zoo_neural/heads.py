@@ -1,0 +1,209 @@
+"""Distributions over actions. The formulas take NumPy arrays or torch tensors alike.
+
+A *distribution* is a row of numbers for each state: log-probabilities for discrete choices, and
+means followed by log standard deviations for continuous ones.
+"""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng, masked
+from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
+from zoo_core.policy import Policy
+from zoo_core.spaces import Spaces
+from zoo_neural.inputs import Inputs
+from zoo_neural.network import Network
+from zoo_neural.settings import NetworkSettings
+
+FORBIDDEN = -1e9
+"""The logit of a masked action. Finite, so that it can be multiplied by its zero probability."""
+HALF_LOG_TAU = math.log(math.tau) / 2
+
+
+def _library(array: Any) -> Any:
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+class Head(ABC):
+    """Reads an actor's outputs as a distribution over the actions of `spaces`."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+        self.decoder = spaces.actions
+
+    @abstractmethod
+    def actor(
+        self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
+    ) -> Network:
+        """A network that starts nearly uniform, or at zero with a standard deviation of `std`."""
+
+    @abstractmethod
+    def policy(self, actor: Network) -> Policy:
+        """A frozen copy that takes the mode."""
+
+    @abstractmethod
+    def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
+        """Learner actions, drawn straight from the outputs."""
+
+    @abstractmethod
+    def encode(self, actions: Array) -> Array:
+        """Learner actions as the float32 rows that `log_probability` takes."""
+
+    @abstractmethod
+    def distribution(self, outputs: Any, masks: Any = None) -> Any:
+        """The distribution that the outputs stand for."""
+
+    @abstractmethod
+    def log_probability(self, distribution: Any, taken: Any) -> Any:
+        """Of each encoded action."""
+
+    @abstractmethod
+    def entropy(self, distribution: Any) -> Any:
+        """In each state."""
+
+    @abstractmethod
+    def kl(self, old: Any, new: Any) -> Any:
+        """KL(old ‖ new) in each state."""
+
+    @abstractmethod
+    def score(self, distribution: Array, taken: Array) -> Array:
+        """The slope of `log_probability` at each output."""
+
+    @abstractmethod
+    def fisher(self, distribution: Array, changes: Array) -> Array:
+        """The Fisher matrix of each state's outputs, times that state's row of `changes`."""
+
+
+class Categorical(Head):
+    """An independent softmax for each choice: Discrete, MultiDiscrete and MultiBinary."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self.edges = np.cumsum([0, *self.decoder.sizes])
+
+    def actor(
+        self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
+    ) -> Network:
+        """A logit for each action."""
+        return Network(settings, inputs, self.decoder.n_actions, rng, device, output_gain=0.01)
+
+    def policy(self, actor: Network) -> Policy:
+        """A softmax policy."""
+        return SoftmaxPolicy(self.spaces, actor.function())
+
+    def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
+        """The largest logit after Gumbel noise is a draw from the softmax."""
+        noisy = masked(outputs + rng.gumbel(size=outputs.shape), masks)
+        if self.decoder.sort == "discrete":
+            return np.asarray(noisy.argmax(axis=1))
+        return np.stack([noisy[:, block].argmax(axis=1) for block in self.decoder.blocks], axis=1)
+
+    def encode(self, actions: Array) -> Array:
+        """A one at each choice."""
+        taken = np.zeros((len(actions), self.decoder.n_actions), np.float32)
+        positions = actions.reshape(len(actions), -1) + self.edges[:-1]
+        taken[np.arange(len(actions))[:, None], positions] = 1
+        return taken
+
+    def distribution(self, outputs: Any, masks: Any = None) -> Any:
+        """The log-softmax of each choice."""
+        xp = _library(outputs)
+        logits = outputs if masks is None else xp.where(masks, outputs, FORBIDDEN)
+        blocks = [logits[:, block] for block in self.decoder.blocks]
+        blocks = [block - xp.amax(block, 1)[:, None] for block in blocks]
+        return xp.hstack([block - xp.log(xp.exp(block).sum(1))[:, None] for block in blocks])
+
+    def log_probability(self, distribution: Any, taken: Any) -> Any:
+        """Summed over the choices."""
+        return (distribution * taken).sum(1)
+
+    def entropy(self, distribution: Any) -> Any:
+        """-Σ p log p."""
+        return -(_library(distribution).exp(distribution) * distribution).sum(1)
+
+    def kl(self, old: Any, new: Any) -> Any:
+        """Σ p (log p - log q)."""
+        return (_library(old).exp(old) * (old - new)).sum(1)
+
+    def score(self, distribution: Array, taken: Array) -> Array:
+        """One at the action, less the probabilities."""
+        return np.asarray(taken - np.exp(distribution))
+
+    def fisher(self, distribution: Array, changes: Array) -> Array:
+        """diag(p) - p pᵀ within each choice."""
+        chances = np.exp(distribution)
+        product: Array = chances * changes
+        for block in self.decoder.blocks:
+            product[:, block] -= chances[:, block] * product[:, block].sum(1, keepdims=True)
+        return product
+
+
+class Gaussian(Head):
+    """Independent normal actions, whose deviations do not depend on the state."""
+
+    def actor(
+        self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
+    ) -> Network:
+        """The log deviations are constant outputs."""
+        width = self.decoder.width
+        actor = Network(settings, inputs, 2 * width, rng, device, output_gain=0.01, constants=width)
+        actor.output_bias = np.repeat([0, math.log(std)], width)
+        return actor
+
+    def policy(self, actor: Network) -> Policy:
+        """A Gaussian policy."""
+        log_std = actor.output_bias[self.decoder.width :]
+        return GaussianPolicy(self.spaces, actor.function(), log_std)
+
+    def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
+        """The decoder clips them; their probability is that before clipping."""
+        mean, log_std = self._moments(outputs)
+        return np.asarray(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+
+    def encode(self, actions: Array) -> Array:
+        """The actions themselves."""
+        return np.ascontiguousarray(actions, np.float32)
+
+    def distribution(self, outputs: Any, masks: Any = None) -> Any:
+        """The outputs themselves."""
+        return outputs
+
+    def log_probability(self, distribution: Any, taken: Any) -> Any:
+        """The log density."""
+        mean, log_std = self._moments(distribution)
+        distance = (taken - mean) * _library(mean).exp(-log_std)
+        return -(distance**2 / 2 + log_std + HALF_LOG_TAU).sum(1)
+
+    def entropy(self, distribution: Any) -> Any:
+        """Σ log σ, and a constant."""
+        return (self._moments(distribution)[1] + HALF_LOG_TAU + 0.5).sum(1)
+
+    def kl(self, old: Any, new: Any) -> Any:
+        """Σ log(σ'/σ) + (σ² + (μ - μ')²) / 2σ'² - 1/2."""
+        xp = _library(old)
+        (old_mean, old_log_std), (mean, log_std) = self._moments(old), self._moments(new)
+        widening, distance = log_std - old_log_std, (old_mean - mean) * xp.exp(-log_std)
+        return (widening + (xp.expm1(-2 * widening) + distance**2) / 2).sum(1)
+
+    def score(self, distribution: Array, taken: Array) -> Array:
+        """z/σ for the mean and z² - 1 for log σ, where z = (a - μ)/σ."""
+        mean, log_std = self._moments(distribution)
+        distance = (taken - mean) * np.exp(-log_std)
+        return np.hstack([distance * np.exp(-log_std), distance**2 - 1])
+
+    def fisher(self, distribution: Array, changes: Array) -> Array:
+        """1/σ² for the mean and 2 for log σ."""
+        of_mean, of_log_std = self._moments(changes)
+        return np.hstack([of_mean * np.exp(-2 * self._moments(distribution)[1]), 2 * of_log_std])
+
+    def _moments(self, distribution: Any) -> tuple[Any, Any]:
+        return distribution[:, : self.decoder.width], distribution[:, self.decoder.width :]
+
+
+def head_for(spaces: Spaces) -> Head:
+    """The head that suits the actions."""
+    return Gaussian(spaces) if spaces.actions.continuous else Categorical(spaces)

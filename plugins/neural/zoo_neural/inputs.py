@@ -1,0 +1,79 @@
+"""From the rows of an encoder to the input of a network."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.functions import MLP, Function
+from zoo_core.parts import Stateful
+from zoo_core.spaces import Encoder
+
+CLIP = 10.0
+"""Normalised inputs stay within this many standard deviations."""
+ADOPTED_COUNT = 100_000
+"""How many observations the normalisation of a saved policy is taken to rest on."""
+
+
+class Inputs(Stateful):
+    """Gives float32 vectors of length `size`. Several networks may share one.
+
+    Bounded pictures are scaled from 0 to 1. Other numbers are left alone until `refresh` takes up
+    the moments of what `observe` has seen. One-hot columns and features are never normalised.
+    """
+
+    remembers = ("count", "mean", "variance", "reader")
+
+    def __init__(self, encoder: Encoder, features: Function | None = None) -> None:
+        self.encoder = encoder
+        self.features = features
+        self.reader = MLP(encoder, [], [])
+        """The normalisation in force, as a network with no layers."""
+        self._numeric = ~encoder.categorical
+        span = encoder.high - encoder.low
+        picture = encoder.image_shape is not None and bool(np.isfinite(span).all())
+        if picture:
+            scale = 1 / np.where(span > 0, span, 1)
+            self.reader = replace(self.reader, shift=encoder.low, scale=scale)
+        self._adapts = features is None and not picture and bool(self._numeric.any())
+        self.count = 0
+        self.mean: Array = np.zeros(self._numeric.sum() if self._adapts else 0)
+        self.variance: Array = np.zeros_like(self.mean)
+        any_row = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
+        self.size: int = encoder.size if features is None else features(any_row).shape[1]
+
+    def __call__(self, observations: Array) -> Array:
+        """The inputs for some rows."""
+        if self.features is None:
+            return self.reader.inputs(observations)
+        return np.asarray(self.features(observations), np.float32)
+
+    def observe(self, observations: Array) -> None:
+        """Add rows to the running moments (Chan et al. 1979). Only `refresh` puts them to use."""
+        if not self._adapts:
+            return
+        numbers = observations[:, self._numeric].astype(np.float64)
+        self.count += len(numbers)
+        share, gap = len(numbers) / self.count, numbers.mean(axis=0) - self.mean
+        self.mean = self.mean + share * gap
+        self.variance = (1 - share) * (self.variance + share * gap**2) + share * numbers.var(axis=0)
+
+    def refresh(self) -> None:
+        """Normalise by the moments so far. A column that has not varied is only centred."""
+        if self.count == 0:
+            return
+        deviation = np.sqrt(self.variance)
+        shift, scale = np.zeros(self.size), np.ones(self.size)
+        shift[: len(self.mean)] = self.mean
+        scale[: len(self.mean)] /= np.where(deviation > 1e-12 * abs(self.mean), deviation, 1)
+        self.reader = replace(self.reader, shift=shift, scale=scale, clip=CLIP)
+
+    def adopt(self, saved: MLP) -> None:
+        """Normalise as a saved network does, and let that drift only slowly from there."""
+        self.reader = replace(self.reader, shift=saved.shift, scale=saved.scale, clip=saved.clip)
+        if self._adapts:
+            self.count = ADOPTED_COUNT
+            self.mean, self.variance = np.zeros_like(self.mean), np.ones_like(self.mean)
+            if saved.shift is not None and saved.scale is not None:
+                self.mean += saved.shift[: len(self.mean)]
+                self.variance /= saved.scale[: len(self.mean)] ** 2

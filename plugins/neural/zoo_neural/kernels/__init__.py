@@ -1,0 +1,50 @@
+"""Compiling with numba: on first use, and once for each machine.
+
+numba's cache notices a change only in the file of the function that it holds. So a kernel calls
+helpers of its own file and nothing else, and Python strings kernels together, at about a
+microsecond a call.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+OPTIONS: dict[str, Any] = {
+    # Sums may be reordered, which lets them use vector instructions. NaN still spreads.
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile a function of arrays and numbers when it is first called.
+
+    Each new mix of dtypes and layouts compiles again, so keep to one. No index is checked.
+    """
+
+    @functools.cache
+    def compiled() -> Any:
+        import numba
+
+        try:
+            return numba.njit(function, cache=True, **OPTIONS)
+        except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
+            return numba.njit(function, **OPTIONS)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled()(*arguments)
+
+    return cast(Callable[Arguments, Result], call)
+
+
+def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A function that only the kernels of its own file call. This imports numba at once."""
+    import numba
+
+    compiled = numba.njit(function, no_cpython_wrapper=True, **OPTIONS)
+    return cast(Callable[Arguments, Result], compiled)

@@ -1,0 +1,79 @@
+"""The policy-gradient loss in all its forms, and the curvature of the policy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_neural.heads import FORBIDDEN, Categorical, Head
+from zoo_neural.losses import Loss
+from zoo_neural.network import Network
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Surrogate(Loss):
+    """-mean[min(ρ A, clip(ρ) A) - kl_penalty · KL(old ‖ π) + entropy_bonus · H(π)], ρ = π / old.
+
+    At π = old, the defaults give the plain policy gradient. The data are the old distribution,
+    which also tells the masks, the encoded actions and the advantages.
+    """
+
+    head: Head
+    clip: float = math.inf
+    kl_penalty: float = 0.0
+    entropy_bonus: float = 0.0
+
+    def definition(self, outputs: Tensor, old: Tensor, taken: Tensor, advantages: Tensor) -> Tensor:
+        """The loss."""
+        head = self.head
+        new = head.distribution(outputs, old > FORBIDDEN / 2)
+        ratio = (head.log_probability(new, taken) - head.log_probability(old, taken)).exp()
+        clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
+        gain = (ratio * advantages).minimum(clipped * advantages)
+        gain = gain - self.kl_penalty * head.kl(old, new) + self.entropy_bonus * head.entropy(new)
+        loss: Tensor = -gain.mean()
+        return loss
+
+    def derivative(
+        self, outputs: Array, old: Array, taken: Array, advantages: Array
+    ) -> tuple[float, Array]:
+        """From the head's kernel."""
+        from zoo_neural.kernels import policy
+
+        slopes = np.empty(outputs.shape, np.float32)
+        data = (outputs, old, taken, np.ascontiguousarray(advantages, np.float32))
+        terms = (float(self.clip), float(self.kl_penalty), float(self.entropy_bonus))
+        if isinstance(self.head, Categorical):
+            return policy.categorical(*data, *terms, self.head.edges, FORBIDDEN, slopes), slopes
+        return policy.gaussian(*data, *terms, slopes), slopes
+
+
+def fisher_product(
+    actor: Network, head: Head, inputs: Array, masks: Array | None = None
+) -> Callable[[Array], Array]:
+    """The function v -> F v, where F is the Hessian of the mean KL from the actor as it is now.
+
+    It holds only until the actor's weights change.
+    """
+    if actor.compiled:
+        outputs, record = actor.forward(inputs)
+        current = head.distribution(outputs, masks)
+        return lambda vector: actor.backward(
+            record, head.fisher(current, actor.tangent(record, vector)) / len(inputs)
+        )
+    from torch.autograd import grad
+
+    allowed = None if masks is None else actor.put(masks)
+    new = head.distribution(actor.tensor(actor.put(inputs)), allowed)
+    [slope] = grad(head.kl(new.detach(), new).mean(), actor.flat, create_graph=True)
+    return lambda vector: (
+        grad(slope @ actor.put(vector), actor.flat, retain_graph=True)[0].cpu().numpy()
+    )
