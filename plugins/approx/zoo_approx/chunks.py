@@ -1,6 +1,7 @@
 """Features of fixed rows, computed once as far as a cache of fixed size allows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,29 +11,39 @@ from zoo_core.arrays import Array
 from zoo_core.functions import Function
 
 CACHE_BYTES = 2**27
+Piece = TypeVar("Piece")
 
 
-class Chunks:
-    """Yields `(slice, features of rows[slice])`, as often as it is asked.
+class Cached(Generic[Piece]):
+    """Yields `(slice, compute(slice))` over `count` samples, as often as it is asked.
 
-    The first pieces are kept, up to `share` of `CACHE_BYTES`. The rest are computed each time.
+    A sample takes `numbers` floats. The first pieces are kept, up to `share` of `CACHE_BYTES`,
+    and the rest are computed each time.
     """
 
-    def __init__(self, features: Features, rows: Array, share: float = 1.0) -> None:
-        self.features = features
-        self.rows = rows
-        row_bytes = features.active * (16 if features.is_sparse else 8)
-        self._room = int(share * CACHE_BYTES / row_bytes)
-        self._kept: dict[int, Design] = {}
+    def __init__(
+        self, compute: Callable[[slice], Piece], count: int, numbers: int, share: float = 1.0
+    ) -> None:
+        self._compute = compute
+        self._slices = list(chunk_slices(count, numbers))
+        self._room = share * CACHE_BYTES / (8 * numbers)
+        self._count = count
+        self._kept: dict[int, Piece] = {}
 
-    def __iter__(self) -> Iterator[tuple[slice, Design]]:
-        for at in chunk_slices(len(self.rows), self.features.active):
-            design = self._kept.get(at.start)
-            if design is None:
-                design = self.features.matrix(self.rows[at])
-                if min(at.stop, len(self.rows)) <= self._room:
-                    self._kept[at.start] = design
-            yield at, design
+    def __iter__(self) -> Iterator[tuple[slice, Piece]]:
+        for at in self._slices:
+            piece = self._kept[at.start] if at.start in self._kept else self._compute(at)
+            if min(at.stop, self._count) <= self._room:
+                self._kept[at.start] = piece
+            yield at, piece
+
+
+class Chunks(Cached[Design]):
+    """Yields `(slice, features.matrix(rows[slice]))`."""
+
+    def __init__(self, features: Features, rows: Array, share: float = 1.0) -> None:
+        super().__init__(lambda at: features.matrix(rows[at]), len(rows), features.numbers, share)
+        self.features = features
 
 
 class Probe:

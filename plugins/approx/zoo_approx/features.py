@@ -16,12 +16,12 @@ from zoo_core.spaces import Encoder
 
 Design: TypeAlias = Any
 """A row of features for each sample: a NumPy array or a SciPy CSR array."""
-CHUNK_NUMBERS = 2**20
+CHUNK_NUMBERS = 2**19
 
 
 def chunk_slices(count: int, width: int) -> Iterator[slice]:
     """Pieces of `count` rows, each with a bounded amount of numbers."""
-    length = max(CHUNK_NUMBERS // max(width, 1), 1)
+    length = max(CHUNK_NUMBERS // width, 1)
     return (slice(start, start + length) for start in range(0, count, length))
 
 
@@ -47,6 +47,11 @@ class Features(Function):
     def active(self) -> int:
         """How many features of one row can differ from zero."""
         return self.size
+
+    @property
+    def numbers(self) -> int:
+        """How many numbers a row of `matrix` takes in memory."""
+        return max(self.active, 1) * (2 if self.is_sparse else 1)
 
     @property
     def adaptive(self) -> bool:
@@ -122,7 +127,7 @@ class Linear(Function):
         """In pieces, so that the features of many rows are never held at once."""
         if len(observations) <= 1:
             return self.features.dot(observations, self.weights) + self.bias
-        pieces = chunk_slices(len(observations), self.features.active)
+        pieces = chunk_slices(len(observations), self.features.numbers)
         outputs = [self.features.dot(observations[at], self.weights) for at in pieces]
         return np.concatenate(outputs) + self.bias
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy
+
+# Loaded with the learner, so that the run's limit on BLAS threads holds for it too.
+import scipy.linalg
 
 from zoo_approx.features import Design, Features
 from zoo_core.arrays import Array, require_memory
@@ -16,7 +18,7 @@ ROUNDING = 1e-11
 
 def check_solvable(features: Features, copies: int = 1) -> None:
     """Refuse features whose least-squares system would not fit in memory or in a day."""
-    size = features.active * copies
+    size = features.active if features.is_sparse else features.size * copies
     require_memory(4 * 8 * size**2, f"A least-squares system of {size:,} features")
     if size > MAX_DENSE:
         raise InputError(
