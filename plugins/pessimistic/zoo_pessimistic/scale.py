@@ -1,6 +1,6 @@
 """What a log says about the size of values, so that no setting depends on the rewards' units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,8 @@ class ValueScale:
     """The discount to plan with, the bounds of any value, and a centre and unit for values."""
 
     discount: float
+    horizon: float
+    """How many steps' worth of reward a value can hold."""
     floor: float
     ceiling: float
     centre: float
@@ -41,12 +43,14 @@ class ValueScale:
             # Every logged step is as good as any other, so only the unknown can be worse.
             unit = size or 1.0
             floor = min(floor, centre - unit * horizon)
-        return cls(discount, floor, ceiling, centre, unit)
+        return cls(discount, horizon, floor, ceiling, centre, unit)
 
-    @property
-    def span(self) -> float:
-        """The distance between the bounds."""
-        return self.ceiling - self.floor
+    def within(self, steps: Transitions, gamma: float, limit: int) -> Self:
+        """The scale of values that count the rewards of at most `limit` steps."""
+        horizon = limit if gamma == 1 else (1 - gamma**limit) / (1 - gamma)
+        floor = min(_bound(steps, horizon, -1), 0.0) - self.unit
+        ceiling = max(_bound(steps, horizon, 1), 0.0)
+        return replace(self, discount=gamma, horizon=horizon, floor=floor, ceiling=ceiling)
 
     def clip(self, values: Array) -> Array:
         """Values held within the bounds."""
