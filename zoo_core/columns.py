@@ -1,6 +1,6 @@
 """How a user says which column of a log is which. Each field is also a command-line flag."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
@@ -27,5 +27,20 @@ class Columns(Settings):
     terminated: str | None = setting(None, "Column that marks the true end of an episode")
     truncated: str | None = setting(None, "Column that marks where only the record stops")
     propensity: str | None = setting(None, "Column of the logged action's probability")
+    mask: Names = setting((), "Columns that say which actions were allowed, one for each")
+    ends: Literal["truncated", "terminated"] = setting(
+        "truncated",
+        "What an episode's last row is where no column says: truncated (default) or terminated",
+        title="HOW",
+    )
     categorical: Names = setting((), "Columns to read as labels, whatever they look like")
     numeric: Names = setting((), "Columns to read as numbers, whatever they look like")
+    decimal: Literal[".", ","] | None = setting(
+        None, "The decimal mark, where the numbers leave it open", title="MARK"
+    )
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = setting(
+        "utf-8", "The encoding of a text file: utf-8 (default), utf-16 or latin-1", title="NAME"
+    )
+    time_format: str | None = setting(
+        None, "How dates in the time column are written, in strptime's codes", title="FORMAT"
+    )

@@ -1,0 +1,181 @@
+"""Makes a log by running a behaviour policy, and records how likely each action was."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from zoo_core import MDP, Dataset, GenerativeMDP, InputError, Policy, Settings, Transitions, setting
+from zoo_core.arrays import Array, Rng, require_memory
+from zoo_core.loading import RunLike, find_policy
+from zoo_core.mdp_loading import MDPLike, load_mdp
+from zoo_core.online import OnlineSource
+from zoo_core.plugin import Budget
+from zoo_core.policies import UniformPolicy
+from zoo_core.settings import validate
+from zoo_core.sources import GenerativeSource
+
+ENVIRONMENTS = 16
+WAVE = 20_000
+"""The most episodes that a generative model steps at once."""
+
+
+class CollectSettings(Settings):
+    """How much to collect, and how to explore."""
+
+    steps: int | None = setting(None, "Transitions to collect", ge=1)
+    episodes: int | None = setting(None, "Whole episodes to collect", ge=1)
+    epsilon: float = setting(0.0, "The chance of a uniformly random action", ge=0, le=1)
+    noise: float = setting(0.0, "Gaussian noise on real actions, in half ranges", ge=0, le=100)
+    seed: int = setting(0, "The seed of all randomness", ge=0)
+
+
+@dataclass
+class Behaviour:
+    """A policy with exploration added."""
+
+    policy: Policy
+    epsilon: float
+    noise: float
+    rng: Rng
+
+    def __call__(self, observations: Array, masks: Array | None) -> Array:
+        """Draw actions. Noise is a Gaussian cut at the bounds, so that it has a density."""
+        decoder = self.policy.spaces.actions
+        actions = self.policy.act(observations, masks, self.rng)
+        if self.noise:
+            actions = actions.clip(-1, 1)
+            share = self.rng.uniform(*self._tails(actions))
+            actions = actions + self.noise * ndtri(share)
+        if self.epsilon:
+            explore = self.rng.random(len(actions)) < self.epsilon
+            random = decoder.sample(len(actions), self.rng, masks)
+            actions = np.where(explore.reshape(-1, *[1] * len(decoder.shape)), random, actions)
+        inside = actions.clip(-1, 1) if decoder.sort == "continuous" else actions
+        return inside.astype(decoder.dtype)
+
+    def propensities(self, steps: Transitions) -> Array | None:
+        """The probability or density of each action; None if real actions have no density."""
+        situation = (steps.observations, steps.actions, steps.masks)
+        uniform = np.exp(UniformPolicy(self.policy.spaces).log_likelihood(*situation))
+        if self.epsilon == 1:
+            return uniform
+        if self.noise:
+            centres = self.policy.act(steps.observations).clip(-1, 1)
+            low, high = self._tails(centres)
+            bell = np.exp(-0.5 * ((steps.actions - centres) / self.noise) ** 2)
+            own = (bell / (math.sqrt(2 * math.pi) * self.noise * (high - low))).prod(axis=1)
+        elif self.has_density(steps):
+            own = np.exp(self.policy.log_likelihood(*situation))
+        else:
+            return None
+        mixed: Array = (1 - self.epsilon) * own + self.epsilon * uniform
+        return mixed
+
+    def has_density(self, steps: Transitions) -> bool:
+        """A fixed real action has none, and neither has a draw that was clipped to a bound."""
+        sort = self.policy.spaces.actions.sort
+        if sort == "continuous" and (abs(steps.actions) == 1).any():
+            return False
+        return not self.policy.spaces.actions.continuous or draws(self.policy, steps.observations)
+
+    def _tails(self, centres: Array) -> tuple[Array, Array]:
+        reach = 1.0 if self.policy.spaces.actions.sort == "continuous" else np.inf
+        return ndtr((-reach - centres) / self.noise), ndtr((reach - centres) / self.noise)
+
+
+def draws(policy: Policy, observations: Array) -> bool:
+    """Whether a policy with real actions gives a density."""
+    try:
+        policy.log_likelihood(observations[:1], policy.act(observations[:1]))
+    except InputError:
+        return False
+    return True
+
+
+def collect(
+    mdp: MDPLike,
+    steps: int | None = None,
+    *,
+    episodes: int | None = None,
+    policy: RunLike | Policy = "uniform",
+    epsilon: float = 0.0,
+    noise: float = 0.0,
+    stochastic: bool = False,
+    seed: int = 0,
+    mdp_args: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """A log of `steps` transitions or of `episodes` whole episodes, whichever comes first.
+
+    `policy` is `uniform`, one of the MDP's own, a run or a `Policy`. With `stochastic` it draws
+    actions where it would take its mode.
+    """
+    given = {"steps": steps, "episodes": episodes, "epsilon": epsilon, "noise": noise, "seed": seed}
+    settings = validate(CollectSettings, given, "option")
+    if settings.steps is None and settings.episodes is None:
+        raise InputError("Say how much to collect: give --steps or --episodes.")
+    loaded = load_mdp(mdp, mdp_args)
+    acting = find_policy(policy, loaded.spaces, loaded.policies())
+    acting = acting.sampling() if stochastic else acting
+    encoder = loaded.spaces.observations
+    if noise:
+        anywhere = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
+        if not loaded.spaces.actions.continuous or draws(acting, anywhere):
+            raise InputError(
+                "--noise is for a --policy that takes fixed real actions. Use --epsilon."
+            )
+    least = min(filter(None, (settings.steps, settings.episodes)))
+    require_memory(3 * least * (2 * encoder.width * encoder.dtype.itemsize + 32), "This log")
+    acting_rng, world_rng = np.random.default_rng(settings.seed).spawn(2)
+    behaviour = Behaviour(acting, settings.epsilon, settings.noise, acting_rng)
+    log = Transitions.concatenate(list(_waves(loaded, behaviour, settings, world_rng)))
+    log = log[: settings.steps]
+    pieces = [behaviour.propensities(log[at : at + WAVE]) for at in range(0, len(log), WAVE)]
+    known = [piece for piece in pieces if piece is not None]
+    log.propensities = np.concatenate(known) if len(known) == len(pieces) else None
+    return Dataset(log, loaded.spaces)
+
+
+def _waves(
+    mdp: MDP, actor: Behaviour, settings: CollectSettings, rng: Rng
+) -> Iterator[Transitions]:
+    """Whole episodes, so that the short ones, which finish first, are not favoured."""
+    steps = episodes = 0
+    wanted_steps, wanted_episodes = settings.steps or math.inf, settings.episodes or math.inf
+    with contextlib.closing(OnlineSource(mdp, rng, 1.0, Budget())) as online:
+        while steps < wanted_steps and episodes < wanted_episodes:
+            likely = (wanted_steps - steps) * max(episodes, 1) / (steps or mdp.episode_limit)
+            count = math.ceil(min(likely, wanted_episodes - episodes, WAVE, 16 * (episodes + 1)))
+            if isinstance(mdp, GenerativeMDP):
+                source = GenerativeSource(mdp, rng, 1.0, Budget())
+                wave = _generated(source, actor, count, mdp.episode_limit)
+            else:
+                if (count := min(count, ENVIRONMENTS)) != online.n_envs:
+                    online.open(count)
+                wave = online.collect_episodes(actor)
+            steps, episodes = steps + len(wave), episodes + count
+            yield wave
+
+
+def _generated(source: GenerativeSource, actor: Behaviour, count: int, limit: int) -> Transitions:
+    states, running = source.sample_starts(count), np.arange(count)
+    masks = source.masks(states)
+    rounds, owners = [], []
+    for _ in range(limit):
+        step = source.sample(states, actor(states, masks))
+        rounds.append(step)
+        owners.append(running)
+        going = step[~step.terminated]
+        states, masks, running = (
+            going.next_observations,
+            going.next_masks,
+            running[~step.terminated],
+        )
+        if len(running) == 0:
+            break
+    rounds[-1].truncated = ~rounds[-1].terminated
+    return Transitions.concatenate(rounds)[np.argsort(np.concatenate(owners), kind="stable")]

@@ -1,0 +1,118 @@
+"""`zoo data`."""
+
+import argparse
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from zoo_core.cli import options
+from zoo_core.cli.output import Output, table
+from zoo_core.columns import Columns
+from zoo_core.settings import validate
+from zoo_core.summary import counted, number
+
+EXAMPLES = """
+zoo data log.csv
+zoo data fleet.csv --episode bus --time month --obs miles --action decision --cost cost
+zoo data taxi.parquet --mdp Taxi-v4
+"""
+MOST_LABELS, MOST_ACTIONS = 8, 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments."""
+    text = "CSV, TSV, Parquet, .npz, D4RL's HDF5 or a Minari folder"
+    parser.add_argument("file", metavar="FILE", help=text)
+    parser.add_argument("--mdp", metavar="MDP", help="read it in the spaces of this MDP")
+    options.add_mdp_arguments(parser)
+    options.add_column_options(parser)
+
+
+def main(arguments: argparse.Namespace) -> Output:
+    """Read the log, and describe it."""
+    from zoo_core import load_dataset, load_mdp
+    from zoo_data.describing import describe
+
+    columns = validate(Columns, options.column_options(arguments), "column")
+    mdp = load_mdp(arguments.mdp, options.mdp_arguments(arguments)) if arguments.mdp else None
+    logging.getLogger("zoo").setLevel(logging.WARNING)  # The reader's remarks are in the result.
+    facts = describe(load_dataset(arguments.file, columns, mdp.spaces if mdp else None))
+    sizes = (
+        f"{counted(facts['episodes'], 'episode')}, {counted(facts['transitions'], 'transition')}"
+    )
+    rows = f" from {counted(facts['rows'], 'row')}" if facts["rows"] else ""
+    sections = [f"{arguments.file}: {sizes}{rows}", table(_columns(facts), "  ")]
+    sections.append(table(_episodes(facts), "  "))
+    if counts := facts["actions"].get("counts"):
+        sections.append(table(_counts(counts, facts["transitions"]), "  "))
+    thin = facts["thin"] or ["Nowhere that a single column or a cluster of rows shows."]
+    sections.append("\n  ".join(["Where coverage is thin:", *thin]))
+    sections += [f"Note: {remark}" for remark in facts["remarks"]]
+    return Output(facts, _printable("\n\n".join(sections)))
+
+
+def _columns(facts: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    roles, actions = facts["columns"] or {}, facts["actions"]
+    yield "role", "column", "read as"
+    for column in facts["observations"]:
+        if column["type"] == "number":
+            yield "observation", column["name"], f"number, {_range(column)}"
+        else:
+            yield "observation", column["name"], f"category: {_some(column['values'])}"
+    if roles.get("next_obs"):
+        yield "next observation", _ends(roles["next_obs"]), "as the observation"
+    if "counts" in actions:
+        yield "action", _some(roles.get("action", [])), f"choice: {_some(list(actions['counts']))}"
+    for at, part in enumerate(actions.get("parts", [])):
+        names = roles.get("action") or [""]
+        yield "action", names[min(at, len(names) - 1)], f"real number, {_range(part)}"
+    if roles.get("cost"):
+        negated = {name: 0.0 - value for name, value in facts["rewards"].items()}
+        costs = {"min": negated["max"], "mean": negated["mean"], "max": negated["min"]}
+        yield "cost", roles["cost"], f"number, {_range(costs)}; the reward is its negative"
+    else:
+        yield "reward", roles.get("reward", ""), f"number, {_range(facts['rewards'])}"
+    for role in ("episode", "time", "terminated", "truncated"):
+        if roles.get(role):
+            yield role, roles[role], {"episode": "name", "time": "order"}.get(role, "flag")
+    if roles.get("mask"):
+        yield "mask", _ends(roles["mask"]), "flags"
+    if facts["propensities"]:
+        yield "propensity", roles.get("propensity", ""), _range(facts["propensities"])
+    if facts["unused_columns"]:
+        yield "not used", _some(facts["unused_columns"]), ""
+
+
+def _episodes(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield (
+        "episodes",
+        f"{facts['terminated']:,} reach a true end, {facts['truncated']:,} are cut off",
+    )
+    yield "length", _range(facts["lengths"])
+    yield "return", _range(facts["returns"])
+
+
+def _counts(counts: Mapping[str, int], total: int) -> Iterator[tuple[str, str, str]]:
+    yield "action", "taken", "share"
+    for label, count in list(counts.items())[:MOST_ACTIONS]:
+        yield label, f"{count:,}", f"{count / total:.1%}"
+    if len(counts) > MOST_ACTIONS:
+        yield f"and {len(counts) - MOST_ACTIONS:,} more", "", ""
+
+
+def _range(spread: Mapping[str, float]) -> str:
+    return f"{number(spread['min'])} to {number(spread['max'])}, mean {number(spread['mean'])}"
+
+
+def _some(items: list[Any]) -> str:
+    more = f", ... ({len(items):,})" if len(items) > MOST_LABELS else ""
+    return ", ".join(map(str, items[:MOST_LABELS])) + more
+
+
+def _ends(names: list[str]) -> str:
+    return ", ".join(names) if len(names) < 3 else f"{names[0]} ... {names[-1]}"
+
+
+def _printable(text: str) -> str:
+    """A label must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,164 @@
+"""How a log was read, what it holds, and where it holds too little."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo_core import Dataset
+from zoo_core.arrays import Array
+from zoo_core.spaces import Decoder, Encoder
+from zoo_core.summary import counted, number
+from zoo_data.coverage import Coverage
+from zoo_data.encoding import field_names, volume
+from zoo_data.writing import observation_names
+
+FEW = 5
+"""Fewer steps than this say little about an action."""
+MOST_COLUMNS, MOST_ACTIONS, MOST_FINDINGS = 30, 30, 8
+SAMPLE_ROWS = 10**6
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """Plain facts about a log: what `zoo data` shows."""
+    steps, notes, likely = dataset.transitions, dataset.notes, dataset.transitions.propensities
+    return {
+        "episodes": dataset.n_episodes,
+        "transitions": len(dataset),
+        "rows": notes.get("rows"),
+        "terminated": int(steps.terminated.sum()),
+        "truncated": dataset.n_episodes - int(steps.terminated.sum()),
+        "columns": notes.get("columns"),
+        "unused_columns": notes.get("unused", []),
+        "observations": _observations(dataset),
+        "actions": _actions(dataset),
+        "lengths": _spread(dataset.lengths),
+        "rewards": _spread(steps.rewards),
+        "returns": _spread(dataset.returns()),
+        "propensities": None
+        if likely is None
+        else _spread(likely / volume(dataset.spaces.actions)),
+        "thin": _thin(dataset),
+        "remarks": notes.get("remarks", []),
+    }
+
+
+def column_names(encoder: Encoder, logged: list[str]) -> list[str]:
+    """A name for each column of a row: the log's own, where it has one for each."""
+    options = (logged, field_names(encoder), observation_names(encoder))
+    return next(names for names in options if len(names) == encoder.width)
+
+
+def action_labels(decoder: Decoder) -> list[str]:
+    """A name for each column of a row of probabilities."""
+    if decoder.sort == "discrete":
+        return [str(label) for label in decoder.decode(np.arange(decoder.n_actions))]
+    starts = np.broadcast_to(decoder.leaf.start, decoder.width)
+    return [f"{i}_{starts[i] + at}" for i, size in enumerate(decoder.sizes) for at in range(size)]
+
+
+def _spread(values: Array) -> dict[str, float]:
+    return {"min": float(values.min()), "mean": float(values.mean()), "max": float(values.max())}
+
+
+def _names(dataset: Dataset) -> list[str]:
+    logged = dataset.notes.get("columns", {}).get("obs", [])
+    return column_names(dataset.spaces.observations, logged)
+
+
+def _observations(dataset: Dataset) -> list[dict[str, Any]]:
+    encoder, rows = dataset.spaces.observations, dataset.transitions.observations
+    described: list[dict[str, Any]] = []
+    for at, name in enumerate(_names(dataset)[:MOST_COLUMNS]):
+        if encoder.categorical[at]:
+            seen = np.unique(rows[:, at], return_index=True)[1]
+            labels = encoder.to_columns(rows[seen])[at].tolist()
+            described.append({"name": name, "type": "category", "values": labels})
+        else:
+            described.append({"name": name, "type": "number", **_spread(rows[:, at])})
+    return described
+
+
+def _actions(dataset: Dataset) -> dict[str, Any]:
+    decoder, actions = dataset.spaces.actions, dataset.transitions.actions
+    if decoder.continuous:
+        parts = decoder.decode_batch(actions).reshape(len(actions), -1).T
+        return {"type": decoder.sort, "parts": [_spread(part) for part in parts]}
+    taken = actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
+    counts = np.bincount(taken.ravel(), minlength=decoder.n_actions).tolist()
+    return {"type": decoder.sort, "counts": dict(zip(action_labels(decoder), counts, strict=True))}
+
+
+def _thin(dataset: Dataset) -> list[str]:
+    """Sentences on the situations in which the log cannot compare its actions."""
+    encoder, decoder = dataset.spaces.observations, dataset.spaces.actions
+    if decoder.continuous:
+        return _narrow_actions(dataset)
+    coverage = Coverage.of(dataset)
+    counts = coverage.counts
+    lone = (counts >= FEW).sum(axis=1) <= decoder.width
+    findings = []
+    if counts[lone].sum() > 0.01 * counts.sum() and max(decoder.sizes) > 1:
+        findings.append(
+            f"{counts[lone].sum() / counts.sum():.0%} of the steps are in situations where no "
+            f"second action was taken {FEW} times."
+        )
+    masks = dataset.transitions.masks
+    if coverage.states is not None:
+        allowed = np.full(counts.shape, masks is None)
+        if masks is not None:
+            allowed[coverage.regions(encoder, dataset.transitions.observations)] = masks
+        if rare := int(np.sum(counts[allowed] < FEW)):
+            findings.append(
+                f"In the {counted(len(counts), 'state')} that occur, {rare:,} of {allowed.sum():,} "
+                f"pairs of a state and an action were taken under {FEW} times, "
+                f"{np.sum(counts[allowed] == 0):,} never."
+            )
+    if decoder.sort == "discrete" and decoder.n_actions <= MOST_ACTIONS and masks is None:
+        findings += _gaps(dataset, encoder, decoder)[:MOST_FINDINGS]
+    return findings
+
+
+def _gaps(dataset: Dataset, encoder: Encoder, decoder: Decoder) -> list[str]:
+    """The ends of a column's range, and the categories, in which an action was never taken."""
+    steps = dataset.transitions[:: 1 + len(dataset) // SAMPLE_ROWS]
+    gaps: list[tuple[float, str]] = []
+    for action, label in enumerate(action_labels(decoder)):
+        taken = steps.actions == action
+        if not taken.any():
+            gaps.append((1.0, f"Action {label} was never taken."))
+        for at, name in enumerate(_names(dataset)[:MOST_COLUMNS] if taken.any() else []):
+            column = steps.observations[:, at]
+            if encoder.categorical[at]:
+                lacking = ~np.isin(column, column[taken])
+                examples = np.unique(column[lacking], return_index=True)[1][:4]
+                rows = steps.observations[lacking][examples]
+                values = encoder.to_columns(rows)[at].tolist() if len(rows) else []
+                text = ", ".join(map(str, values[:3])) + (", ..." if len(values) > 3 else "")
+                regions = {f"is {text}": lacking}
+            else:
+                low, high = column[taken].min(), column[taken].max()
+                regions = {f"is below {number(low)}": column < low}
+                regions[f"is above {number(high)}"] = column > high
+            for where, lacking in regions.items():
+                # An action taken at random leaves gaps too, but hardly one as large as this.
+                if (share := float(lacking.mean())) > max(0.01, FEW / taken.sum()):
+                    sentence = f"Action {label} was never taken where {name} {where}"
+                    gaps.append((share, f"{sentence} ({share:.0%} of the steps)."))
+    return [sentence for _, sentence in sorted(gaps, reverse=True)]
+
+
+def _narrow_actions(dataset: Dataset) -> list[str]:
+    """Real actions that hardly vary among similar observations."""
+    steps = dataset.transitions[:: 1 + len(dataset) // 20_000]
+    regions = Coverage.of(dataset).regions(dataset.spaces.observations, steps.observations) + 1
+    sizes = np.maximum(np.bincount(regions), 1)
+    findings = []
+    for at, part in enumerate(steps.actions.T):
+        deviation = np.std(part - (np.bincount(regions, part) / sizes)[regions])
+        if deviation <= 0.5 * part.std() or (
+            deviation < 0.2 and dataset.spaces.actions.sort == "continuous"
+        ):
+            name = "The action" if steps.actions.shape[1] == 1 else f"Part {at} of the action"
+            spread = number(deviation * dataset.spaces.actions.radius[at], 2)
+            findings.append(f"{name} varies by only {spread} among similar observations.")
+    return findings[:MOST_FINDINGS]

@@ -1,0 +1,129 @@
+"""Turns fetched columns into the rows and learner actions of some spaces."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from zoo_core.arrays import Array
+from zoo_core.errors import InputError, did_you_mean
+from zoo_core.spaces import Decoder, Encoder, Labels
+from zoo_core.spaces.leaves import Leaf
+from zoo_data import cells
+from zoo_data.kinds import as_number
+from zoo_data.table import Column, Reading, Table
+
+SLACK = 1e-5
+"""Rounding may put an action this share of its range beyond a bound."""
+
+
+def field_names(encoder: Encoder) -> list[str]:
+    """The keys of a flat Dict space: the names that its columns have in a log."""
+    space = encoder.space
+    flat = isinstance(space, spaces.Dict) and len(space.spaces) == len(encoder.leaves)
+    return [str(leaf.path[0]) for leaf in encoder.leaves] if flat else []
+
+
+def readings(leaves: Sequence[Leaf], names: Sequence[str]) -> dict[str, Reading]:
+    """How declared spaces want these columns read."""
+    each = [leaf for leaf in leaves for _ in range(leaf.width)]
+    if len(each) != len(names):
+        each = list(leaves) if len(leaves) == len(names) else [leaves[0]] * len(names)
+    return {
+        name: "label" if _has_text(leaf) else "number"
+        for name, leaf in zip(names, each, strict=True)
+    }
+
+
+def require(table: Table, column: Column, needed: Array | None = None, fix: str = "") -> None:
+    """Refuse a cell that holds no value, among those that are needed."""
+    missing = column.missing if needed is None else column.missing & needed
+    for position in np.flatnonzero(missing)[:1]:
+        table.refuse(column.name, position, f"is not a finite number.{fix}")
+
+
+def encode_observations(table: Table, columns: list[Column], encoder: Encoder) -> Array:
+    """Rows, with a stand-in for missing cells. It empties `columns`, to free their memory."""
+    rows = np.empty((len(columns[0].values), encoder.width), encoder.dtype, order="F")
+    for block, values in _blocks(table, columns, encoder.leaves, f"observations {encoder}"):
+        rows[:, block] = values
+    return rows
+
+
+def encode_actions(table: Table, columns: list[Column], decoder: Decoder) -> Array:
+    """Learner actions, with a stand-in for missing cells."""
+    count, names = len(columns[0].values), [c.name for c in columns for _ in range(c.width)]
+    found = _blocks(table, columns, [decoder.leaf], f"actions {decoder}")
+    values = np.hstack([values for _, values in found])
+    if not decoder.continuous:
+        return values.astype(decoder.dtype).reshape(count, *decoder.shape)
+    actions = decoder.encode_batch(values.reshape(count, *decoder.leaf.shape))
+    bounded = np.isfinite(decoder.leaf.high - decoder.leaf.low)
+    for position, part in np.argwhere((abs(actions) > 1 + SLACK) & bounded)[:1]:
+        bounds = f"{decoder.leaf.low[part]:g} to {decoder.leaf.high[part]:g}"
+        table.refuse(names[part], position, f"is outside the actions' range, {bounds}.")
+    return actions
+
+
+def volume(decoder: Decoder) -> float:
+    """What turns a density over the user's actions into one over learner actions."""
+    return float(np.prod(decoder.radius[decoder.radius > 0])) if decoder.continuous else 1.0
+
+
+def _has_text(leaf: Leaf) -> bool:
+    return isinstance(leaf.space, Labels) and isinstance(leaf.space.labels[0], str)
+
+
+def _blocks(
+    table: Table, columns: list[Column], leaves: Sequence[Leaf], wanted: str
+) -> Iterator[tuple[slice, Array]]:
+    """Each column, encoded, with its place in a row."""
+    owners = [(leaf, part) for leaf in leaves for part in range(leaf.width)]
+    if (width := sum(column.width for column in columns)) != len(owners):
+        raise InputError(
+            f"{table.title} has {width} values in {', '.join(c.name for c in columns[:10])}, "
+            f"and {wanted} need {len(owners)}."
+        )
+    start = 0
+    while columns:
+        column = columns.pop(0)
+        block = slice(start, start + column.width)
+        start, leaf = block.stop, owners[block.start][0]
+        if isinstance(leaf.space, Labels):
+            yield block, _positions(table, column, leaf.space)[:, None]
+        else:
+            yield block, _numbers(table, column, owners[block])
+
+
+def _positions(table: Table, column: Column, space: Labels) -> Array:
+    if column.labels is None:
+        distinct, codes = np.unique(column.values, return_inverse=True)
+        found = distinct.tolist()
+    else:
+        found, codes = column.labels, column.values
+        if not isinstance(space.labels[0], str):
+            found = [as_number(text) for text in found]
+    # Cells are tidied, and a declared label may not be.
+    known = {cells.label(x) if isinstance(x, str) else x: at for x, at in space.positions.items()}
+    positions = np.array([*(known.get(each, -1) for each in found), -1])[codes]
+    for at in np.flatnonzero((positions < 0) & ~column.missing)[:1]:
+        hint = did_you_mean(str(found[codes[at]]), map(str, space.labels))
+        table.refuse(column.name, at, f"is an unknown category: {space} are known.{hint}")
+    return np.maximum(positions, 0)
+
+
+def _numbers(table: Table, column: Column, owners: Sequence[tuple[Leaf, int]]) -> Array:
+    values = column.values.reshape(len(column.values), -1)
+    starts = np.array([leaf.start[at] if leaf.categorical else 0 for leaf, at in owners])
+    low, high = np.array([(leaf.low[at], leaf.high[at]) for leaf, at in owners]).T + starts
+    if (missing := column.missing).any():
+        values = np.where(missing[:, None], np.clip(0, low, high), values)
+    if not (integral := np.array([leaf.integral for leaf, _ in owners])).any():
+        return values
+    wrong = (values < low) | (values > high)
+    if values.dtype.kind == "f":
+        wrong |= values != np.rint(values)
+    for position, part in np.argwhere(wrong & integral)[:1]:
+        known = f"whole numbers from {low[part]:.0f} to {high[part]:.0f} are known"
+        table.refuse(column.name, position, f"is an unknown value: {known}.")
+    return values - starts if starts.any() else values

@@ -1,0 +1,130 @@
+"""Puts a table's rows in order, and finds where each episode ends."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.errors import InputError
+from zoo_core.summary import counted
+from zoo_data.table import Column, Table
+
+
+@dataclass
+class Ordering:
+    """The rows of a table, by episode and then by time."""
+
+    rows: Array
+    last: Array
+    """Whether each is the last one with its episode's name."""
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Links:
+    """For each transition, the rows of the table that hold its two ends, and how it stops."""
+
+    rows: Array
+    next_rows: Array
+    terminated: Array
+    truncated: Array
+    remarks: list[str] = field(default_factory=list)
+
+
+def order(table: Table, count: int, episode: Column | None, time: Column | None) -> Ordering:
+    """With a time column the result does not depend on the order of the rows."""
+    groups = np.zeros(count, np.int32) if episode is None else _ranks(episode)
+    falls = time is not None and episode is None and (np.diff(time.values) < 0).any()
+    if time is not None and falls and len(np.unique(time.values)) < count:
+        return _by_restarts(time)
+    keys = (groups,) if time is None else (time.values, groups)
+    rows = np.lexsort(keys).astype(np.int32 if count < 2**31 else np.int64)
+    last = np.append(np.diff(groups[rows]) != 0, True)
+    if time is None:
+        return Ordering(rows, last)
+    steps = np.diff(time.values[rows])
+    if episode is None and (steps == 0).all():
+        return Ordering(rows, np.ones(count, bool))
+    for at in np.flatnonzero((steps == 0) & ~last[:-1])[:1]:
+        fix = "Remove one." if episode else "If they are different episodes, give --episode."
+        complaint = f"is also the time of row {table.row_number(rows[at])} in the same episode."
+        table.refuse(time.name, rows[at + 1], f"{complaint} {fix}")
+    steps = steps[~last[:-1]]
+    gaps = np.count_nonzero(steps > 1)
+    if 0 < gaps < np.count_nonzero(steps == 1):
+        remark = (
+            f"{time.name!r} skips a step in {counted(int(gaps), 'place')}; each counts as one step."
+        )
+        return Ordering(rows, last, [remark])
+    return Ordering(rows, last)
+
+
+def _ranks(episode: Column) -> Array:
+    """Episodes in the order of their names, with 9 before 10."""
+    labels = episode.labels or []
+    ranks = np.empty(len(labels), np.int32)
+    ranks[np.argsort([len(each) for each in labels], kind="stable")] = np.arange(len(labels))
+    ranked: Array = ranks[episode.values]
+    return ranked
+
+
+def _by_restarts(time: Column) -> Ordering:
+    """Times repeat and no column names the episodes: one starts wherever the time goes back."""
+    last = np.append(np.diff(time.values) <= 0, True)
+    remark = f"No column names the episodes, so one starts wherever {time.name!r} goes back."
+    return Ordering(np.arange(len(last)), last, [remark])
+
+
+def link_transitions(
+    ordering: Ordering, terminated: Array, truncated: Array, continues: Array
+) -> Links:
+    """For a row per transition. `continues`: the next row starts where this one ends."""
+    rows = ordering.rows
+    terminated = terminated[rows]
+    open_ended = ~(terminated | truncated[rows] | ordering.last)
+    breaks = open_ended & ~continues
+    remarks = []
+    if 2 * breaks.sum() > open_ended.sum():
+        # In shuffled rows, the few that do join up do so by chance.
+        breaks = open_ended
+        remarks = ["The rows do not follow one another, so each is an episode of one step."]
+    elif breaks.any():
+        places = counted(int(breaks.sum()), "place")
+        remarks = [f"In {places} a row does not start where the last ended: a new episode begins."]
+    return Links(rows, rows, terminated, ~terminated & (breaks | ~open_ended), remarks)
+
+
+def link_steps(
+    table: Table, ordering: Ordering, terminated: Array, truncated: Array, acted: Array
+) -> Links:
+    """For a row per time step, whose successor is the next row of its episode.
+
+    An episode's last row is a transition only if it is a true end. It may also hold just the
+    final observation, with no action.
+    """
+    rows, last = ordering.rows, ordering.last.copy()
+    terminated, truncated, acted = terminated[rows], truncated[rows], acted[rows]
+    closing = ~acted & (last | terminated | truncated | np.roll(terminated | truncated, 1))
+    before_closing = np.append(closing[1:], False) & ~last & acted
+    terminated |= before_closing & np.roll(terminated, -1)
+    last = (last | terminated | truncated | closing) & ~before_closing
+    kept = ~closing & (terminated | ~last)
+    positions = np.flatnonzero(kept).astype(rows.dtype)
+    if len(positions) == 0:
+        raise InputError(
+            f"{table.title} holds no transition, since no row has a successor. If the last row "
+            "of an episode is its true end, give --ends terminated."
+        )
+    final = (last | ~np.append(kept[1:], False))[positions]
+    links = Links(
+        rows[positions],
+        rows[positions + ~last[positions]],
+        terminated[positions],
+        final & ~terminated[positions],
+    )
+    if unused := int(np.sum(~kept & acted)):
+        links.remarks.append(
+            f"In {counted(unused, 'episode')} the last row has no successor, so its action and "
+            "reward are not used. If episodes truly end there, give --ends terminated."
+        )
+    return links

@@ -1,0 +1,152 @@
+"""Decides what a log's observations and actions are, where nothing declares it."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from zoo_core.arrays import Array
+from zoo_core.columns import Columns
+from zoo_core.errors import InputError
+from zoo_core.spaces import Labels
+from zoo_data import cells
+from zoo_data.roles import CONVENTIONS, key, numbered
+from zoo_data.table import Column, Table
+
+MAX_LABELS = 1000
+"""In a column of text that is not declared categorical."""
+MAX_STATE = 10_000
+MAX_GRID_SIDE, MAX_GRID = 100, 100_000
+MAX_CHOICES = 100
+"""More different whole numbers than this are a quantity."""
+MAX_LEVELS = 10
+"""So few different fractions, each often repeated, are levels to choose from."""
+
+
+def check_labels(table: Table, column: Column) -> None:
+    """Refuse text that is probably numbers or a slip of the hand."""
+    labels, name = column.labels or [], column.name
+    keep = f"or give --categorical {name}."
+    counts = np.bincount(column.values + 1, minlength=len(labels) + 1)[1:]
+    spellings: dict[str, str] = {}
+    for at in np.argsort(-counts, kind="stable"):
+        text, complaint = labels[at], None
+        plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if cells.NUMBER_LIKE.fullmatch(plain):
+            complaint = f"is neither a plain number nor a word. Write plain numbers, {keep}"
+        elif spellings.setdefault(plain, text) != text:
+            complaint = f"is written {spellings[plain]!r} elsewhere. Spell them alike, {keep}"
+        if complaint:
+            table.refuse(name, int(np.argmax(column.values == at)), complaint)
+    if len(labels) > MAX_LABELS:
+        raise InputError(
+            f"{table.title}: column {name!r} has {len(labels):,} different texts, such as "
+            f"{labels[0][:40]!r}. Leave it out, turn it into numbers, {keep}"
+        )
+
+
+def observation_space(pairs: Sequence[Sequence[Column]], roles: Columns) -> Space[Any]:
+    """For each column of the observation, with its next value if there is one."""
+    names = [columns[0].name for columns in pairs]
+    free = not set(names) & {*roles.numeric}
+    conventional = len(names) == 1 and key(names[0]) in CONVENTIONS["obs"].split()
+    leaves: list[Space[Any]] = [
+        _labels(columns) if columns[0].labels is not None else _unbounded(columns[0].values)
+        for columns in pairs
+    ]
+    numbers = all(isinstance(leaf, spaces.Box) and not leaf.shape for leaf in leaves)
+    if conventional and not numbers:
+        return leaves[0]
+    if numbers and (conventional or numbered(names)):
+        finite = (_states(pairs[0]) if conventional else _grid(pairs)) if free else None
+        return finite or spaces.Box(-np.inf, np.inf, (len(names),), np.float64)
+    return spaces.Dict(list(zip(names, leaves, strict=True)))
+
+
+def action_space(columns: Sequence[Column], roles: Columns) -> Space[Any]:
+    """Only what the log shows: no label, number or range that it never took."""
+    first = columns[0]
+    if len(columns) == 1 and first.labels is not None:
+        return _labels(columns)
+    for column in columns:
+        if column.labels is not None:
+            raise InputError(
+                f"An action of several columns must be numbers, and {column.name!r} holds labels. "
+                "Join the columns into one."
+            )
+    parts = [part for c in columns for part in _present(c).reshape(-1, c.width).T]
+    low, high = np.array([p.min() for p in parts]), np.array([p.max() for p in parts])
+    if not {column.name for column in columns} & {*roles.numeric}:
+        levels = [np.unique(part) for part in parts]
+        sizes = np.array([len(each) for each in levels])
+        whole = all(map(_whole, levels)) and sizes.max() <= MAX_CHOICES
+        if whole and (sizes == high - low + 1).all():
+            if len(parts) == 1:
+                return spaces.Discrete(int(sizes[0]), start=int(low[0]))
+            return spaces.MultiDiscrete(sizes, start=low.astype(np.int64))
+        if len(parts) == 1 and (whole or sizes[0] <= min(MAX_LEVELS, len(parts[0]) / 10)):
+            return Labels([_plain(level) for level in levels[0].tolist()])
+    return spaces.Box(low.astype(np.float64), high.astype(np.float64), dtype=np.float64)
+
+
+def as_number(text: str) -> int | float | None:
+    """The number that a label spells. A leading zero marks a code, such as `007`."""
+    if not re.fullmatch(cells.PLAIN["."], text) or re.match(r"0\d", text):
+        return None
+    if re.fullmatch(r"[-+]?\d{1,30}", text):
+        return int(text)
+    return _plain(float(text)) if math.isfinite(float(text)) else None
+
+
+def _labels(columns: Sequence[Column]) -> Labels:
+    texts = sorted({text for column in columns for text in column.labels or []})
+    numbers = [number for number in map(as_number, texts) if number is not None]
+    return Labels(sorted(set(numbers)) if len(numbers) == len(texts) else texts)
+
+
+def _states(columns: Sequence[Column]) -> Space[Any] | None:
+    """Whole numbers under a header such as `s` number states, if they are small or recur."""
+    values = np.concatenate([_present(column) for column in columns])
+    if not _whole(values):
+        return None
+    start, top = min(int(values.min()), 0), int(values.max())
+    if top - start < MAX_STATE:
+        return spaces.Discrete(top - start + 1, start=start)
+    distinct = np.unique(values)
+    return Labels([int(each) for each in distinct]) if len(distinct) <= len(values) / 10 else None
+
+
+def _grid(pairs: Sequence[Sequence[Column]]) -> Space[Any] | None:
+    """A vector of small whole numbers gets bounds, so that tables can hold it too."""
+    bounds = []
+    for columns in pairs:
+        values = np.concatenate([_present(column) for column in columns])
+        if np.ptp(values) >= MAX_GRID_SIDE or not _whole(values):
+            return None
+        bounds.append((values.min(), values.max()))
+    low, high = np.array(bounds, np.int64).T
+    return spaces.Box(low, high, dtype=np.int64) if np.prod(high - low + 1.0) <= MAX_GRID else None
+
+
+def _unbounded(values: Array) -> spaces.Box:
+    if values.dtype == np.uint8:
+        return spaces.Box(0, 255, values.shape[1:], np.uint8)
+    narrow = values.dtype == np.float32
+    return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float32 if narrow else np.float64)
+
+
+def _present(column: Column) -> Array:
+    missing = column.missing
+    return column.values[~missing] if missing.any() else column.values
+
+
+def _whole(values: Array) -> bool:
+    return bool((values == np.rint(values)).all() and abs(values).max() < 2**53)
+
+
+def _plain(number: float) -> int | float:
+    return int(number) if float(number).is_integer() else number

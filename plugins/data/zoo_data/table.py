@@ -1,0 +1,230 @@
+"""Named columns from any source, fetched in one pass as numbers or labels."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import duckdb
+import numpy as np
+import pyarrow
+
+from zoo_core.arrays import Array
+from zoo_core.columns import Columns
+from zoo_core.errors import InputError
+from zoo_data import cells
+
+Reading: TypeAlias = Literal["number", "label", "moment"]
+SAMPLE_ROWS = 1000
+BATCH_ROWS = 100_000
+
+
+@dataclass
+class Column:
+    """Numbers, with NaN where a cell holds none; or positions in `labels`, with -1 if empty.
+
+    Numbers may have more axes, where each cell is an array.
+    """
+
+    name: str
+    values: Array
+    labels: list[Any] | None = None
+
+    @property
+    def width(self) -> int:
+        """How many numbers each cell holds."""
+        return math.prod(self.values.shape[1:])
+
+    @property
+    def missing(self) -> Array:
+        """The cells that hold no usable value."""
+        if self.labels is not None:
+            return self.values < 0
+        return ~np.isfinite(self.values).reshape(len(self.values), self.width).all(axis=1)
+
+
+@dataclass
+class Table:
+    """A DuckDB relation whose columns have `names`, and `arrays` whose cells are arrays."""
+
+    title: str
+    relation: duckdb.DuckDBPyRelation
+    names: dict[str, str]
+    """The SQL for each column of the relation, by the user's name for it."""
+    options: Columns
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    separator: str = ""
+    """Of a text file."""
+    first_row: int = 0
+    """What the user calls the first row of the relation."""
+    blank: str = "false"
+    """SQL for a row that holds nothing."""
+    overflow: str = "false"
+    """SQL for a row with more cells than the header."""
+
+    def __post_init__(self) -> None:
+        self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=True))
+        self._filled: Array | None = None
+        self._mark: str = self.options.decimal or "."
+        with explained(self.title):
+            texts = [f"{sql}::VARCHAR" for sql in self.names.values()]
+            top = self._select([self.blank, *texts]).limit(SAMPLE_ROWS).fetchall()
+        if all(row[0] for row in top):
+            raise InputError(f"{self.title} has no rows of data.")
+        self._sample = {
+            name: [cell for row in top if (cell := (row[at] or "").strip())]
+            for at, name in enumerate(self.names, 1)
+        }
+
+    @property
+    def header(self) -> list[str]:
+        """Every column's name."""
+        return [*self.names, *self.arrays]
+
+    def guess(self, name: str) -> Reading:
+        """Numbers if any of the first cells is one, so that a stray word is an error."""
+        if name in self.arrays or self._holds_arrays(name):
+            return "number"
+        sample = set(self._sample[name])
+        return "number" if not sample or any(map(cells.marks_of, sample)) else "label"
+
+    def fetch(self, wanted: Mapping[str, Reading]) -> dict[str, Column]:
+        """These columns, without the rows that hold nothing."""
+        scalars = {name: reading for name, reading in wanted.items() if name in self.names}
+        self._settle_mark([name for name in scalars if scalars[name] == "number"])
+        selected = [self._sql(name, reading) for name, reading in scalars.items()]
+        blank, overflow, *pieces = self._stream([self.blank, self.overflow, *selected])
+        empty = _joined(blank)
+        self._filled = np.flatnonzero(~empty) if empty.any() else None
+        kept = slice(None) if self._filled is None else self._filled
+        for position in np.flatnonzero(_joined(overflow)[kept])[:1]:
+            raise InputError(
+                f"{self.place(position)} has more cells than the header. "
+                f"Put quotes around a cell that holds a {self.separator!r}."
+            )
+        fetched = {name: Column(name, self.arrays[name]) for name in wanted.keys() - scalars}
+        for name, chunks in zip(scalars, pieces, strict=True):
+            column = fetched[name] = self._column(name, scalars[name], chunks)
+            column.values = column.values[kept]
+        return fetched
+
+    def texts(self) -> dict[str, list[str]]:
+        """Every column as it is written, in the rows that `fetch` gives."""
+        with explained(self.title):
+            rows = self._select(f"coalesce({sql}::VARCHAR, '')" for sql in self.names.values())
+            found = rows.fetchnumpy().values()
+        kept = slice(None) if self._filled is None else self._filled
+        return {name: cells[kept].tolist() for name, cells in zip(self.names, found, strict=False)}
+
+    def place(self, position: int) -> str:
+        """Where a fetched row is, for a message."""
+        return f"{self.title}, row {self.row_number(position)}"
+
+    def row_number(self, position: int) -> int:
+        """What the user calls a fetched row."""
+        return self.first_row + int(position if self._filled is None else self._filled[position])
+
+    def refuse(self, name: str, position: int, complaint: str, if_empty: str = "") -> NoReturn:
+        """Stop at a cell, quoting it before the complaint."""
+        where = f"{self.place(position)}, column {name!r}"
+        if name in self.arrays:
+            cell = np.array2string(self.arrays[name][position], threshold=8)
+        else:
+            at = self.row_number(position) - self.first_row
+            [(cell,)] = self._select([f"{self.names[name]}::VARCHAR"]).limit(1, at).fetchall()
+        if not (cell or "").strip():
+            raise InputError(f"{where} is empty. {if_empty or 'Fill it in.'}")
+        raise InputError(f"{where}: {cell[:60]!r} {complaint}")
+
+    def _select(self, expressions: Any) -> duckdb.DuckDBPyRelation:
+        named = [f"{sql} AS c{at}" for at, sql in enumerate(expressions)]
+        return self.relation.project(", ".join(named or ["*"]))
+
+    def _holds_arrays(self, name: str) -> bool:
+        return self._types[name].id in ("list", "array")
+
+    def _is_text(self, name: str) -> bool:
+        return self._types[name].id in ("varchar", "enum")
+
+    def _settle_mark(self, names: Sequence[str]) -> None:
+        if self.options.decimal is not None:
+            return
+        sample = {
+            cell: name for name in names if self._is_text(name) for cell in self._sample[name]
+        }
+        mark = cells.decimal_mark(sample, self.separator)
+        if mark is None:
+            cell = next(each for each in sample if cells.marks_of(each) and {*each} & {*".,"})
+            raise InputError(
+                f"{self.title}, column {sample[cell]!r}: {cell!r} could have decimals or "
+                "thousands. Give the decimal mark: --decimal . or --decimal ,"
+            )
+        self._mark = mark
+
+    def _sql(self, name: str, reading: Reading) -> str:
+        sql = self.names[name]
+        if self._holds_arrays(name):
+            if reading != "number":
+                raise InputError(f"{self.title}: column {name!r} holds arrays, not single values.")
+            return sql
+        if reading == "label":
+            return f"coalesce({sql}::VARCHAR, '')"
+        if reading == "moment":
+            moment = cells.moment_sql(f"{sql}::VARCHAR", self.options.time_format)
+            return f"coalesce({moment}, 'nan')"
+        if self._is_text(name):
+            return f"coalesce({cells.number_sql(f'{sql}::VARCHAR', self._mark)}, 'nan')"
+        return f"coalesce(try_cast({sql} AS DOUBLE), 'nan')"
+
+    def _stream(self, expressions: list[str]) -> list[list[Any]]:
+        """The chunks of each expression, which own their memory and so can be freed one by one."""
+        pieces: list[list[Any]] = [[] for _ in expressions]
+        with explained(self.title):
+            for batch in self._select(expressions).to_arrow_reader(BATCH_ROWS):
+                for chunks, chunk in zip(pieces, batch.columns, strict=True):
+                    chunks.append(chunk.dictionary_encode() if chunk.type == "string" else chunk)
+        return pieces
+
+    def _column(self, name: str, reading: Reading, chunks: list[Any]) -> Column:
+        if reading == "label":
+            joined = pyarrow.concat_arrays(chunks)
+            tidy = [cells.label(cell) for cell in joined.dictionary.to_pylist()]
+            labels = sorted(set(tidy) - {""})
+            positions = {each: at for at, each in enumerate(labels)}
+            codes = np.array([positions.get(each, -1) for each in tidy], np.int32)
+            return Column(name, codes[np.from_dlpack(joined.indices)], labels)
+        if not self._holds_arrays(name):
+            return Column(name, _joined(chunks))
+        rows = pyarrow.chunked_array(chunks).to_pylist()
+        first = np.array(next((row for row in rows if row), [np.nan]), dtype=object)
+        try:
+            gap = np.full(first.shape, np.nan)
+            return Column(name, np.array([gap if row is None else row for row in rows], np.float64))
+        except ValueError:
+            raise InputError(
+                f"{self.title}: column {name!r} should hold {first.size} numbers in every row."
+            ) from None
+
+
+def _joined(chunks: list[Any]) -> Array:
+    """One array, in place of the chunks. Arrow's `to_numpy` would import pandas."""
+    flags = chunks[0].type == "bool"
+    joined = np.concatenate([np.from_dlpack(c.cast("uint8") if flags else c) for c in chunks])
+    chunks.clear()
+    return joined.view(bool) if flags else joined
+
+
+@contextlib.contextmanager
+def explained(title: str) -> Iterator[None]:
+    """Turn a library's complaint about a source into an input error."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (duckdb.Error, pyarrow.ArrowException, OSError) as error:
+        lines = str(error).partition("Possible ")[0].splitlines()
+        cause = " ".join(line for line in lines[:4] if not line.startswith("Original Line"))
+        if "not utf-8 encoded" in str(error) or "UTF-16" in str(error):
+            cause = "it is in another encoding. Save it as CSV UTF-8, or give --encoding."
+        raise InputError(f"Cannot read {title}: {cause.strip()[:300]}") from error

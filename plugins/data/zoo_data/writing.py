@@ -1,0 +1,111 @@
+"""Writes logs and predictions, whole or not at all, with headers that need no flags."""
+
+import csv
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from zoo_core import Dataset, InputError
+from zoo_core.arrays import Array
+from zoo_core.spaces import Encoder, Spaces
+from zoo_core.storage import replacing
+from zoo_data import cells
+from zoo_data.encoding import volume
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+TABLES = (*SEPARATORS, ".parquet")
+LOGS = (*TABLES, "")
+CHUNK_ROWS = 50_000
+
+
+def check_destination(path: Path, overwrite: bool, suffixes: Sequence[str] = TABLES) -> None:
+    """Refuse, before any work, a place that cannot or must not be written."""
+    if path.suffix.lower() not in suffixes:
+        endings = ", ".join(suffix or "none, for a Minari folder" for suffix in suffixes)
+        raise InputError(f"Cannot write {path}: the ending chooses the format ({endings}).")
+    if path.is_dir() or (path.exists() and not path.suffix):
+        raise InputError(f"{path} exists, and a folder is never replaced. Choose another name.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or give --overwrite.")
+
+
+def save_dataset(dataset: Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write CSV, TSV or Parquet, by the ending; with no ending, a Minari folder."""
+    path = Path(path).expanduser()
+    check_destination(path, overwrite, LOGS)
+    if path.suffix:
+        save_table(log_columns(dataset), path)
+    else:
+        from zoo_data.minari_format import write
+
+        write(dataset, path)
+
+
+def observation_names(encoder: Encoder) -> list[str]:
+    """A conventional header for each column of a row."""
+    if encoder.width == 1 and encoder.categorical[0]:
+        return ["state"]
+    return [f"obs_{at}" for at in range(encoder.width)]
+
+
+def action_columns(spaces: Spaces, actions: Array) -> dict[str, Array]:
+    """Learner actions in the user's own labels and units."""
+    values = spaces.actions.decode_batch(actions).reshape(len(actions), -1)
+    if values.shape[1] == 1:
+        return {"action": values[:, 0]}
+    return {f"action_{at}": column for at, column in enumerate(values.T)}
+
+
+def log_columns(dataset: Dataset) -> dict[str, Array]:
+    """A row per transition."""
+    steps, encoder = dataset.transitions, dataset.spaces.observations
+    names = observation_names(encoder)
+    following = [f"next_{name}" for name in names]
+    columns = {"episode": np.repeat(np.arange(dataset.n_episodes), dataset.lengths)}
+    columns["step"] = dataset.times()
+    columns |= zip(names, encoder.to_columns(steps.observations), strict=True)
+    columns |= action_columns(dataset.spaces, steps.actions) | {"reward": steps.rewards}
+    columns |= zip(following, encoder.to_columns(steps.next_observations), strict=True)
+    columns |= {"terminated": steps.terminated, "truncated": steps.truncated}
+    if steps.propensities is not None:
+        columns["propensity"] = steps.propensities / volume(dataset.spaces.actions)
+    for stem, masks in {"mask": steps.masks, "next_mask": steps.next_masks}.items():
+        if masks is not None:
+            columns |= {f"{stem}_{at}": each.view(np.int8) for at, each in enumerate(masks.T)}
+    return columns
+
+
+def save_table(columns: Mapping[str, Array], path: Path) -> None:
+    """Named columns, in the format of the file's ending."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        if separator := SEPARATORS.get(path.suffix.lower()):
+            with temporary.open("w", encoding="utf-8", newline="") as file:
+                write_text(columns, file, separator)
+        else:
+            import pyarrow.parquet
+
+            pyarrow.parquet.write_table(pyarrow.table(dict(columns)), temporary)
+
+
+def write_text(columns: Mapping[str, Array], file: TextIO, separator: str = ",") -> None:
+    """CSV in which no text is a formula to a spreadsheet."""
+    writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+    writer.writerow(map(cells.inert, columns))
+    for start in range(0, len(next(iter(columns.values()))), CHUNK_ROWS):
+        chunk = [_written(each[start : start + CHUNK_ROWS]) for each in columns.values()]
+        writer.writerows(zip(*chunk, strict=True))
+
+
+def _written(column: Array) -> list[Any]:
+    if column.dtype == bool:
+        column = np.where(column, "true", "false")
+    elif column.dtype == np.float32:
+        column = column.astype(str)  # The shortest digits that give the same float32.
+    elif column.dtype == object:
+        return [cells.inert(cell) if isinstance(cell, str) else cell for cell in column.tolist()]
+    written: list[Any] = column.tolist()
+    return written
