@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from zoo_core import evaluation
 from zoo_core.code import name_of
 from zoo_core.columns import Columns
-from zoo_core.config import Config, combine, config_text, read_config
+from zoo_core.config import Config, config_text, read_config
 from zoo_core.dataset import load_dataset
 from zoo_core.errors import InputError
 from zoo_core.journal import Journal, read_checkpoint
@@ -22,11 +22,11 @@ from zoo_core.loading import RunLike, load_policy, locate, open_run, recorded_co
 from zoo_core.mdp import MDP
 from zoo_core.mdp_loading import MDPLike, is_safe_name, load_mdp
 from zoo_core.parts import Code, supplied_code
-from zoo_core.plan import Plan, make_plan
+from zoo_core.plan import Plan, make_plan, place_of
 from zoo_core.policy import Policy
 from zoo_core.policy_file import read_policy, save_policy
 from zoo_core.run import CONFIG, INITIAL_POLICY, RESULT_KEYS, Run, finite_json, refuse_occupied
-from zoo_core.settings import validate
+from zoo_core.settings import overlay, validate
 from zoo_core.storage import write_atomically
 from zoo_core.training import Training
 from zoo_core.translation import translate
@@ -127,8 +127,7 @@ def evaluate(
         acting = translate(policy, loaded.spaces)
         result |= evaluation.measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
     if dataset is not None:
-        roles = combine({"columns": policy.origin.get("columns", {})}, {"columns": columns or {}})
-        log = load_dataset(dataset, validate(Columns, roles["columns"], "column"), policy.spaces)
+        log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
         result |= evaluation.judge_unseen(policy, log, discount, rng)
     return dict(finite_json(result | {"gamma": discount}))
 
@@ -147,6 +146,22 @@ def mdp_of(
     if name is None or not (isinstance(found, Run) or is_safe_name(name)):
         raise InputError("This policy does not say which MDP it is for. Name one.")
     return load_mdp(name, {**recorded["mdp_args"], **(mdp_args or {})})
+
+
+def columns_for(
+    found: Run | Path | None,
+    policy: Policy,
+    dataset: object,
+    given: Columns | Mapping[str, Any] | None = None,
+) -> Columns:
+    """How to read a log for a policy: as the one that it learned from, but for what is `given`."""
+    learned, changes = dict(policy.origin.get("columns", {})), overlay({}, given or {})
+    own = isinstance(found, Run) and place_of(dataset) == found.config["dataset"]
+    stale = [] if own else ["decimal", "encoding", "time_format"]  # They describe one file.
+    if changes.keys() & {"reward", "cost"}:
+        stale += ["reward", "cost"]
+    kept = {role: names for role, names in learned.items() if role not in stale}
+    return validate(Columns, kept | changes, "column")
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

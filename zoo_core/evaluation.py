@@ -1,8 +1,9 @@
 """Measures a policy, in environments and with randomness that learning never touches."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,11 @@ MOST_EPISODES = 100
 ENOUGH_STEPS = 30_000
 """Unless a number of episodes is asked for, no wave of them starts after this many steps."""
 
+Spectator: TypeAlias = Callable[
+    [list[Episode], Array, Array | None, Array, list[tuple[float, bool, bool]]], None
+]
+"""Sees each round: the episodes that stepped, their rows, masks, actions and what `step` gave."""
+
 
 @dataclass(frozen=True)
 class Returns:
@@ -33,7 +39,13 @@ class Returns:
     lengths: Array
 
 
-def play(policy: Policy, mdp: MDP, rng: Rng, episodes: int | None = None) -> Returns:
+def play(
+    policy: Policy,
+    mdp: MDP,
+    rng: Rng,
+    episodes: int | None = None,
+    spectators: Sequence[Spectator] = (),
+) -> Returns:
     """Run whole episodes, a wave of them side by side so that the policy acts in batches."""
     encoder, decoder = mdp.spaces.observations, mdp.spaces.actions
     wanted = episodes or MOST_EPISODES
@@ -50,10 +62,11 @@ def play(policy: Policy, mdp: MDP, rng: Rng, episodes: int | None = None) -> Ret
             while running:
                 masks = None if running[0].mask is None else np.array([e.mask for e in running])
                 rows = observations[[episode.slot for episode in running]]
-                actions = decoder.decode(policy.act(rows, masks, rng))
-                running = [
-                    e for e, a in zip(running, actions, strict=True) if not any(e.step(a)[1:])
-                ]
+                actions = policy.act(rows, masks, rng)
+                outcomes = list(map(Episode.step, running, decoder.decode(actions)))
+                for spectator in spectators:
+                    spectator(running, rows, masks, actions, outcomes)
+                running = [e for e, end in zip(running, outcomes, strict=True) if not any(end[1:])]
             returns.extend(episode.total for episode in wave)
             lengths.extend(len(episode.actions) for episode in wave)
     except EnvironmentFault as fault:
@@ -65,10 +78,15 @@ def play(policy: Policy, mdp: MDP, rng: Rng, episodes: int | None = None) -> Ret
 
 
 def measure(
-    policy: Policy, mdp: MDP, discount: float, rng: Rng, episodes: int | None = None
+    policy: Policy,
+    mdp: MDP,
+    discount: float,
+    rng: Rng,
+    episodes: int | None = None,
+    spectators: Sequence[Spectator] = (),
 ) -> dict[str, Any]:
     """The return with its uncertainty, and on a tabular MDP the exact value and the optimum."""
-    played = play(policy, mdp, rng, episodes)
+    played = play(policy, mdp, rng, episodes, spectators)
     count, mean = len(played.returns), float(played.returns.mean())
     result: dict[str, Any] = {"return_mean": mean, "episodes": count}
     if count > 1:
@@ -85,11 +103,14 @@ def measure(
     return result | {"scores": dict(mdp.scores(policy))}
 
 
-def glance(policy: Policy, mdp: MDP, discount: float, rng: Rng) -> dict[str, float]:
+def glance(
+    policy: Policy, mdp: MDP, discount: float, rng: Rng, spectators: Sequence[Spectator] = ()
+) -> dict[str, float]:
     """A cheap point on the learning curve: the exact value, or the return of a few episodes."""
     if isinstance(mdp, TabularMDP):
         return {"eval_value": mdp.value(policy, discount)}
-    return {"eval_return": float(play(policy, mdp, rng, GLANCE_EPISODES).returns.mean())}
+    played = play(policy, mdp, rng, GLANCE_EPISODES, spectators)
+    return {"eval_return": float(played.returns.mean())}
 
 
 def prediction_error(policy: Policy, mdp: TabularMDP, discount: float) -> float:
@@ -122,10 +143,13 @@ def judge_unseen(policy: Policy, log: Dataset, discount: float, rng: Rng) -> dic
     return {"dataset": _describe(log, int(unseen.sum())), "estimates": estimates}
 
 
-def conclude(policy: Policy, plan: "Plan") -> tuple[dict[str, Any], list[str]]:
+def conclude(
+    policy: Policy, plan: "Plan", spectators: Sequence[Spectator] = ()
+) -> tuple[dict[str, Any], list[str]]:
     """The result of a run, and sentences on what it could not measure."""
     mdp, split, rng = plan.mdp, plan.split, plan.rng("evaluation")
-    result = measure(policy, mdp, plan.discount, rng, plan.config.eval_episodes) if mdp else {}
+    episodes = plan.config.eval_episodes
+    result = measure(policy, mdp, plan.discount, rng, episodes, spectators) if mdp else {}
     predicts = plan.algorithm.goal == "prediction"
     if predicts and policy.critic and isinstance(mdp, TabularMDP):
         result["scores"]["value_error"] = prediction_error(policy, mdp, plan.discount)

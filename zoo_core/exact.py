@@ -14,6 +14,8 @@ from zoo_core.model import Model
 
 ALMOST_ONE = 1 - 1e-8
 """Planning with this in place of a discount of 1 prefers finishing to circling for ever."""
+DENSE_LIMIT = 150
+"""Up to this many states, building sparse matrices takes longer than a dense solve."""
 DIRECT_LIMIT = 1000
 
 
@@ -29,9 +31,9 @@ def chain(model: Model, policy: Array) -> tuple[Any, Array]:
 
 def state_values(model: Model, policy: Array, discount: float) -> Array:
     """V = (I - discount * P)^-1 R. With no discount, endless rewards give infinite values."""
-    transitions, rewards = chain(model, policy)
     if discount < 1:
-        return _solve(transitions, rewards, discount)
+        return _solve(_quick_chain(model, policy), (policy * model.rewards).sum(axis=1), discount)
+    transitions, rewards = chain(model, policy)
     endless = _endless(transitions)
     values = _solve(sparse.diags_array(~endless * 1.0) @ transitions, rewards * ~endless, 1.0)
     with np.errstate(invalid="ignore"):
@@ -49,7 +51,7 @@ def value(model: Model, policy: Array, discount: float) -> float:
 
 def occupancy(model: Model, policy: Array, discount: float) -> Array:
     """The discounted number of visits to each state: the sum of discount^t P(s_t = s)."""
-    transitions, _ = chain(model, policy)
+    transitions = _quick_chain(model, policy)
     return _solve(transitions.T, model.initial, min(discount, ALMOST_ONE)).clip(min=0)
 
 
@@ -77,7 +79,18 @@ def optimal_policy(model: Model, discount: float) -> Array:
     return one_hot(actions, model.n_actions)
 
 
+def _quick_chain(model: Model, policy: Array) -> Any:
+    size = model.n_states
+    if size > DENSE_LIMIT:
+        return chain(model, policy)[0]
+    cells = model.pair // model.n_actions * size + model.next_state
+    chances = policy.ravel()[model.pair] * model.probability * ~model.terminated
+    return np.bincount(cells, chances, size * size).reshape(size, size)
+
+
 def _solve(transitions: Any, rewards: Array, discount: float) -> Array:
+    if isinstance(transitions, np.ndarray):
+        return np.linalg.solve(np.eye(len(rewards)) - discount * transitions, rewards)
     system = sparse.eye_array(len(rewards)) - discount * transitions
     if len(rewards) > DIRECT_LIMIT:
         # A factorisation fills in on a well-connected graph, which is where Krylov is quick.

@@ -67,7 +67,8 @@ def misfit(algorithm: Algorithm, spaces: Spaces, offered: list[Access]) -> str |
         found = "unbounded" if sort == "unbounded" else f"{sort}, {spaces.actions}"
         return f"it takes {' or '.join(algorithm.actions)} actions, and these are {found}"
     if algorithm.observations == "finite" and spaces.observations.n_states is None:
-        return f"it needs finitely many observations, and these are {spaces.observations}"
+        hint = " (--categorical reads columns as labels)" if "dataset" in offered else ""
+        return f"it needs finitely many observations, and these are {spaces.observations}{hint}"
     return None
 
 

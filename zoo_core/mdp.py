@@ -94,7 +94,7 @@ class TabularMDP(GenerativeMDP):
         self.observation_space = gymnasium.spaces.Discrete(model.n_states)
         self.action_space = gymnasium.spaces.Discrete(model.n_actions)
         self.reward_range = (float(model.reward.min()), float(model.reward.max()))
-        self._optimal_values: dict[float, float] = {}
+        self._optima: dict[float, tuple[Array, float]] = {}
 
     def sample_starts(self, count: int, rng: Rng) -> Any:
         """From the initial distribution."""
@@ -133,14 +133,21 @@ class TabularMDP(GenerativeMDP):
 
         return exact.value(self.model, self.table(policy), discount)
 
+    def optimal_policy(self, discount: float) -> Array:
+        """The best policy, as a table of probabilities."""
+        return self._optimum(discount)[0]
+
     def optimal_value(self, discount: float) -> float:
-        """The same for the best policy."""
+        """Its value."""
+        return self._optimum(discount)[1]
+
+    def _optimum(self, discount: float) -> tuple[Array, float]:
         from zoo_core import exact
 
-        if discount not in self._optimal_values:
+        if discount not in self._optima:
             best = exact.optimal_policy(self.model, discount)
-            self._optimal_values[discount] = exact.value(self.model, best, discount)
-        return self._optimal_values[discount]
+            self._optima[discount] = best, exact.value(self.model, best, discount)
+        return self._optima[discount]
 
     def _states(self, numbers: Array) -> Any:
         return self.spaces.observations.decode_batch(self.spaces.observations.rows(numbers))

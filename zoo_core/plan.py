@@ -89,8 +89,8 @@ class Plan:
         names = {
             "algorithm": self.algorithm.name if registered else plain(self.algorithm.target),
             "mdp": self.mdp.name if self.mdp else None,
-            "dataset": _place(self.config.dataset),
-            "init": _place(self.config.init),
+            "dataset": place_of(self.config.dataset),
+            "init": place_of(self.config.init),
             "settings": self.settings.plain(),
         }
         return self.config.model_copy(update=names).plain()
@@ -179,7 +179,8 @@ def _check_limits(config: Config, algorithm: Algorithm, mdp: MDP | None) -> None
         )
 
 
-def _place(source: object) -> str | None:
+def place_of(source: object) -> str | None:
+    """How a run records a file, an MLflow id or a Python object that it was given."""
     if source is None:
         return None
     if not isinstance(source, str | os.PathLike):

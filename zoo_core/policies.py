@@ -119,10 +119,11 @@ class GaussianPolicy(Policy):
         if not self.stochastic:
             return super().log_likelihood(observations, actions, masks)
         mean, log_std = self.moments(observations)
-        log_stretch = 0.0
+        log_stretch: Array | float = 0.0
         if self.squash:
             inside = actions.astype(np.float64).clip(-1 + 1e-7, 1 - 1e-7)
-            actions, log_stretch = np.arctanh(inside), np.log1p(-(inside**2))
+            log_stretch = np.where(abs(actions) <= 1, np.log1p(-(inside**2)), np.inf)
+            actions = np.arctanh(inside)
         distance = (actions - mean) / np.exp(log_std)
         each = -0.5 * (distance**2 + np.log(2 * np.pi)) - log_std - log_stretch
         total: Array = each.sum(axis=1)
@@ -177,7 +178,8 @@ class UniformPolicy(Policy):
     ) -> Array:
         """For continuous actions, the density over -1 to 1."""
         if self.spaces.actions.continuous:
-            return np.full(len(observations), -self.spaces.actions.width * np.log(2))
+            total: Array = np.where(abs(actions) <= 1, -np.log(2), -np.inf).sum(axis=1)
+            return total
         return super().log_likelihood(observations, actions, masks)
 
 

@@ -180,8 +180,9 @@ def find_runs(root: Path) -> Iterator[Path]:
     """The run folders at or under `root`, outer ones first."""
     for folder, inner, files in os.walk(root):
         skip = "pyvenv.cfg" in files
-        inner[:] = sorted(n for n in inner if not (skip or n[0] == "." or n == "mlartifacts"))
-        if RECORD in files and (".lock" in files or CONFIG in files):
+        inner[:] = sorted(n for n in inner if not skip and not n.startswith("."))
+        # MLflow's copy of a run has the record too, but neither of these.
+        if RECORD in files and (".lock" in files or CHECKPOINT in files):
             yield Path(folder)
 
 

@@ -20,6 +20,7 @@ from zoo_core.plan import Plan
 from zoo_core.policy import Policy
 from zoo_core.registry import registry
 from zoo_core.run import Run, finite_json
+from zoo_core.settings import plain
 from zoo_core.signals import Signals
 from zoo_core.sources import Source
 from zoo_core.summary import shown
@@ -42,6 +43,8 @@ class Training:
         """What listeners keep across a resume, each under a key of its own."""
         self.attachments: dict[str, Tree] = {}
         """What listeners add to the saved policy's `origin`. It must depend on the seed alone."""
+        self.spectators: list[evaluation.Spectator] = []
+        """Listeners add to these to watch the evaluation episodes."""
         self.failure: BaseException | None = None
         self._listeners = listeners
         self._row: dict[str, float] = {}
@@ -95,7 +98,7 @@ class Training:
         plan, policy = self.plan, copy.copy(self.policy)
         origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
         if plan.mdp and is_safe_name(plan.mdp.name):
-            origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
+            origin |= {"mdp": plan.mdp.name, "mdp_args": plain(plan.config.mdp_args)}
         if plan.split:
             origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
             origin["seen"] = plan.split.seen
@@ -154,7 +157,8 @@ class Training:
     def _evaluate(self) -> None:
         if self.plan.mdp:
             began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
-            self.log(evaluation.glance(self.policy, self.plan.mdp, self.plan.discount, rng))
+            mdp, discount = self.plan.mdp, self.plan.discount
+            self.log(evaluation.glance(self.policy, mdp, discount, rng, self.spectators))
             self._evaluation_seconds += time.perf_counter() - began
 
     def _checkpoint(self) -> None:
@@ -167,7 +171,7 @@ class Training:
         return int(self.plan.split.seen.sum()) if self.plan.split else None
 
     def _conclude(self) -> None:
-        result, findings = evaluation.conclude(self.saved_policy(), self.plan)
+        result, findings = evaluation.conclude(self.saved_policy(), self.plan, self.spectators)
         self.report(**result)
         self._row = self._position()
         last = {"eval_return": result.get("return_mean"), "eval_value": result.get("value")}

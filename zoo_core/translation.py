@@ -1,12 +1,13 @@
 """Runs a policy in other spaces than its own: one learned from a log, in an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from zoo_core.arrays import Array, Rng
 from zoo_core.errors import InputError
+from zoo_core.policies import UniformPolicy
 from zoo_core.policy import Policy
 from zoo_core.spaces import Spaces
 
@@ -23,7 +24,7 @@ def translate(policy: Policy, spaces: Spaces) -> Policy:
         or own.actions.continuous != spaces.actions.continuous
     ):
         raise InputError(mismatch)
-    translated = TranslatedPolicy(spaces, policy)
+    translated = TranslatedPolicy(spaces, policy, from_log="dataset" in policy.origin)
     try:
         translated.positions  # noqa: B018
     except InputError as error:
@@ -39,6 +40,8 @@ class TranslatedPolicy(Policy):
 
     spaces: Spaces
     inner: Policy
+    from_log: bool = False
+    """A log may never have shown some states. In those, this acts uniformly at random."""
 
     @cached_property
     def positions(self) -> Array:
@@ -54,23 +57,39 @@ class TranslatedPolicy(Policy):
 
     def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
         """The inner policy's action."""
-        return self._outer_actions(self.inner.act(*self._inner_view(observations, masks), rng))
+        known, rows, inner_masks = self._inner_view(observations, masks)
+        if known.all():
+            return self._outer_actions(self.inner.act(rows, inner_masks, rng))
+        actions = self.spaces.actions.sample(len(observations), rng or self.rng, masks)
+        if known.any():
+            actions[known] = self._outer_actions(self.inner.act(rows, inner_masks, rng))
+        return actions
 
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
         """Zero for actions that the inner policy does not know."""
-        inner = self.inner.probabilities(*self._inner_view(observations, masks))
-        chances = np.zeros((len(observations), self.spaces.actions.n_actions))
-        chances[:, self.positions] = inner
+        known, rows, inner_masks = self._inner_view(observations, masks)
+        chances = UniformPolicy(self.spaces).probabilities(observations, masks)
+        if known.any():
+            chances[known] = 0
+            chances[np.ix_(known, self.positions)] = self.inner.probabilities(rows, inner_masks)
         return chances
 
     def sampling(self) -> Policy:
         """The inner policy, drawn from."""
-        return TranslatedPolicy(self.spaces, self.inner.sampling())
+        return replace(self, inner=self.inner.sampling())
 
-    def _inner_view(self, observations: Array, masks: Array | None) -> tuple[Array, Array | None]:
+    def _inner_view(
+        self, observations: Array, masks: Array | None
+    ) -> tuple[Array, Array, Array | None]:
+        """Which rows the inner policy can answer, and those rows and masks in its terms."""
+        encoder = self.inner.spaces.observations
         columns = self.spaces.observations.to_columns(observations)
-        rows = self.inner.spaces.observations.from_columns(columns)
-        return rows, None if masks is None else masks[:, self.positions]
+        known = encoder.covers(columns) if self.from_log else np.ones(len(observations), bool)
+        if masks is not None:
+            masks = masks[:, self.positions]
+            known &= masks.any(axis=1)
+            masks = masks[known]
+        return known, encoder.from_columns([column[known] for column in columns]), masks
 
     def _outer_actions(self, actions: Array) -> Array:
         values = self.inner.spaces.actions.decode_batch(actions)

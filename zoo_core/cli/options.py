@@ -80,8 +80,9 @@ def add_column_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("columns of a log (conventional headers need none)")
     for name, field in Columns.model_fields.items():
         text, flag = f"{field.description}", "--" + name.replace("_", "-")
-        metavar = "A,B" if field.default == () else "C"
-        group.add_argument(flag, dest=f"column_{name}", metavar=metavar, help=text.lower())
+        metavar = field.title or ("A,B" if field.default == () else "C")
+        text = text[0].lower() + text[1:].replace("%", "%%")
+        group.add_argument(flag, dest=f"column_{name}", metavar=metavar, help=text)
 
 
 def column_options(arguments: argparse.Namespace) -> dict[str, str]:

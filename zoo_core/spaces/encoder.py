@@ -13,6 +13,7 @@ from zoo_core.arrays import Array, require_memory
 from zoo_core.errors import InputError
 from zoo_core.parts import Part
 from zoo_core.spaces.description import describe, rebuild
+from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import Leaf, leaves_of
 
 MAX_STATES = 10**8
@@ -89,6 +90,17 @@ class Encoder(Part):
             values = np.stack(columns[block], axis=1).reshape(len(rows), *leaf.shape)
             rows[:, block] = leaf.encode_batch(values, strict)
         return rows
+
+    def covers(self, columns: Sequence[Array]) -> Array:
+        """Which rows have only known categories and, in a finite space, numbers within bounds."""
+        known = np.ones(len(columns[0]), bool)
+        for leaf, block in zip(self.leaves, self.blocks, strict=True):
+            if isinstance(leaf.space, Labels):
+                known &= [label in leaf.space.positions for label in columns[block.start].tolist()]
+            elif leaf.categorical or self.n_states is not None:
+                values = np.stack(columns[block], axis=1).astype(np.float64) - leaf.start
+                known &= ((leaf.low <= values) & (values <= leaf.high)).all(axis=1)
+        return known
 
     @cached_property
     def size(self) -> int:

@@ -123,6 +123,10 @@ class Trial:
     def second(self) -> tuple[Witness, list[str]]:
         """The same run again, and the global generators that it moved."""
         self.first  # noqa: B018 - whatever the learner imports is loaded by now.
+        # Move them on, or a learner that seeds them would leave them just as it did before.
+        random.random(), np.random.random()
+        if torch := sys.modules.get("torch"):
+            torch.rand(1)
         before = _global_states()
         witness = self.run()
         return witness, [name for name, state in _global_states().items() if state != before[name]]

@@ -1,0 +1,142 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import zoo_core
+from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, Walk, policy_bytes
+from zoo_core import catalogue
+from zoo_core.mdp import EPISODE_CAP
+from zoo_core.registry import registry
+
+KEYS = {"run", "steps", "iterations", "learn_seconds", "return_mean", "return_std"}
+KEYS |= {"mlflow_run_id", "value", "optimal_value"}
+
+
+def imported_by(*words):
+    program = "import sys; from zoo_core.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, check=True)
+    return set(done.stdout.decode().splitlines()[-1].split())
+
+
+def test_listing_imports_nothing_heavy():
+    assert not imported_by("list") & {"torch", "mlflow", "gymnasium", "numpy", "pydantic"}
+
+
+def test_planning_imports_no_learning_library():
+    modules = imported_by("train", "value-iteration", "FrozenLake-v1", "--no-track")
+    assert "scipy" in modules
+    assert not modules & {"torch", "mlflow", "sklearn", "numba", "matplotlib"}
+
+
+def test_the_catalogue_of_install_hints_matches_what_is_installed(zoo):
+    families = {each["name"]: each["family"] for each in zoo.json("list")}
+    assert families == catalogue.first_party("algorithm")
+    assert {each["name"] for each in zoo.json("list mdps")} == set(catalogue.first_party("MDP"))
+    assert all(name in registry().commands for name in catalogue.first_party("command"))
+    assert [each for each in zoo.json("list plugins") if each["error"] or each["conflicts"]] == []
+
+
+def test_list_for_an_mdp_leaves_out_what_cannot_learn_there(zoo):
+    names = {each["name"] for each in zoo.json("list --for Pendulum-v1")}
+    assert {"ppo", "sac"} <= names
+    assert not names & {"dqn", "value-iteration", "cql"}
+
+
+@pytest.mark.parametrize("name", [each.name for each in registry().commands.all()])
+def test_every_command_has_examples_in_its_help(zoo, name):
+    answer = zoo(name, "--help")
+    assert answer.status == 0
+    assert f"zoo {name}" in answer.out.partition("examples:")[2]
+
+
+def test_version_and_unknown_commands(zoo):
+    assert zoo("--version").out == f"zoo {zoo_core.__version__}\n"
+    assert "Did you mean 'train'" in zoo.refusal("trian")
+    assert "Did you mean 'ppo'" in zoo.refusal("info pp0")
+
+
+def test_info_describes_settings_and_mdps(zoo):
+    [tolerance] = zoo.json("info value-iteration")["settings"]
+    assert tolerance["description"] in zoo("info value-iteration").out
+    assert zoo.json("info Taxi-v4")["optimal_value"] == pytest.approx(6.327464, abs=1e-6)
+
+
+def test_train_and_eval_report_the_same_keys_and_the_same_exact_value(zoo):
+    trained = zoo.json("train policy-iteration FrozenLake8x8-v1 --no-track")
+    from_file = zoo.json("eval --episodes 7", Path(trained["run"], "policy.safetensors"))
+    assert set(trained) >= KEYS <= set(from_file)
+    assert trained["value"] == from_file["value"] == pytest.approx(0.414640, abs=1e-6)
+    assert (from_file["episodes"], trained["mlflow_run_id"]) == (7, None)
+
+
+def test_the_summary_has_the_return_the_policy_and_the_next_step(zoo):
+    text = zoo("train policy-iteration FrozenLake-v1 --no-track --out", Path("my run")).out
+    assert "95% interval" in text
+    assert "'my run/policy.safetensors'" in text
+    assert "zoo eval 'my run'" in text
+
+
+def test_eval_keeps_the_arguments_of_the_mdp(zoo):
+    run = zoo.json("train policy-iteration FrozenLake-v1 --mdp-arg is_slippery=False --no-track")
+    assert zoo.json("eval", run["run"])["return_mean"] == 1
+    assert zoo.json("eval", run["run"], "--mdp-arg is_slippery=true")["value"] < 0.5
+    assert "The policy has" in zoo.refusal("eval", run["run"], "CartPole-v1")
+
+
+def test_what_an_environment_prints_stays_out_of_the_result(zoo):
+    source = "import gymnasium\ndef make():\n print('hello')\n return gymnasium.make('Taxi-v4')"
+    Path("env.py").write_text(source)
+    answer = zoo("train policy-iteration env.py:make --no-track --json")
+    assert "hello" in answer.err
+    run = json.loads(answer.out)["run"]
+    assert zoo.json("eval", run)["value"] == pytest.approx(6.327464, abs=1e-6)
+    assert "Name one" in zoo.refusal("eval", Path(run, "policy.safetensors"))
+
+
+def test_a_terminal_gets_a_progress_bar():
+    leader, follower = pty.openpty()
+    termios.tcsetwinsize(follower, (24, 80))
+    words = ["train", Q_LEARNER, "FrozenLake-v1", "--steps", "300", "--no-track"]
+    subprocess.run([*ZOO, *words], stderr=follower, stdout=subprocess.DEVNULL, check=True)
+    assert b"%|" in os.read(leader, 4096)
+
+
+def test_evaluation_and_diagnosis_change_nothing_that_is_learned():
+    watched = zoo_core.train(QLearner, "FrozenLake-v1", steps=2000, track=False)
+    alone = zoo_core.train(QLearner, "FrozenLake-v1", steps=2000, **QUIET)
+    assert policy_bytes(watched) == policy_bytes(alone)
+    assert sum("eval_value" in row for row in watched.metrics()) > 1
+
+
+@pytest.mark.parametrize(("steps", "n_envs", "drawn"), [(100, 1, 100), (100, 8, 96), (3, 8, 3)])
+def test_steps_is_a_hard_cap(steps, n_envs, drawn):
+    made = []
+
+    def factory():
+        made.append(Walk())
+        return gymnasium.wrappers.TimeLimit(made[-1], 10)
+
+    run = zoo_core.train(QLearner, factory, steps=steps, n_envs=n_envs, rollout_steps=2048, **QUIET)
+    evaluation = 2 * 10
+    assert run.steps == sum(env.count for env in made) - evaluation == drawn
+
+
+def test_an_episode_that_never_ends_is_cut_and_the_summary_says_so():
+    run = zoo_core.train(QLearner, Walk, steps=100, **QUIET)
+    assert run.capped_episodes == 2
+    assert f"cut at {EPISODE_CAP:,} steps" in str(run)
+
+
+def test_a_saved_policy_keeps_to_the_masks_that_it_saw():
+    policy, env = (
+        zoo_core.train(QLearner, "Taxi-v4", steps=100, **QUIET).policy,
+        gymnasium.make("Taxi-v4"),
+    )
+    assert all(env.unwrapped.action_mask(state)[policy(state)] for state in range(500))
