@@ -8,12 +8,13 @@ that is trained through a `Loss` never imports torch.
 | `settings` | `NetworkSettings`, to inherit from: `hidden`, `activation`, `network`, `compiled` |
 | `inputs` | `Inputs`: rows to normalised float32 vectors, or to features |
 | `network` | `Network`: one flat buffer of weights, on either path and any device |
-| `adam` | `Adam`, with clipping: `descend` a `Loss`, or `minimise` a tensor; `minibatches` |
+| `adam` | `Adam`, with clipping: `descend` a `Loss`, or `minimise` a tensor; `batches_of` |
 | `losses` | `Loss`, a torch definition and its derivative; `SquaredError`, `ActionValueError` |
 | `heads` | `head_for(spaces)`: masked categorical and Gaussian distributions of actions |
 | `surrogate` | `Surrogate`: the loss of REINFORCE, A2C and PPO; `fisher_product` |
 | `advantages` | GAE, discounted sums, `RewardScale` |
 | `agent` | `Agent`: an actor and a state-value critic, with rollouts, diagnostics and `--init` |
+| `imitation` | fitting an actor to any policy |
 | `replay` | `Replay`: a ring of transitions, sampled by index, with n-step returns |
 | `continuous` | the squashed Gaussian, and twin critics as a core critic |
 | `weights` | `Weights`: a bare vector that `Adam` can train, such as a temperature |

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,6 +36,23 @@ def minibatches(count: int, batch_size: int, epochs: int, rng: Rng) -> Iterator[
             yield order[part * count // parts : (part + 1) * count // parts]
 
 
+def batches_of(
+    data: Sequence[Array], batch_size: int, epochs: int, rng: Rng
+) -> Iterator[Sequence[Array]]:
+    """The same rows of each array, `epochs` times over, in shuffled and nearly equal parts."""
+    count = len(data[0])
+    parts = math.ceil(count / batch_size)
+    for _ in range(epochs):
+        if parts == 1:
+            yield data
+            continue
+        order = rng.permutation(count)
+        shuffled = [array.take(order, axis=0) for array in data]
+        for part in range(parts):
+            start, stop = part * count // parts, (part + 1) * count // parts
+            yield [array[start:stop] for array in shuffled]
+
+
 class Adam(Stateful):
     """Trains one network, or one vector of `Weights`."""
 
@@ -51,15 +68,22 @@ class Adam(Stateful):
         self.square = Weights(np.zeros_like(weights.values), weights.device)
         self.count = 0
 
-    def descend(self, loss: Loss, inputs: Array, *data: Array, learning_rate: float) -> float:
-        """One step down `loss(network(inputs), *data)`. Gives the loss before the step."""
+    def descend(
+        self,
+        loss: Loss,
+        inputs: Array,
+        *data: Array,
+        learning_rate: float,
+        actions: Array | None = None,
+    ) -> float:
+        """One step down `loss(network(inputs, actions), *data)`. Gives the loss before the step."""
         network = self.weights
         assert isinstance(network, Network)
         if not network.compiled:
-            defined = network.loss_tensor(loss, inputs, *data)
+            defined = network.loss_tensor(loss, inputs, *data, actions=actions)
             self.minimise(defined, learning_rate)
             return defined.item()
-        value, gradient = network.gradient(loss, inputs, *data)
+        value, gradient = network.gradient(loss, inputs, *data, actions=actions)
         self.step(gradient, learning_rate)
         return value
 

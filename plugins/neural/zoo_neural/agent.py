@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,21 +10,17 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
 from zoo_core.functions import Function
 from zoo_core.parts import Stateful
-from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
-from zoo_neural.adam import Adam, minibatches
+from zoo_neural.adam import Adam, batches_of
 from zoo_neural.advantages import RewardScale, gae
 from zoo_neural.heads import head_for
+from zoo_neural.imitation import goals_of, imitate
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
-from zoo_neural.surrogate import Surrogate
 
 IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""
-IMITATION_UPDATES = 2000
-EXPLORATION = 0.05
-"""The share of random choices that is mixed into such a policy."""
 
 
 class AgentSettings(NetworkSettings):
@@ -104,10 +99,14 @@ class Agent(Stateful):
         self._prepare()
         return self._assess(self.source.collect(self.act, rounds), gae_lambda, self.source.n_envs)
 
-    def collect_episodes(self, gae_lambda: float = 1.0) -> Rollout:
-        """One whole episode from each environment, one after another."""
+    def collect_episodes(self, gae_lambda: float = 1.0, at_least: int = 1) -> Rollout:
+        """Whole episodes, one from each environment, again until there are `at_least` steps."""
         self._prepare()
-        return self._assess(self.source.collect_episodes(self.act), gae_lambda, 1)
+        source = self.source
+        enough, batches = source.steps + at_least, [source.collect_episodes(self.act)]
+        while source.steps < enough and source.remaining >= source.n_envs:
+            batches.append(source.collect_episodes(self.act))
+        return self._assess(Transitions.concatenate(batches), gae_lambda, 1)
 
     def distribution(self, rollout: Rollout) -> Array:
         """The actor's present distribution in the states of a rollout."""
@@ -122,10 +121,9 @@ class Agent(Stateful):
         self, rollout: Rollout, epochs: int, batch_size: int, learning_rate: float
     ) -> None:
         """Regress the values on the returns."""
-        loss = SquaredError()
-        for rows in minibatches(len(rollout), batch_size, epochs * self.baseline, self.rng):
-            data = (rollout.inputs[rows], rollout.returns[rows])
-            self.value_adam.descend(loss, *data, learning_rate=learning_rate)
+        loss, data = SquaredError(), (rollout.inputs, rollout.returns)
+        for batch in batches_of(data, batch_size, epochs * self.baseline, self.rng):
+            self.value_adam.descend(loss, *batch, learning_rate=learning_rate)
 
     def diagnostics(self, rollout: Rollout) -> dict[str, float]:
         """What the update did. Call it once, at the end of an iteration.
@@ -164,18 +162,7 @@ class Agent(Stateful):
 
     def start_from(self, policy: Policy) -> None:
         """Take the policy's weights if they fit; otherwise the first iteration imitates it."""
-        if isinstance(policy, SoftmaxPolicy) and self.actor.adopt(policy.logits):
-            return
-        if (
-            isinstance(policy, GaussianPolicy)
-            and policy.log_std is not None
-            and not policy.squash
-            and self.actor.adopt(policy.function)
-        ):
-            means = self.actor.output_bias[: len(policy.log_std)]
-            self.actor.output_bias = np.concatenate([means, policy.log_std])
-        else:
-            self.teacher = policy
+        self.teacher = None if self.head.adopt(self.actor, policy) else policy
 
     def _prepare(self) -> None:
         if self.teacher is not None:
@@ -185,11 +172,10 @@ class Agent(Stateful):
             self.inputs.refresh()
 
     def _assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
-        if self.settings.normalise_observations:
-            first = self.inputs.count == 0
-            self.inputs.observe(batch.observations)
-            if first:  # The actor still all but ignores its input, so this does not change it.
-                self.inputs.refresh()
+        first = self.inputs.count == 0
+        self.inputs.observe(batch.observations)
+        if first and self.settings.normalise_observations:
+            self.inputs.refresh()  # The actor all but ignores its input yet, so it stays the same.
         if self.settings.normalise_rewards:
             self.rewards.observe(batch, stride)
         inputs, unit = self.inputs(batch.observations), self.rewards.unit
@@ -210,27 +196,16 @@ class Agent(Stateful):
         return Rollout(batch, inputs, old, self.head.encode(batch.actions), *estimates)
 
     def _imitate(self, teacher: Policy) -> None:
-        """Fit the actor to a slightly noisy teacher, and the critic to that teacher's returns."""
-        source, head = self.source, self.head
+        """Fit the actor to the teacher where that goes, and the critic to its returns."""
+        source, head, rng = self.source, self.head, self.rng
 
-        def noisy(observations: Array, masks: Array | None) -> Any:
-            if source.spaces.actions.continuous:
-                means = teacher.act(observations, masks, self.rng)
-                log_std = np.full_like(means, math.log(self.settings.initial_std / 4))
-                return np.hstack([means, log_std]).astype(np.float32)
-            chances = (
-                teacher.probabilities(observations, masks) + EXPLORATION / head.decoder.n_actions
-            )
-            return head.distribution(np.log(chances, dtype=np.float32), masks)
+        def noisy(observations: Array, masks: Array | None) -> Array:
+            goals = goals_of(teacher, head, observations, masks, self.settings.initial_std, rng)
+            return head.sample(goals, masks, rng)
 
         rounds = max(min(IMITATION_STEPS, source.remaining // 2) // source.n_envs, 1)
-        batch = source.collect(lambda o, m: head.sample(noisy(o, m), m, self.rng), rounds)
-        rollout = self._assess(batch, 1.0, source.n_envs)
-        goals, nothing = noisy(batch.observations, batch.masks), np.zeros(len(batch))
-        adam, divergence = Adam(self.actor, max_norm=1.0), Surrogate(head, kl_penalty=1.0)
-        updates = min(IMITATION_UPDATES, 4 * len(batch))
-        for done in range(updates):
-            rows = self.rng.integers(len(batch), size=128)
-            data = (rollout.inputs[rows], goals[rows], rollout.taken[rows], nothing[rows])
-            adam.descend(divergence, *data, learning_rate=0.01 * (1 - done / updates))
-        self.fit_critic(rollout, 10, 128, 1e-3)
+        rollout = self._assess(source.collect(noisy, rounds), 1.0, source.n_envs)
+        seen = (rollout.batch.observations, rollout.batch.masks)
+        goals = goals_of(teacher, head, *seen, self.settings.initial_std, rng)
+        imitate(self.actor, head, rollout.inputs, goals, rng)
+        self.fit_critic(rollout, epochs=10, batch_size=128, learning_rate=1e-3)

@@ -46,6 +46,10 @@ class Head(ABC):
         """A frozen copy that takes the mode."""
 
     @abstractmethod
+    def adopt(self, actor: Network, policy: Policy) -> bool:
+        """The inverse of `policy`, if the saved policy has the actor's shape."""
+
+    @abstractmethod
     def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
         """Learner actions, drawn straight from the outputs."""
 
@@ -94,6 +98,10 @@ class Categorical(Head):
     def policy(self, actor: Network) -> Policy:
         """A softmax policy."""
         return SoftmaxPolicy(self.spaces, actor.function())
+
+    def adopt(self, actor: Network, policy: Policy) -> bool:
+        """Only a softmax policy has logits: another's scores may have any scale."""
+        return isinstance(policy, SoftmaxPolicy) and actor.adopt(policy.logits)
 
     def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
         """The largest logit after Gumbel noise is a draw from the softmax."""
@@ -158,6 +166,14 @@ class Gaussian(Head):
         """A Gaussian policy."""
         log_std = actor.output_bias[self.decoder.width :]
         return GaussianPolicy(self.spaces, actor.function(), log_std)
+
+    def adopt(self, actor: Network, policy: Policy) -> bool:
+        """Its means and its deviations."""
+        if not isinstance(policy, GaussianPolicy) or policy.log_std is None or policy.squash:
+            return False
+        if adopted := actor.adopt(policy.function):
+            actor.output_bias = np.hstack([actor.output_bias[: self.decoder.width], policy.log_std])
+        return adopted
 
     def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
         """The decoder clips them; their probability is that before clipping."""

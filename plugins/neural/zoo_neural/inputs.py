@@ -1,6 +1,7 @@
 """From the rows of an encoder to the input of a network."""
 
 from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,14 +16,23 @@ ADOPTED_COUNT = 100_000
 """How many observations the normalisation of a saved policy is taken to rest on."""
 
 
+@runtime_checkable
+class Scalable(Protocol):
+    """Features that can take their range from data."""
+
+    def fitted(self, rows: Array) -> Function:
+        """The same features, scaled to where these rows lie."""
+
+
 class Inputs(Stateful):
     """Gives float32 vectors of length `size`. Several networks may share one.
 
     Bounded pictures are scaled from 0 to 1. Other numbers are left alone until `refresh` takes up
-    the moments of what `observe` has seen. One-hot columns and features are never normalised.
+    the moments of what `observe` has seen. One-hot columns are never normalised. Features are
+    scaled once, to the first rows that `observe` sees.
     """
 
-    remembers = ("count", "mean", "variance", "reader")
+    remembers = ("count", "mean", "variance", "reader", "features")
 
     def __init__(self, encoder: Encoder, features: Function | None = None) -> None:
         self.encoder = encoder
@@ -50,17 +60,19 @@ class Inputs(Stateful):
 
     def observe(self, observations: Array) -> None:
         """Add rows to the running moments (Chan et al. 1979). Only `refresh` puts them to use."""
+        if self.count == 0 and isinstance(self.features, Scalable):
+            self.features = self.features.fitted(observations)
+        self.count += len(observations)
         if not self._adapts:
             return
         numbers = observations[:, self._numeric].astype(np.float64)
-        self.count += len(numbers)
         share, gap = len(numbers) / self.count, numbers.mean(axis=0) - self.mean
         self.mean = self.mean + share * gap
         self.variance = (1 - share) * (self.variance + share * gap**2) + share * numbers.var(axis=0)
 
     def refresh(self) -> None:
         """Normalise by the moments so far. A column that has not varied is only centred."""
-        if self.count == 0:
+        if self.count == 0 or not self._adapts:
             return
         deviation = np.sqrt(self.variance)
         shift, scale = np.zeros(self.size), np.ones(self.size)
@@ -68,12 +80,17 @@ class Inputs(Stateful):
         scale[: len(self.mean)] /= np.where(deviation > 1e-12 * abs(self.mean), deviation, 1)
         self.reader = replace(self.reader, shift=shift, scale=scale, clip=CLIP)
 
-    def adopt(self, saved: MLP) -> None:
-        """Normalise as a saved network does, and let that drift only slowly from there."""
+    def adopt(self, saved: Function) -> bool:
+        """Read observations as a saved MLP, or saved features, do. That drifts only slowly."""
+        if self.features is not None and type(saved) is type(self.features):
+            self.features, self.count = saved, ADOPTED_COUNT
+            return True
+        if self.features is not None or not isinstance(saved, MLP) or saved.encoder != self.encoder:
+            return False
         self.reader = replace(self.reader, shift=saved.shift, scale=saved.scale, clip=saved.clip)
-        if self._adapts:
-            self.count = ADOPTED_COUNT
-            self.mean, self.variance = np.zeros_like(self.mean), np.ones_like(self.mean)
-            if saved.shift is not None and saved.scale is not None:
-                self.mean += saved.shift[: len(self.mean)]
-                self.variance /= saved.scale[: len(self.mean)] ** 2
+        self.count = ADOPTED_COUNT
+        self.mean, self.variance = np.zeros_like(self.mean), np.ones_like(self.mean)
+        if saved.shift is not None and saved.scale is not None:
+            self.mean += saved.shift[: len(self.mean)]
+            self.variance /= saved.scale[: len(self.mean)] ** 2
+        return True

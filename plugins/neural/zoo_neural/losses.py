@@ -20,11 +20,11 @@ class Loss(ABC):
     """A number to minimise, from a network's outputs and arrays of data with a row for each."""
 
     @abstractmethod
-    def definition(self, outputs: Tensor, *data: Any, **unused: Any) -> Tensor:
+    def definition(self, outputs: Tensor, *data: Any, **named: Any) -> Tensor:
         """The loss, on tensors. Tensor methods alone need no import of torch."""
 
     @abstractmethod
-    def derivative(self, outputs: Array, *data: Any, **unused: Any) -> tuple[float, Array]:
+    def derivative(self, outputs: Array, *data: Any, **named: Any) -> tuple[float, Array]:
         """The loss, and its slope at each output: in NumPy or a `kernel`."""
 
 

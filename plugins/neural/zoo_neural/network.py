@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -19,7 +19,7 @@ from zoo_neural import devices
 from zoo_neural.functions import LayersOver
 from zoo_neural.inputs import Inputs
 from zoo_neural.layout import Layout
-from zoo_neural.passes import Pass, Passes
+from zoo_neural.passes import Passes, Record
 from zoo_neural.settings import BUILT_IN, NetworkSettings
 from zoo_neural.weights import Weights
 
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from zoo_neural.losses import Loss
     from zoo_neural.trunks import Trunk
 
-PIECE = 512
-"""Rows that a trunk takes at a time when no gradient is needed."""
+PIECE = 1024
+"""Rows that torch takes at a time when no gradient is needed, which bounds its memory."""
 
 
 class Network(Weights):
@@ -57,129 +57,131 @@ class Network(Weights):
         constants: int = 0,
         dueling: bool = False,
     ) -> None:
-        self.inputs, self.members, self.activation = inputs, members, settings.activation
+        self.inputs, self.members = inputs, members
         self.trunk = _trunk_for(settings, inputs, rng)
         self._below = self.trunk.size if self.trunk else inputs.size
-        self._varying = outputs - constants if constants else None
-        self._mix = _dueling_mix(outputs) if dueling else None
-        self.layout = Layout([self._below + actions, *settings.hidden, outputs + dueling])
+        widths = [self._below + actions, *settings.hidden, outputs]
+        self.layout = Layout(widths, settings.activation, constants, dueling)
         self._own = members * self.layout.size
-        require_memory(self._own * 32, f"A network with layers of {list(self.layout.widths)}")
+        require_memory(self._own * 32, f"A network with layers of {widths}")
         gain = output_gain if settings.hidden or self.trunk else 0.0
-        pieces = [self.layout.initial(self.activation, gain, rng) for _ in range(members)]
+        pieces = [self.layout.initial(gain, rng) for _ in range(members)]
         if self.trunk:
             pieces.append(self.trunk.initial_weights())
-        super().__init__(np.concatenate(pieces), device, settings.compiled and not self.trunk)
-        self._hold_constants(self.values)
+        self._hold(np.concatenate(pieces), device, settings.compiled and not self.trunk)
         if self.trunk:
             self.trunk.module.to(device)
-        self._passes = Passes(self.layout, self.activation) if self.compiled else None
+
+    def _hold(self, values: Array, device: str, compiled: bool) -> None:
+        Weights.__init__(self, values, device, compiled)
+        if self.compiled:
+            self._passes = Passes(self.layout, self.values)
 
     def act(self, observations: Array) -> Array:
         """The outputs for a few rows. Only a trunk needs torch, or the device, for this."""
         inputs = self.inputs(observations)
-        if self.compiled or self.trunk:
+        if self.compiled:
+            return self._passes.forward(inputs)[0]
+        if self.trunk:
             return self(inputs)
-        matrices, biases = self._layers(self.values, 0)
-        return MLP(self.inputs.encoder, matrices, biases, self.activation).forward(inputs)
+        layers = self.layout.plain(self.values)
+        return MLP(self.inputs.encoder, *layers, self.layout.activation).forward(inputs)
 
     def __call__(self, inputs: Array, actions: Array | None = None) -> Array:
         """The outputs for a batch of inputs, with no gradient."""
         if self.compiled:
             return self.forward(inputs, actions)[0]
         outputs = []
-        for start in range(0, max(len(inputs), 1), step := PIECE if self.trunk else 2**30):
-            given = [self.put(a[start : start + step]) for a in (inputs, actions) if a is not None]
-            outputs.append(self.tensor(*given, frozen=True).cpu().numpy())
+        for start in range(0, max(len(inputs), 1), PIECE):
+            rows = slice(start, start + PIECE)
+            extra = None if actions is None else self.put(actions[rows])
+            outputs.append(self.tensor(self.put(inputs[rows]), extra, frozen=True).cpu().numpy())
         return np.concatenate(outputs, axis=-2)
 
     def tensor(self, inputs: Tensor, actions: Tensor | None = None, frozen: bool = False) -> Tensor:
-        """The definition, in torch. If `frozen`, gradients reach only the arguments."""
+        """The outputs, for autograd. If `frozen`, gradients reach only the arguments."""
         import torch
 
         devices.claim(len(inputs) * (self._own + (self.trunk.work if self.trunk else 0)))
         flat = self.flat.detach() if frozen else self.flat
         if self.trunk:
-            flat, trunk_weights = flat.split([self._own, self.trunk.n_weights])
+            flat, trunk_weights = torch.split(flat, [self._own, self.trunk.n_weights])
             inputs = self.trunk(trunk_weights, inputs)
-        units = inputs if actions is None else torch.cat([inputs, actions], dim=1)
-        units = units.expand(self.members, -1, -1)
-        *hidden, (matrix, bias) = self.layout.stacked_layers(flat.view(self.members, -1))
-        for lower_matrix, lower_bias in hidden:
-            units = torch.baddbmm(lower_bias, units, lower_matrix)
-            units = units.tanh_() if self.activation == "tanh" else units.relu_()
-        if self._varying is not None:
-            matrix = matrix * (torch.arange(bias.shape[-1], device=self.device) < self._varying)
-        outputs = torch.baddbmm(bias, units, matrix)
-        outputs = outputs if self._mix is None else outputs @ self.put(self._mix)
-        return outputs if self.members > 1 else outputs.squeeze(0)
-
-    def forward(self, inputs: Array, actions: Array | None = None) -> tuple[Array, list[Pass]]:
-        """Compiled: the outputs, and the record that `backward` and `tangent` need."""
-        assert self._passes is not None
         if actions is not None:
-            inputs = np.concatenate([inputs, actions], axis=1, dtype=np.float32)
-        record = [self._passes.forward(weights, inputs) for weights in self._each_member]
-        outputs = record[0].outputs if self.members == 1 else np.stack([p.outputs for p in record])
-        return (outputs if self._mix is None else outputs @ self._mix), record
+            inputs = torch.cat([inputs, actions], dim=1)
+        if not self.compiled:
+            return self.layout.definition(flat.view(self.members, -1), inputs).squeeze(0)
+        from zoo_neural.bridge import CompiledLayers
 
-    def backward(self, record: list[Pass], slopes: Array) -> Array:
-        """Compiled: the flat gradient of a loss that has these slopes at the outputs."""
-        assert self._passes is not None
-        gradient = np.empty((self.members, self.layout.size), np.float32)
-        for member, own in enumerate(self._slopes_by_member(slopes)):
-            self._passes.backward(self._each_member[member], record[member], own, gradient[member])
-        return self._hold_constants(gradient.ravel())
+        outputs: Tensor = CompiledLayers.apply(flat, inputs, self._passes)  # type: ignore[no-untyped-call]
+        return outputs
 
-    def input_slopes(self, record: list[Pass], slopes: Array) -> Array:
-        """Compiled: the slopes of that loss at the inputs and then the actions."""
-        assert self._passes is not None
-        each = np.empty((self.members, *record[0].inputs.shape), np.float32)
-        for member, own in enumerate(self._slopes_by_member(slopes)):
-            weights = self._each_member[member]
-            self._passes.backward(weights, record[member], own, input_slopes=each[member])
-        total: Array = each.sum(axis=0)
-        return total
-
-    def tangent(self, record: list[Pass], direction: Array) -> Array:
-        """Compiled: how fast a lone MLP's outputs change as its weights move along `direction`."""
-        assert self._passes is not None
-        direction = self._hold_constants(np.array(direction, np.float32))
-        changes = self._passes.tangent(self.values, record[0], direction)
-        return changes if self._mix is None else changes @ self._mix
-
-    def gradient(self, loss: Loss, inputs: Array, *data: Array) -> tuple[float, Array]:
-        """The value and the flat gradient of `loss(outputs, *data)`, on either path."""
+    def gradient(
+        self, loss: Loss, inputs: Array, *data: Array, actions: Array | None = None
+    ) -> tuple[float, Array]:
+        """The value and the flat gradient of `loss(outputs, *data)`."""
         if self.compiled:
-            outputs, record = self.forward(inputs)
+            outputs, record = self.forward(inputs, actions)
             value, slopes = loss.derivative(outputs, *data)
             return value, self.backward(record, slopes)
         import torch
 
-        defined = self.loss_tensor(loss, inputs, *data)
+        defined = self.loss_tensor(loss, inputs, *data, actions=actions)
         return defined.item(), torch.autograd.grad(defined, self.flat)[0].cpu().numpy()
 
-    def loss_tensor(self, loss: Loss, inputs: Array, *data: Array) -> Tensor:
+    def loss_tensor(
+        self, loss: Loss, inputs: Array, *data: Array, actions: Array | None = None
+    ) -> Tensor:
         """The definition of that loss."""
-        return loss.definition(self.tensor(self.put(inputs)), *map(self.put, data))
+        outputs = self.tensor(self.put(inputs), None if actions is None else self.put(actions))
+        return loss.definition(outputs, *map(self.put, data))
+
+    def slope_along(self, inputs: Array, direction: Array) -> Array:
+        """How fast the outputs change as the weights move along `direction`."""
+        if self.compiled:
+            return self.tangent(self.forward(inputs)[1], direction)
+        import torch
+
+        # The gradient is linear in the slopes at the outputs, and its slope in them is the answer.
+        outputs = self.tensor(self.put(inputs))
+        slopes = torch.zeros_like(outputs, requires_grad=True)
+        [gradient] = torch.autograd.grad(outputs, self.flat, slopes, create_graph=True)
+        return torch.autograd.grad(gradient, slopes, self.put(direction))[0].cpu().numpy()
+
+    def forward(self, inputs: Array, actions: Array | None = None) -> tuple[Array, Record]:
+        """Compiled only: the outputs, and the record that the next three methods take."""
+        if actions is not None:
+            inputs = np.concatenate([inputs, actions], axis=1, dtype=np.float32)
+        return self._passes.forward(inputs)
+
+    def backward(self, record: Record, slopes: Array) -> Array:
+        """The flat gradient of a loss that has these slopes at the outputs."""
+        return self._passes.backward(record, slopes, True, False)[0]
+
+    def input_slopes(self, record: Record, slopes: Array) -> Array:
+        """The slopes of that loss at the inputs and then the actions."""
+        return self._passes.backward(record, slopes, False, True)[1]
+
+    def tangent(self, record: Record, direction: Array) -> Array:
+        """`slope_along`, without another forward pass."""
+        return self._passes.tangent(record, direction)
 
     @property
     def output_bias(self) -> Array:
         """The last layer's bias, of the first member. It can be assigned to."""
-        return self.layout.layers(self.values)[1][-1].copy()
+        return self.layout.views(self.values)[1][-1].copy()
 
     @output_bias.setter
     def output_bias(self, bias: Array) -> None:
         values = self.values.copy()
-        self.layout.layers(values)[1][-1][:] = bias
+        self.layout.views(values)[1][-1][:] = bias
         self.values = values
 
     def clone(self) -> Self:
         """An independent copy that shares the `inputs`, such as a target network."""
         twin = copy.copy(self)
-        for cached in ("flat", "_each_member"):
-            vars(twin).pop(cached, None)
-        Weights.__init__(twin, self.values, self.device, self.compiled)
+        vars(twin).pop("flat", None)
+        twin._hold(self.values, self.device, self.compiled)  # noqa: SLF001
         return twin
 
     def function(self, scale: float = 1.0, shift: float = 0.0, member: int = 0) -> Function:
@@ -187,68 +189,38 @@ class Network(Weights):
 
         It is the core's `MLP` unless there are features or a trunk.
         """
-        values = self.values.copy()
-        matrices, biases = self._layers(values, member)
-        matrices[-1] = matrices[-1][:, : self._varying] * np.float32(scale)
-        biases[-1] = biases[-1][: self._varying] * np.float32(scale) + np.float32(shift)
+        values, layout = self.values.copy(), self.layout
+        matrices, biases = layout.plain(values[member * layout.size :])
+        matrices[-1] = matrices[-1][:, : layout.varying] * np.float32(scale)
+        biases[-1] = biases[-1][: layout.varying] * np.float32(scale) + np.float32(shift)
         reader, first = self.inputs.reader, self.inputs.features
         if self.trunk:
             first = self.trunk.function(reader, values[self._own :])
         if first is None:
-            return replace(reader, weights=matrices, biases=biases, activation=self.activation)
-        return LayersOver(first, MLP(self._inner_encoder, matrices, biases, self.activation))
+            return replace(reader, weights=matrices, biases=biases, activation=layout.activation)
+        return LayersOver(first, MLP(self._inner_encoder, matrices, biases, layout.activation))
 
     def adopt(self, saved: Function, scale: float = 1.0, member: int = 0) -> bool:
-        """Become `saved / scale`, normalisation included, if that is an MLP of the same shape."""
-        plain = self.trunk is None and self.inputs.features is None
-        if not plain or not isinstance(saved, MLP) or saved.encoder != self.inputs.encoder:
-            return False
-        matrices, biases = self._layers(self.values, member)
-        shapes = [m.shape for m in (*matrices[:-1], matrices[-1][:, : self._varying])]
-        same_activation = saved.activation == self.activation or len(shapes) == 1
-        if not same_activation or [matrix.shape for matrix in saved.weights] != shapes:
-            return False
+        """Become `saved / scale`, with its normalisation or features, if it has the same shape."""
         values = self.values.copy()
-        matrices, biases = self.layout.layers(values[member * self.layout.size :])
-        for own, theirs in ((matrices, saved.weights), (biases, saved.biases)):
-            for layer, taken in zip(own[:-1], theirs, strict=False):
-                layer[:] = taken
-            last = theirs[-1] / scale
-            last = last if self._mix is None else last @ np.linalg.pinv(self._mix)
-            own[-1][..., : self._varying] = last
+        first, layers = (
+            (saved.first, saved.layers) if isinstance(saved, LayersOver) else [saved] * 2
+        )
+        own = values[member * self.layout.size :]
+        if not isinstance(layers, MLP) or not self.layout.fill(own, layers, scale):
+            return False
+        if self.trunk:
+            if (reader := self.trunk.fill(values[self._own :], first)) is None:
+                return False
+            first = reader
+        if not self.inputs.adopt(first):
+            return False
         self.values = values
-        self.inputs.adopt(saved)
         return True
-
-    @cached_property
-    def _each_member(self) -> list[Array]:
-        return list(self.values.reshape(self.members, -1))
 
     @cached_property
     def _inner_encoder(self) -> Encoder:
         return Encoder(Box(-np.inf, np.inf, (self._below,)))
-
-    def _layers(self, values: Array, member: int) -> tuple[list[Array], list[Array]]:
-        matrices, biases = self.layout.layers(values[member * self.layout.size :])
-        if self._mix is not None:
-            matrices[-1], biases[-1] = matrices[-1] @ self._mix, biases[-1] @ self._mix
-        return matrices, biases
-
-    def _slopes_by_member(self, slopes: Array) -> Any:
-        slopes = slopes if self._mix is None else slopes @ self._mix.T
-        return slopes if self.members > 1 else (slopes,)
-
-    def _hold_constants(self, flat: Array) -> Array:
-        """Zero what would make the constant outputs depend on the input."""
-        if self._varying is not None:
-            rows, columns = self.layout.shapes[-1]
-            start = self.layout.size - (rows + 1) * columns
-            flat[start : start + rows * columns].reshape(rows, columns)[:, self._varying :] = 0
-        return flat
-
-
-def _dueling_mix(outputs: int) -> Array:
-    return np.vstack([np.ones(outputs), np.eye(outputs) - 1 / outputs]).astype(np.float32)
 
 
 def _trunk_for(settings: NetworkSettings, inputs: Inputs, rng: Rng) -> Trunk | None:

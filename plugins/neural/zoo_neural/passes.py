@@ -1,4 +1,4 @@
-"""The compiled passes through an MLP, with the checks that the kernels leave out."""
+"""The compiled passes through stacked MLPs, with the checks that the kernels leave out."""
 
 from typing import NamedTuple
 
@@ -7,58 +7,67 @@ import numpy as np
 from zoo_core.arrays import Array
 from zoo_neural.layout import Layout
 
-NOTHING = np.empty(0, np.float32)
 NO_ROWS = np.empty((0, 0), np.float32)
 
 
-class Pass(NamedTuple):
-    """What a forward pass leaves for the backward one."""
+class Record(NamedTuple):
+    """What a forward pass leaves for the other passes."""
 
     inputs: Array
-    trace: Array
-    outputs: Array
+    traces: Array
 
 
 class Passes:
-    """Runs the kernels for one shape of MLP."""
+    """Runs the kernels on live weights, which have a row for each member."""
 
-    def __init__(self, layout: Layout, activation: str) -> None:
+    def __init__(self, layout: Layout, weights: Array) -> None:
         from zoo_neural.kernels import layers
 
-        self._kernels = layers
-        self._shape = (np.array(layout.widths), layers.ACTIVATIONS[activation])
-        self._fan_in, *_, self._outputs = layout.widths
+        self._kernels, self._layout = layers, layout
+        shape = (np.array(layout.widths), layers.ACTIVATIONS[layout.activation])
+        self._members = [(member, *shape) for member in weights.reshape(-1, layout.size)]
+        self._fan_in, *_, self._width = layout.widths
         self._units = sum(layout.widths[1:])
         # This loads SciPy's BLAS now, so that the run can hold it to one thread.
-        self.forward(np.zeros(layout.size, np.float32), np.zeros((1, self._fan_in)))
+        self.forward(np.zeros((1, self._fan_in)))
 
-    def forward(self, weights: Array, inputs: Array) -> Pass:
-        """Run the layers."""
-        count = len(inputs)
+    def forward(self, inputs: Array) -> tuple[Array, Record]:
+        """The outputs, with a first axis for the members if there are several."""
+        count, members = len(inputs), self._members
         inputs = np.ascontiguousarray(inputs, np.float32)
         if inputs.shape != (count, self._fan_in):
             raise ValueError(f"inputs of shape {inputs.shape} are not {self._fan_in} wide")
-        trace = np.empty(count * self._units, np.float32)
-        if count:
-            self._kernels.forward(weights, *self._shape, inputs, trace)
-        outputs = trace[len(trace) - count * self._outputs :].reshape(count, self._outputs)
-        return Pass(inputs, trace, outputs)
+        traces = np.empty((len(members), count * self._units), np.float32)
+        for at, member in enumerate(members):
+            self._kernels.forward(*member, inputs, traces[at])
+        start = count * (self._units - self._width)
+        if len(members) == 1:
+            outputs = traces[0, start:].reshape(count, self._width)
+        else:
+            outputs = traces[:, start:].reshape(len(members), count, self._width)
+        mix = self._layout.mix
+        return (outputs if mix is None else outputs @ mix), Record(inputs, traces)
 
     def backward(
-        self,
-        weights: Array,
-        done: Pass,
-        slopes: Array,
-        gradient: Array = NOTHING,
-        input_slopes: Array = NO_ROWS,
-    ) -> None:
-        """Fill `gradient`, `input_slopes` or both, from the slopes of a loss at the outputs."""
-        slopes = np.ascontiguousarray(slopes, np.float32).reshape(done.outputs.shape)
-        self._kernels.backward(
-            weights, *self._shape, done.inputs, done.trace, slopes, gradient, input_slopes
-        )
+        self, record: Record, slopes: Array, to_weights: bool, to_inputs: bool
+    ) -> tuple[Array, Array]:
+        """A loss's flat gradient and its slopes at the inputs. What is not asked for is empty."""
+        inputs, members, layout = record.inputs, self._members, self._layout
+        slopes = slopes if layout.mix is None else slopes @ layout.mix.T
+        slopes = np.ascontiguousarray(slopes, np.float32)
+        slopes = slopes.reshape(len(members), len(inputs), self._width)
+        gradient = np.empty((len(members), layout.size * to_weights), np.float32)
+        below = np.empty((len(members), len(inputs) * to_inputs, self._fan_in), np.float32)
+        for at, member in enumerate(members):
+            done = (inputs, record.traces[at], slopes[at])
+            self._kernels.backward(*member, *done, gradient[at], below[at])
+            if to_weights:
+                layout.hold_constants(gradient[at])
+        return gradient.ravel(), below.sum(axis=0) if to_inputs else NO_ROWS
 
-    def tangent(self, weights: Array, done: Pass, direction: Array) -> Array:
-        """How fast the outputs change as the weights move along `direction`."""
-        direction = np.ascontiguousarray(direction, np.float32).reshape(weights.shape)
-        return self._kernels.tangent(weights, *self._shape, done.inputs, done.trace, direction)
+    def tangent(self, record: Record, direction: Array) -> Array:
+        """How fast the outputs of a lone MLP change as its weights move along `direction`."""
+        [member], layout = self._members, self._layout
+        direction = layout.hold_constants(np.array(direction, np.float32).reshape(layout.size))
+        changes = self._kernels.tangent(*member, record.inputs, record.traces[0], direction)
+        return changes if layout.mix is None else changes @ layout.mix

@@ -57,23 +57,28 @@ class Surrogate(Loss):
 
 
 def fisher_product(
-    actor: Network, head: Head, inputs: Array, masks: Array | None = None
+    actor: Network,
+    head: Head,
+    inputs: Array,
+    masks: Array | None = None,
+    shares: Array | None = None,
 ) -> Callable[[Array], Array]:
     """The function v -> F v, where F is the Hessian of the mean KL from the actor as it is now.
 
-    It holds only until the actor's weights change.
+    `shares` weigh the states, and sum to one. It holds only until the actor's weights change.
     """
+    weights = np.full(len(inputs), 1 / len(inputs), "f4") if shares is None else shares.astype("f4")
     if actor.compiled:
         outputs, record = actor.forward(inputs)
         current = head.distribution(outputs, masks)
         return lambda vector: actor.backward(
-            record, head.fisher(current, actor.tangent(record, vector)) / len(inputs)
+            record, head.fisher(current, actor.tangent(record, vector)) * weights[:, None]
         )
     from torch.autograd import grad
 
     allowed = None if masks is None else actor.put(masks)
     new = head.distribution(actor.tensor(actor.put(inputs)), allowed)
-    [slope] = grad(head.kl(new.detach(), new).mean(), actor.flat, create_graph=True)
+    [slope] = grad(head.kl(new.detach(), new) @ actor.put(weights), actor.flat, create_graph=True)
     return lambda vector: (
         grad(slope @ actor.put(vector), actor.flat, retain_graph=True)[0].cpu().numpy()
     )

@@ -66,12 +66,11 @@ class Trunk:
 
     def initial_weights(self) -> Array:
         """The module's own parameters, flat."""
-        pieces = [p.detach().cpu().numpy().ravel() for p in self._trained.values()]
-        return np.concatenate([np.zeros(0, np.float32), *pieces])
+        return _flat([parameter.detach().cpu().numpy() for parameter in self._trained.values()])
 
     def __call__(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """The module's outputs, flat, with these parameters."""
-        pairs = zip(self._trained.items(), weights.split(self._lengths), strict=True)
+        pairs = zip(self._trained.items(), torch.split(weights, self._lengths), strict=True)
         named = {name: piece.view_as(parameter) for (name, parameter), piece in pairs}
         shaped = channels_first(inputs, self.encoder).contiguous()
         outputs: Tensor = torch.func.functional_call(self.module, named, shaped)
@@ -93,8 +92,24 @@ class Trunk:
             arrays = list(trained.values())
             strides = [layer.stride[0] for layer in self.module[::2]]
             return Convolutions(reader, arrays[::2], arrays[1::2], strides)
-        fixed = {n: t.cpu().numpy().copy() for n, t in self._tensors().items() if n not in trained}
-        return UserModule(reader, self.code, trained | fixed)
+        return UserModule(reader, self.code, trained | self._fixed())
+
+    def fill(self, weights: Array, saved: Function) -> MLP | None:
+        """Write the parameters of a saved trunk of this shape, and give its normalisation."""
+        if self.code is None and isinstance(saved, Convolutions):
+            arrays = list(itertools.chain(*zip(saved.kernels, saved.biases, strict=True)))
+        elif self.code is not None and isinstance(saved, UserModule):
+            arrays = [saved.tensors[name] for name in self._trained if name in saved.tensors]
+            # What is not trained is not in a checkpoint, so it has to be the same already.
+            fixed = self._fixed().items()
+            if not all(np.array_equal(array, saved.tensors.get(n, ())) for n, array in fixed):
+                return None
+        else:
+            return None
+        if [array.shape for array in arrays] != [tuple(p.shape) for p in self._trained.values()]:
+            return None
+        weights[:] = _flat(arrays)
+        return saved.reader
 
     @torch.no_grad()
     def load(self, tensors: dict[str, Array]) -> None:
@@ -107,3 +122,11 @@ class Trunk:
 
     def _tensors(self) -> dict[str, Tensor]:
         return dict(itertools.chain(self.module.named_parameters(), self.module.named_buffers()))
+
+    def _fixed(self) -> dict[str, Array]:
+        tensors = self._tensors().items()
+        return {name: t.cpu().numpy().copy() for name, t in tensors if name not in self._trained}
+
+
+def _flat(arrays: list[Array]) -> Array:
+    return np.concatenate([np.zeros(0, np.float32), *(array.ravel() for array in arrays)])

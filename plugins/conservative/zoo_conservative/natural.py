@@ -1,0 +1,73 @@
+"""The natural gradient, scaled to a KL radius: the direction that NPG and TRPO share."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from zoo_conservative.settings import OnPolicySettings
+from zoo_core import Range, setting
+from zoo_core.arrays import Array
+from zoo_neural.advantages import standardised
+from zoo_neural.agent import Agent, Rollout
+from zoo_neural.surrogate import Surrogate, fisher_product
+
+Product = Callable[[Array], Array]
+
+
+class NaturalSettings(OnPolicySettings):
+    """The size of a step, how its direction is solved for, and how the critic is fitted."""
+
+    kl_radius: float = setting(
+        0.01, "The mean KL divergence of a step", gt=0, search=Range(0.002, 0.1, log=True)
+    )
+    damping: float = setting(
+        0.01, "Added to the Fisher matrix's diagonal", ge=0, search=Range(1e-3, 0.1, log=True)
+    )
+    cg_iterations: int = setting(15, "The most iterations of conjugate gradient", ge=1)
+    learning_rate: float = setting(1e-3, "Adam's step size, for the critic", gt=0)
+    epochs: int = setting(10, "The critic's passes over each rollout", ge=1)
+    batch_size: int = setting(128, "The most samples in a gradient step of the critic", ge=1)
+
+
+def conjugate_gradient(product: Product, goal: Array, iterations: int) -> Array:
+    """An x with product(x) near `goal`, for a symmetric product with no negative curvature."""
+    solution = np.zeros(len(goal))
+    residual = direction = goal.astype(np.float64)
+    error = first_error = residual @ residual
+    for _ in range(iterations):
+        # Products are in float32. Going on below their precision would amplify rounding.
+        if error <= 1e-10 * first_error:
+            break
+        bent = product(direction)
+        if (curvature := direction @ bent) <= 0:
+            break
+        solution += error / curvature * direction
+        residual = residual - error / curvature * bent
+        error, previous = residual @ residual, error
+        direction = residual + error / previous * direction
+    return solution
+
+
+def natural_step(gradient: Array, fisher: Product, settings: NaturalSettings) -> Array:
+    """x = (F + damping · I)⁻¹ g, scaled so that the quadratic model of the KL, x F x / 2, is δ."""
+
+    def damped(vector: Array) -> Array:
+        return np.asarray(fisher(vector) + settings.damping * vector)
+
+    if (length := np.linalg.norm(gradient.astype(np.float64))) == 0:
+        return gradient
+    direction = conjugate_gradient(damped, gradient / length, settings.cg_iterations)
+    # With the damping in it, the step stays bounded where the policy is certain and F vanishes.
+    curvature = float(direction @ damped(direction))
+    return (
+        direction * math.sqrt(2 * settings.kl_radius / curvature) if curvature > 0 else 0 * gradient
+    )
+
+
+def sampled_step(agent: Agent, rollout: Rollout, settings: NaturalSettings) -> Array:
+    """`natural_step`, with the gradient and the Fisher matrix of a rollout."""
+    data = (rollout.inputs, rollout.old, rollout.taken, standardised(rollout.advantages))
+    _, downhill = agent.actor.gradient(Surrogate(agent.head), *data)
+    fisher = fisher_product(agent.actor, agent.head, rollout.inputs, rollout.batch.masks)
+    return natural_step(-downhill, fisher, settings)

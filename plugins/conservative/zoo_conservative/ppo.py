@@ -1,0 +1,82 @@
+"""Proximal policy optimisation (Schulman et al. 2017), clipped or with a penalty on the KL."""
+
+from typing import Literal
+
+from zoo_conservative.settings import OnPolicySettings
+from zoo_core import Critic, Learner, OnlineSource, Policy, Range, setting
+from zoo_core.arrays import Rng
+from zoo_core.learner import Metrics
+from zoo_neural.adam import Adam, batches_of
+from zoo_neural.advantages import standardised
+from zoo_neural.surrogate import Surrogate
+
+PENALTY_RANGE = (1e-4, 1e6)
+
+
+class PPOSettings(OnPolicySettings):
+    """The objective, and how it is climbed."""
+
+    objective: Literal["clip", "kl-penalty"] = setting("clip", "What keeps the policy near the old")
+    clip: float = setting(0.2, "clip: how far from 1 a ratio of probabilities still gains", gt=0)
+    kl_radius: float = setting(0.01, "kl-penalty: the mean KL that the penalty steers to", gt=0)
+    entropy_bonus: float = setting(0.0, "The weight of the policy's entropy", ge=0)
+    learning_rate: float = setting(
+        1e-3, "Adam's step size", gt=0, search=Range(5e-5, 3e-3, log=True)
+    )
+    anneal: bool = setting(True, "Lower the step size evenly to zero over the budget")
+    epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
+    batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
+    max_gradient_norm: float | None = setting(0.5, "Longer gradients of the actor are cut", gt=0)
+
+
+def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
+    """Double β after a step that went too far, and halve it after one that fell short."""
+    factor = 2.0 if kl > 1.5 * radius else 0.5 if kl < radius / 1.5 else 1.0
+    return min(max(factor * penalty, PENALTY_RANGE[0]), PENALTY_RANGE[1])
+
+
+class PPO(Learner[PPOSettings, OnlineSource]):
+    """Climbs min(ρ A, clip(ρ, 1 ± ε) A), or ρ A - β KL, for some epochs of each rollout."""
+
+    settings_class = PPOSettings
+    remembers = ("agent", "adam", "penalty")
+
+    def __init__(self, settings: PPOSettings, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.agent = settings.build_agent(source, rng)
+        self.adam = Adam(self.agent.actor, settings.max_gradient_norm, epsilon=1e-5)
+        self.penalty = 1.0
+
+    def step(self) -> Metrics:
+        """A rollout, and the epochs on it."""
+        settings, agent = self.settings, self.agent
+        rate = settings.learning_rate * (1 - settings.anneal * self.source.progress)
+        rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
+
+        clipped = settings.objective == "clip"
+        limit = {"clip": settings.clip} if clipped else {"kl_penalty": self.penalty}
+        loss = Surrogate(agent.head, entropy_bonus=settings.entropy_bonus, **limit)
+        data = (rollout.inputs, rollout.old, rollout.taken, standardised(rollout.advantages))
+        for batch in batches_of(data, settings.batch_size, settings.epochs, self.rng):
+            self.adam.descend(loss, *batch, learning_rate=rate)
+        agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
+
+        metrics = agent.diagnostics(rollout)
+        if not clipped:
+            metrics["kl_penalty"] = self.penalty
+            self.penalty = adapted_penalty(self.penalty, metrics["kl"], settings.kl_radius)
+        return metrics
+
+    @property
+    def policy(self) -> Policy:
+        """The actor's mode."""
+        return self.agent.policy
+
+    @property
+    def critic(self) -> Critic | None:
+        """State values."""
+        return self.agent.critic
+
+    def start_from(self, policy: Policy) -> None:
+        """Take its weights, or imitate it."""
+        self.agent.start_from(policy)

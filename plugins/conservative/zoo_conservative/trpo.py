@@ -1,0 +1,80 @@
+"""Trust region policy optimisation (Schulman et al. 2015)."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from zoo_conservative.natural import NaturalSettings, sampled_step
+from zoo_core import Critic, Learner, OnlineSource, Policy, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.learner import Metrics
+from zoo_neural.advantages import standardised
+from zoo_neural.agent import Rollout
+from zoo_neural.weights import Weights
+
+SHRINK = 0.8
+
+
+class TRPOSettings(NaturalSettings):
+    """The line search, and where Q comes from."""
+
+    backtracks: int = setting(10, "Ever shorter steps that are tried before giving up", ge=1)
+    q_estimate: Literal["gae", "rollouts"] = setting(
+        "gae", "gae, or rollouts: the discounted rewards to the end of whole episodes"
+    )
+
+
+def line_search(weights: Weights, step: Array, acceptable: Callable[[], bool], tries: int) -> float:
+    """Take the longest acceptable share of a step. If there is none, restore the weights."""
+    start = weights.values.copy()
+    for attempt in range(tries):
+        weights.values = start + SHRINK**attempt * step
+        if acceptable():
+            return SHRINK**attempt
+    weights.values = start
+    return 0.0
+
+
+class TRPO(Learner[TRPOSettings, OnlineSource]):
+    """The natural step, shortened until the surrogate gains and the KL is within the radius."""
+
+    settings_class = TRPOSettings
+    remembers = ("agent",)
+
+    def __init__(self, settings: TRPOSettings, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.agent = settings.build_agent(source, rng)
+
+    def step(self) -> Metrics:
+        """A rollout, one step of the policy, and the critic's fit."""
+        settings, agent, rollout = self.settings, self.agent, self._collect()
+        advantages = standardised(rollout.advantages)
+
+        def acceptable() -> bool:
+            new = agent.distribution(rollout)
+            within = float(agent.head.kl(rollout.old, new).mean()) <= settings.kl_radius
+            return within and bool((agent.ratios(rollout, new) - 1) @ advantages > 0)
+
+        step = sampled_step(agent, rollout, settings)
+        share = line_search(agent.actor, step, acceptable, settings.backtracks)
+        agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
+        return agent.diagnostics(rollout) | {"step_share": share}
+
+    def _collect(self) -> Rollout:
+        settings = self.settings
+        if settings.q_estimate == "gae":
+            return self.agent.collect(settings.rollout_steps, settings.gae_lambda)
+        return self.agent.collect_episodes(at_least=settings.rollout_steps * self.source.n_envs)
+
+    @property
+    def policy(self) -> Policy:
+        """The actor's mode."""
+        return self.agent.policy
+
+    @property
+    def critic(self) -> Critic | None:
+        """State values."""
+        return self.agent.critic
+
+    def start_from(self, policy: Policy) -> None:
+        """Take its weights, or imitate it."""
+        self.agent.start_from(policy)

@@ -1,0 +1,70 @@
+"""Stacked critics Q(s, a) of continuous actions, with their targets, on either path."""
+
+from typing import cast
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng
+from zoo_core.critic import ContinuousCritic
+from zoo_core.functions import MLP
+from zoo_core.parts import Stateful
+from zoo_core.policy import Policy
+from zoo_neural.adam import Adam
+from zoo_neural.inputs import Inputs
+from zoo_neural.losses import Loss
+from zoo_neural.network import Network
+from zoo_neural.settings import NetworkSettings
+
+
+class TwinCritics(Stateful):
+    """Two estimates, of which the lesser counts (Fujimoto et al. 2018). States are inputs."""
+
+    remembers = ("network", "target", "adam")
+
+    def __init__(
+        self, settings: NetworkSettings, inputs: Inputs, width: int, rng: Rng, device: str
+    ) -> None:
+        self.network = Network(
+            settings, inputs, 1, rng, device, output_gain=0.1, actions=width, members=2
+        )
+        self.target = self.network.clone()
+        self.adam = Adam(self.network)
+
+    def target_values(self, states: Array, actions: Array) -> Array:
+        """The lesser of the target networks' values."""
+        values: Array = self.target(states, actions).min(axis=0)[:, 0]
+        return values
+
+    def descend(
+        self, loss: Loss, states: Array, actions: Array, *data: Array, learning_rate: float
+    ) -> float:
+        """One step down a loss of the outputs, which have shape `(2, n, 1)`."""
+        network = self.network
+        if network.compiled:
+            outputs, record = network.forward(states, actions)
+            value, slopes = loss.derivative(outputs, *data)
+            self.adam.step(network.backward(record, slopes), learning_rate)
+            return value
+        tensor = network.tensor(network.put(states), network.put(actions))
+        defined = loss.definition(tensor, *map(network.put, data))
+        self.adam.minimise(defined, learning_rate)
+        return defined.item()
+
+    def action_slopes(self, states: Array, actions: Array) -> Array:
+        """∂Q/∂a of the lesser critic, for each pair."""
+        network = self.network
+        if network.compiled:
+            outputs, record = network.forward(states, actions)
+            lesser = np.arange(2)[:, None, None] == outputs.argmin(axis=0)
+            return network.input_slopes(record, lesser.astype(np.float32))[:, -actions.shape[1] :]
+        import torch
+
+        leaf = network.put(actions).requires_grad_()
+        values = network.tensor(network.put(states), leaf, frozen=True).min(dim=0).values
+        return torch.autograd.grad(values.sum(), leaf)[0].cpu().numpy()
+
+    def frozen(self, policy: Policy, scale: float = 1.0, shift: float = 0.0) -> ContinuousCritic:
+        """A copy for the policy file. `scale` and `shift` turn the outputs into reward."""
+        members = [self.network.function(scale, shift, member) for member in range(2)]
+        # `LayersOver` has the two methods of an MLP that this critic calls.
+        return ContinuousCritic(cast(list[MLP], members), policy)
