@@ -1,0 +1,100 @@
+"""The LSTD-Q system of fixed samples, for one deterministic policy after another."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from zoo_approx import Joint, PairFeatures, pair_rows
+from zoo_approx.chunks import Cached
+from zoo_approx.features import Design, compress
+from zoo_approx.pairs import every_pair
+from zoo_approx.systems import factorise, penalties
+from zoo_core.arrays import Array
+from zoo_core.transitions import Transitions
+
+
+class BellmanSystem:
+    """Φᵀ(Φ - discount Φ') w = Φᵀr, where Φ' holds φ(s', a') and is zero after a termination.
+
+    Only Φ' depends on the policy, so ΦᵀΦ and Φᵀr are summed once. With a copy of the features for
+    each action, a sample touches one block of rows and one of columns, and only that is computed.
+    """
+
+    def __init__(self, pairs: PairFeatures, samples: Transitions, discount: float) -> None:
+        self.pairs, self.samples, self.discount = pairs, samples, discount
+        self._joint = isinstance(pairs, Joint)
+        self._sparse = pairs.features.is_sparse
+        self._groups = [np.arange(len(samples))]
+        if not self._joint:
+            self._groups = [np.flatnonzero(samples.actions == a) for a in range(pairs.n_actions)]
+        numbers = pairs.features.numbers * (1 + pairs.n_actions if self._joint else 2)
+        self._pieces = [self._cache(group, numbers) for group in self._groups]
+        size = pairs.features.size
+        grams = [self._zeros(size, size) for _ in self._groups]
+        self._moments = np.zeros((len(self._groups), size))
+        for block, at, here, _ in self._each():
+            grams[block] += here.T @ here
+            self._moments[block] += here.T @ samples.rewards[at]
+        self._gram = sparse.block_diag(grams, "csr") if self._sparse else linalg.block_diag(*grams)
+        self.squares: Array = self._gram.diagonal()
+        """The sum of each feature's squares: zero for one that no sample touches."""
+
+    def evaluate(self, choices: Array, ridge: float, damping: float, old: Array) -> Array:
+        """The weights of Q for the policy that takes these actions in the next states.
+
+        A share `damping` of each next value is taken from `old` and not solved for:
+        Φᵀ(Φ - (1 - damping) discount Φ') w = Φᵀ(r + damping discount old).
+        """
+        rows = [self._zeros(self.pairs.features.size, self.pairs.size) for _ in self._groups]
+        moments, going = self._moments.copy(), ~self.samples.terminated
+        for block, at, here, after in self._each():
+            rows[block] += self._cross(here, after, choices[at], going[at])
+            if damping:
+                moments[block] += damping * self.discount * (here.T @ (old[at] * going[at]))
+        cross = sparse.vstack(rows) if self._sparse else np.vstack(rows)
+        matrix = self._gram - (1 - damping) * self.discount * cross
+        diagonal = ridge * penalties(self.squares, self.pairs.features)
+        return factorise(matrix, diagonal)(moments.ravel())
+
+    def next_values(self, weights: Array) -> Iterator[tuple[Array, Array]]:
+        """The positions of some samples and Q(s', a) for each action, until all have come."""
+        columns = weights if self._joint else weights.reshape(self.pairs.n_actions, -1).T
+        for _, at, _, after in self._each():
+            yield at, (after @ columns).reshape(len(at), -1)
+
+    def _cross(self, here: Design, after: Design, choices: Array, going: Array) -> Design:
+        """ΦᵀΦ' for one block of rows."""
+        count, n_actions, size = len(choices), self.pairs.n_actions, self.pairs.features.size
+        if self._joint:
+            return here.T @ (after[np.arange(count) * n_actions + choices] * going[:, None])
+        if self._sparse:
+            indices = after.indices.reshape(count, -1) + size * choices[:, None]
+            values = after.data.reshape(count, -1) * going[:, None]
+            return here.T @ compress(indices, values, self.pairs.size)
+        chosen = (np.flatnonzero(going & (choices == action)) for action in range(n_actions))
+        return np.hstack([here.take(at, axis=0).T @ after.take(at, axis=0) for at in chosen])
+
+    def _cache(self, group: Array, numbers: int) -> Cached[tuple[Design, Design]]:
+        samples, features = self.samples, self.pairs.features
+        joint, n_actions = self._joint, self.pairs.n_actions
+
+        def compute(piece: slice) -> tuple[Design, Design]:
+            at = group[piece]
+            here, after = samples.observations.take(at, 0), samples.next_observations.take(at, 0)
+            if joint:
+                here, after = pair_rows(here, samples.actions[at]), every_pair(after, n_actions)
+            if features.is_sparse:
+                return features.matrix(here), features.matrix(after)
+            return np.ascontiguousarray(features(here)), np.ascontiguousarray(features(after))
+
+        return Cached(compute, len(group), numbers, len(group) / len(samples))
+
+    def _each(self) -> Iterator[tuple[int, Array, Design, Design]]:
+        for block, (group, pieces) in enumerate(zip(self._groups, self._pieces, strict=True)):
+            for piece, (here, after) in pieces:
+                yield block, group[piece], here, after
+
+    def _zeros(self, *shape: int) -> Any:
+        return sparse.csr_array(shape) if self._sparse else np.zeros(shape)

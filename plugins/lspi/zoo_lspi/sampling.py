@@ -1,0 +1,92 @@
+"""How LSTD and LSPI draw transitions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng, require_memory, sample_rows
+from zoo_core.errors import BudgetSpent, InputError
+from zoo_core.online import OnlineSource
+from zoo_core.policy import Policy
+from zoo_core.settings import Settings, setting
+from zoo_core.sources import GenerativeSource, Source
+from zoo_core.transitions import Transitions
+
+Chances: TypeAlias = Callable[[Array, Array | None], Array]
+"""The probability of each action, for rows and their masks."""
+
+
+def exploring(policy: Policy, epsilon: float) -> Chances:
+    """A policy that takes any allowed action with chance `epsilon`."""
+    if epsilon == 0:
+        return policy.probabilities
+
+    def chances(rows: Array, masks: Array | None) -> Array:
+        own = policy.probabilities(rows, masks)
+        uniform = 1 / own.shape[1] if masks is None else masks / masks.sum(axis=1, keepdims=True)
+        return (1 - epsilon) * own + epsilon * uniform
+
+    return chances
+
+
+def require_room(source: Source, count: int) -> None:
+    """Refuse more transitions than the machine could hold."""
+    count = min(count, source.remaining)
+    require_memory(count * (48 * source.spaces.observations.width + 100), f"{count:,} transitions")
+
+
+def generate(source: GenerativeSource, chances: Chances, count: int, rng: Rng) -> Transitions:
+    """Single steps from states all over the space."""
+    if source.remaining == 0:
+        raise BudgetSpent
+    states = source.sample_states(min(count, source.remaining))
+    batch = source.sample(states, sample_rows(chances(states, source.masks(states)), rng))
+    return replace(batch, truncated=~batch.terminated)
+
+
+def follow(
+    source: OnlineSource,
+    chances: Chances,
+    count: int,
+    burn_in: int,
+    rng: Rng,
+    episodes: int | None = None,
+) -> Transitions:
+    """Trajectories, one after another, each without its first `burn_in` steps.
+
+    A trajectory starts with this call or with an episode, and its last step is marked as ended.
+    """
+    n_envs = source.n_envs
+    batch = source.collect(
+        lambda rows, masks: sample_rows(chances(rows, masks), rng),
+        max(count // n_envs, 1),
+        episodes=episodes,
+    )
+    positions = np.arange(len(batch))
+    batch = batch[positions.reshape(-1, n_envs).T.ravel()]
+    last = slice(len(batch) // n_envs - 1, None, len(batch) // n_envs)
+    batch.truncated[last] = ~batch.terminated[last]
+    starts = np.maximum.accumulate(positions * np.roll(batch.ended, 1))
+    return batch[positions - starts >= burn_in] if burn_in else batch
+
+
+class SamplingSettings(Settings):
+    """What both algorithms have."""
+
+    ridge: float = setting(
+        1e-6, "Added to the diagonal, relative to its size, so that no system is singular", gt=0
+    )
+    burn_in: int = setting(0, "Steps dropped from the start of each trajectory", ge=0)
+    n_envs: int = setting(8, "Environments stepped side by side", ge=1)
+
+    def open(self, source: OnlineSource, count: int) -> None:
+        """Start the environments, if trajectories can outlast the burn-in."""
+        n_envs = source.open(min(self.n_envs, count))
+        longest = min(min(count, source.remaining) // n_envs, source.episode_limit or count)
+        if self.burn_in and self.burn_in >= longest:
+            raise InputError(
+                f"burn_in is {self.burn_in}, and a trajectory has at most {longest} steps: nothing "
+                "would be left. Lower burn_in or n_envs, or raise samples."
+            )
