@@ -66,7 +66,7 @@ def test_the_greedy_loss_bound_holds(train, tabular, random_model, learned_q, se
 @pytest.mark.parametrize("planner", PLANNERS)
 @pytest.mark.parametrize(("prize", "optimum"), [(2.0, 1.0), (0.5, 0.0)])
 def test_with_no_discount_waiting_is_valued_rightly(train, tabular, planner, prize, optimum):
-    """Wait for nothing, or take a prize and then pay 1. Plain sweeps wait for the prize for ever."""
+    """Wait for nothing, or take a prize and then pay 1. Plain sweeps would wait for ever."""
     p = np.zeros((3, 2, 3))
     p[0, 0, 0] = p[0, 1, 1] = p[1:, :, 2] = 1
     r = np.array([[0, prize], [-1, -1], [0, 0]])

@@ -1,6 +1,11 @@
 """What zoo-value offers to the registry."""
 
-from zoo_core.plugin import Algorithm, Budget, hookimpl
+from zoo_core.plugin import ANY_ACTIONS, Access, Algorithm, Budget, Kind, hookimpl
+
+PREDICTING: dict[Access, Budget] = {"online": Budget(200_000), "dataset": Budget(iterations=50)}
+QUICK_PREDICTION = {"steps": 4000, "n_envs": 2, "rollout_steps": 100, "behaviour": "uniform"}
+QUICK_CONTROL = {"steps": 1500, "rollout_steps": 100}
+MOUNTAIN_CAR = {"features": "tiles", "epsilon": 0, "exploration_share": 0, "trace_decay": 0.9}
 
 ALGORITHMS = [
     Algorithm(
@@ -19,6 +24,112 @@ ALGORITHMS = [
         access={"model": Budget(iterations=10_000)},
         observations="finite",
     ),
+    Algorithm(
+        "fqi",
+        "zoo_value.fqi:FQI",
+        "Fitted Q-iteration: Bellman backups through any regressor",
+        family="value",
+        access={
+            "generative": Budget(iterations=10_000),
+            "online": Budget(20_000),
+            "dataset": Budget(iterations=10_000),
+        },
+        presets={
+            "car-on-the-hill": {
+                "episodes": 1000,
+                "backups": 30,
+                "regressor": {"kind": "extra-trees", "leaf_size": 1},
+            }
+        },
+        quick={"steps": 600, "backups": 4, "regressor": "ridge"},
+    ),
+    Algorithm(
+        "api",
+        "zoo_value.api:API",
+        "Approximate policy iteration: regress on returns, then step greedily",
+        family="value",
+        access={
+            "model": Budget(iterations=100),
+            "generative": Budget(iterations=20),
+            "online": Budget(200_000),
+        },
+        presets={"garnet": {"distribution": "visited"}},
+        quick={"steps": 6000, "samples": 200, "horizon": 20, "regressor": "ridge"},
+    ),
+    Algorithm(
+        "td",
+        "zoo_value.td:TD",
+        "TD(λ): the values of a given policy, with linear features",
+        family="value",
+        access=PREDICTING,
+        actions=ANY_ACTIONS,
+        goal="prediction",
+        quick=QUICK_PREDICTION,
+        presets={"baird": {"learning_rate": 0.05, "anneal": False, "steps": 20_000}},
+    ),
+    Algorithm(
+        "gtd2",
+        "zoo_value.gtd2:GTD2",
+        "Gradient TD: prediction that stays stable off-policy",
+        family="value",
+        access=PREDICTING,
+        actions=ANY_ACTIONS,
+        goal="prediction",
+        quick=QUICK_PREDICTION,
+    ),
+    Algorithm(
+        "tdc",
+        "zoo_value.tdc:TDC",
+        "TD with a gradient correction: stable off-policy, and quicker than gtd2",
+        family="value",
+        access=PREDICTING,
+        actions=ANY_ACTIONS,
+        goal="prediction",
+        quick=QUICK_PREDICTION,
+    ),
+    Algorithm(
+        "q-learning",
+        "zoo_value.q_learning:QLearning",
+        "Q(λ) with a table or linear features",
+        family="value",
+        access={"online": Budget(200_000)},
+        quick=QUICK_CONTROL,
+    ),
+    Algorithm(
+        "sarsa",
+        "zoo_value.sarsa:Sarsa",
+        "Sarsa(λ): on-policy control with a table or linear features",
+        family="value",
+        access={"online": Budget(200_000)},
+        quick=QUICK_CONTROL,
+        presets={"MountainCar-v0": MOUNTAIN_CAR, "mountain-car": MOUNTAIN_CAR},
+    ),
+    Algorithm(
+        "gq",
+        "zoo_value.gq:GQ",
+        "Greedy-GQ: Q-learning with a gradient correction, for linear features",
+        family="value",
+        access={"online": Budget(200_000)},
+        quick=QUICK_CONTROL,
+    ),
+    Algorithm(
+        "dqn",
+        "zoo_value.dqn:DQN",
+        "Deep Q-learning with replay, double Q, n-step returns and dueling heads",
+        family="value",
+        access={"online": Budget(100_000), "dataset": Budget(iterations=300)},
+        devices=("cpu", "cuda"),
+        quick={
+            "steps": 1500,
+            "iterations": 30,
+            "hidden": [16],
+            "learning_rate": 0.01,
+            "rollout_steps": 50,
+            "updates": 20,
+            "target_interval": 8,
+            "batch_size": 32,
+        },
+    ),
 ]
 
 
@@ -26,3 +137,9 @@ ALGORITHMS = [
 def zoo_algorithms() -> list[Algorithm]:
     """The value-based family."""
     return ALGORITHMS
+
+
+@hookimpl
+def zoo_policy_kinds() -> list[Kind]:
+    """The critic of fqi."""
+    return [Kind("truncated", "zoo_value.truncated:Truncated")]

@@ -1,0 +1,229 @@
+"""Deep Q-learning (Mnih et al. 2015), with double Q, n-step returns and dueling heads."""
+
+import math
+
+import numpy as np
+
+from zoo_core import (
+    DatasetSource,
+    InputError,
+    Learner,
+    OnlineSource,
+    Policy,
+    Range,
+    Transitions,
+    setting,
+)
+from zoo_core.arrays import Array, Rng, masked, require_memory
+from zoo_core.critic import Critic, QCritic
+from zoo_core.learner import Metrics
+from zoo_core.policies import GreedyPolicy
+from zoo_neural.adam import Adam
+from zoo_neural.inputs import Inputs
+from zoo_neural.losses import ActionValueError
+from zoo_neural.network import Network
+from zoo_neural.replay import Replay, Sample
+from zoo_neural.settings import (
+    Activation,
+    Hidden,
+    NetworkSettings,
+    activation_setting,
+    hidden_setting,
+)
+from zoo_value.exploration import (
+    epsilon_greedy,
+    epsilon_setting,
+    exploration_share_setting,
+    falling_epsilon,
+)
+from zoo_value.reward_unit import RewardUnit
+from zoo_value.starting import guiding, saved_q
+from zoo_value.values import best_values, check_bounded, horizon
+
+BLOCK_NUMBERS = 2**20
+MOST_IN_BLOCK = 16
+"""Minibatches are drawn, and passed through the target network, several at a time."""
+CURE = "Try a smaller learning_rate; on a log, a pessimistic algorithm such as cql or iql."
+
+
+class DQNSettings(NetworkSettings):
+    """The network, the replay and the rhythm of acting and learning."""
+
+    hidden: Hidden = hidden_setting(128, 128)
+    activation: Activation = activation_setting("relu")
+    learning_rate: float = setting(
+        1e-3, "Adam's step size", gt=0, search=Range(1e-4, 5e-3, log=True)
+    )
+    anneal: bool = setting(True, "Lower the step size linearly, to zero at the end of the budget")
+    batch_size: int = setting(64, "Transitions in an update", ge=1, search=(32, 64, 128))
+    rollout_steps: int = setting(256, "Steps of each environment in an iteration", ge=1)
+    updates: int = setting(128, "Updates in an iteration", ge=1)
+    n_envs: int = setting(1, "Environments side by side", ge=1)
+    buffer_size: int = setting(100_000, "The latest transitions that are kept for replay", ge=1)
+    warmup_steps: int = setting(
+        1000, "Steps before the first update, and at most a tenth of the budget", ge=0
+    )
+    target_interval: int = setting(
+        128, "Updates between copies to the target network", ge=1, search=(32, 128, 512)
+    )
+    double: bool = setting(True, "Let the network choose the action that the target network values")
+    dueling: bool = setting(True, "Give Q as a state value plus advantages")
+    n_step: int | None = setting(
+        None,
+        "Rewards in a target; by default 3, and always 1 on a log",
+        ge=1,
+        le=1000,
+        search=(1, 3, 5),
+    )
+    epsilon: float = epsilon_setting(0.02)
+    exploration_share: float = exploration_share_setting(0.15)
+    huber_threshold: float | None = setting(
+        None, "Errors beyond this many typical rewards count linearly; by default none do", gt=0
+    )
+    max_grad_norm: float | None = setting(10.0, "Longer gradients are shortened to this", gt=0)
+
+
+def bootstrap_values(target_q: Array, choosing_q: Array | None, masks: Array | None) -> Array:
+    """max Q⁻(s', ·); or with double Q, Q⁻(s', argmax Q(s', ·)) (van Hasselt et al. 2016)."""
+    if choosing_q is None:
+        return best_values(target_q, masks)
+    return target_q[np.arange(len(target_q)), masked(choosing_q, masks).argmax(axis=1)]
+
+
+class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
+    """An iteration is a rollout into the replay, and then some updates."""
+
+    settings_class = DQNSettings
+    remembers = ("inputs", "q", "target", "adam", "replay", "unit", "first_values")
+
+    def __init__(
+        self, settings: DQNSettings, source: OnlineSource | DatasetSource, rng: Rng
+    ) -> None:
+        super().__init__(settings, source, rng)
+        self.inputs = Inputs(source.spaces.observations)
+        n_actions = source.spaces.actions.n_actions
+        self.q = Network(
+            settings, self.inputs, n_actions, rng, source.device, dueling=settings.dueling
+        )
+        self.target, self.adam = self.q.clone(), Adam(self.q, settings.max_grad_norm)
+        self.loss = ActionValueError(settings.huber_threshold or math.inf)
+        self.unit = RewardUnit()
+        self.first_values: float | None = None
+        self.exploration_share = settings.exploration_share
+        self.guide: Policy | None = None
+        self.replay: Replay | None = None
+        batch_numbers = settings.batch_size * (self.inputs.size + sum(settings.hidden))
+        require_memory(32 * batch_numbers, f"A minibatch of {settings.batch_size:,}")
+        self.block = min(max(BLOCK_NUMBERS // batch_numbers, 1), MOST_IN_BLOCK)
+        if isinstance(source, OnlineSource):
+            source.open(settings.n_envs)
+            self.replay = Replay(source, settings.buffer_size)
+        elif (settings.n_step or 1) > 1:
+            raise InputError(
+                "On a log, n_step must be 1: longer returns would value the logged policy's "
+                "actions, and not the learner's."
+            )
+
+    def step(self) -> Metrics:
+        """Act, and learn once the warm-up is over."""
+        source, settings, metrics = self.source, self.settings, {}
+        rate = settings.learning_rate * (1 - source.progress if settings.anneal else 1)
+        if isinstance(source, OnlineSource):
+            metrics["epsilon"] = self._explore(source)
+            if source.steps < min(settings.warmup_steps, (source.budget.steps or math.inf) / 10):
+                return metrics
+        elif source.iterations == 0:
+            self._observe(source.data.transitions)
+        losses, left = [], settings.updates
+        while left:
+            until_copy = settings.target_interval - self.adam.count % settings.target_interval
+            count = min(left, until_copy, self.block)
+            loss, values = self._update(count, rate)
+            losses.append(loss)
+            if count == until_copy:
+                self.target.track(self.q)
+            left -= count
+        self._guard(values)
+        return metrics | {
+            "loss": sum(losses) / settings.updates,
+            "q_mean": values.max(axis=1).mean(),
+        }
+
+    def _explore(self, source: OnlineSource) -> float:
+        assert self.replay is not None
+        epsilon = falling_epsilon(self.settings.epsilon, self.exploration_share, source.progress)
+        guide = guiding(self.guide, source)
+
+        def greedy(observations: Array, masks: Array | None) -> Array:
+            if guide is not None:
+                return guide.act(observations, masks, self.rng)
+            return np.asarray(masked(self.q.act(observations), masks).argmax(axis=1))
+
+        actor = epsilon_greedy(greedy, source.spaces.actions, epsilon, self.rng)
+        batch = source.collect(actor, self.settings.rollout_steps)
+        self.replay.add(batch)
+        self._observe(batch)
+        return epsilon
+
+    def _observe(self, batch: Transitions) -> None:
+        """Keep the scales of observations and rewards up to date."""
+        self.inputs.observe(batch.observations)
+        self.inputs.refresh()
+        self.unit.observe(batch.rewards, [self.q, self.target])
+
+    def _update(self, count: int, rate: float) -> tuple[float, Array]:
+        """Regress Q(s, a) on r + γⁿ V(s'), `count` times. Gives the summed loss and some values."""
+        size = self.settings.batch_size
+        sample = self._sample(count * size)
+        here, ahead = self.inputs(sample.observations), self.inputs(sample.next_observations)
+        rewards, target_q, total = sample.rewards / self.unit.size, self.target(ahead), 0.0
+        for start in range(0, count * size, size):
+            at = slice(start, start + size)
+            choosing_q = self.q(ahead[at]) if self.settings.double else None
+            masks = None if sample.next_masks is None else sample.next_masks[at]
+            goals = rewards[at] + sample.discounts[at] * bootstrap_values(
+                target_q[at], choosing_q, masks
+            )
+            total += self.adam.descend(
+                self.loss, here[at], sample.actions[at], goals, learning_rate=rate
+            )
+        return total, target_q * self.unit.size
+
+    def _sample(self, count: int) -> Sample:
+        if isinstance(self.source, DatasetSource):
+            log = self.source.data.transitions
+            return Sample.of(log, self.rng.integers(len(log), size=count), self.source.discount)
+        assert self.replay is not None
+        return self.replay.sample(count, self.rng, self.settings.n_step or 3)
+
+    def _guard(self, values: Array) -> None:
+        largest = float(abs(values).max())
+        if self.first_values is None:
+            self.first_values = largest
+        earned = self.unit.largest * horizon(self.source)
+        check_bounded(largest, earned + self.unit.size + self.first_values, CURE)
+
+    @property
+    def policy(self) -> Policy:
+        """Greedy for Q."""
+        guide = guiding(self.guide, self.source)
+        return guide or GreedyPolicy(self.source.spaces, self.q.function(self.unit.size))
+
+    @property
+    def critic(self) -> Critic:
+        """Q."""
+        return QCritic(self.q.function(self.unit.size))
+
+    def start_from(self, policy: Policy) -> None:
+        """Take over its action values if they have this shape, and else follow it at first."""
+        self.exploration_share = 0.0
+        if (saved := saved_q(policy)) is not None and self.q.adopt(saved):
+            self.target.track(self.q)
+            self.unit.meant = True
+        elif isinstance(self.source, OnlineSource):
+            self.guide = policy
+        else:
+            raise InputError(
+                "On a log, dqn can start only from action values in a network with the same "
+                "hidden layers and activation."
+            )

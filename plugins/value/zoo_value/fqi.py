@@ -1,0 +1,222 @@
+"""Fitted Q-iteration (Ernst, Geurts and Wehenkel 2005; Munos and Szepesvári 2008)."""
+
+import math
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from zoo_approx import (
+    FeatureSettings,
+    PairRegressor,
+    Probe,
+    RegressorSettings,
+    features_setting,
+    regressor_setting,
+)
+from zoo_approx.regressor_settings import LINEAR
+from zoo_core import (
+    DatasetSource,
+    GenerativeSource,
+    InputError,
+    Learner,
+    OnlineSource,
+    Policy,
+    Settings,
+    Transitions,
+    exact,
+    setting,
+)
+from zoo_core.arrays import Array, Rng
+from zoo_core.critic import Critic, QCritic
+from zoo_core.errors import BudgetSpent
+from zoo_core.functions import Function, Table
+from zoo_core.learner import Metrics
+from zoo_core.policies import GreedyPolicy, UniformPolicy
+from zoo_core.spaces import Encoder
+from zoo_value.exploration import epsilon_setting, exploring
+from zoo_value.rollouts import count_samples, draw_episodes
+from zoo_value.truncated import Truncated
+from zoo_value.values import best_values, horizon, steps_to_forget, value_range
+
+Sampled: TypeAlias = GenerativeSource | OnlineSource | DatasetSource
+ONLINE_ROUNDS = 10
+MOST_COSTLY_FITS = 200
+RUNAWAY_REMARK = (
+    "{:.0%} of the fitted values lie far beyond what any policy can earn, and were truncated. "
+    "Regressors that average cannot do that: try regressor=extra-trees or neighbours."
+)
+
+
+class FQISettings(Settings):
+    """What is fitted, to which samples, and how often."""
+
+    regressor: RegressorSettings = regressor_setting()
+    features: FeatureSettings = features_setting()
+    samples: int | None = setting(
+        None, "Transitions in each draw; by default an equal share of the budget", ge=1
+    )
+    episodes: int | None = setting(None, "Draw this many whole episodes instead", ge=1)
+    behaviour: Any = setting(
+        "uniform", "Who acts in a generative model, and in the first draw online: a name or a run"
+    )
+    redraw: bool = setting(False, "Draw new samples for every fit, in place of the old ones")
+    rounds: int | None = setting(
+        None, "The number of draws; by default one, or online as the budget allows", ge=1
+    )
+    backups: int | None = setting(
+        None, "The most fits after a draw; by default enough to forget the start", ge=1
+    )
+    tolerance: float = setting(
+        1e-6, "Fitting stops once no value changes by this share of the largest reward", ge=0
+    )
+    epsilon: float = epsilon_setting(0.2)
+    n_envs: int = setting(4, "Environments side by side", ge=1)
+
+
+class Schedule(NamedTuple):
+    """The settings of these names, with the defaults that suit a source."""
+
+    rounds: int | None
+    samples: int
+    backups: int
+
+    @classmethod
+    def of(cls, settings: FQISettings, source: Sampled) -> Self:
+        """Share the budget, and the fits that forget the start, equally between the draws."""
+        if settings.regressor.resolve(source.spaces.observations, settings.features) in LINEAR:
+            fits = steps_to_forget(source, 1e-6)
+        else:
+            fits = min(steps_to_forget(source, 0.05), MOST_COSTLY_FITS)
+        if isinstance(source, DatasetSource):
+            return cls(1, len(source.data), settings.backups or fits)
+        online = isinstance(source, OnlineSource)
+        draws = settings.rounds or (fits if settings.redraw else ONLINE_ROUNDS if online else 1)
+        wanted = settings.samples or (
+            source.budget.steps and math.ceil(source.budget.steps / draws)
+        )
+        if settings.episodes:
+            wanted = min(settings.episodes * (source.episode_limit or 1), source.remaining)
+        samples = count_samples(wanted, source.spaces, 2000 if online else 20_000, 50)
+        backups = settings.backups or (1 if settings.redraw else math.ceil(fits / draws))
+        return cls(settings.rounds if online else draws, samples, backups)
+
+
+class Backup:
+    """The fitted Bellman operator of some samples. All that needs no values is done once."""
+
+    def __init__(self, batch: Transitions, regressor: PairRegressor, source: Sampled) -> None:
+        self.batch = batch
+        self.fit = regressor.prepare(batch.observations, batch.actions)
+        self.limits = value_range(batch, horizon(source))
+        self.discounts = min(source.discount, exact.ALMOST_ONE) * ~batch.terminated
+        distinct, self.places = _distinct_successors(batch, source.spaces.observations)
+        self.probe = Probe(distinct)
+
+    def successor_values(self, q: Function) -> Array:
+        """max Q(s', ·) over the allowed actions, for each distinct successor."""
+        return best_values(self.probe(q), self.batch.next_masks)
+
+    def __call__(self, values: Array, rng: Rng) -> Function:
+        """Regress r + γ V(s') on (s, a)."""
+        return self.fit(self.batch.rewards + self.discounts * values[self.places], rng)
+
+
+def _distinct_successors(batch: Transitions, encoder: Encoder) -> tuple[Array, Array | slice]:
+    if encoder.n_states is None or batch.next_masks is not None:
+        return batch.next_observations, slice(None)
+    states, places = np.unique(encoder.indices(batch.next_observations), return_inverse=True)
+    return encoder.rows(states), places
+
+
+class FQI(Learner[FQISettings, Sampled]):
+    """An iteration is one fit. When the fits of a draw are done, the next draw is made."""
+
+    settings_class = FQISettings
+    remembers = ("q", "drawn", "values", "limits", "draws", "fits_left")
+
+    def __init__(self, settings: FQISettings, source: Sampled, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
+        self.behaviour = source.policy(settings.behaviour)
+        self.schedule = Schedule.of(settings, source)
+        self.initial: Policy | None = None
+        self.q: Function | None = None
+        self.drawn: Transitions | None = None
+        self.backup: Backup | None = None
+        self.values: Array = np.zeros(0)
+        self.limits = (0.0, 0.0)
+        self.draws = self.fits_left = 0
+        if isinstance(source, OnlineSource):
+            source.open(settings.n_envs)
+
+    def step(self) -> Metrics:
+        """One fit, after a draw if one is due."""
+        fresh = self.fits_left == 0
+        if fresh:
+            self._draw()
+        backup = self.backup = self.backup or Backup(self._samples(), self.regressor, self.source)
+        low, high = self.limits = backup.limits
+        before = (self._first_values(backup) if fresh else self.values).clip(low, high)
+        self.q = backup(before, self.rng)
+        fitted = backup.successor_values(self.q)
+        self.values = fitted.clip(low, high)
+
+        residual = abs(self.values - before).max()
+        settled = residual <= self.settings.tolerance * abs(backup.batch.rewards).max()
+        self.fits_left = 0 if settled else self.fits_left - 1
+        self.converged = bool(settled and self.draws == self.schedule.rounds)
+        runaway = np.mean(abs(fitted - self.values) > (high - low) / 10 + 1e-9 * abs(fitted))
+        self.remark = RUNAWAY_REMARK.format(runaway) if runaway > 0.05 else None
+        return {"residual": residual, "q_mean": self.values.mean(), "truncated_share": runaway}
+
+    def _draw(self) -> None:
+        source, settings, samples = self.source, self.settings, self.schedule.samples
+        if self.draws == self.schedule.rounds:
+            raise BudgetSpent
+        actor = exploring(self.behaviour, 0.0, self.rng)
+        if isinstance(source, OnlineSource):
+            if self.q or self.initial:
+                actor = exploring(self.policy, settings.epsilon, self.rng)
+            rounds = math.ceil(samples / source.n_envs)
+            batch = source.collect(actor, rounds, episodes=settings.episodes)
+            kept = [] if self.drawn is None or settings.redraw else [self.drawn]
+            self.drawn = Transitions.concatenate([*kept, batch])
+        elif isinstance(source, GenerativeSource) and settings.episodes:
+            self.drawn = draw_episodes(source, actor, settings.episodes)
+        elif isinstance(source, GenerativeSource):
+            states = source.sample_states(max(min(samples, source.remaining), 1))
+            self.drawn = source.sample(states, actor(states, source.masks(states)))
+        self.draws, self.fits_left, self.backup = self.draws + 1, self.schedule.backups, None
+
+    def _samples(self) -> Transitions:
+        if isinstance(self.source, DatasetSource):
+            return self.source.data.transitions
+        assert self.drawn is not None
+        return self.drawn
+
+    def _first_values(self, backup: Backup) -> Array:
+        if self.q is not None:
+            return backup.successor_values(self.q)
+        if self.initial is not None and self.initial.critic is not None:
+            return self.initial.critic.v(backup.probe.rows, backup.batch.next_masks)
+        return np.zeros(len(backup.probe.rows))
+
+    @property
+    def policy(self) -> Policy:
+        """Greedy for Q as it was fitted, since truncation would make actions tie."""
+        if self.q is None:
+            return self.initial or UniformPolicy(self.source.spaces)
+        return GreedyPolicy(self.source.spaces, self.q)
+
+    @property
+    def critic(self) -> Critic | None:
+        """Q, truncated. A table of means needs no truncation, and loads with the core alone."""
+        if self.q is None:
+            return None
+        return QCritic(self.q if isinstance(self.q, Table) else Truncated(self.q, *self.limits))
+
+    def start_from(self, policy: Policy) -> None:
+        """Its values make the first targets, and online it explores first."""
+        if policy.critic is None and not isinstance(self.source, OnlineSource):
+            raise InputError("fqi starts from a policy's values, and this policy has none.")
+        self.initial = policy

@@ -1,0 +1,45 @@
+"""GTD2 (Sutton et al. 2009), with the traces of Maei (2011)."""
+
+import numpy as np
+
+from zoo_core import DatasetSource, OnlineSource
+from zoo_core.arrays import Array, Rng
+from zoo_value.compiling import compiled
+from zoo_value.linear import correction_rate_setting, learning_rate_setting
+from zoo_value.prediction import LinearPrediction, PredictionSettings
+from zoo_value.traces import Rates, Steps, Trace, accumulate, add, correct, dot, step_at, td_error
+
+
+class GTD2Settings(PredictionSettings):
+    """TD's settings and a second step size."""
+
+    learning_rate: float = learning_rate_setting(0.1)
+    correction_rate: float = correction_rate_setting(0.1)
+
+
+def gtd2_updates(weights: Array, helpers: Array, trace: Trace, steps: Steps, rates: Rates) -> None:
+    """w += α ((h·φ) φ - γ (1 - λ) (h·z) φ'): the TD error moves w only by way of h."""
+    for time in range(len(steps.rewards)):
+        step = step_at(steps, time)
+        rate, error = accumulate(trace, step, rates[0]), td_error(weights, step)
+        add(weights, rate * dot(helpers, step.here), step.here)
+        correct(weights, helpers, trace, step, error, (rate, rates[1]))
+
+
+class GTD2(LinearPrediction[GTD2Settings]):
+    """Stable off-policy, and slower than TDC."""
+
+    settings_class = GTD2Settings
+    remembers = ("helpers",)
+
+    def __init__(
+        self, settings: GTD2Settings, source: OnlineSource | DatasetSource, rng: Rng
+    ) -> None:
+        super().__init__(settings, source, rng)
+        self.helpers = np.zeros(self.features.size)
+
+    def learn(self, steps: Steps) -> None:
+        """One GTD2 update for each step."""
+        estimate = self.estimate
+        rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
+        compiled(gtd2_updates)(estimate.weights, self.helpers, estimate.trace, steps, rates)

@@ -1,0 +1,70 @@
+"""Samples for the batch methods: how many, and rollouts through a generative model."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from zoo_approx.feature_settings import suits_a_table
+from zoo_core import GenerativeSource, Transitions
+from zoo_core.arrays import Array, Rng, require_memory
+from zoo_core.errors import BudgetSpent
+from zoo_core.mdp import EPISODE_CAP
+from zoo_core.online import Actor
+from zoo_core.spaces import Spaces
+
+
+def count_samples(wanted: int | None, spaces: Spaces, usual: int, for_each_pair: int) -> int:
+    """What the user wants; or the usual count, and more where a table has many cells to fill."""
+    encoder = spaces.observations
+    pairs = (encoder.n_states or 0) * spaces.actions.n_actions * suits_a_table(encoder)
+    count = wanted or max(usual, min(for_each_pair * pairs, 100 * usual))
+    require_memory(count * (32 * encoder.width + 64), f"{count:,} samples")
+    return count
+
+
+def follow(
+    source: GenerativeSource, actor: Actor, states: Array, length: int, first: Array | None = None
+) -> Iterator[tuple[Array, Transitions]]:
+    """For each time: which rollouts still run, and their steps. The budget may cut them short."""
+    running = np.arange(len(states))
+    actions = actor(states, source.masks(states)) if first is None else first
+    for _ in range(length):
+        if len(running) > source.remaining:
+            return
+        batch = source.sample(states, actions)
+        yield running, batch
+        going = ~batch.terminated
+        if not going.any():
+            return
+        running, states = running[going], batch.next_observations[going]
+        actions = actor(states, None if batch.next_masks is None else batch.next_masks[going])
+
+
+def draw_episodes(source: GenerativeSource, actor: Actor, count: int) -> Transitions:
+    """The steps of episodes from the MDP's own starts, in the order of time."""
+    if source.remaining == 0:
+        raise BudgetSpent
+    starts = source.sample_starts(min(count, source.remaining))
+    steps = follow(source, actor, starts, source.episode_limit or EPISODE_CAP)
+    return Transitions.concatenate([batch for _, batch in steps])
+
+
+def visited_states(
+    source: GenerativeSource, actor: Actor, count: int, length: int, rng: Rng
+) -> Array:
+    """Draws from the discounted occupancy, as a tenth as many episodes show it."""
+    starts = source.sample_starts(min(math.ceil(count / 10), source.remaining))
+    visits = [batch.observations for _, batch in follow(source, actor, starts, length)]
+    weights = np.repeat(source.discount ** np.arange(len(visits)), [len(at) for at in visits])
+    return rng.choice(np.concatenate(visits), count, p=weights / weights.sum())
+
+
+def returns_after(
+    source: GenerativeSource, actor: Actor, states: Array, actions: Array, length: int
+) -> Array:
+    """The discounted return of each action, and of the actor after it."""
+    returns = np.zeros(len(states))
+    for time, (running, batch) in enumerate(follow(source, actor, states, length, actions)):
+        returns[running] += source.discount**time * batch.rewards
+    return returns

@@ -1,0 +1,31 @@
+"""TD(λ) (Sutton 1988), off-policy by per-decision importance weights."""
+
+from zoo_core.arrays import Array
+from zoo_value.compiling import compiled
+from zoo_value.prediction import LinearPrediction, PredictionSettings
+from zoo_value.traces import Steps, Trace, accumulate, add_trace, fade, step_at, td_error
+
+
+def td_updates(weights: Array, trace: Trace, steps: Steps, rate: float) -> None:
+    """z = ρ (γλ z + φ),  w += α δ z."""
+    for time in range(len(steps.rewards)):
+        step = step_at(steps, time)
+        safe_rate = accumulate(trace, step, rate)
+        add_trace(weights, safe_rate * td_error(weights, step), trace)
+        fade(trace, step.discount * step.decay)
+
+
+class TD(LinearPrediction[PredictionSettings]):
+    """Semi-gradient TD, which can diverge off-policy."""
+
+    settings_class = PredictionSettings
+    cure = (
+        "Off-policy TD with features can do this at any step size: use tdc or gtd2, which cannot, "
+        "or let the policy itself act (behaviour=none)."
+    )
+
+    def learn(self, steps: Steps) -> None:
+        """One TD update for each step."""
+        estimate = self.estimate
+        rate = estimate.step_size(self.settings.learning_rate)
+        compiled(td_updates)(estimate.weights, estimate.trace, steps, rate)

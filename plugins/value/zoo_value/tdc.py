@@ -1,0 +1,59 @@
+"""TD with gradient correction (Sutton et al. 2009); with λ, GTD(λ) of Maei (2011)."""
+
+import numpy as np
+
+from zoo_core import DatasetSource, OnlineSource
+from zoo_core.arrays import Array, Rng
+from zoo_value.compiling import compilable, compiled
+from zoo_value.linear import correction_rate_setting
+from zoo_value.prediction import LinearPrediction, PredictionSettings
+from zoo_value.traces import (
+    Rates,
+    Step,
+    Steps,
+    Trace,
+    accumulate,
+    add_trace,
+    correct,
+    step_at,
+    td_error,
+)
+
+
+class TDCSettings(PredictionSettings):
+    """TD's settings and a second step size."""
+
+    correction_rate: float = correction_rate_setting(0.02)
+
+
+@compilable
+def tdc_update(weights: Array, helpers: Array, trace: Trace, step: Step, rates: Rates) -> None:
+    """w += α (δ z - γ (1 - λ) (h·z) φ'): TD's step, and a correction that vanishes with h."""
+    rate, error = accumulate(trace, step, rates[0]), td_error(weights, step)
+    add_trace(weights, rate * error, trace)
+    correct(weights, helpers, trace, step, error, (rate, rates[1]))
+
+
+def tdc_updates(weights: Array, helpers: Array, trace: Trace, steps: Steps, rates: Rates) -> None:
+    """One after another."""
+    for time in range(len(steps.rewards)):
+        tdc_update(weights, helpers, trace, step_at(steps, time), rates)
+
+
+class TDC(LinearPrediction[TDCSettings]):
+    """Stable off-policy, and nearly as quick as TD."""
+
+    settings_class = TDCSettings
+    remembers = ("helpers",)
+
+    def __init__(
+        self, settings: TDCSettings, source: OnlineSource | DatasetSource, rng: Rng
+    ) -> None:
+        super().__init__(settings, source, rng)
+        self.helpers = np.zeros(self.features.size)
+
+    def learn(self, steps: Steps) -> None:
+        """One TDC update for each step."""
+        estimate = self.estimate
+        rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
+        compiled(tdc_updates)(estimate.weights, self.helpers, estimate.trace, steps, rates)
