@@ -1,0 +1,116 @@
+"""Implicit Q-learning (Kostrikov, Nair and Levine 2022)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo_core import Critic, DatasetSource, Policy, Range, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.learner import Metrics
+from zoo_neural.adam import Adam
+from zoo_neural.losses import Loss
+from zoo_neural.network import Network
+from zoo_pessimistic.cloning import Clone
+from zoo_pessimistic.critics import ActionValues, ContinuousValues, DiscreteValues
+from zoo_pessimistic.offline import Batch, CriticSettings, OfflineLearner
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class IQLSettings(CriticSettings):
+    """How far the values and the policy lean towards the better logged actions."""
+
+    expectile: float = setting(
+        0.7,
+        "0.5 values the logged policy; near 1, the best logged action",
+        gt=0,
+        lt=1,
+        search=Range(0.6, 0.95),
+    )
+    sharpness: float = setting(
+        3.0,
+        "β, for advantages in units of their own spread; 0 clones the log",
+        ge=0,
+        search=Range(0.5, 10.0, log=True),
+    )
+    max_weight: float = setting(100.0, "The most that one logged action can count", ge=1, le=1e6)
+
+
+@dataclass(frozen=True)
+class ExpectileError(Loss):
+    """mean[|τ - 1(u < 0)| u²], with u = Q(s, a) - V(s)."""
+
+    expectile: float
+
+    def definition(self, outputs: Tensor, q: Tensor) -> Tensor:
+        """The loss."""
+        gaps = q - outputs[:, 0]
+        loss: Tensor = (self._weights(gaps) * gaps.square()).mean()
+        return loss
+
+    def derivative(self, outputs: Array, q: Array) -> tuple[float, Array]:
+        """The weighted gaps."""
+        gaps = q - outputs[:, 0]
+        weighted = self._weights(gaps) * gaps / len(gaps)
+        return float(weighted @ gaps), -2 * weighted[:, None]
+
+    def _weights(self, gaps: Any) -> Any:
+        return self.expectile + (1 - 2 * self.expectile) * (gaps < 0)
+
+
+def advantage_weights(advantages: Array, sharpness: float, max_weight: float) -> Array:
+    """min(exp(β A / rms(A)), max_weight), which no scale of the rewards changes."""
+    spread = float(np.sqrt(np.mean(advantages**2))) or 1.0
+    return np.asarray(np.exp(np.minimum(sharpness / spread * advantages, np.log(max_weight))))
+
+
+class IQL(OfflineLearner[IQLSettings]):
+    """V is an upper expectile of Q, Q fits r + γ V(s'), and π clones what has an advantage."""
+
+    settings_class = IQLSettings
+    remembers = ("q", "value", "value_adam", "actor")
+
+    def __init__(self, settings: IQLSettings, source: DatasetSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        values = ContinuousValues if source.spaces.actions.continuous else DiscreteValues
+        self.q: ActionValues = values(settings, self.log, rng)
+        self.value = Network(settings, self.log.inputs, 1, rng, source.device, output_gain=0.1)
+        self.value_adam = Adam(self.value)
+        self.actor = Clone(settings, self.log, rng)
+
+    def update(self, batch: Batch, learning_rate: float) -> Metrics:
+        """No network is ever asked about an action that the log lacks."""
+        settings, q = self.settings, self.q.trailing(batch.states, batch.actions)
+        value_loss = self._fit_value(batch, q, learning_rate)
+        values, next_values = (self.value(s)[:, 0] for s in (batch.states, batch.next_states))
+        weights = advantage_weights(q - values, settings.sharpness, settings.max_weight)
+        return {
+            "value_loss": value_loss,
+            "critic_loss": self.q.fit(batch, self.log.targets(batch, next_values), learning_rate),
+            "actor_loss": self.actor.fit(batch, learning_rate, weights),
+        }
+
+    def imitate(self, batch: Batch, values: Array | None, learning_rate: float) -> None:
+        """The actor, and both kinds of value."""
+        self.actor.fit(batch, learning_rate)
+        if values is not None:
+            self.q.fit(batch, values, learning_rate)
+            self._fit_value(batch, values, learning_rate)
+
+    def _fit_value(self, batch: Batch, q: Array, learning_rate: float) -> float:
+        loss = ExpectileError(self.settings.expectile)
+        return self.value_adam.descend(loss, batch.states, q, learning_rate=learning_rate)
+
+    @property
+    def policy(self) -> Policy:
+        """The actor's mode."""
+        return self.actor.policy
+
+    @property
+    def critic(self) -> Critic:
+        """Q, which means nothing for actions unlike the log's."""
+        return self.q.frozen(self.policy)

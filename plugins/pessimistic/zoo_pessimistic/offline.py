@@ -1,0 +1,169 @@
+"""What the neural methods share: minibatches of the log, the loop over them, and `--init`."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from zoo_core import DatasetSource, Learner, Policy, Range, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.errors import Diverged
+from zoo_core.functions import Function
+from zoo_core.learner import Metrics
+from zoo_neural.inputs import Inputs
+from zoo_neural.network import Network
+from zoo_neural.replay import Sample
+from zoo_neural.settings import (
+    Activation,
+    Hidden,
+    NetworkSettings,
+    activation_setting,
+    hidden_setting,
+)
+from zoo_pessimistic.scale import ValueScale
+
+LEAST_UPDATES, MOST_UPDATES = 100, 2000
+IMITATION_UPDATES = 500
+PIECE = 2**22
+"""Numbers of the log that are normalised at a time."""
+
+
+class OfflineSettings(NetworkSettings):
+    """The networks and their updates."""
+
+    hidden: Hidden = hidden_setting(128, 128)
+    activation: Activation = activation_setting("relu")
+    learning_rate: float = setting(
+        2e-3,
+        "Adam's first step size, which falls along a cosine over the run",
+        gt=0,
+        search=Range(1e-4, 5e-3, log=True),
+    )
+    batch_size: int = setting(128, "Transitions in an update", ge=1, le=10**6)
+    updates: int | None = setting(
+        None, "Updates in an iteration; by default a pass over the log, from 100 to 2,000", ge=1
+    )
+
+
+class CriticSettings(OfflineSettings):
+    """Those of a method that bootstraps."""
+
+    tau: float = setting(
+        0.05,
+        "The share of the way that a target network moves in an update",
+        gt=0,
+        le=1,
+        search=Range(0.005, 0.2, log=True),
+    )
+
+
+class Batch(NamedTuple):
+    """Transitions as networks take them. Rewards are those of `ValueScale.standard_rewards`."""
+
+    rows: Array
+    states: Array
+    actions: Array
+    rewards: Array
+    next_states: Array
+    discounts: Array
+    masks: Array | None
+    next_masks: Array | None
+
+    @property
+    def masks_if_any(self) -> tuple[Array, ...]:
+        """The masks as data for a loss, which takes only arrays."""
+        return () if self.masks is None else (self.masks,)
+
+
+class Log:
+    """A log in the networks' units: standardised observations, and centred and scaled values."""
+
+    def __init__(self, source: DatasetSource) -> None:
+        self.spaces, self.device = source.spaces, source.device
+        self.scale = ValueScale.of(source.data, source.discount)
+        self._steps = steps = source.data.transitions[:]
+        steps.rewards = self.scale.standard_rewards(steps)
+        if self.spaces.actions.continuous:
+            steps.actions = steps.actions.clip(-1, 1)
+        self.inputs = Inputs(self.spaces.observations)
+        for rows in np.array_split(
+            steps.observations, min(1 + steps.observations.size // PIECE, len(steps))
+        ):
+            self.inputs.observe(rows)
+        self.inputs.refresh()
+        self.bounds: list[float] = self.standardise(
+            np.array([self.scale.floor, self.scale.ceiling])
+        ).tolist()
+
+    def sample(self, count: int, rng: Rng) -> Batch:
+        """Uniformly, with replacement."""
+        drawn = Sample.of(
+            self._steps, rng.integers(len(self._steps), size=count), self.scale.discount
+        )
+        rows, actions, rewards, next_rows, *rest = drawn
+        return Batch(rows, self.inputs(rows), actions, rewards, self.inputs(next_rows), *rest)
+
+    def targets(self, batch: Batch, next_values: Array) -> Array:
+        """r + γ V(s'), with V held to what the log's rewards make possible."""
+        targets: Array = batch.rewards + batch.discounts * next_values.clip(*self.bounds)
+        return targets
+
+    def standardise(self, values: Array) -> Array:
+        """From the MDP's units to the networks'."""
+        return (values - self.scale.centre) / self.scale.unit
+
+    def in_own_units(self, network: Network) -> Function:
+        """A frozen copy of a network of values, in the MDP's units."""
+        return network.function(self.scale.unit, self.scale.centre)
+
+
+SettingsT = TypeVar("SettingsT", bound=OfflineSettings)
+
+
+class OfflineLearner(Learner[SettingsT, DatasetSource]):
+    """Calls `update` on minibatches, and averages what it reports."""
+
+    def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.log = Log(source)
+        one_pass = len(source.data) // settings.batch_size
+        self.updates = settings.updates or min(max(one_pass, LEAST_UPDATES), MOST_UPDATES)
+
+    @abstractmethod
+    def update(self, batch: Batch, learning_rate: float) -> Metrics:
+        """One step of each network."""
+
+    @abstractmethod
+    def imitate(self, batch: Batch, values: Array | None, learning_rate: float) -> None:
+        """One step towards taking the batch's actions, and towards these values of them."""
+
+    def step(self) -> Metrics:
+        """Many updates."""
+        rate = self.settings.learning_rate * (1 + math.cos(math.pi * self.source.progress)) / 2
+        totals, counts = Counter[str](), Counter[str]()
+        for _ in range(self.updates):
+            metrics = self.update(self.log.sample(self.settings.batch_size, self.rng), rate)
+            totals.update(metrics)
+            counts.update(metrics.keys())
+        means = {name: total / counts[name] for name, total in totals.items()}
+        span = max(self.log.bounds[1] - self.log.bounds[0], 100.0)
+        if abs(means.get("critic_loss", 0.0)) > (10 * span) ** 2:
+            raise Diverged(
+                "The critic diverged: its errors far exceed any value that the log's rewards "
+                "allow. Try a lower learning_rate."
+            )
+        return means
+
+    def start_from(self, policy: Policy) -> None:
+        """Learn the policy's actions in the log's states, and its critic's values of them."""
+        for done in range(IMITATION_UPDATES):
+            batch = self.log.sample(self.settings.batch_size, self.rng)
+            actions = policy.act(batch.rows, batch.masks, self.rng)
+            values = policy.critic and policy.critic.q(batch.rows, actions)
+            self.imitate(
+                batch._replace(actions=actions),
+                None if values is None else self.log.standardise(values).clip(*self.log.bounds),
+                self.settings.learning_rate * (1 - done / IMITATION_UPDATES),
+            )
