@@ -16,7 +16,8 @@ that is trained through a `Loss` never imports torch.
 | `agent` | `Agent`: an actor and a state-value critic, with rollouts, diagnostics and `--init` |
 | `imitation` | fitting an actor to any policy |
 | `replay` | `Replay`: a ring of transitions, sampled by index, with n-step returns |
-| `continuous` | the squashed Gaussian, and twin critics as a core critic |
+| `twins` | `TwinCritics`: stacked Q(s, a) for continuous actions, with their targets |
+| `soft_actor` | `SoftActor`: the squashed Gaussian, with its temperature |
 | `weights` | `Weights`: a bare vector that `Adam` can train, such as a temperature |
 | `kernels` | `@kernel`, which compiles a function of your own on first use and caches it |
 
@@ -34,15 +35,8 @@ Q-learning, which is compiled where it can be and runs on torch elsewhere:
     q.act(rows)                              # outputs for rows, with no torch
     GreedyPolicy(spaces, q.function())       # a frozen copy, for the policy file
 
-A loss over several networks is written in torch:
-
-    critics = Network(settings, inputs, 1, rng, source.device, actions=width, members=2)
-    states = actor.put(inputs(batch.observations))
-    actions, log_density = squashed_sample(actor.tensor(states), rng)
-    values = critics.tensor(states, actions, frozen=True)      # (members, n, 1)
-    actor_adam.minimise((0.2 * log_density - values.amin(0)[:, 0]).mean(), 3e-4)
-
-Or by hand, where `network.compiled`: `forward`, then `backward`, then `Adam.step`.
+A loss over several networks may be written in torch alone, with `Network.tensor` and
+`Adam.minimise`; or by hand where `network.compiled`, with `forward`, `backward` and `Adam.step`.
 
 `Inputs`, `Network`, `Weights`, `Adam`, `Replay`, `RewardScale` and `Agent` are `Stateful`: name
 them in the learner's `remembers`. Declare `devices=("cpu", "cuda")` on the `Algorithm`.

@@ -24,18 +24,6 @@ TINY = 1e-30
 """Moments below this become zero: arithmetic on subnormal numbers is many times slower."""
 
 
-def minibatches(count: int, batch_size: int, epochs: int, rng: Rng) -> Iterator[Array | slice]:
-    """Selections that pass over `count` rows `epochs` times, in shuffled and nearly equal parts."""
-    parts = math.ceil(count / batch_size)
-    for _ in range(epochs):
-        if parts == 1:
-            yield slice(None)
-            continue
-        order = rng.permutation(count)
-        for part in range(parts):
-            yield order[part * count // parts : (part + 1) * count // parts]
-
-
 def batches_of(
     data: Sequence[Array], batch_size: int, epochs: int, rng: Rng
 ) -> Iterator[Sequence[Array]]:

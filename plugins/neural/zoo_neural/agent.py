@@ -96,17 +96,17 @@ class Agent(Stateful):
 
     def collect(self, rounds: int, gae_lambda: float) -> Rollout:
         """Step every environment `rounds` times."""
-        self._prepare()
-        return self._assess(self.source.collect(self.act, rounds), gae_lambda, self.source.n_envs)
+        self.prepare()
+        return self.assess(self.source.collect(self.act, rounds), gae_lambda, self.source.n_envs)
 
-    def collect_episodes(self, gae_lambda: float = 1.0, at_least: int = 1) -> Rollout:
-        """Whole episodes, one from each environment, again until there are `at_least` steps."""
-        self._prepare()
+    def collect_episodes(self, at_least: int, limit: int | None = None) -> Rollout:
+        """Whole episodes, cut at `limit`, until there are `at_least` steps; and their returns."""
+        self.prepare()
         source = self.source
-        enough, batches = source.steps + at_least, [source.collect_episodes(self.act)]
-        while source.steps < enough and source.remaining >= source.n_envs:
-            batches.append(source.collect_episodes(self.act))
-        return self._assess(Transitions.concatenate(batches), gae_lambda, 1)
+        enough, batches = source.steps + at_least, list[Transitions]()
+        while not batches or (source.steps < enough and source.remaining >= source.n_envs):
+            batches.append(source.collect_episodes(self.act, limit=limit))
+        return self.assess(Transitions.concatenate(batches), gae_lambda=1.0, stride=1)
 
     def distribution(self, rollout: Rollout) -> Array:
         """The actor's present distribution in the states of a rollout."""
@@ -164,14 +164,16 @@ class Agent(Stateful):
         """Take the policy's weights if they fit; otherwise the first iteration imitates it."""
         self.teacher = None if self.head.adopt(self.actor, policy) else policy
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
+        """What comes before gathering: imitate a starting policy, and move the normalisation."""
         if self.teacher is not None:
             self._imitate(self.teacher)
             self.teacher = None
         if self.settings.normalise_observations:
             self.inputs.refresh()
 
-    def _assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
+    def assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
+        """What comes after it: values and advantages. Row `i + stride` follows row `i`."""
         first = self.inputs.count == 0
         self.inputs.observe(batch.observations)
         if first and self.settings.normalise_observations:
@@ -204,7 +206,7 @@ class Agent(Stateful):
             return head.sample(goals, masks, rng)
 
         rounds = max(min(IMITATION_STEPS, source.remaining // 2) // source.n_envs, 1)
-        rollout = self._assess(source.collect(noisy, rounds), 1.0, source.n_envs)
+        rollout = self.assess(source.collect(noisy, rounds), 1.0, source.n_envs)
         seen = (rollout.batch.observations, rollout.batch.masks)
         goals = goals_of(teacher, head, *seen, self.settings.initial_std, rng)
         imitate(self.actor, head, rollout.inputs, goals, rng)

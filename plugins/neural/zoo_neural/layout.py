@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Layout:
-    """Each layer's matrix, `(inputs, outputs)`, and then its bias. `Network` explains the options."""
+    """Each layer's matrix, `(inputs, outputs)`, then its bias. `Network` explains the options."""
 
     def __init__(
         self, widths: Sequence[int], activation: str, constants: int = 0, dueling: bool = False

@@ -99,7 +99,7 @@ class Network(Weights):
         return np.concatenate(outputs, axis=-2)
 
     def tensor(self, inputs: Tensor, actions: Tensor | None = None, frozen: bool = False) -> Tensor:
-        """The outputs, for autograd. If `frozen`, gradients reach only the arguments."""
+        """The definition, in torch. If `frozen`, gradients reach only the arguments."""
         import torch
 
         devices.claim(len(inputs) * (self._own + (self.trunk.work if self.trunk else 0)))
@@ -109,12 +109,7 @@ class Network(Weights):
             inputs = self.trunk(trunk_weights, inputs)
         if actions is not None:
             inputs = torch.cat([inputs, actions], dim=1)
-        if not self.compiled:
-            return self.layout.definition(flat.view(self.members, -1), inputs).squeeze(0)
-        from zoo_neural.bridge import CompiledLayers
-
-        outputs: Tensor = CompiledLayers.apply(flat, inputs, self._passes)  # type: ignore[no-untyped-call]
-        return outputs
+        return self.layout.definition(flat.view(self.members, -1), inputs).squeeze(0)
 
     def gradient(
         self, loss: Loss, inputs: Array, *data: Array, actions: Array | None = None
@@ -156,11 +151,11 @@ class Network(Weights):
 
     def backward(self, record: Record, slopes: Array) -> Array:
         """The flat gradient of a loss that has these slopes at the outputs."""
-        return self._passes.backward(record, slopes, True, False)[0]
+        return self._passes.backward(record, slopes)
 
     def input_slopes(self, record: Record, slopes: Array) -> Array:
         """The slopes of that loss at the inputs and then the actions."""
-        return self._passes.backward(record, slopes, False, True)[1]
+        return self._passes.input_slopes(record, slopes)
 
     def tangent(self, record: Record, direction: Array) -> Array:
         """`slope_along`, without another forward pass."""

@@ -7,6 +7,7 @@ import numpy as np
 from zoo_core.arrays import Array
 from zoo_neural.layout import Layout
 
+NO_WEIGHTS = np.empty(0, np.float32)
 NO_ROWS = np.empty((0, 0), np.float32)
 
 
@@ -48,22 +49,24 @@ class Passes:
         mix = self._layout.mix
         return (outputs if mix is None else outputs @ mix), Record(inputs, traces)
 
-    def backward(
-        self, record: Record, slopes: Array, to_weights: bool, to_inputs: bool
-    ) -> tuple[Array, Array]:
-        """A loss's flat gradient and its slopes at the inputs. What is not asked for is empty."""
-        inputs, members, layout = record.inputs, self._members, self._layout
-        slopes = slopes if layout.mix is None else slopes @ layout.mix.T
-        slopes = np.ascontiguousarray(slopes, np.float32)
-        slopes = slopes.reshape(len(members), len(inputs), self._width)
-        gradient = np.empty((len(members), layout.size * to_weights), np.float32)
-        below = np.empty((len(members), len(inputs) * to_inputs, self._fan_in), np.float32)
-        for at, member in enumerate(members):
-            done = (inputs, record.traces[at], slopes[at])
-            self._kernels.backward(*member, *done, gradient[at], below[at])
-            if to_weights:
-                layout.hold_constants(gradient[at])
-        return gradient.ravel(), below.sum(axis=0) if to_inputs else NO_ROWS
+    def backward(self, record: Record, slopes: Array) -> Array:
+        """The flat gradient of a loss that has these slopes at the outputs."""
+        gradient = np.empty((len(self._members), self._layout.size), np.float32)
+        slopes = self._by_member(record, slopes)
+        for at, member in enumerate(self._members):
+            done = (record.inputs, record.traces[at], slopes[at])
+            self._kernels.backward(*member, *done, gradient[at], NO_ROWS)
+            self._layout.hold_constants(gradient[at])
+        return gradient.ravel()
+
+    def input_slopes(self, record: Record, slopes: Array) -> Array:
+        """The slopes of that loss at the inputs."""
+        below = np.empty((len(self._members), *record.inputs.shape), np.float32)
+        slopes = self._by_member(record, slopes)
+        for at, member in enumerate(self._members):
+            done = (record.inputs, record.traces[at], slopes[at])
+            self._kernels.backward(*member, *done, NO_WEIGHTS, below[at])
+        return np.asarray(below.sum(axis=0))
 
     def tangent(self, record: Record, direction: Array) -> Array:
         """How fast the outputs of a lone MLP change as its weights move along `direction`."""
@@ -71,3 +74,8 @@ class Passes:
         direction = layout.hold_constants(np.array(direction, np.float32).reshape(layout.size))
         changes = self._kernels.tangent(*member, record.inputs, record.traces[0], direction)
         return changes if layout.mix is None else changes @ layout.mix
+
+    def _by_member(self, record: Record, slopes: Array) -> Array:
+        slopes = slopes if self._layout.mix is None else slopes @ self._layout.mix.T
+        shape = (len(self._members), len(record.inputs), self._width)
+        return np.ascontiguousarray(slopes, np.float32).reshape(shape)
