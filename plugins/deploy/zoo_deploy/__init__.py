@@ -1,1 +1,1 @@
-"""Export to ONNX and as an MLflow model."""
+"""Export to ONNX and as an MLflow model. From Python: `zoo_deploy.exporting.export`."""

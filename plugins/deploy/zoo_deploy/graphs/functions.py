@@ -1,0 +1,94 @@
+"""Tables, linear functions and networks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from zoo_core.functions import MLP
+from zoo_deploy.graphs.builder import Tensor, beside
+from zoo_deploy.graphs.features import FEATURES, Active, features
+from zoo_deploy.graphs.kinds import translation
+from zoo_deploy.graphs.rows import states, vectors
+
+ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
+
+
+def outputs(part: Any, rows: Tensor) -> Tensor:
+    """What a function gives for each row."""
+    if part.kind in FEATURES:
+        return features(part, rows).dense()
+    return translation(part, FUNCTIONS)(part, rows)
+
+
+def _inputs(network: MLP, rows: Tensor) -> Tensor:
+    inputs = vectors(network.encoder, rows)
+    if network.shift is not None and network.scale is not None:
+        inputs = (inputs - network.shift) * network.scale
+        inputs = inputs if network.clip is None else inputs.clip(-network.clip, network.clip)
+    return inputs.astype(np.float32)
+
+
+def _layers(network: MLP, inputs: Tensor) -> Tensor:
+    for layer, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
+        inputs = inputs.apply(ACTIVATIONS[network.activation]) if layer else inputs
+        inputs = inputs.astype(np.result_type(inputs.dtype, weight, bias)) @ weight + bias
+    return inputs
+
+
+def _convolutions(part: Any, rows: Tensor) -> Tensor:
+    shape = part.reader.encoder.image_shape
+    maps = _inputs(part.reader, rows).reshape(*(1,) * (3 - len(shape)), *shape)
+    if len(shape) == 3 and shape[2] < shape[0]:  # The shorter end axis holds the channels.
+        maps = maps.apply("Transpose", perm=[0, 3, 1, 2])
+    for kernel, bias, stride in zip(part.kernels, part.biases, part.strides, strict=True):
+        maps = maps.apply("Conv", kernel, bias, strides=[stride, stride]).apply("Relu")
+    return maps.apply("Flatten")
+
+
+def _stack(part: Any, rows: Tensor) -> Tensor:
+    return beside([outputs(f, rows) if callable(f) else rows.repeat([f]) for f in part.functions])
+
+
+def _every_action(part: Any, rows: Tensor) -> Tensor:
+    pairs = (beside([rows, rows.repeat([action])]) for action in range(part.n_actions))
+    return beside([outputs(part.function, each) for each in pairs])
+
+
+def _lower_bound(part: Any, rows: Tensor) -> Tensor:
+    active = features(part.features, rows)
+    if part.inverses.ndim == 2:
+        squared = Active(active.size, active.values * active.values, active.indices)
+        squares = squared.dot(part.inverses.T)
+    else:
+        dense = active.dense()
+        squares = beside([(dense @ inverse * dense).sum() for inverse in part.inverses])
+    squares = squares.apply("Max", 0)
+    widths = squares.apply("Sqrt") + squares * 3
+    bounds = active.dot(part.weights) + part.bias - widths * part.beta
+    return bounds if part.floor is None else bounds.apply("Max", part.floor)
+
+
+def _staged(part: Any, rows: Tensor) -> Tensor:
+    clock, (first, *later) = part.clock, part.functions
+    ticks = (rows.columns([clock.column]) - clock.first).apply("Round")
+    result = outputs(first, rows).astype(np.float64)
+    for before, function in enumerate(later, clock.length - len(part.functions)):
+        result = (ticks > before).where(outputs(function, rows).astype(np.float64), result)
+    return result
+
+
+FUNCTIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
+    "table": lambda part, rows: states(part.encoder, rows).reshape().look_up(part.values),
+    "linear": lambda part, rows: features(part.features, rows).dot(part.weights) + part.bias,
+    "mlp": lambda part, rows: _layers(part, _inputs(part, rows)),
+    "layers-over": lambda part, rows: _layers(
+        part.layers, outputs(part.first, rows).astype(np.float32)
+    ),
+    "convolutions": _convolutions,
+    "truncated": lambda part, rows: outputs(part.function, rows).clip(part.low, part.high),
+    "stack": _stack,
+    "every-action": _every_action,
+    "lower-bound": _lower_bound,
+    "staged": _staged,
+}

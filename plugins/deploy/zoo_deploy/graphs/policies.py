@@ -1,0 +1,100 @@
+"""From a function's outputs to a learner's actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zoo_core.policies import LOG_STD_RANGE
+from zoo_core.spaces import Decoder
+from zoo_deploy.graphs.builder import Tensor, beside
+from zoo_deploy.graphs.functions import outputs
+from zoo_deploy.graphs.kinds import translation
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A column for each part of the action; and the probabilities, if it was drawn from them."""
+
+    actions: Tensor
+    probabilities: Tensor | None = None
+
+
+def decide(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    """What a policy does in each row."""
+    return translation(policy, POLICIES)(policy, rows, masks)
+
+
+def _scores(function: Any, rows: Tensor, masks: Tensor | None) -> Tensor:
+    scores = outputs(function, rows).astype(np.float64)
+    return scores if masks is None else masks.where(scores, -np.inf)
+
+
+def _best(scores: Tensor, decoder: Decoder) -> Decision:
+    return Decision(beside([scores.columns(block).argmax() for block in decoder.blocks]))
+
+
+def _draw(weights: Tensor, decoder: Decoder) -> Decision:
+    """In proportion to the weights of each choice. A zero is never drawn."""
+    actions, chances = [], []
+    for block in map(weights.columns, decoder.blocks):
+        total = block.sum()
+        threshold = total.apply("RandomUniformLike", high=1 - 1e-7) * total
+        actions.append((block.cumsum() > threshold).astype(np.float32).argmax())
+        chances.append(block / total)
+    return Decision(beside(actions), beside(chances))
+
+
+def _allowed(decoder: Decoder, rows: Tensor, masks: Tensor | None) -> Tensor:
+    return rows.repeat(np.ones(decoder.n_actions)) if masks is None else masks.astype(np.float64)
+
+
+def _greedy(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    return _best(_scores(policy.scores, rows, masks), policy.spaces.actions)
+
+
+def _softmax(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    logits, decoder = _scores(policy.logits, rows, masks), policy.spaces.actions
+    if not policy.stochastic:
+        return _best(logits, decoder)
+    return _draw(beside([logits.columns(at).apply("Softmax") for at in decoder.blocks]), decoder)
+
+
+def _proportional(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    allowed = _allowed(policy.spaces.actions, rows, masks)
+    weights = outputs(policy.weights, rows).astype(np.float64) * allowed
+    return _draw((weights.sum() > 0).where(weights, allowed), policy.spaces.actions)
+
+
+def _uniform(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    decoder = policy.spaces.actions
+    if decoder.continuous:
+        return Decision(rows.repeat(np.zeros(decoder.width)).apply("RandomUniformLike", low=-1.0))
+    return _draw(_allowed(decoder, rows, masks), decoder)
+
+
+def _squashed(policy: Any, actions: Tensor) -> Decision:
+    return Decision((actions.apply("Tanh") if policy.squash else actions).astype(np.float32))
+
+
+def _gaussian(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    moments, width = outputs(policy.function, rows), policy.spaces.actions.width
+    actions = moments.columns(slice(0, width))
+    if policy.stochastic:
+        if policy.log_std is None:
+            log_std = moments.columns(slice(width, 2 * width)).clip(*LOG_STD_RANGE)
+        else:
+            log_std = rows.graph.constant(policy.log_std, actions.dtype)
+        actions += actions.apply("RandomNormalLike") * log_std.apply("Exp")
+    return _squashed(policy, actions)
+
+
+POLICIES: dict[str, Callable[[Any, Tensor, Tensor | None], Decision]] = {
+    "greedy": _greedy,
+    "softmax": _softmax,
+    "probabilities": _proportional,
+    "uniform": _uniform,
+    "gaussian": _gaussian,
+    "deterministic": lambda policy, rows, _: _squashed(policy, outputs(policy.function, rows)),
+}
