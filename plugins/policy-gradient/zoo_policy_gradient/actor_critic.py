@@ -1,0 +1,136 @@
+"""The one-step actor-critic, with a choice of critic, on or off its own policy."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from zoo_core import Critic, OnlineSource, Transitions, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.critic import QCritic
+from zoo_core.learner import Metrics
+from zoo_neural.network import Network
+from zoo_policy_gradient.ascent import Ascent, AscentSettings
+from zoo_policy_gradient.behaviour import Behaviour
+from zoo_policy_gradient.critics import (
+    ActionValues,
+    Choices,
+    CompatibleAdvantage,
+    RunningMean,
+    WeightedError,
+)
+from zoo_policy_gradient.settings import rate_setting
+
+ROUNDS = 32
+"""Updates in an iteration. Normalisation moves, and metrics are logged, between iterations."""
+
+
+class ActorCriticSettings(AscentSettings):
+    """The critic, and the policy that acts."""
+
+    critic: Literal["td-error", "q", "advantage", "compatible", "natural"] = setting(
+        "td-error",
+        "What weighs an action: the TD error of V; Q; Q - V; compatible features; "
+        "or natural, which steps along the compatible weights",
+    )
+    learning_rate: float = rate_setting(3e-4)
+    critic_learning_rate: float = rate_setting(1e-3, "critic")
+    compatible_rate: float = setting(
+        0.1, "compatible, natural: the weights' step, as a share of the stable one", gt=0, le=1
+    )
+    damping: float = setting(0.01, "compatible, natural: the ridge on those weights", gt=0)
+    behaviour: Any = setting(
+        None, "A policy that acts in the actor's place: uniform, one of the MDP's own, or a run"
+    )
+    own_share: float = setting(
+        0.1, "With a behaviour, the share of actions that the actor still chooses", gt=0, le=1
+    )
+
+
+class ActorCritic(Ascent[ActorCriticSettings]):
+    """After every step of the environments, θ ← θ + α · mean[ρ · critic(s, a) · ∇log π(a|s)]."""
+
+    settings_class = ActorCriticSettings
+    remembers = ("q", "compatible", "behaviour", "size")
+
+    def __init__(self, settings: ActorCriticSettings, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        agent, head = self.agent, self.agent.head
+        self.q = self.compatible = self.behaviour = None
+        if settings.critic in ("q", "advantage"):
+            outputs = ActionValues.outputs(head)
+            network = Network(settings, agent.inputs, outputs, rng, source.device, output_gain=0.1)
+            self.q = ActionValues(network, head)
+        if settings.critic in ("compatible", "natural"):
+            self.compatible = CompatibleAdvantage(agent.actor, head, settings.damping, rng)
+        if settings.behaviour is not None:
+            self.behaviour = Behaviour(settings.behaviour, settings.own_share, source, rng)
+        self.size = RunningMean()
+
+    def step(self) -> Metrics:
+        """Some rounds, each with its update. The first iteration only measures the scales."""
+        agent, source = self.agent, self.source
+        agent.prepare()
+        before, learning = agent.actor.clone(), self._learn if source.iterations else None
+        batch = source.collect(self._act, ROUNDS, on_round=learning)
+        rollout = agent.assess(batch, 1.0, source.n_envs)
+        rollout.old = agent.head.distribution(before(rollout.inputs), batch.masks)
+        metrics = agent.diagnostics(rollout)
+        # The other diagnostics rest on returns, which are the behaviour's.
+        return {name: metrics[name] for name in ("kl", "entropy")} if self.behaviour else metrics
+
+    def _act(self, observations: Array, masks: Array | None) -> Array:
+        actions = self.agent.act(observations, masks)
+        return self.behaviour.mix(actions, observations, masks) if self.behaviour else actions
+
+    def _learn(self, batch: Transitions, start: int) -> None:
+        settings, agent = self.settings, self.agent
+        steps = batch[start : start + self.source.n_envs]
+        choices = self._choices(steps)
+        weights = self._criticise(steps, choices)
+        if self.compatible and settings.critic == "natural":
+            agent.actor.values += self.rate * self.compatible.natural_step(choices)
+            return
+        weights = choices.importance * weights
+        size = self.size.add(np.square(weights).mean()) ** 0.5 or 1.0
+        self.ascend(choices.inputs, choices.distribution, choices.taken, weights / size)
+
+    def _choices(self, steps: Transitions) -> Choices:
+        agent, head = self.agent, self.agent.head
+        inputs, taken = agent.inputs(steps.observations), head.encode(steps.actions)
+        distribution = head.distribution(agent.actor(inputs), steps.masks)
+        importance: Array = np.ones(len(steps), np.float32)
+        if self.behaviour:
+            own = head.log_probability(distribution, taken)
+            importance = self.behaviour.importance(
+                own, steps.observations, steps.actions, steps.masks
+            )
+        return Choices(inputs, distribution, taken, importance)
+
+    def _criticise(self, steps: Transitions, choices: Choices) -> Array:
+        """Update the critics, and give the weight of each action."""
+        settings, agent, rate = self.settings, self.agent, self.settings.critic_learning_rate
+        following = agent.inputs(steps.next_observations)
+        rewards = steps.rewards / agent.rewards.unit
+        discounts = self.source.discount * ~steps.terminated
+        values = agent.value(choices.inputs)[:, 0]
+        targets = rewards + discounts * agent.value(following)[:, 0]
+        data = (np.ones((len(steps), 1), np.float32), targets, choices.importance)
+        agent.value_adam.descend(WeightedError(), choices.inputs, *data, learning_rate=rate)
+        if self.compatible:
+            self.compatible.learn(choices, targets - values, settings.compatible_rate)
+            return self.compatible.of(choices)
+        if self.q is None:
+            return np.asarray(targets - values)
+        if settings.critic == "advantage":
+            self.q.learn(choices, targets, rate)
+            return np.asarray(self.q.of(choices) - values)
+        distribution = agent.head.distribution(agent.actor(following), steps.next_masks)
+        self.q.learn(choices, rewards + discounts * self.q.expected(following, distribution), rate)
+        return self.q.of(choices)
+
+    @property
+    def critic(self) -> Critic | None:
+        """Q where there is one for each action, and otherwise V."""
+        if self.q is None or self.source.spaces.actions.sort != "discrete":
+            return self.agent.critic
+        return QCritic(self.q.network.function(self.agent.rewards.unit), self.policy.sampling())

@@ -1,0 +1,68 @@
+"""What REINFORCE and the actor-critics share: an agent, and a step up the policy gradient."""
+
+from typing import TypeVar
+
+from zoo_approx import FeatureSettings
+from zoo_core import Critic, Learner, OnlineSource, Policy, setting
+from zoo_core.arrays import Array, Rng
+from zoo_neural.adam import Adam
+from zoo_neural.agent import Agent, AgentSettings
+from zoo_neural.surrogate import Surrogate
+from zoo_policy_gradient.settings import (
+    build_features,
+    n_envs_setting,
+    optional_features,
+    rate_setting,
+)
+
+
+class AscentSettings(AgentSettings):
+    """The step of the actor."""
+
+    features: FeatureSettings | None = optional_features()
+    n_envs: int = n_envs_setting(16)
+    learning_rate: float = rate_setting(1e-3)
+    critic_learning_rate: float = rate_setting(3e-3, "critic")
+    anneal: bool = setting(True, "Let the actor's learning rate fall to zero with the budget")
+    entropy_bonus: float = setting(0.01, "The weight of the policy's entropy", ge=0)
+    max_grad_norm: float | None = setting(1.0, "Longer gradients are shortened to this", gt=0)
+
+
+SettingsT = TypeVar("SettingsT", bound=AscentSettings)
+
+
+class Ascent(Learner[SettingsT, OnlineSource]):
+    """All of such a learner but `step`, which finds a weight for each action taken."""
+
+    remembers = ("agent", "adam")
+
+    def __init__(self, settings: SettingsT, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        source.open(settings.n_envs)
+        self.agent = Agent(settings, source, rng, build_features(settings.features, source, rng))
+        self.adam = Adam(self.agent.actor, settings.max_grad_norm)
+        self.surrogate = Surrogate(self.agent.head, entropy_bonus=settings.entropy_bonus)
+
+    @property
+    def rate(self) -> float:
+        """The actor's learning rate, now."""
+        return self.settings.learning_rate * (1 - self.settings.anneal * self.source.progress)
+
+    def ascend(self, inputs: Array, distribution: Array, taken: Array, weights: Array) -> None:
+        """One step up the mean of weight · ∇log π(a|s), and of the entropy."""
+        data = (inputs, distribution, taken, weights)
+        self.adam.descend(self.surrogate, *data, learning_rate=self.rate)
+
+    @property
+    def policy(self) -> Policy:
+        """The actor's mode."""
+        return self.agent.policy
+
+    @property
+    def critic(self) -> Critic | None:
+        """The state values."""
+        return self.agent.critic
+
+    def start_from(self, policy: Policy) -> None:
+        """Take its weights, or imitate it."""
+        self.agent.start_from(policy)

@@ -1,0 +1,146 @@
+"""The critics of the one-step actor-critic. Each learns from a round, and weighs its actions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng
+from zoo_core.parts import Stateful
+from zoo_neural.adam import Adam
+from zoo_neural.heads import Head
+from zoo_neural.losses import Loss
+from zoo_neural.network import Network
+from zoo_neural.surrogate import Surrogate
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MEMORY = 100
+"""The rounds that a running mean rests on."""
+
+
+class Choices(NamedTuple):
+    """The actions of one round, in the form that `Surrogate` takes, with π / b for each."""
+
+    inputs: Array
+    distribution: Array
+    taken: Array
+    importance: Array
+
+
+@dataclass(frozen=True)
+class WeightedError(Loss):
+    """The mean of weight · (outputs · basis - target)² / 2."""
+
+    def definition(
+        self, outputs: Tensor, basis: Tensor, targets: Tensor, weights: Tensor
+    ) -> Tensor:
+        """The loss."""
+        return (weights * ((outputs * basis).sum(1) - targets).square()).mean() / 2
+
+    def derivative(
+        self, outputs: Array, basis: Array, targets: Array, weights: Array
+    ) -> tuple[float, Array]:
+        """The weighted errors, along the basis."""
+        errors = (outputs * basis).sum(1) - targets
+        slopes = weights * errors / len(errors)
+        return float(slopes @ errors) / 2, slopes[:, None] * basis
+
+
+class RunningMean(Stateful):
+    """The mean of about the last `MEMORY` numbers."""
+
+    remembers = ("mean", "count")
+
+    def __init__(self) -> None:
+        self.mean, self.count = 0.0, 0
+
+    def add(self, number: float) -> float:
+        """The mean, with this number in it."""
+        self.count += 1
+        self.mean += (float(number) - self.mean) / min(self.count, MEMORY)
+        return self.mean
+
+
+class ActionValues(Stateful):
+    """Q(s, a) = network(s) · basis(a): a one at each choice, or 1, a and a² for a continuous a.
+
+    The slope of log π lies in the span of that basis, so it loses nothing of the gradient. And the
+    mean of Q under π has a closed form, so its targets need no importance weights.
+    """
+
+    remembers = ("network", "adam")
+
+    def __init__(self, network: Network, head: Head) -> None:
+        self.network, self.adam = network, Adam(network)
+        self.continuous = head.decoder.continuous
+
+    @staticmethod
+    def outputs(head: Head) -> int:
+        """The length of the basis."""
+        return head.decoder.n_actions or 1 + 2 * head.decoder.width
+
+    def of(self, choices: Choices) -> Array:
+        """Q(s, a)."""
+        return np.asarray((self.network(choices.inputs) * self._basis(choices.taken)).sum(1))
+
+    def expected(self, inputs: Array, distribution: Array) -> Array:
+        """The mean of Q(s, a) over the actions of a distribution."""
+        if self.continuous:
+            mean, log_std = np.split(distribution, 2, axis=1)
+            basis = self._basis(mean, np.exp(2 * log_std))
+        else:
+            basis = np.exp(distribution)
+        return np.asarray((self.network(inputs) * basis).sum(1))
+
+    def learn(self, choices: Choices, targets: Array, rate: float) -> None:
+        """Move Q(s, a) towards the targets."""
+        data = (self._basis(choices.taken), targets, np.ones_like(targets))
+        self.adam.descend(WeightedError(), choices.inputs, *data, learning_rate=rate)
+
+    def _basis(self, taken: Array, variance: Array | float = 0.0) -> Array:
+        if not self.continuous:
+            return taken
+        return np.hstack([np.ones_like(taken[:, :1]), taken, taken**2 + variance])
+
+
+class CompatibleAdvantage(Stateful):
+    """A(s, a) = w · ψ with ψ = ∇log π(a|s), fitted to TD errors (Sutton et al. 2000).
+
+    At the least-squares fit, E[ψ ψᵀ] w = E[ψ δ]: the left side is the policy gradient that this
+    critic gives, and w is the natural gradient (Kakade 2001). `damping` adds to that diagonal.
+    """
+
+    remembers = ("weights", "curvature", "length")
+
+    def __init__(self, actor: Network, head: Head, damping: float, rng: Rng) -> None:
+        self.actor, self.head, self.damping, self.rng = actor, head, damping, rng
+        self.weights: Array = np.zeros_like(actor.values)
+        self.curvature, self.length = RunningMean(), RunningMean()
+
+    def of(self, choices: Choices) -> Array:
+        """A(s, a)."""
+        changes = self.actor.slope_along(choices.inputs, self.weights)
+        return np.asarray((self.head.score(choices.distribution, choices.taken) * changes).sum(1))
+
+    def learn(self, choices: Choices, errors: Array, rate: float) -> None:
+        """w ← w + β (mean[ρ (δ - w · ψ) ψ] - damping · w) / (E|ψ|² + damping)."""
+        # With random signs, the cross terms of a squared sum vanish on average.
+        signs = 2.0 * self.rng.integers(2, size=len(errors)) - 1
+        probe = self._mean_score(choices, signs * np.sqrt(choices.importance))
+        curvature = self.curvature.add(len(errors) * (probe @ probe)) + self.damping
+        pull = self._mean_score(choices, choices.importance * (errors - self.of(choices)))
+        self.weights += rate / curvature * (pull - self.damping * self.weights)
+
+    def natural_step(self, choices: Choices) -> Array:
+        """w, scaled to unit length in the damped Fisher metric: a KL of at most about 1/2."""
+        fisher = (choices.importance * self.of(choices) ** 2).mean()
+        squared = self.length.add(fisher + self.damping * (self.weights @ self.weights))
+        return np.asarray(self.weights / (squared**0.5 or 1.0))
+
+    def _mean_score(self, choices: Choices, weights: Array) -> Array:
+        data = (choices.inputs, choices.distribution, choices.taken, weights)
+        return -self.actor.gradient(Surrogate(self.head), *data)[1]

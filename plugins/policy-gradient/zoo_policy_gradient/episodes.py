@@ -1,0 +1,31 @@
+"""Batches of whole episodes, one after another, for the methods that learn from returns."""
+
+import math
+
+import numpy as np
+
+from zoo_core import Transitions
+from zoo_core.arrays import Array
+from zoo_neural.advantages import discounted_sums
+
+NEGLIGIBLE = 1e-6
+"""An episode is cut where the discount has shrunk its rewards to this share."""
+
+
+def horizon(discount: float) -> int | None:
+    """The steps after which nothing more can matter to the return."""
+    if discount == 1:
+        return None
+    return math.ceil(math.log(NEGLIGIBLE) / math.log(max(discount, NEGLIGIBLE)))
+
+
+def episode_returns(batch: Transitions, discount: float) -> Array:
+    """The discounted return of each episode."""
+    to_go = discounted_sums(batch.rewards, discount * ~batch.ended)
+    return np.asarray(to_go[np.roll(batch.ended, 1)])
+
+
+def episode_times(ended: Array) -> Array:
+    """The step of each row within its episode."""
+    rows = np.arange(len(ended))
+    return np.asarray(rows - np.maximum.accumulate(rows * np.roll(ended, 1)))

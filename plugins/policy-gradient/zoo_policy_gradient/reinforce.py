@@ -1,0 +1,54 @@
+"""REINFORCE (Williams 1992), with the reward to go."""
+
+import numpy as np
+
+from zoo_core import setting
+from zoo_core.arrays import Array
+from zoo_core.learner import Metrics
+from zoo_neural.agent import Rollout
+from zoo_policy_gradient.ascent import Ascent, AscentSettings
+from zoo_policy_gradient.episodes import episode_times, horizon
+from zoo_policy_gradient.settings import n_envs_setting, rate_setting
+
+CRITIC_BATCH_SIZE = 256
+
+
+class ReinforceSettings(AscentSettings):
+    """The episodes, and the weight of each step in them."""
+
+    n_envs: int = n_envs_setting(8)
+    learning_rate: float = rate_setting(5e-3)
+    rollout_steps: int = setting(
+        64, "Environments play whole episodes until they have averaged this many steps", ge=1
+    )
+    baseline: bool = setting(True, "Subtract a learned V(s) from the reward to go")
+    discount_states: bool = setting(
+        False, "Weigh step t by gamma^t: the exact gradient, which learns little from late steps"
+    )
+    critic_epochs: int = setting(2, "Passes of V over each batch", ge=1)
+
+
+def weights(rollout: Rollout, baseline: bool, state_discount: float) -> Array:
+    """γ^t (G_t - V(s_t)), where G_t = Σ_k γ^k r_{t+k} ends with V only at a time limit."""
+    to_go = rollout.advantages if baseline else rollout.returns
+    return np.asarray(state_discount ** episode_times(rollout.batch.ended) * to_go)
+
+
+class Reinforce(Ascent[ReinforceSettings]):
+    """θ ← θ + α · mean[(G_t - V(s_t)) ∇log π(a_t|s_t)], over whole episodes."""
+
+    settings_class = ReinforceSettings
+
+    def step(self) -> Metrics:
+        """A batch of episodes, and one step of the actor."""
+        settings, agent, source = self.settings, self.agent, self.source
+        steps = settings.rollout_steps * source.n_envs
+        rollout = agent.collect_episodes(steps, horizon(source.discount))
+        state_discount = source.discount if settings.discount_states else 1.0
+        each = weights(rollout, settings.baseline, state_discount)
+        size = np.sqrt(np.square(each).mean()) or 1.0
+        self.ascend(rollout.inputs, rollout.old, rollout.taken, each / size)
+        agent.fit_critic(
+            rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, settings.critic_learning_rate
+        )
+        return agent.diagnostics(rollout)

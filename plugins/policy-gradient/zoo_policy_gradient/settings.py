@@ -1,0 +1,29 @@
+"""Settings that several algorithms of the family have."""
+
+from typing import Any
+
+from zoo_approx import Features, FeatureSettings
+from zoo_core import OnlineSource, Range, setting
+from zoo_core.arrays import Rng
+
+
+def rate_setting(default: float, whose: str = "actor") -> Any:
+    """A learning rate of Adam."""
+    return setting(default, f"The {whose}'s step size", gt=0, search=Range(1e-4, 3e-2, log=True))
+
+
+def n_envs_setting(default: int) -> Any:
+    """The field `n_envs`."""
+    return setting(default, "Environments side by side", ge=1)
+
+
+def optional_features() -> Any:
+    """The field `features`, which is off by default."""
+    return setting(None, "Features to read in place of the observation; see docs/features.md")
+
+
+def build_features(
+    settings: FeatureSettings | None, source: OnlineSource, rng: Rng
+) -> Features | None:
+    """The features, if any were asked for."""
+    return None if settings is None else settings.build(source.spaces.observations, rng)
