@@ -1,9 +1,62 @@
 """What zoo-lab offers to the registry."""
 
-from zoo_core.plugin import Evaluator, hookimpl
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from zoo_core.plugin import Command, Evaluator, Executor, hookimpl
+
+if TYPE_CHECKING:
+    from zoo_core.training import Training
+    from zoo_lab.diagnosis.observer import Observer
+
+_observers: WeakKeyDictionary[Training, Observer] = WeakKeyDictionary()
 
 
 @hookimpl
 def zoo_evaluators() -> list[Evaluator]:
     """The verdict on a policy from a log."""
     return [Evaluator("off-policy", "zoo_lab.offpolicy:evaluate")]
+
+
+@hookimpl
+def zoo_executors() -> list[Executor]:
+    """Processes on this machine."""
+    target = "zoo_lab.jobs.processes:open_pool"
+    return [Executor("processes", target, lambda address: address is None)]
+
+
+@hookimpl
+def zoo_commands() -> list[Command]:
+    """The commands that weigh and show runs."""
+    return [
+        Command("compare", "zoo_lab.cli.compare", "Rank algorithms over seeds, at one budget"),
+        Command("tune", "zoo_lab.cli.tune", "Search an algorithm's settings, and confirm the best"),
+        Command("report", "zoo_lab.cli.report", "Write a page of curves, diagnosis and maps"),
+        Command("play", "zoo_lab.cli.play", "Watch a policy, or write a GIF of it"),
+    ]
+
+
+@hookimpl
+def zoo_run_started(training: Training) -> None:
+    """Start the diagnosis."""
+    if training.plan.config.diagnose:
+        from zoo_lab.diagnosis.observer import Observer
+
+        _observers[training] = Observer(training)
+
+
+@hookimpl
+def zoo_run_progress(training: Training, metrics: Mapping[str, float]) -> None:
+    """Let it look at an iteration."""
+    if observer := _observers.get(training):
+        observer.progress(training, metrics)
+
+
+@hookimpl
+def zoo_run_finished(training: Training) -> None:
+    """Let it conclude."""
+    if observer := _observers.pop(training, None):
+        observer.finish(training)

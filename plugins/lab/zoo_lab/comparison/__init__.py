@@ -1,0 +1,1 @@
+"""Runs several algorithms on equal terms, and says what the results support."""

@@ -1,0 +1,170 @@
+"""From finished runs to a ranking and a verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.plan import Plan
+from zoo_core.run import Run
+from zoo_lab.comparison import statistics
+from zoo_lab.jobs.workshop import Outcome
+from zoo_lab.measures import Measure, estimate_of
+
+Field: TypeAlias = Mapping[str, Sequence[Outcome]]
+"""The seeds of each contestant on one problem."""
+SEEDS_FOR_A_WINNER = 4
+
+
+@dataclass(frozen=True)
+class Heat:
+    """One problem, as it was run."""
+
+    name: str
+    measure: Measure
+    steps: int | None
+    field: Field
+
+    @classmethod
+    def of(cls, name: str, plans: Sequence[Plan], field: Field) -> "Heat":
+        """Scored in the way that suits all of these plans."""
+        return cls(name, Measure.of(plans), plans[0].config.steps, field)
+
+    def scores(self) -> dict[str, Array]:
+        """For each contestant, a row for each seed: its score and the two ends of its own doubt.
+
+        To drop a run that diverged would flatter, so it gets the worst score of the problem.
+        """
+        found = {
+            label: [
+                (-np.inf,) * 3 if each.diverged else self.measure.score(each.run)
+                for each in outcomes
+                if each.run and (each.diverged or not each.error)
+            ]
+            for label, outcomes in self.field.items()
+        }
+        arrays = {label: np.reshape(rows, (-1, 3)) for label, rows in found.items() if rows}
+        every = np.concatenate([np.empty((0, 3)), *arrays.values()])
+        finite = every[np.isfinite(every)]
+        if not len(finite):
+            return {}
+        return {label: rows.clip(finite.min(), finite.max()) for label, rows in arrays.items()}
+
+
+def rank(heats: Sequence[Heat]) -> dict[str, Any]:
+    """The result of a comparison: each problem, all of them together, and the verdict."""
+    scores = [heat.scores() for heat in heats]
+    problems = [
+        {"name": heat.name, "measure": heat.measure.label, "steps": heat.steps}
+        | {"logged_value": _logged_value(heat)}
+        | _table([heat], [each], heat.measure.sign)
+        for heat, each in zip(heats, scores, strict=True)
+    ]
+    overall = None
+    if len(heats) > 1:
+        overall = {"name": "all problems", "measure": "normalised score", "steps": None}
+        overall |= {"logged_value": None} | _table(heats, list(map(_normalised, scores)), 1)
+    last = overall or problems[0]
+    result = {key: last[key] for key in ("winner", "verdict")}
+    result["iqm"] = {row["label"]: row["iqm"] for row in last["rows"]}
+    return result | {"problems": problems, "overall": overall}
+
+
+def _normalised(scores: Mapping[str, Array]) -> dict[str, Array]:
+    """The worst run of a problem is 0, and the best is 1."""
+    if not scores:
+        return {}
+    every = np.concatenate(list(scores.values()))[:, 0]
+    return {label: (rows - every.min()) / (np.ptp(every) or 1) for label, rows in scores.items()}
+
+
+def _table(
+    heats: Sequence[Heat], scores: Sequence[Mapping[str, Array]], sign: int
+) -> dict[str, Any]:
+    labels = [label for label in heats[0].field if all(label in each for each in scores)]
+    points = {label: [each[label][:, 0] for each in scores] for label in labels}
+    rows = []
+    for label in heats[0].field:
+        outcomes = [each for heat in heats for each in heat.field[label]]
+        row = {"label": label, "iqm": None, "interval": None, "scores": []} | _effort(outcomes)
+        if label in labels:
+            low = statistics.interval([each[label][:, 1] for each in scores])[0]
+            high = statistics.interval([each[label][:, 2] for each in scores])[1]
+            every = np.concatenate(points[label])
+            row["iqm"] = sign * float(statistics.interquartile_mean(every))
+            row["interval"] = sorted([sign * low, sign * high]) if len(every) > len(heats) else None
+            row["scores"] = (sign * every).tolist()
+        rows.append(row)
+    rows.sort(key=lambda row: (row["iqm"] is None, not row["reliable"], -sign * (row["iqm"] or 0)))
+    beats = {
+        a: {b: statistics.chance_of_beating(points[a], points[b]) for b in labels if b != a}
+        for a in labels
+    }
+    return {"rows": rows, "beats": beats} | _verdict(rows, points, sign)
+
+
+def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """What the runs of one contestant cost, and what went wrong with them."""
+    finished: list[Run] = [each.run for each in outcomes if each.run and not each.error]
+    results = [run.record["result"] for run in finished]
+    flags = [
+        flag
+        for each in outcomes
+        if each.run
+        for flag in each.run.record["result"].get("diagnosis", {}).get("flags", [])
+    ]
+    judged = [estimate_of(run) for run in finished if run.config["mdp"] is None]
+    return {
+        "runs": len(outcomes),
+        "diverged": sum(each.diverged for each in outcomes),
+        "lost": sum(bool(each.error) and not each.diverged for each in outcomes),
+        "samples": round(np.mean([each["steps"] for each in results])) if results else None,
+        "seconds": float(np.mean([each["learn_seconds"] for each in results])) if results else None,
+        "reads_model": any(run.config["access"] == "model" for run in finished),
+        "reliable": all(each.get("reliable") for each in judged),
+        "flags": {flag: flags.count(flag) for flag in flags},
+    }
+
+
+def _logged_value(heat: Heat) -> float | None:
+    runs = (each.run for outcomes in heat.field.values() for each in outcomes if each.run)
+    values = (estimate_of(run).get("logged_value") for run in runs if run.config["mdp"] is None)
+    return next((value for value in values if value is not None), None)
+
+
+def _verdict(
+    rows: Sequence[Mapping[str, Any]], points: Mapping[str, statistics.Scores], sign: int
+) -> dict[str, Any]:
+    """A winner's interval is clear of every other, and its lead is more than chance."""
+    leader, *rivals = rows
+    name = leader["label"]
+
+    def is_behind(rival: Mapping[str, Any]) -> bool:
+        ahead, behind = (sign * np.array(row["interval"] or np.nan) for row in (leader, rival))
+        consistent = statistics.is_consistent(points[name], points[rival["label"]])
+        return bool(ahead.min() > behind.max()) and consistent
+
+    if lost := [
+        row["label"] for row in rows if row["lost"] or (row["iqm"] is None and not row["diverged"])
+    ]:
+        reason = f"runs of {_listed(lost)} are missing"
+    elif len(points) < len(rows):
+        reason = "every run of a problem diverged"
+    elif not rivals:
+        reason = f"{name} has no rival"
+    elif unsure := [row["label"] for row in rows if not row["reliable"]]:
+        reason = f"the log cannot tell what {_listed(unsure)} would earn"
+    elif level := [row["label"] for row in rivals if not is_behind(row)]:
+        reason = f"the results do not tell {name} from {_listed(level)}"
+        if leader["runs"] < SEEDS_FOR_A_WINNER:
+            reason += f"; that takes at least {SEEDS_FOR_A_WINNER} seeds"
+    else:
+        verdict = f"{name} wins: its interval is clear of the rest, by more than chance."
+        return {"winner": name, "verdict": verdict}
+    return {"winner": None, "verdict": f"No winner: {reason}."}
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,1 @@
+"""Watches any learner, through the public interfaces alone, for signs of distribution shift."""

@@ -1,0 +1,194 @@
+"""What a tabular model tells exactly: losses, shifts, concentrability and the theory's bounds.
+
+ρ is a policy's discounted occupancy, d the same normalised, and μ the share of each pair in the
+training data. Sup norms are over the states that can be reached.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from zoo_core import exact
+from zoo_core.arrays import Array, masked
+from zoo_core.critic import Critic
+from zoo_core.mdp import TabularMDP
+from zoo_core.model import Model
+from zoo_core.policy import Policy
+from zoo_lab.diagnosis.sampled import ENOUGH_SAMPLES
+
+NEGLIGIBLE = 1e-10
+"""An occupancy below this share is the solver's rounding."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A policy in a model. Each solve is made when it is first needed."""
+
+    model: Model
+    discount: float
+    table: Array
+
+    @cached_property
+    def values(self) -> Array:
+        """V(s)."""
+        return exact.state_values(self.model, self.table, self.discount)
+
+    @cached_property
+    def value(self) -> float:
+        """J."""
+        return float(expectation(self.model.initial, self.values))
+
+    @cached_property
+    def occupancy(self) -> Array:
+        """ρ(s)."""
+        return exact.occupancy(self.model, self.table, self.discount)
+
+    @cached_property
+    def pairs(self) -> Array:
+        """d(s, a)."""
+        shares: Array = self.table * (self.occupancy / self.occupancy.sum())[:, None]
+        return shares
+
+
+def expectation(weights: Array, values: Array, axis: int | None = None) -> Any:
+    """A weighted sum in which an infinite value with no weight counts for nothing."""
+    return np.sum(weights * values, axis=axis, where=weights > 0)
+
+
+def concentrability(pairs: Array, counts: Array) -> float:
+    """The largest d(s, a) / μ(s, a): infinite if the policy takes a pair that the data lacks."""
+    taken = pairs > NEGLIGIBLE
+    return float(np.max(pairs[taken] * counts.sum() / counts[taken]))
+
+
+class Yardstick:
+    """Holds policies and critics against the model of one MDP."""
+
+    def __init__(self, mdp: TabularMDP, discount: float) -> None:
+        self.mdp, self.model, self.discount = mdp, mdp.model, discount
+        self._rows = mdp.spaces.observations.rows()
+        self._last: Standing | None = None
+
+    def standing(self, policy: Policy) -> Standing:
+        """That of the last policy, if this one is the same."""
+        self._last = self._standing(self.mdp.table(policy))
+        return self._last
+
+    @cached_property
+    def best(self) -> Standing:
+        """That of an optimal policy."""
+        return self._standing(self.mdp.optimal_policy(self.discount))
+
+    def _standing(self, table: Array) -> Standing:
+        if self._last and np.array_equal(table, self._last.table):
+            return self._last
+        return Standing(self.model, self.discount, table)
+
+    @cached_property
+    def landmarks(self) -> tuple[Array, Array | None]:
+        """The rows and masks of the states that are not terminal; of many, a few hundred."""
+        live = np.flatnonzero(~self.model.terminal)
+        live = live[:: 1 + len(live) // 500]
+        return self._rows[live], None if self.model.masks is None else self.model.masks[live]
+
+    @cached_property
+    def reachable(self) -> Array:
+        """The states that some policy can be in."""
+        model = self.model
+        allowed = np.ones(model.rewards.shape) if model.masks is None else model.masks * 1.0
+        links, starts = exact.chain(model, allowed)[0], np.flatnonzero(model.initial)
+        return np.asarray(np.isfinite(csgraph.dijkstra(links, indices=starts, min_only=True)))
+
+    def update(self, old: Standing, new: Standing) -> dict[str, float]:
+        """The gain, beside the surrogate's Σ ρ_old(s) Σ π_new(a|s) A_old(s, a) and its floor.
+
+        The gain is at least the surrogate's less 4εγα² / (1 - γ)², where α is the largest total
+        variation and ε the largest advantage in size.
+        """
+        advantages = self.model.backup(old.values, self.discount) - old.values[:, None]
+        predicted = float(expectation(old.occupancy[:, None] * new.table, advantages))
+        shift = abs(new.pairs.sum(axis=1) - old.pairs.sum(axis=1)).sum() / 2
+        result = {"gain": new.value - old.value, "predicted_gain": predicted}
+        if self.discount < 1:
+            alpha = self._sup(abs(new.table - old.table).sum(axis=1)) / 2
+            epsilon = self._sup(advantages * (1 if self.model.masks is None else self.model.masks))
+            penalty = 4 * epsilon * self.discount * (alpha / (1 - self.discount)) ** 2
+            result["guaranteed_gain"] = predicted - penalty
+        return result | {"occupancy_shift": float(shift)}
+
+    def measures(
+        self, policy: Standing, critic: Critic | None, counts: Array | None
+    ) -> dict[str, float]:
+        """All that the model says of one policy, its critic and the data behind them."""
+        result = {"earned": policy.value, "loss": self.mdp.optimal_value(self.discount)}
+        result["loss"] -= policy.value
+        if counts is not None:
+            result["uncovered"] = float(policy.pairs[counts < ENOUGH_SAMPLES].sum())
+            result["concentrability"] = concentrability(policy.pairs, counts)
+        if critic is None:
+            return result
+        values, q = self._beliefs(critic)
+        targets = self.model.backup(values, self.discount)
+        backed_up = expectation(policy.table, targets, axis=1)
+        squares = ((backed_up - values)[:, None] if q is None else targets - q) ** 2
+        result["believed"] = float(expectation(self.model.initial, values))
+        result["residual_on_policy"] = float(expectation(policy.pairs, squares) ** 0.5)
+        if counts is not None:
+            result["residual_on_data"] = float(expectation(counts / counts.sum(), squares) ** 0.5)
+        result["critic_error"] = self._sup(values - policy.values)
+        result["greedy_gap"] = self._sup(masked(targets, self.model.masks).max(axis=1) - backed_up)
+        return result
+
+    def bounds(
+        self, policy: Standing, critic: Critic, counts: Array | None, late: list[dict[str, float]]
+    ) -> list[dict[str, Any]]:
+        """Bounds on the loss of a policy. `late` has the `measures` of the last policies.
+
+        The theorems assume a greedy policy. With the term g, by which the policy falls short of
+        greedy, they hold for any:
+
+        - greedy loss: ‖V* - V^π‖∞ ≤ (2γ ‖V* - V‖∞ + g) / (1 - γ)
+        - API loss: ‖V* - V^π‖∞ ≤ (2γ max ‖V_k - V^πk‖∞ + max g) / (1 - γ)²
+        - concentrability: J* - J ≤ (|ρ*| √C* + |ρ| √C) ‖T^π Q - Q‖_μ + Σ ρ*(s) g(s)
+        """
+        discount, best = self.discount, self.best
+        values, q = self._beliefs(critic)
+        bounds = []
+        if discount < 1:
+            worst = self._sup(best.values - policy.values)
+            greedy = 2 * discount * self._sup(best.values - values) + late[-1]["greedy_gap"]
+            error, gap = (max(each[key] for each in late) for key in ("critic_error", "greedy_gap"))
+            api = (2 * discount * error + gap) / (1 - discount) ** 2
+            bounds.append(bound("greedy loss", "the worst state", worst, greedy / (1 - discount)))
+            bounds.append(bound("API loss", "the worst state", worst, api))
+        if counts is not None and q is not None:
+            own = expectation(policy.table, q, axis=1)
+            squares = (self.model.backup(own, discount) - q) ** 2
+            residual = expectation(counts / counts.sum(), squares) ** 0.5
+            reach = sum(
+                each.occupancy.sum() * concentrability(each.pairs, counts) ** 0.5
+                for each in (best, policy)
+            )
+            short = expectation(best.occupancy, expectation(best.table, q, axis=1) - own)
+            loss = self.mdp.optimal_value(discount) - policy.value
+            bounds.append(bound("concentrability", "the start", loss, reach * residual + short))
+        return bounds
+
+    def _beliefs(self, critic: Critic) -> tuple[Array, Array | None]:
+        masks, count = self.model.masks, len(self._rows)
+        # In pieces, since a network's input is one-hot.
+        pieces = [slice(start, start + 2048) for start in range(0, count, 2048)]
+        values = [critic.v(self._rows[at], None if masks is None else masks[at]) for at in pieces]
+        q: list[Any] = [critic.action_values(self._rows[at]) for at in pieces]
+        return np.concatenate(values), None if q[0] is None else np.concatenate(q)
+
+    def _sup(self, values: Array) -> float:
+        return float(abs(values[self.reachable]).max())
+
+
+def bound(name: str, where: str, loss: float, limit: float) -> dict[str, Any]:
+    """A row of the table of bounds."""
+    return {"name": name, "where": where, "loss": float(loss), "bound": float(limit)}

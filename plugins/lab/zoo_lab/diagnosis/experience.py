@@ -1,0 +1,135 @@
+"""The two distributions: what the learner drew, and what its policy meets when it is evaluated."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo_core.arrays import Array, Tree
+from zoo_core.dataset import Dataset
+from zoo_core.episode import Episode
+from zoo_core.mdp import TabularMDP
+from zoo_core.plan import Plan
+from zoo_core.spaces import Spaces
+from zoo_core.transitions import Transitions
+
+SAMPLE_SIZE = 2048
+FOOTAGE_SIZE = 5000
+MOST_COUNTED_PAIRS = 10**6
+
+
+def affordable(count: int, spaces: Spaces) -> int:
+    """`count` rows, or fewer where a row is as large as a picture."""
+    return max(count * 500 // max(spaces.observations.width, 500), 16)
+
+
+class TrainingData:
+    """A uniform sample of every transition drawn; in a finite problem, also a count of each pair.
+
+    Each transition is kept with chance `1 / stride`. When the sample is full, half of it goes and
+    the stride doubles. All that changes lies in `state`, a plain tree for the checkpoint.
+    """
+
+    def __init__(self, plan: Plan, state: dict[str, Tree]) -> None:
+        self.plan = plan
+        self.state = state
+        spaces = plan.spaces
+        if not state:
+            state |= {"seen": 0, "kept": 0, "stride": 1, "largest_reward": 0.0, "sample": {}}
+            state["positions"] = np.arange(affordable(SAMPLE_SIZE, spaces))
+            shape = (spaces.observations.n_states or 0, spaces.actions.n_actions)
+            countable = (
+                spaces.actions.sort == "discrete" and 0 < np.prod(shape) <= MOST_COUNTED_PAIRS
+            )
+            state["counts"] = np.zeros(shape, np.int64) if countable else None
+        self.counts: Array | None = state["counts"]
+        self._counts_suffice = self.counts is not None and isinstance(plan.mdp, TabularMDP)
+
+    def add(self, batch: Transitions) -> None:
+        """Take note of a batch. This is on the learner's path, and takes microseconds."""
+        state, first = self.state, self.state["seen"]
+        state["seen"] += len(batch)
+        if self.counts is not None:
+            states = self.plan.spaces.observations.indices(batch.observations)
+            pairs = states.astype(int, copy=False) * self.counts.shape[1] + batch.actions
+            np.add.at(self.counts.reshape(-1), pairs.astype(int, copy=False), 1)
+        if self._counts_suffice:
+            return
+        largest = float(abs(batch.rewards).max(initial=0))
+        state["largest_reward"] = max(state["largest_reward"], largest)
+        while state["positions"][state["kept"]] < state["seen"]:
+            positions, sample = state["positions"], state["sample"]
+            room = slice(state["kept"], int(positions.searchsorted(state["seen"])))
+            chosen = positions[room] - first
+            for name, array in batch.arrays().items():
+                if name not in sample:
+                    sample[name] = np.ones((len(positions), *array.shape[1:]), array.dtype)
+                sample[name][room] = array[chosen]
+            state["kept"] = room.stop
+            if room.stop == len(positions):
+                self._halve()
+
+    def _halve(self) -> None:
+        state, positions = self.state, self.state["positions"]
+        rng, half = self.plan.rng("diagnosis", state["stride"]), len(positions) // 2
+        state["kept"], state["stride"] = half, 2 * state["stride"]
+        staying, last = np.sort(rng.permutation(len(positions))[:half]), positions[-1]
+        for array in (positions, *state["sample"].values()):
+            array[:half] = array[staying]
+        positions[half:] = last + rng.geometric(1 / state["stride"], len(positions) - half).cumsum()
+
+    @property
+    def sample(self) -> Transitions | None:
+        """The kept transitions, in the order in which they were drawn."""
+        kept = self.state["kept"]
+        return Transitions(**self.state["sample"])[:kept] if kept else None
+
+
+class Footage:
+    """A spectator that records the first steps of an evaluation, so no more are ever played."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+        self._room = affordable(FOOTAGE_SIZE, spaces)
+        self._slots: list[int] = []
+        self._outcomes: list[tuple[float, bool, bool]] = []
+        self._rounds: list[tuple[Any, ...]] = []
+
+    def __call__(
+        self,
+        episodes: list[Episode],
+        rows: Array,
+        masks: Array | None,
+        actions: Array,
+        outcomes: list[tuple[float, bool, bool]],
+    ) -> None:
+        """Record one round."""
+        if len(self._slots) < self._room:
+            slots = [episode.slot for episode in episodes]
+            self._slots += slots
+            self._outcomes += outcomes
+            arrays = (rows, actions, episodes[0].observations.take(slots, axis=0))
+            next_masks = () if masks is None else (masks, [episode.mask for episode in episodes])
+            self._rounds.append((*arrays, *next_masks))
+
+    def take(self) -> Dataset | None:
+        """The episodes since the last call. Those that the record cuts short end truncated."""
+        slots, outcomes, rounds = np.array(self._slots), self._outcomes, self._rounds
+        self._slots, self._outcomes, self._rounds = [], [], []
+        if not rounds:
+            return None
+        rows, actions, next_rows, *masks = map(np.concatenate, zip(*rounds, strict=True))
+        rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
+        steps = Transitions(rows, actions, rewards, next_rows, terminated, truncated, *masks)
+        order = np.argsort(slots, kind="stable")
+        steps = steps[order]
+        steps.truncated |= (np.diff(slots[order], append=-1) != 0) & ~steps.terminated
+        return Dataset(steps, self.spaces)
+
+
+def some(steps: Transitions, count: int) -> Transitions:
+    """At most `count` transitions, evenly spread and with no period that the data could share."""
+    if len(steps) <= count:
+        return steps
+    golden_ratio = (5**0.5 - 1) / 2
+    spots = np.arange(count) + np.arange(count) * golden_ratio % 1
+    return steps[(spots * len(steps) / count).astype(int)]

@@ -1,0 +1,219 @@
+"""Decides whether the measures show a fault, and says so in a sentence with its cure."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zoo_core.catalogue import install_command
+from zoo_core.matching import fitting, offered_access
+from zoo_core.plan import Plan
+from zoo_core.registry import registry
+from zoo_core.summary import counted, number
+
+Look = Mapping[str, Any]
+
+EXACT_SHARE = 0.1
+"""An exact difference matters from this share of its scale."""
+SAMPLED_SHARE = 0.2
+COLLAPSE_SHARE = 0.4
+UNCOVERED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a run at its end."""
+
+    plan: Plan
+    result: Mapping[str, Any]
+    looks: Sequence[Look]
+    final: Mapping[str, Any]
+    """The measures of the saved policy."""
+    largest_reward: float
+    diverged: bool
+
+
+def findings(evidence: Evidence) -> dict[str, str]:
+    """A sentence for each fault, by its name."""
+    plan = evidence.plan
+    if symptom := divergence(evidence):
+        return {"divergence": f"Divergence: {symptom}. Try {cures(plan, step=True)}."}
+    found = {}
+    if plan.algorithm.goal == "control" and (symptom := overestimation(evidence)):
+        advice = ("" if plan.split else "a longer run, or ") + cures(plan, step=False)
+        found["overestimation"] = f"Overestimation: {symptom}. Try {advice}."
+    if symptom := oscillation(evidence):
+        found["oscillation"] = f"Oscillation: {symptom}. Try {cures(plan, step=True)}."
+    if symptom := poor_coverage(evidence):
+        advice = f"more data, or {cures(plan, step=False)}"
+        found["poor coverage"] = f"Poor coverage: {symptom}. Try {advice}."
+    return found
+
+
+def late(looks: Sequence[Look]) -> Sequence[Look]:
+    """The looks at the later half of a run; of a short run, all but the first."""
+    last = looks[-1]["iteration"] if looks else 0
+    return [look for look in looks if look["iteration"] > (last / 2 if last > 8 else 1)]
+
+
+def divergence(evidence: Evidence) -> str | None:
+    """Values far beyond what the rewards allow, and growing faster than linearly."""
+    plan = evidence.plan
+    looks = [look for look in evidence.looks if "size" in look]
+    stopped = "the estimates blew up, and the run was stopped" if evidence.diverged else None
+    if not looks:
+        return stopped
+    horizon = 1 / (1 - plan.discount) if plan.discount < 1 else math.inf
+    if plan.discount == 1 and plan.mdp:
+        horizon = plan.mdp.episode_limit
+    possible = evidence.largest_reward and evidence.largest_reward * horizon
+    first, middle, last = looks[0]["size"], (late(looks) or looks)[0]["size"], looks[-1]["size"]
+    growing = last > 3 * middle and last > 10 * max(possible, first)
+    if growing or last > 1000 * possible > 0 or (stopped and last > 10 * possible):
+        return (
+            f"the critic's values reached {number(last, 3)}, and the rewards allow at most "
+            f"{number(possible, 3)}"
+        )
+    return stopped
+
+
+def overestimation(evidence: Evidence) -> str | None:
+    """A belief above the true value, by more than chance and by enough to matter."""
+    final, verb = evidence.final, "earns"
+    if "believed" not in final or not evidence.largest_reward:
+        return None
+    if "earned" in final:
+        earned, doubt = (
+            final["earned"],
+            3 * final.get("gap_error", 0 if "loss" in final else math.inf),
+        )
+    elif estimate := (evidence.result.get("estimates") or {}).get("off-policy"):
+        if estimate["value"] is None or None in (estimate["interval"] or [None]):
+            return None
+        earned, verb = estimate["value"], "is estimated, from held-out episodes, to earn"
+        doubt = estimate["interval"][1] - earned
+    else:
+        return None
+    believed = final["believed"]
+    scale = max(abs(believed), abs(earned) if math.isfinite(earned) else 0, evidence.largest_reward)
+    if believed - earned - doubt > (EXACT_SHARE if "loss" in final else SAMPLED_SHARE) * scale:
+        return (
+            f"the critic expects a discounted return of {number(believed, 3)}, and the policy "
+            f"{verb} {number(earned, 3)}"
+        )
+    return None
+
+
+def oscillation(evidence: Evidence) -> str | None:
+    """A policy that cycles, or whose value falls again and again or for good."""
+    looks = evidence.looks
+    cycles = [look for look in late(looks) if "cycle" in look]
+    if any("values" in look for look in looks):
+        return _exact_falls(evidence, cycling=bool(cycles))
+    if len(cycles) > 1 or (cycles and cycles[-1] is looks[-1]):
+        ago = counted(cycles[-1]["cycle"], "iteration")
+        return f"the policy cycles, and came back to where it had been {ago} before"
+    return _sampled_falls(evidence)
+
+
+def _exact_falls(evidence: Evidence, cycling: bool) -> str | None:
+    """Early falls are forgiven if the run settles at its best."""
+    final = evidence.final
+    end, optimum = max(final["earned"], final["earned_sampling"]), final["earned"] + final["loss"]
+    if not math.isfinite(optimum):
+        return None
+    every, recent = (
+        [value for look in looks for value in look.get("values", []) if math.isfinite(value)]
+        + [end]
+        for looks in (evidence.looks, late(evidence.looks))
+    )
+    material = EXACT_SHARE * max(optimum - min(every), 1e-6 * abs(optimum))
+    shortfall, falls = max(every) - end, drawdowns(every, material / 2)
+    solved = evidence.result["converged"] and not cycling and shortfall <= material / 10
+    unsettled = shortfall > material / 2 or drawdowns(recent, material / 2)
+    if unsettled and not solved and len(falls) > (0 if cycling else 1):
+        return _fell("value", falls)
+    return _ended_lower("value", max(every), end) if shortfall > material else None
+
+
+def _sampled_falls(evidence: Evidence) -> str | None:
+    """From the returns while exploring, which are noisy: a level counts once it is held."""
+    every, recent = (
+        [look["return"] for look in looks if "return" in look]
+        for looks in (evidence.looks, late(evidence.looks))
+    )
+    interval = evidence.result.get("return_interval")
+    if len(every) < 6 or not interval:
+        return None
+    held = max(min(every[start : start + 3]) for start in range(len(every) - 2))
+    noise = statistics.median(abs(b - a) for a, b in itertools.pairwise(every))
+    spread = evidence.result["return_std"]
+    material = max(COLLAPSE_SHARE * (max(every) - min(every)), 3 * noise, spread)
+    if len(falls := drawdowns(recent, material)) > 1:
+        return _fell("return", falls)
+    collapsed = held - max(every[-1], interval[1]) > material
+    return _ended_lower("return", held, evidence.result["return_mean"]) if collapsed else None
+
+
+def _fell(what: str, falls: Sequence[float]) -> str:
+    times = counted(len(falls), "time")
+    return f"the policy's {what} fell at least {times}, by up to {number(max(falls), 3)}"
+
+
+def _ended_lower(what: str, best: float, end: float) -> str:
+    return f"the policy's {what} had reached {number(best, 3)}, and ends at {number(end, 3)}"
+
+
+def drawdowns(values: Sequence[float], material: float) -> list[float]:
+    """The depth of each fall by more than `material`. A rise by half of that ends a fall."""
+    depths: list[float] = []
+    peak, trough = -math.inf, None
+    for value in values:
+        if trough is not None and value > trough + material / 2:
+            peak, trough = value, None
+        if trough is not None:
+            trough = min(trough, value)
+            depths[-1] = peak - trough
+        elif peak - value > material:
+            trough = value
+            depths.append(peak - value)
+        peak = max(peak, value)
+    return depths
+
+
+def poor_coverage(evidence: Evidence) -> str | None:
+    """Many visits beyond the data, unless the model shows that no harm came of it."""
+    final = evidence.final
+    harmless = "loss" in final and final["loss"] <= 0.01 * abs(final["earned"] + final["loss"])
+    # Some of the data's own decisions are rare too, and to repeat those is no shift.
+    allowed = min(UNCOVERED_SHARE + final.get("data_uncovered", 0), 0.5)
+    if final.get("uncovered", 0) < allowed or harmless:
+        return None
+    return (
+        f"{final['uncovered']:.0%} of the policy's decisions are ones that the training data "
+        "holds seldom or never"
+    )
+
+
+def cures(plan: Plan, step: bool) -> str:
+    """What to do, naming algorithms that can learn from the same source."""
+    algorithm, advice = plan.algorithm, []
+    family = "pessimistic" if plan.split else "conservative"
+    if step and "learning_rate" in type(plan.settings).model_fields:
+        advice.append("a smaller step (learning_rate)")
+    others = fitting(plan.spaces, offered_access(plan.mdp, plan.split is not None))
+    others = [each for each in others if each.goal == algorithm.goal and each != algorithm]
+    if algorithm.goal == "prediction":
+        names = ", ".join(each.name for each in others)
+        advice.insert(0, f"another predictor{names and f' ({names})'}, on-policy data")
+    elif algorithm.family == family and algorithm.goal == "control":
+        stronger = "more pessimism" if plan.split else "more cautious updates"
+        advice.append(f"{stronger} (see `zoo info {algorithm.name}`)")
+    else:
+        names = ", ".join(each.name for each in others if each.family == family)
+        installed = any(each.family == family for each in registry().algorithms.all())
+        hint = names if installed else install_command(family)
+        advice.append(f"a {family} algorithm{hint and f' ({hint})'}")
+    return ", or ".join(advice)

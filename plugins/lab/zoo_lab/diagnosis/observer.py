@@ -1,0 +1,248 @@
+"""Follows one run: looks at some iterations, and concludes at the end.
+
+When it looks depends on the iteration's number alone, so a seed always gives the same findings.
+"""
+
+import copy
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from zoo_core.arrays import Array, Tree
+from zoo_core.dataset import Dataset
+from zoo_core.errors import Diverged
+from zoo_core.mdp import TabularMDP
+from zoo_core.plan import Plan
+from zoo_core.policy import Policy
+from zoo_core.training import Training
+from zoo_core.transitions import Transitions
+from zoo_lab.diagnosis import sampled
+from zoo_lab.diagnosis.exact import Yardstick, bound, concentrability
+from zoo_lab.diagnosis.experience import Footage, TrainingData, affordable, some
+from zoo_lab.diagnosis.findings import Evidence, findings, late
+from zoo_lab.diagnosis.visits import Visits, save_visits
+
+PROBE_SIZE = 256
+LANDMARKS = 64
+REAL_MOVE = 0.1
+"""A return to an earlier policy is a cycle only if it changes this share of the actions."""
+
+
+def is_due(iteration: int, digits: int) -> bool:
+    """Whether a number has at most `digits` binary digits, before its trailing zeros.
+
+    With 4: 1 to 16, then 18, 20, ..., 32, 36, ..., so eight times in each doubling of the run.
+    """
+    return digits > 0 and iteration % (1 << max(iteration.bit_length() - digits, 0)) == 0
+
+
+def solve_is_due(iteration: int, plan: Plan, moved: bool) -> bool:
+    """The larger a model, the more seldom it is solved; the largest, only at the end."""
+    assert isinstance(plan.mdp, TabularMDP)
+    size = max(plan.mdp.model.n_states, len(plan.mdp.model.pair) // 100)
+    if size <= 150:
+        return moved or is_due(iteration, 1)
+    # A sweep over the model costs far less than solving it, and a run may be only a few sweeps.
+    earliest = size // 8 if plan.config.access == "model" else size // 50
+    return iteration >= earliest and is_due(iteration, 2 if size <= 400 else int(size <= 1000))
+
+
+class Observer:
+    """The diagnosis of one run. It reads the learner, and steps no environment."""
+
+    def __init__(self, training: Training) -> None:
+        plan = self.plan = training.plan
+        self.memory: dict[str, Tree] = training.memory.setdefault(
+            "diagnosis", {"data": {}, "looks": [], "returns": [0.0, 0], "landmarks": None}
+        )
+        # A log is read again on a resume, so no checkpoint needs to hold any of it.
+        self.data = TrainingData(plan, {} if plan.split else self.memory["data"])
+        if plan.split:
+            self.data.add(plan.split.training.transitions)
+        self.footage = Footage(plan.spaces)
+        self.yardstick: Yardstick | None = None
+        if isinstance(plan.mdp, TabularMDP):
+            self.yardstick = Yardstick(plan.mdp, plan.discount)
+        else:
+            training.spectators.append(self.footage)
+        training.source.watchers.append(self.data.add)
+        # Sweeps over a model are so quick that a look costs several of them.
+        self.digits = 3 if plan.config.access == "model" else 4
+        self.previous = training.policy
+
+    def progress(self, training: Training, metrics: Mapping[str, float]) -> None:
+        """Log what this iteration shows, if it is one to look at."""
+        iteration, old = training.source.iterations, self.previous
+        self.previous = training.policy
+        if "train_return" in metrics:
+            total, count = self.memory["returns"]
+            self.memory["returns"] = [total + metrics["train_return"], count + 1]
+        due = is_due(iteration, self.digits)
+        if due or "eval_return" in metrics:
+            with np.errstate(all="ignore"):
+                found = self._on_policy(training, self.footage.take())
+                if due:
+                    found |= self._look(training, old, iteration)
+            training.log({f"diagnosis/{name}": value for name, value in found.items()})
+
+    def finish(self, training: Training) -> None:
+        """Put the measures into the run's result, and the findings into its summary."""
+        diverged = isinstance(training.failure, Diverged)
+        if training.failure and not diverged:
+            return
+        with np.errstate(all="ignore"):
+            final = {} if diverged else self._conclude(training)
+        if (counts := self._counts()) is not None:
+            final["data_uncovered"] = sampled.own_rarity(counts)
+        evidence = Evidence(
+            self.plan,
+            training.run.record["result"],
+            self.memory["looks"],
+            final,
+            self._largest_reward(),
+            diverged,
+        )
+        found = findings(evidence)
+        training.report(diagnosis=final | {"flags": list(found)})
+        for sentence in found.values():
+            training.note(sentence)
+
+    def _look(self, training: Training, old: Policy, iteration: int) -> dict[str, float]:
+        """Measure one update, and remember what the conclusion will need of it."""
+        found: dict[str, float] = {}
+        look: dict[str, Any] = {"iteration": iteration}
+        critic, probe = training.critic, self._probe()
+        if states := self._states(probe):
+            step = sampled.move(old, training.policy, *states)
+            found |= step.metrics
+            look |= self._recognise(step, iteration)
+            if "cycle" in look:
+                found["cycle"] = look["cycle"]
+            if critic:
+                look["size"] = found["largest_value"] = float(abs(critic.v(*states)).max())
+        if self.yardstick and solve_is_due(iteration, self.plan, found["total_variation"] > 0):
+            before = self.yardstick.standing(old.sampling())
+            after = self.yardstick.standing(training.policy.sampling())
+            found |= self.yardstick.update(before, after)
+            found |= self.yardstick.measures(after, critic, self._counts())
+            look["exact"] = dict(found)
+            look["values"] = [before.value, after.value]
+        elif critic and probe and not self.yardstick:
+            found["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
+            if self.plan.mdp is None and self.plan.split:
+                found["believed"] = self._belief_on(training, self.plan.split.training)
+        total, count = self.memory["returns"]
+        if count:
+            look["return"], self.memory["returns"] = total / count, [0.0, 0]
+        self.memory["looks"].append(look)
+        return found
+
+    def _probe(self) -> Transitions | None:
+        sample = self.data.sample
+        return sample and some(sample, affordable(PROBE_SIZE, self.plan.spaces))
+
+    def _states(self, probe: Transitions | None) -> tuple[Array, Array | None] | None:
+        """States to compare policies in. The first never change, so that cycles show there."""
+        if self.yardstick:
+            return self.yardstick.landmarks
+        if probe is None:
+            return None
+        if self.plan.split:
+            return probe.observations, probe.masks
+        if self.memory["landmarks"] is None:
+            self.memory["landmarks"] = copy.deepcopy(some(probe, LANDMARKS).arrays())
+        both = Transitions.concatenate([Transitions(**self.memory["landmarks"]), probe])
+        return both.observations, both.masks
+
+    def _recognise(self, step: sampled.Move, iteration: int) -> dict[str, Any]:
+        """Fingerprints of both policies, and how long ago the new one was last seen."""
+        if step.before is None or step.after is None:
+            return {}
+        landmarks = self.memory["landmarks"]
+        fixed = slice(landmarks and len(landmarks["rewards"]))
+        before, after = step.before[fixed], step.after[fixed]
+        prints = [zlib.crc32(each.round(6).tobytes()) for each in (before, after)]
+        if sampled.total_variation(before, after, self.plan.spaces) >= REAL_MOVE:
+            for look in reversed(self.memory["looks"]):
+                for age, known in enumerate(reversed(look.get("prints", []))):
+                    if known == prints[1]:
+                        return {"prints": prints, "cycle": iteration - look["iteration"] + age}
+        return {"prints": prints}
+
+    def _on_policy(self, training: Training, played: Dataset | None) -> dict[str, float]:
+        """What the episodes of an evaluation show."""
+        if played is None:
+            return {}
+        critic, discount = training.critic, self.plan.discount
+        visits = some(played.transitions, affordable(PROBE_SIZE, self.plan.spaces))
+        found = self._coverage(visits)
+        if critic is None:
+            return found | {"earned": float(played.returns(discount).mean())}
+        found["residual_on_policy"] = sampled.bellman_residual(critic, visits, discount)
+        return found | sampled.belief_and_earnings(critic, played, discount)
+
+    def _coverage(self, visits: Transitions) -> dict[str, float]:
+        sample, counts, spaces = self.data.sample, self._counts(), self.plan.spaces
+        if counts is not None:
+            return {"uncovered": float(sampled.rarely_seen(counts, visits, spaces).mean())}
+        return (
+            {"uncovered": float(sampled.far_from(sample, visits, spaces).mean())} if sample else {}
+        )
+
+    def _conclude(self, training: Training) -> dict[str, Any]:
+        """The measures of the policy that is saved."""
+        if self.yardstick:
+            return self._conclude_exactly(training, self.yardstick)
+        critic, split, played = training.critic, self.plan.split, self.footage.take()
+        final: dict[str, Any] = self._on_policy(training, played)
+        visits = played.transitions if played else None
+        if played is None and split:
+            # With no simulator, the policy's visits are its own actions in the log's states.
+            log = split.held_out or split.training
+            visits = copy.copy(some(log.transitions, affordable(PROBE_SIZE, self.plan.spaces)))
+            rng = self.plan.rng("diagnosis")
+            visits.actions = training.policy.act(visits.observations, visits.masks, rng)
+            final |= self._coverage(visits)
+            if critic:
+                final["believed"] = self._belief_on(training, log)
+        if critic and (probe := self._probe()):
+            final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
+        if visits and (sample := self.data.sample):
+            own = Visits.of(some(visits, len(sample)))
+            save_visits(training.run, self.plan.spaces, Visits.of(sample), own)
+        return final
+
+    def _conclude_exactly(self, training: Training, yardstick: Yardstick) -> dict[str, Any]:
+        policy, counts = yardstick.standing(training.policy), self._counts()
+        final: dict[str, Any] = yardstick.measures(policy, training.critic, counts)
+        final["earned_sampling"] = yardstick.standing(training.policy.sampling()).value
+        looks = [look["exact"] for look in self.memory["looks"] if "exact" in look]
+        bounds = []
+        if training.critic and self.plan.algorithm.goal == "control":
+            last = [look.get("exact", {}) for look in late(self.memory["looks"])]
+            last = [each for each in last if "critic_error" in each]
+            bounds = yardstick.bounds(policy, training.critic, counts, [*last, final])
+        if guaranteed := [each for each in looks if "guaranteed_gain" in each]:
+            worst = min(guaranteed, key=lambda each: each["gain"])
+            losses = (0.0 - worst["gain"], 0.0 - worst["guaranteed_gain"])
+            bounds.append(bound("surrogate", "the worst update", *losses))
+        if counts is not None:
+            final["optimal_concentrability"] = concentrability(yardstick.best.pairs, counts)
+        rows = self.plan.spaces.observations.rows()
+        data = None if counts is None else Visits(rows, counts.sum(axis=1))
+        save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))
+        return final | {"bounds": bounds}
+
+    def _belief_on(self, training: Training, log: Dataset) -> float:
+        assert training.critic is not None
+        starts = some(log.transitions[log.starts[:10_000]], 8 * PROBE_SIZE)
+        return float(training.critic.v(starts.observations, starts.masks).mean())
+
+    def _counts(self) -> Array | None:
+        return self.data.counts if self.data.state["seen"] else None
+
+    def _largest_reward(self) -> float:
+        declared = (self.plan.mdp and self.plan.mdp.reward_range) or ()
+        return float(max([self.data.state["largest_reward"], *map(abs, declared)]))

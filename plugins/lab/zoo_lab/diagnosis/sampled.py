@@ -1,0 +1,126 @@
+"""What samples can tell of a policy and its critic, in any problem."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.critic import Critic
+from zoo_core.dataset import Dataset
+from zoo_core.errors import InputError
+from zoo_core.policy import Policy
+from zoo_core.spaces import Spaces
+from zoo_core.transitions import Transitions
+
+ENOUGH_SAMPLES = 5
+"""A pair of a finite problem is covered once the data holds it this often."""
+
+
+def bellman_residual(critic: Critic, steps: Transitions, discount: float) -> float:
+    """The root mean square of r + γ V(s') - Q(s, a), with V(s) for a critic that has no Q."""
+    now = critic.q(steps.observations, steps.actions)
+    now = critic.v(steps.observations, steps.masks) if now is None else now
+    later = np.where(steps.terminated, 0.0, critic.v(steps.next_observations, steps.next_masks))
+    return float(np.sqrt(np.mean((steps.rewards + discount * later - now) ** 2)))
+
+
+def start_values(critic: Critic, episodes: Dataset) -> Array:
+    """What the critic expects of each episode."""
+    starts = episodes.transitions[episodes.starts]
+    return critic.v(starts.observations, starts.masks).astype(float)
+
+
+def belief_and_earnings(critic: Critic, played: Dataset, discount: float) -> dict[str, float]:
+    """V(s0) beside the discounted return. The critic is trusted beyond a time limit."""
+    ends = played.transitions[played.starts + played.lengths - 1]
+    beyond = np.where(ends.terminated, 0.0, critic.v(ends.next_observations, ends.next_masks))
+    believed = start_values(critic, played)
+    earned = played.returns(discount) + discount**played.lengths * beyond
+    result = {"believed": float(believed.mean()), "earned": float(earned.mean())}
+    if len(earned) > 1:
+        result["gap_error"] = float(np.std(believed - earned, ddof=1) / math.sqrt(len(earned)))
+    return result
+
+
+@dataclass(frozen=True)
+class Move:
+    """How far an update took the policy."""
+
+    metrics: dict[str, float]
+    before: Array | None = None
+    after: Array | None = None
+    """The probabilities of discrete actions, in each of the states."""
+
+
+def move(old: Policy, new: Policy, rows: Array, masks: Array | None) -> Move:
+    """Mean KL(old ‖ new) and total variation between the learned distributions."""
+    decoder = new.spaces.actions
+    if not decoder.continuous:
+        with contextlib.suppress(InputError):
+            p, q = (policy.sampling().probabilities(rows, masks) for policy in (old, new))
+            kl = np.sum(p * np.log(p / q), where=p > 0) / len(rows)
+            metrics = {"kl": float(kl), "total_variation": total_variation(p, q, new.spaces)}
+            return Move(metrics, p, q)
+    first, second = (policy.act(rows, masks, np.random.default_rng(0)) for policy in (old, new))
+    if not decoder.continuous:
+        return Move({"total_variation": float(np.mean(first != second))})
+    metrics = {"action_shift": float(abs(first - second).mean())}
+    with contextlib.suppress(InputError):  # A deterministic policy has no density.
+        old, new = old.sampling(), new.sampling()
+        drawn = old.act(rows, masks, np.random.default_rng(0))
+        log_ratio = new.log_likelihood(rows, drawn) - old.log_likelihood(rows, drawn)
+        metrics["kl"] = float(np.mean(np.expm1(log_ratio) - log_ratio))
+        metrics["total_variation"] = float(np.mean(-np.expm1(np.minimum(log_ratio, 0))))
+    return Move(metrics)
+
+
+def total_variation(p: Array, q: Array, spaces: Spaces) -> float:
+    """The mean over states, and over the choices of a multi-discrete action."""
+    return float(abs(p - q).sum() / (2 * len(p) * spaces.actions.width))
+
+
+def rarely_seen(counts: Array, visits: Transitions, spaces: Spaces) -> Array:
+    """Which visits are to a pair that the data holds too seldom."""
+    states = spaces.observations.indices(visits.observations)
+    rare: Array = counts[states, visits.actions] < ENOUGH_SAMPLES
+    return rare
+
+
+def own_rarity(counts: Array) -> float:
+    """The share of the data that would count as not covered, were it a fresh visit."""
+    return float(counts[counts <= ENOUGH_SAMPLES].sum() / counts.sum())
+
+
+def far_from(data: Transitions, visits: Transitions, spaces: Spaces) -> Array:
+    """Which visits are far from every sample of the data that has the same action.
+
+    Far is twice the distance within which 95% of the data finds a neighbour. Steps that follow each
+    other are alike, so that neighbour is sought in other stretches of the data.
+    """
+    categorical = np.append(
+        spaces.observations.categorical, [not spaces.actions.continuous] * spaces.actions.width
+    )
+    points, queries = (
+        np.column_stack([steps.observations, steps.actions]).astype(float)
+        for steps in (data, visits)
+    )
+    centre, spread = points.mean(axis=0), points.std(axis=0)
+    spread = np.where(spread > 0, spread, abs(queries - centre).max(axis=0) + 1e-300)
+    aside = np.arange(len(points)) * 80 // len(points) % 10 == 5
+    every = (np.vstack([points[aside], queries, points[~aside]]) - centre) / spread
+    asking, known = np.split(every.astype(np.float32), [aside.sum() + len(queries)])
+    left, right = asking[:, ~categorical], known[:, ~categorical]
+    squares = (right**2).sum(axis=1) - (2 * left) @ right.T
+    for column in np.flatnonzero(categorical):
+        another_action = column == len(categorical) - 1 and spaces.actions.sort == "discrete"
+        squares += (asking[:, [column]] != known[:, column]) * np.float32(
+            1e9 if another_action else 4
+        )
+    nearest = (squares.min(axis=1) + (left**2).sum(axis=1)).clip(min=0) ** 0.5
+    usual, distances = np.split(nearest, [aside.sum()])
+    usual = usual[usual < 1e4]
+    radius = 2 * np.quantile(usual, 0.95) if len(usual) else 0.0
+    far: Array = distances > radius + 0.02
+    return far

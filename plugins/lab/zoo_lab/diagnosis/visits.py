@@ -1,0 +1,49 @@
+"""Where the data and the policy went, kept in the run's folder for the report's maps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.run import Run
+from zoo_core.spaces import Spaces
+from zoo_core.storage import load_tree, save_tree
+from zoo_core.transitions import Transitions
+
+FILE = "visits.safetensors"
+FORMAT, VERSION = "visits", 1
+MOST_MAPPED_STATES = 10_000
+
+
+@dataclass(frozen=True)
+class Visits:
+    """States, and how often each was visited."""
+
+    rows: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, steps: Transitions) -> "Visits":
+        """One visit for each step."""
+        return cls(steps.observations, np.ones(len(steps)))
+
+
+def can_be_mapped(spaces: Spaces) -> bool:
+    """Whether the states fit on a line or a plane."""
+    encoder = spaces.observations
+    return (
+        encoder.width <= 2 and (encoder.high[encoder.categorical] + 1).prod() <= MOST_MAPPED_STATES
+    )
+
+
+def save_visits(run: Run, spaces: Spaces, data: Visits | None, own: Visits) -> None:
+    """Write both, if there will be a map."""
+    if can_be_mapped(spaces):
+        tree = {name: vars(each) for name, each in (("data", data), ("policy", own)) if each}
+        save_tree(run.path / FILE, tree, FORMAT, VERSION)
+
+
+def load_visits(run: Run) -> dict[str, Visits]:
+    """Those of `data` and `policy` that the run has."""
+    tree = load_tree(run.path / FILE, FORMAT, VERSION) if (run.path / FILE).exists() else {}
+    return {name: Visits(**fields) for name, fields in tree.items()}

@@ -1,0 +1,108 @@
+"""One run, as a worker does it. A job raises nothing: it answers with what went wrong."""
+
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from zoo_core.api import resume, train
+from zoo_core.config import combine, config_text, read_config
+from zoo_core.errors import Diverged, InputError, ZooError
+from zoo_core.loading import RunLike
+from zoo_core.plan import Plan
+from zoo_core.run import CONFIG, RECORD, Run
+from zoo_core.storage import write_atomically
+from zoo_lab.jobs.files import Parcel, convert
+
+# A job changes the working folder and the import path, which a worker's threads share.
+_one_at_a_time = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    """A config for `zoo_core.train`, and its listeners."""
+
+    options: Mapping[str, Any]
+    listeners: Sequence[object] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Why a job failed, if it did; and from another machine, the files of its run."""
+
+    error: str | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def common_options(
+    config: RunLike | Mapping[str, Any] | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The config that all jobs share. A saved config has a seed, and each job gets its own."""
+    if "seed" in options:
+        raise InputError("Each run gets a seed of its own. To choose how many, give seeds.")
+    base = config if isinstance(config, Mapping) else read_config(config) if config else {}
+    return combine(base, options) | {"seed": 0}
+
+
+def recipe_of(plan: Plan) -> list[Any]:
+    """What decides a run: its resolved config, and the Python objects that this cannot name."""
+    objects: list[Any] = []
+
+    def keep(value: Any) -> None:
+        if not (value is None or isinstance(value, str | int | float)):
+            objects.append(value)
+
+    config = plan.config
+    convert([config.algorithm, config.mdp, config.dataset, config.init], keep)
+    convert([config.mdp_args, config.settings], keep)
+    return [plan.plain() | {"checkpoint_seconds": None}, objects]
+
+
+def run_here(job: Job, folder: Path) -> Answer:
+    """Train in the run's own folder, from its checkpoint if it has one."""
+    try:
+        if (folder / RECORD).exists():
+            resume(folder, listeners=job.listeners, **job.options)
+        else:
+            train(config=job.options, out=folder, track=False, listeners=job.listeners)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, Diverged) and error.run:
+            error.run.update(diverged=True)
+        return Answer(str(error) if isinstance(error, ZooError) else repr(error))
+    return Answer()
+
+
+def run_elsewhere(sealed_job: bytes, parcel: Parcel) -> Answer:
+    """Train in a scratch folder. The job is sealed, as opening it may import the parcel's code."""
+    with _one_at_a_time, tempfile.TemporaryDirectory(prefix="zoo-") as scratch:
+        folder, root = Path(scratch, "run").resolve(), Path(scratch, "files").resolve()
+        with parcel.unpacked(root) as places:
+            job: Job = cloudpickle.loads(sealed_job)
+            options = {key: _moved(value, places, root) for key, value in job.options.items()}
+            answer = run_here(Job(options, job.listeners), folder)
+        if (folder / RECORD).exists():
+            _restore_paths(Run(folder), root)
+        files = {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
+        return Answer(answer.error and answer.error.replace(str(root), ""), files)
+
+
+def _moved(value: Any, places: Mapping[str, str], root: Path) -> Any:
+    """Absolute paths of the parcel's files, and of their folders, as they are on this worker."""
+    if isinstance(value, Mapping):
+        return {key: _moved(item, places, root) for key, item in value.items()}
+    if isinstance(value, str | Path) and Path(value).is_absolute() and len(Path(value).parts) > 1:
+        path = Path(str(value).rpartition(":")[0] if ".py:" in str(value) else value)
+        if any(Path(name).is_relative_to(path) for name in places):
+            return type(value)(root.joinpath(*Path(value).parts[1:]))
+    return value
+
+
+def _restore_paths(run: Run, root: Path) -> None:
+    """Make the record name the caller's files, so that the run can be used like any other."""
+    record = convert(run.record, lambda v: v.replace(str(root), "") if isinstance(v, str) else v)
+    run.update(**record)
+    write_atomically(run.path / CONFIG, config_text(run.config))

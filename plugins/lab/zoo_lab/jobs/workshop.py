@@ -1,0 +1,238 @@
+"""A parent folder and the jobs that fill it. A job whose run is already there is not done again."""
+
+import contextlib
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import loky
+from tqdm import tqdm
+
+from zoo_core import tracking
+from zoo_core.catalogue import install_command
+from zoo_core.errors import InputError, Interrupted, ZooError
+from zoo_core.registry import core_version, load_target, registry
+from zoo_core.run import RECORD, Run
+from zoo_core.signals import Signals
+from zoo_lab.arguments import require_count
+from zoo_lab.jobs.files import Parcel, fingerprint
+from zoo_lab.jobs.job import Answer, Job, run_elsewhere, run_here
+
+SYNC_SECONDS = 300.0
+logger = logging.getLogger("zoo")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where jobs run and where their results go. None of it changes a result."""
+
+    out: str | os.PathLike[str] | None = None
+    jobs: int | None = None
+    cluster: str | None = None
+    track: bool = True
+
+    @property
+    def width(self) -> int:
+        """How many jobs to have under way: by default, one for each core."""
+        return self.jobs or int(loky.cpu_count())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended. A job that could not start has no run."""
+
+    name: str
+    run: Run | None
+    error: str | None = None
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the failure is the algorithm's own result, which another try would repeat."""
+        return bool(self.run and self.error and self.run.record.get("diverged"))
+
+
+def folder_name(text: str) -> str:
+    """Safe as the name of a file, and different for different texts."""
+    safe = re.sub(r"[^\w.=,+-]+", "-", text.rpartition("/")[2]).strip("-.")[:60]
+    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()) % 16**4:04x}"
+
+
+class Workshop:
+    """Hands jobs to an executor, and brings their runs home."""
+
+    def __init__(self, parent: Run, pool: Executor, parcel: Parcel | None, progress: Any) -> None:
+        self.parent = parent
+        self.progress = progress
+        self._pool = pool
+        self._parcel = parcel
+        self._pending: dict[Future[Answer], str] = {}
+        self._ready: list[Outcome] = []
+        self._unsynced: list[Path] = []
+        self._synced = time.monotonic()
+
+    def __len__(self) -> int:
+        """The number of jobs whose outcome has not been collected."""
+        return len(self._pending) + len(self._ready)
+
+    def submit(self, name: str, job: Job) -> None:
+        """Start a job, unless its folder has its result."""
+        folder, run = self.parent.path / name, self._find(name)
+        if run and (run.status == "finished" or run.record.get("diverged")):
+            self._ready.append(Outcome(name, run, run.record["error"]))
+        elif self._parcel is None:
+            self._pending[self._pool.submit(run_here, job, folder)] = name
+        else:
+            sealed = cloudpickle.dumps(job)
+            self._pending[self._pool.submit(run_elsewhere, sealed, self._parcel)] = name
+
+    def collect(self) -> Outcome:
+        """Wait for the next job to end."""
+        if self._ready:
+            outcome = self._ready.pop(0)
+        else:
+            done, _ = wait(self._pending, return_when=FIRST_COMPLETED)
+            outcome = self._receive(next(future for future in self._pending if future in done))
+        if outcome.run:
+            self._adopt(outcome.run)
+        self.progress.update()
+        if time.monotonic() - self._synced > SYNC_SECONDS:
+            self.sync()
+        return outcome
+
+    def run_all(self, jobs: Mapping[str, Job]) -> dict[str, Outcome]:
+        """The outcome of each job, by its name."""
+        for name, job in jobs.items():
+            self.submit(name, job)
+        outcomes = {each.name: each for each in (self.collect() for _ in jobs)}
+        return {name: outcomes[name] for name in jobs}
+
+    def sync(self) -> None:
+        """Mirror the parent and its new runs in MLflow, all from one process."""
+        if self.parent.record["track"]:
+            if error := tracking.sync([self.parent.path, *self._unsynced])["error"]:
+                logger.warning(
+                    f"{error} The runs are whole in their folders; `zoo sync` uploads them."
+                )
+            else:
+                self._unsynced.clear()
+        self._synced = time.monotonic()
+
+    def _find(self, name: str) -> Run | None:
+        return Run(self.parent.path / name) if (self.parent.path / name / RECORD).exists() else None
+
+    def _receive(self, future: Future[Answer]) -> Outcome:
+        name = self._pending.pop(future)
+        try:
+            answer = future.result()
+        except Exception as error:
+            cause = str(error) if isinstance(error, ZooError) else f"The worker was lost: {error!r}"
+            answer = Answer(cause)
+        if answer.files:
+            self._store(name, answer.files)
+        if answer.error:
+            with tqdm.external_write_mode(sys.stderr):
+                logger.warning(f"{name} failed: {answer.error}")
+        return Outcome(name, self._find(name), answer.error)
+
+    def _store(self, name: str, files: Mapping[str, bytes]) -> None:
+        """The folder appears whole or not at all."""
+        folder = self.parent.path / name
+        with tempfile.TemporaryDirectory(prefix=".arriving-", dir=self.parent.path) as scratch:
+            (arriving := Path(scratch, "run")).mkdir()
+            for file, content in files.items():
+                (arriving / Path(file).name).write_bytes(content)
+            if folder.exists():
+                shutil.rmtree(folder)  # An unfinished try at the same job.
+            arriving.rename(folder)
+
+    def _adopt(self, run: Run) -> None:
+        links = {"parent": self.parent.record["id"], "track": self.parent.record["track"]}
+        if any(run.record[key] != value for key, value in links.items()):
+            run.update(**links)
+        self._unsynced.append(run.path)
+
+
+@contextlib.contextmanager
+def open_workshop(
+    title: str, about: Mapping[str, Any], recipe: Any, files: set[Path], where: Placement, size: int
+) -> Iterator[Workshop]:
+    """Find or make the folder for this work, and record how the work ends.
+
+    `recipe` and `files` are all that decides the runs. `about` describes them, and has the
+    `command`. `size` is the number of jobs to expect.
+    """
+    require_count(1 if where.jobs is None else where.jobs, "--jobs")
+    identity = fingerprint([core_version(), recipe], files)
+    folder = Path(where.out or f"runs/{about['command']}-{folder_name(title)}-{identity[:8]}")
+    parcel = None if where.cluster is None else Parcel.of(files)
+    signals = Signals()
+    signals.patient = False
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(_executor(where))
+        config = {**about, "identity": identity}
+        parent = stack.enter_context(_parent(folder.expanduser(), config, where.track))
+        stack.enter_context(signals.watching())
+        bar = tqdm(desc=about["command"], total=size, unit="run", leave=False, disable=None)
+        workshop = Workshop(parent, pool, parcel, stack.enter_context(bar))
+        parent.update(status="running", ended=None, error=None, track=where.track)
+        try:
+            yield workshop
+        except BaseException as error:
+            stopped = isinstance(error, KeyboardInterrupt)
+            status, cause = ("interrupted", None) if stopped else ("failed", str(error))
+            with contextlib.suppress(OSError):
+                parent.update(status=status, ended=time.time(), error=cause)
+            if isinstance(error, Interrupted):
+                error.message = "Interrupted. The same command will do what is missing."
+            raise
+        parent.update(status="failed" if parent.record["error"] else "finished", ended=time.time())
+    workshop.sync()
+
+
+def _executor(where: Placement) -> contextlib.AbstractContextManager[Executor]:
+    for executor in registry().executors.all():
+        if executor.accepts(where.cluster):
+            return load_target(executor.target)(where.cluster, where.width)  # type: ignore[no-any-return]
+    advice = "Dask's are like tcp://host:8786, or a scheduler file that ends in .json."
+    if "dask" not in registry().executors:
+        advice = f"For Dask: {install_command('dask')}"
+    raise InputError(f"No installed executor takes the address {where.cluster!r}. {advice}")
+
+
+@contextlib.contextmanager
+def _parent(folder: Path, config: Mapping[str, Any], track: bool) -> Iterator[Run]:
+    if not (folder / RECORD).exists():
+        if folder.is_dir() and any(path.name != ".lock" for path in folder.iterdir()):
+            raise InputError(f"{folder} already holds other files. Choose another --out.")
+        with Run.create(folder, folder.name, config, track) as run:
+            yield run
+        return
+    run = Run(folder)
+    if run.config.get("identity") != config["identity"]:
+        changed = [
+            key for key in config if key != "identity" and run.config.get(key) != config[key]
+        ]
+        raise InputError(
+            f"{folder} holds other work, which differs in its "
+            f"{' and '.join(changed) or 'settings, or the contents of its files'}. "
+            "Choose another --out."
+        )
+    with run.writing():
+        yield run
+
+
+def describe_failures(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    """The failed jobs, as plain values."""
+    failed = (each for each in outcomes if each.error)
+    return [{"name": each.name, "error": each.error, "diverged": each.diverged} for each in failed]

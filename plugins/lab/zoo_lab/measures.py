@@ -1,0 +1,72 @@
+"""The number by which runs on one problem are ranked."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zoo_core.dataset import MIN_EPISODES_TO_SPLIT
+from zoo_core.errors import InputError
+from zoo_core.mdp import TabularMDP
+from zoo_core.plan import Plan
+from zoo_core.run import Run
+
+
+def estimate_of(run: Run) -> dict[str, Any]:
+    """The off-policy estimates of a run on a log, or nothing."""
+    return dict((run.record["result"].get("estimates") or {}).get("off-policy") or {})
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A key of a run's result."""
+
+    key: str
+    label: str
+    sign: int = 1
+    """-1 where less is better."""
+
+    @classmethod
+    def of(cls, plans: Sequence[Plan]) -> "Measure":
+        """The most exact one that means the same for all of these plans."""
+        first = plans[0]
+        tabular = isinstance(first.mdp, TabularMDP)
+        one_discount = len({plan.discount for plan in plans}) == 1
+        predictors = [p.algorithm.name for p in plans if p.algorithm.goal == "prediction"]
+        if predictors:
+            if len(predictors) < len(plans) or not tabular or not one_discount:
+                raise InputError(
+                    f"{predictors[0]} predicts values and improves no policy, so it is ranked only "
+                    "beside other predictors, with one gamma, on a tabular MDP."
+                )
+            return cls("value_error", "value error", -1)
+        if tabular and one_discount:
+            return cls("value", f"exact value (gamma {first.discount:g})")
+        if first.mdp is not None:
+            return cls("return_mean", "return")
+        if first.split is None or first.split.held_out is None:
+            raise InputError(
+                "With no MDP, policies are ranked on held-out episodes. That needs a --holdout "
+                f"above 0, and a log of at least {MIN_EPISODES_TO_SPLIT} episodes."
+            )
+        if not one_discount:
+            raise InputError("Estimates from a log compare only at one gamma: give it as --gamma.")
+        return cls("estimates", f"value estimated on held-out episodes (gamma {first.discount:g})")
+
+    def score(self, run: Run) -> tuple[float, float, float]:
+        """A finished run's score, higher being better, then the least and most that it may be.
+
+        Seeds average out the noise of an evaluation, but not that of the log which they share.
+        """
+        if self.key != "estimates":
+            result = run.record["result"]
+            score = self._signed((result | result["scores"])[self.key])
+            return score, score, score
+        estimate = estimate_of(run)
+        low, high = estimate.get("interval") or (None, None)
+        most = math.inf if high is None else self._signed(high)
+        return self._signed(estimate.get("value")), self._signed(low), most
+
+    def _signed(self, value: float | None) -> float:
+        # Two solvers that agree must not be told apart by their rounding.
+        return -math.inf if value is None else self.sign * float(f"{value:.9g}")

@@ -1,0 +1,61 @@
+"""`report`."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from zoo_core import tracking
+from zoo_core.errors import InputError
+from zoo_core.loading import RunLike, open_run
+from zoo_core.run import RECORD, Run, find_runs
+from zoo_core.storage import write_atomically
+from zoo_core.summary import counted
+from zoo_lab.arguments import output_path
+from zoo_lab.reporting.groups import sort_runs
+from zoo_lab.reporting.page import render
+from zoo_lab.results import Parent
+
+FILE = "report.html"
+MARK = b'<meta name="generator" content="zoo report'
+
+
+def report(
+    runs: RunLike | Sequence[RunLike], *, out: RunLike | None = None, track: bool = True
+) -> Path:
+    """Write one page on runs, comparisons or tunings, and give its path.
+
+    Runs that differ only in their seeds share a curve. Each tracked run gets a copy in MLflow.
+    """
+    named = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    given = list({run.path: run for each in named for run in _open(each)}.values())
+    if not given:
+        raise InputError("There is no run to report on. Name a run's folder, or a folder of runs.")
+    path = output_path(out or (given[0].path / FILE if len(given) == 1 else FILE), ".html", MARK)
+    tracked = [run.path for run in given if track and run.record["track"]]
+    copies = {output_path(folder / FILE, ".html", MARK) for folder in tracked}
+    parents = [Parent(run.path) for run in given if "algorithm" not in run.config]
+    members = {run.path: run for run in given if "algorithm" in run.config}
+    labels = {}
+    for parent in parents:
+        if "verdict" not in parent.record["result"]:
+            raise InputError(f"{parent.path} is not complete: repeat the command that made it.")
+        for label, group in parent.groups.items():
+            members |= {run.path: run for run in group}
+            labels |= {run.path: label for run in group}
+    title = given[0].name if len(given) == 1 else f"A report on {counted(len(members), 'run')}"
+    page = render(title, parents, sort_runs(list(members.values()), labels))
+    for each in {path, *copies}:
+        write_atomically(each, page)
+    if error := tracking.sync(tracked)["error"]:
+        logging.getLogger("zoo").warning(f"{error} `zoo sync` attaches the report later.")
+    return path
+
+
+def _open(name: RunLike) -> list[Run]:
+    """A run, or the outermost runs under a folder."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir() or (folder / RECORD).exists():
+        return [open_run(name)]
+    found = list(find_runs(folder))
+    return [Run(path) for path in found if path.parent not in found]

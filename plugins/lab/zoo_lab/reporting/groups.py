@@ -1,0 +1,131 @@
+"""Sorts runs into problems, and within a problem into the seeds of one config."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from zoo_core.arrays import Array
+from zoo_core.run import Run
+from zoo_lab.results import problem_name, settings_text
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#555555")
+MOST_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The mean over seeds, and half the width of its 95% interval."""
+
+    x: Array
+    mean: Array
+    margin: Array
+
+
+def margin(values: Array) -> Array:
+    """Of Student's 95% interval for the mean along the first axis; zero for one value."""
+    count = len(values)
+    if count < 2:
+        return np.zeros(values.shape[1:])
+    return np.asarray(stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / math.sqrt(count))
+
+
+@dataclass
+class Group:
+    """Runs that differ only in their seeds."""
+
+    label: str
+    runs: list[Run]
+    colour: str = COLOURS[0]
+
+    @cached_property
+    def metrics(self) -> list[list[dict[str, float]]]:
+        """The rows of each run."""
+        return [run.metrics() for run in self.runs]
+
+    def has(self, key: str) -> bool:
+        """Whether any run logged this metric."""
+        return any(key in row for rows in self.metrics for row in rows)
+
+    def curve(self, key: str, axis: str) -> Curve | None:
+        """A metric along an axis. A run that ended early keeps its last value."""
+        series = [{row[axis]: row[key] for row in rows if key in row} for rows in self.metrics]
+        if not (series := [each for each in series if each]):
+            return None
+        x = np.unique(np.concatenate([list(each) for each in series]))
+        x = x[np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))]
+        values = np.array([np.interp(x, list(each), list(each.values())) for each in series])
+        with np.errstate(all="ignore"):
+            return Curve(x, values.mean(axis=0), margin(values))
+
+
+@dataclass
+class Problem:
+    """The groups that were run on one MDP or log."""
+
+    name: str
+    groups: list[Group] = field(default_factory=list)
+
+    @property
+    def axis(self) -> str:
+        """Samples, if every group draws them as it goes; else iterations."""
+        growing = all(
+            any(rows and rows[0]["steps"] < rows[-1]["steps"] for rows in group.metrics)
+            for group in self.groups
+        )
+        return "steps" if growing else "iteration"
+
+
+def sort_runs(runs: Sequence[Run], labels: Mapping[Path, str]) -> list[Problem]:
+    """`labels` has the names that a comparison gave to some of the runs."""
+    sorted_runs: dict[str, dict[str, list[Run]]] = {}
+    for run in runs:
+        config = run.config | {"seed": None, "checkpoint_seconds": None}
+        problem = json.dumps([config["dataset"], config["mdp"], config["mdp_args"]], sort_keys=True)
+        same = json.dumps([labels.get(run.path), config], sort_keys=True)
+        sorted_runs.setdefault(problem, {}).setdefault(same, []).append(run)
+    problems = []
+    colours: dict[str, str] = {}
+    for members in (list(each.values()) for each in sorted_runs.values()):
+        problem_runs = Problem(_problem_name(members[0][0].config))
+        for seeds in members:
+            label = labels.get(seeds[0].path) or _label(seeds[0], [each[0] for each in members])
+            colour = colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
+            problem_runs.groups.append(Group(label, seeds, colour))
+        problems.append(problem_runs)
+    return problems
+
+
+def flat_config(run: Run) -> dict[str, Any]:
+    """The algorithm's settings and then the rest, with dotted names."""
+
+    def flat(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in values.items():
+            nested = isinstance(value, Mapping)
+            found |= flat(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+        return found
+
+    config = run.config
+    del config["seed"]
+    return flat(config.pop("settings"), "") | flat(config, "")
+
+
+def _problem_name(config: Mapping[str, Any]) -> str:
+    name = problem_name(config)
+    return f"{name} ({settings_text(config['mdp_args'])})" if config["mdp_args"] else name
+
+
+def _label(run: Run, firsts: Sequence[Run]) -> str:
+    """The algorithm, and what sets this config apart from the others of that algorithm."""
+    own, name = flat_config(run), run.config["algorithm"]
+    rivals = [flat_config(each) for each in firsts if each.config["algorithm"] == name]
+    apart = {k: v for k, v in own.items() if any(rival.get(k) != v for rival in rivals)}
+    name = name.rpartition(":")[2]
+    return f"{name} {settings_text(apart)}" if apart else name

@@ -1,0 +1,174 @@
+"""The policy, its values and its coverage, over states that fit on a line or a plane."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from zoo_core import exact
+from zoo_core.api import mdp_of
+from zoo_core.arrays import Array
+from zoo_core.mdp import MDP, TabularMDP
+from zoo_core.policy import Policy
+from zoo_core.run import POLICY, Run
+from zoo_core.spaces import Encoder
+from zoo_lab.diagnosis.visits import Visits, can_be_mapped, load_visits
+from zoo_lab.reporting.charts import panels
+
+RESOLUTION = {1: 200, 2: 48}
+MOST_NAMED_ACTIONS = 10
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Cells that cover the states: the centres along each axis, and a row for each cell."""
+
+    centres: list[Array]
+    names: list[str]
+    rows: Array
+    width: int | None = None
+    """Of a grid whose states are numbered row by row."""
+
+    def arranged(self, values: Array) -> Array:
+        """A value for each row, in the shape of the cells."""
+        return values.reshape([len(each) for each in self.centres])
+
+    def shares(self, visits: Visits) -> Array:
+        """The share of the visits in each cell."""
+        points = visits.rows.astype(float)
+        if self.width:
+            points = np.column_stack(np.divmod(points[:, 0], self.width))
+        edges = [np.r_[-np.inf, (each[1:] + each[:-1]) / 2, np.inf] for each in self.centres]
+        totals = np.histogramdd(points, edges, weights=visits.weights)[0].ravel()
+        return np.where(totals > 1e-9 * totals.sum(), totals / (totals.sum() or 1), np.nan)
+
+
+def maps(run: Run) -> Figure | None:
+    """The maps of a run's saved policy, if its states can be laid out."""
+    if not (run.path / POLICY).exists() or not can_be_mapped((policy := run.policy).spaces):
+        return None
+    mdp, visits = mdp_of(run, policy) if run.config["mdp"] else None, load_visits(run)
+    plane = _plane(policy, mdp, visits)
+    if plane is None:
+        return None
+    rows, masks, hidden = plane.rows, policy.allowed(plane.rows), np.zeros(len(plane.rows), bool)
+    layers: dict[str, Array] = {}
+    if policy.critic:
+        layers["Value that the critic believes"] = policy.critic.v(rows, masks)
+    if isinstance(mdp, TabularMDP):
+        states = policy.spaces.observations.indices(rows)
+        values = exact.state_values(mdp.model, mdp.table(policy), run.config["gamma"])
+        layers["Value that the policy earns"], hidden = values[states], mdp.model.terminal[states]
+    titles = {"data": "Where the training data lies", "policy": "Where the policy goes"}
+    shares = {titles[name]: plane.shares(each) for name, each in visits.items()}
+    count = 1 + len(layers) + len(shares)
+    figure, (first, *places) = panels(count, 2 if count == 4 else 3, 2.8)
+    _draw_policy(first, plane, policy, masks, hidden)
+    every = np.concatenate([np.zeros(0), *(each[~hidden] for each in layers.values())])
+    every = every[np.isfinite(every)]
+    limits = {"vmin": every.min(), "vmax": every.max()} if len(every) else {}
+    for axes, (title, values) in zip(places, (layers | shares).items(), strict=True):
+        style = {"cmap": "Blues", "norm": PowerNorm(0.4, vmin=0)} if title in shares else limits
+        _draw(axes, plane, title, np.where(hidden, np.nan, values), style, bars=title in shares)
+    return figure
+
+
+def _plane(policy: Policy, mdp: MDP | None, visits: Mapping[str, Visits]) -> Plane | None:
+    encoder = policy.spaces.observations
+    if mdp and encoder.width == 1 and (shape := _grid_shape(mdp, encoder)):
+        return Plane([np.arange(n) for n in shape], ["row", "column"], encoder.rows(), shape[1])
+    seen = np.vstack([np.zeros((0, encoder.width)), *(each.rows for each in visits.values())])
+    whole = np.concatenate([[leaf.integral] * leaf.width for leaf in encoder.leaves])
+    centres = []
+    for column, (low, high) in enumerate(zip(encoder.low, encoder.high, strict=True)):
+        if not high - low < 1e30:
+            if not len(seen):
+                return None
+            low, high = seen[:, column].min(), seen[:, column].max()
+        if encoder.categorical[column] or (
+            whole[column] and high - low < RESOLUTION[encoder.width]
+        ):
+            centres.append(np.arange(low, high + 1))
+        else:
+            centres.append(np.unique(np.linspace(low, high, RESOLUTION[encoder.width])))
+    rows = np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, encoder.width)
+    names = [
+        leaf.name if leaf.width == 1 else f"{leaf.name}[{n}]"
+        for leaf in encoder.leaves
+        for n in range(leaf.width)
+    ]
+    return Plane(centres, names, rows.astype(encoder.dtype))
+
+
+def _grid_shape(mdp: MDP, encoder: Encoder) -> tuple[int, ...] | None:
+    """From `shape`, as CliffWalking has it, or from FrozenLake's `nrow` and `ncol`."""
+    with contextlib.closing(mdp.make_env()) as env:
+        for owner in (mdp, env.unwrapped):
+            sides = (getattr(owner, "nrow", 0), getattr(owner, "ncol", 0))
+            shape = getattr(owner, "shape", sides)
+            if np.shape(shape) == (2,) and np.prod(shape) == encoder.n_states:
+                return tuple(map(int, shape))
+    return None
+
+
+def _draw_policy(
+    axes: Axes, plane: Plane, policy: Policy, masks: Array | None, hidden: Array
+) -> None:
+    decoder = policy.spaces.actions
+    if decoder.continuous:
+        actions = policy.act(plane.rows, masks, np.random.default_rng(0))
+        first = decoder.decode_batch(actions).reshape(len(actions), -1)[:, 0]
+        title = "Action" if decoder.width == 1 else "First number of the action"
+        _draw(axes, plane, title, first, {"cmap": "coolwarm"})
+        return
+    count = decoder.sizes[0]
+    likeliest = policy.probabilities(plane.rows, masks)[:, :count].argmax(axis=1)
+    style: dict[str, Any] = {"vmin": -0.5, "vmax": count - 0.5}
+    if count <= MOST_NAMED_ACTIONS:
+        style["cmap"] = ListedColormap(colormaps["tab10"](np.arange(count)))
+    title = "Likeliest action" if decoder.width == 1 else "Likeliest first choice"
+    scale = _draw(axes, plane, title, np.where(hidden, np.nan, likeliest), style)
+    named = np.arange(0, count, -(-count // MOST_NAMED_ACTIONS))
+    choices = np.zeros((len(named), decoder.width), int)
+    choices[:, 0] = named
+    labels = decoder.decode_batch(choices).reshape(len(named), -1)[:, 0]
+    scale.set_ticks(named, [str(label)[:20] for label in labels])
+
+
+def _draw(
+    axes: Axes,
+    plane: Plane,
+    title: str,
+    values: Array,
+    style: Mapping[str, Any],
+    bars: bool = False,
+) -> Any:
+    """Draw a value for each cell, and give the axis that measures them."""
+    axes.set_title(title)
+    if len(plane.centres) == 1:
+        [x] = plane.centres
+        if bars:
+            axes.fill_between(x, np.nan_to_num(values), step="mid")
+        else:
+            axes.plot(x, values, drawstyle="steps-mid")
+        axes.set_xlabel(plane.names[0])
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=bool(np.all(x % 1 == 0))))
+        return axes.yaxis
+    order = slice(None, None, -1 if plane.width else 1)
+    cells = plane.arranged(np.ma.masked_invalid(values))
+    x, y = plane.centres[order]
+    mesh = axes.pcolormesh(x, y, cells if plane.width else cells.T, shading="nearest", **style)
+    axes.set(xlabel=plane.names[order][0], ylabel=plane.names[order][1], facecolor="#eeeeee")
+    axes.grid(False)
+    for axis, centres in ((axes.xaxis, x), (axes.yaxis, y)):
+        axis.set_major_locator(MaxNLocator(5, integer=bool(np.all(centres % 1 == 0))))
+    if plane.width:
+        axes.invert_yaxis()
+    return axes.figure.colorbar(mesh, ax=axes).ax.yaxis

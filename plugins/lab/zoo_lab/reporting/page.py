@@ -1,0 +1,151 @@
+"""Gathers what the page says, and fills its template."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from zoo_core.errors import InputError
+from zoo_core.registry import core_version
+from zoo_core.run import Run
+from zoo_core.summary import counted, number
+from zoo_lab import results
+from zoo_lab.measures import estimate_of
+from zoo_lab.reporting import charts
+from zoo_lab.reporting.groups import Group, Problem, flat_config, margin
+from zoo_lab.reporting.maps import maps
+
+MEASURES = {
+    "believed": "Value that the critic believes",
+    "earned": "Discounted value that the policy earns",
+    "loss": "Loss against the optimum",
+    "residual_on_data": "Bellman residual on the training data",
+    "residual_on_policy": "Bellman residual on the policy's visits",
+    "uncovered": "Share of visits that the data does not cover",
+    "concentrability": "Concentrability of the policy",
+    "optimal_concentrability": "Concentrability of an optimal policy",
+}
+MOST_MAPS = 12
+
+
+def render(title: str, parents: Sequence[Run], problems: Sequence[Problem]) -> str:
+    """The whole page. The template escapes every value."""
+    colours = {group.label: group.colour for problem in problems for group in problem.groups}
+    mapped = [group for problem in problems for group in problem.groups][:MOST_MAPS]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("zoo_lab.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    with charts.styled():
+        return templates.get_template("page.html").render(
+            title=title,
+            version=core_version(),
+            parents=[_parent(parent, colours) for parent in parents],
+            problems=[_problem(problem, mapped) for problem in problems],
+        )
+
+
+def _picture(figure: Figure | None) -> dict[str, Any] | None:
+    return None if figure is None else charts.inline(figure)
+
+
+def _parent(parent: Run, colours: Mapping[str, str]) -> dict[str, Any]:
+    result = parent.record["result"]
+    tuned = "trials" in result
+    rankings = [result["confirmation"]] if tuned else [*result["problems"], result["overall"]]
+    return {
+        "kind": "Tuning" if tuned else "Comparison",
+        "verdict": result["verdict"],
+        "failures": result["failures"],
+        "settings": results.settings_text(result["settings"]) if tuned else None,
+        "trials": _picture(charts.trials(result["trials"])) if tuned else None,
+        "rankings": [
+            {
+                "heading": results.heading(ranking, result["seeds"]),
+                "picture": _picture(charts.intervals(ranking, colours)),
+                "table": [results.HEADER, *map(results.cells, ranking["rows"])],
+                "chances": results.chance_rows(ranking),
+            }
+            for ranking in filter(None, rankings)
+        ],
+    }
+
+
+def _problem(problem: Problem, mapped: Sequence[Group]) -> dict[str, Any]:
+    groups = problem.groups
+    rows = [[text, *(_measure(group, key) for group in groups)] for key, text in MEASURES.items()]
+    rows = [row for row in rows if set(row[1:]) != {"-"}]
+    return {
+        "name": problem.name,
+        "learning": _picture(charts.learning_curves(problem)),
+        "diagnosis": _picture(charts.diagnosis_curves(problem)),
+        "measures": rows and [["At the end", *(group.label for group in groups)], *rows],
+        "groups": [_group(group, any(group is each for each in mapped)) for group in groups],
+    }
+
+
+def _measure(group: Group, key: str) -> str:
+    """The mean over seeds, with its 95% interval."""
+    diagnoses = (run.record["result"].get("diagnosis", {}) for run in group.runs)
+    values = [each[key] for each in diagnoses if key in each]
+    if not values:
+        return "-"
+    if None in values:
+        return (
+            f"infinite in {values.count(None)} of {len(values)}" if len(values) > 1 else "infinite"
+        )
+    spread = f" ± {number(float(margin(np.array(values))), 2)}" if len(values) > 1 else ""
+    return number(float(np.mean(values)), 3) + spread
+
+
+def _group(group: Group, with_maps: bool) -> dict[str, Any]:
+    first, picture, why_not = group.runs[0], None, None
+    try:
+        picture = _picture(maps(first)) if with_maps else None
+    except InputError as error:
+        why_not = str(error)
+    bounds = [
+        [each["name"], each["where"], number(each["loss"], 3), number(each["bound"], 3)]
+        for each in first.record["result"].get("diagnosis", {}).get("bounds", [])
+    ]
+    flags = [
+        f for run in group.runs for f in run.record["result"].get("diagnosis", {}).get("flags", [])
+    ]
+    return {
+        "label": group.label,
+        "colour": group.colour,
+        "seeds": counted(len(group.runs), "run"),
+        "flags": [
+            f"{flag} in {flags.count(flag)} of {len(group.runs)}" for flag in dict.fromkeys(flags)
+        ],
+        "first": first.name,
+        "runs": _runs(group.runs),
+        "notes": [
+            (run.name, sentence)
+            for run in group.runs
+            for sentence in filter(None, [run.record["error"], *run.record["findings"]])
+        ],
+        "estimates": [each["summary"] for each in (first.result["estimates"] or {}).values()],
+        "bounds": bounds and [["Bound", "On the loss in", "Real loss", "At most"], *bounds],
+        "maps": picture,
+        "no_maps": why_not,
+        "settings": [(k, v) for k, v in flat_config(first).items() if v not in (None, [])],
+    }
+
+
+def _runs(runs: Sequence[Run]) -> list[list[str]]:
+    """A line for each run, without the columns that none of them fills."""
+    keys = {"return_mean": "return", "value": "exact value", "optimal_value": "optimum"}
+    keys |= {"estimate": "off-policy estimate", "steps": "samples", "iterations": "iterations"}
+    keys["learn_seconds"] = "seconds"
+    found = [run.result | {"estimate": estimate_of(run).get("value")} for run in runs]
+    keys = {key: text for key, text in keys.items() if any(each[key] is not None for each in found)}
+    lines = [
+        [run.name, each["status"], *("-" if each[k] is None else number(each[k]) for k in keys)]
+        for run, each in zip(runs, found, strict=True)
+    ]
+    return [["run", "status", *keys.values()], *lines]
