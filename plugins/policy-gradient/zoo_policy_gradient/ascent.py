@@ -1,6 +1,9 @@
 """What REINFORCE and the actor-critics share: an agent, and a step up the policy gradient."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import pydantic
 
 from zoo_approx import FeatureSettings
 from zoo_core import Critic, Learner, OnlineSource, Policy, setting
@@ -9,6 +12,7 @@ from zoo_neural.adam import Adam
 from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.surrogate import Surrogate
 from zoo_policy_gradient.settings import (
+    LINEAR_BOOST,
     build_features,
     n_envs_setting,
     optional_features,
@@ -26,6 +30,16 @@ class AscentSettings(AgentSettings):
     anneal: bool = setting(True, "Let the actor's learning rate fall to zero with the budget")
     entropy_bonus: float = setting(0.01, "The weight of the policy's entropy", ge=0)
     max_grad_norm: float | None = setting(1.0, "Longer gradients are shortened to this", gt=0)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _suit_linear_models(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or values.get("network", "auto") not in ("auto", "mlp"):
+            return values
+        if not isinstance(hidden := values.get("hidden"), list | tuple) or hidden:
+            return values
+        rates = ("learning_rate", "critic_learning_rate")
+        return {**{name: LINEAR_BOOST * cls.model_fields[name].default for name in rates}, **values}
 
 
 SettingsT = TypeVar("SettingsT", bound=AscentSettings)

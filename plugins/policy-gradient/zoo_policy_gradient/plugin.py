@@ -31,7 +31,7 @@ ALGORITHMS = [
         actions=ANY_ACTIONS,
         devices=DEVICES,
         quick={
-            "steps": 1200,
+            "steps": 900,
             "hidden": [16],
             "n_envs": 4,
             "learning_rate": 0.01,

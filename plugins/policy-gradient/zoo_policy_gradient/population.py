@@ -3,7 +3,7 @@
 import numpy as np
 
 from zoo_approx import FeatureSettings
-from zoo_core import OnlineSource, Settings, setting
+from zoo_core import OnlineSource, Policy, Settings, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
 from zoo_core.functions import ACTIVATIONS, Function

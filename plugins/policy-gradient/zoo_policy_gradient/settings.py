@@ -6,10 +6,14 @@ from zoo_approx import Features, FeatureSettings
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 
+LINEAR_BOOST = 10
+"""Adam moves each weight by about its step size, and a linear model has few that add up."""
+
 
 def rate_setting(default: float, whose: str = "actor") -> Any:
     """A learning rate of Adam."""
-    return setting(default, f"The {whose}'s step size", gt=0, search=Range(1e-4, 3e-2, log=True))
+    meaning = f"The {whose}'s step size; with hidden=[], the default is {LINEAR_BOOST} times this"
+    return setting(default, meaning, gt=0, search=Range(1e-4, 3e-2, log=True))
 
 
 def n_envs_setting(default: int) -> Any:
