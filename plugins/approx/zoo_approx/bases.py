@@ -13,8 +13,6 @@ from zoo_core.spaces import Encoder
 
 SCALING_ROWS = 10_000
 """The most rows that are read to find a range."""
-LOOSE = 50
-"""Declared bounds this many times wider than the data say nothing about its scale."""
 TAIL = 0.001
 """The share of rows at either end that may be outliers."""
 
@@ -31,6 +29,8 @@ class Scaler(Part):
     high: Array
     adaptive: bool = True
     """False where the user gave the range."""
+    slack: float = 3.0
+    """Declared bounds are kept while they are at most this many times wider than the data."""
 
     @classmethod
     def of(cls, encoder: Encoder, columns: Array) -> Self:
@@ -51,7 +51,7 @@ class Scaler(Part):
         floor, ceiling = self.encoder.low[self.columns], self.encoder.high[self.columns]
         declared, span = ceiling - floor, high - low
         trusted = (
-            np.isfinite(declared) & (declared > 0) & ((declared <= LOOSE * span) | (span == 0))
+            np.isfinite(declared) & (declared > 0) & ((declared <= self.slack * span) | (span == 0))
         )
         margin = np.where(span > 0, span / 10, np.maximum(abs(low), 1))
         low = np.where(trusted, floor, low - margin)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -21,6 +22,8 @@ from zoo_core.spaces import Encoder, Labels, Spaces
 MAX_FEATURES = 10**7
 MAX_SEPARATE = 1000
 """Beyond this many dense features, categories are added instead of copied for."""
+EARLY_SLACK = 25.0
+"""An incremental learner scales to its first steps, which cover little of where it will go."""
 RANGE = ("low", "high", "categories", "joint")
 OPTIONS: dict[str, tuple[str, ...]] = {
     "auto": ("joint",),
@@ -93,23 +96,30 @@ class FeatureSettings(Settings):
     def _is_code(self) -> bool:
         return callable(self.kind) or (isinstance(self.kind, str) and ":" in self.kind)
 
-    def build(self, encoder: Encoder, rng: Rng, incremental: bool = False) -> Features:
+    def build(
+        self, encoder: Encoder, rng: Rng, incremental: bool = False, rich: bool = False
+    ) -> Features:
         """φ(s), scaled to the declared bounds.
 
         `incremental` tells `auto` that the weights are learned by small steps, which suit many
-        local features, and not by least squares, which suit a few smooth ones.
+        local features, and not by least squares, which suit a few smooth ones. `rich` tells it
+        that there are samples enough for a hundred or two of those.
         """
-        return self._build(encoder, rng, incremental, joint=False)
+        return self._build(encoder, rng, incremental, rich, joint=False)
 
-    def build_pairs(self, spaces: Spaces, rng: Rng, incremental: bool = False) -> PairFeatures:
+    def build_pairs(
+        self, spaces: Spaces, rng: Rng, incremental: bool = False, rich: bool = False
+    ) -> PairFeatures:
         """φ(s, a), for discrete actions."""
         encoder = pair_encoder(spaces) if self.joint else spaces.observations
-        features = self._build(encoder, rng, incremental, self.joint)
+        features = self._build(encoder, rng, incremental, rich, self.joint)
         pairs = (Joint if self.joint else PerAction)(features, spaces.actions.n_actions)
         require_memory(8 * pairs.size, f"Weights for {pairs.size:,} features")
         return pairs
 
-    def _build(self, encoder: Encoder, rng: Rng, incremental: bool, joint: bool) -> Features:
+    def _build(
+        self, encoder: Encoder, rng: Rng, incremental: bool, rich: bool, joint: bool
+    ) -> Features:
         if self._is_code:
             return UserFeatures(encoder, UserCode("features", self.kind), self.batched, joint)
         if self.kind in ("tabular", "matrix"):
@@ -118,8 +128,10 @@ class FeatureSettings(Settings):
             return Tabular(encoder)
         numeric = self._numeric(encoder, joint)
         columns = np.flatnonzero(numeric)
-        chosen = _automatic(len(columns), incremental) if self.kind == "auto" else {}
-        features = self.model_copy(update=chosen)._of_numbers(self._scaler(encoder, columns), rng)  # noqa: SLF001
+        chosen = _automatic(len(columns), incremental, rich) if self.kind == "auto" else {}
+        scaler = self._scaler(encoder, columns)
+        scaler = replace(scaler, slack=EARLY_SLACK) if incremental else scaler
+        features = _of_numbers(self.model_copy(update=chosen), scaler, rng)
         if numeric.all():
             return features
         sizes = encoder.high[~numeric].astype(np.int64) + 1
@@ -156,7 +168,7 @@ class FeatureSettings(Settings):
     def _scaler(self, encoder: Encoder, columns: Array) -> Scaler:
         if self.low is None:
             return Scaler.of(encoder, columns)
-        low, high = self._each("low", len(columns)), self._each("high", len(columns))
+        low, high = _each(self, "low", len(columns)), _each(self, "high", len(columns))
         if (low >= high).any():
             raise InputError("features.low must lie below features.high in every column.")
         starts = np.concatenate(
@@ -164,45 +176,47 @@ class FeatureSettings(Settings):
         )
         return Scaler(encoder, columns, low - starts[columns], high - starts[columns], False)
 
-    def _each(self, name: str, width: int) -> Array:
-        values = getattr(self, name)
-        if len(values) not in (1, width):
-            raise InputError(
-                f"features.{name} has {len(values)} numbers: give one, or one for each of the "
-                f"{width} numeric columns."
-            )
-        return np.resize(np.array(values), width)
 
-    def _of_numbers(self, scaler: Scaler, rng: Rng) -> Features:
-        width = len(scaler.columns)
-        if self.kind == "polynomial" or width == 0:
-            _check_size(math.comb(width + self.degree, width), self.degree, "a lower degree")
-            factors = itertools.combinations_with_replacement(range(width + 1), self.degree)
-            return Polynomial(scaler, np.array([each or (0,) for each in factors]))
-        if self.kind == "rbf":
-            counts = self._each("centres", width)
-            _check_size(math.prod(counts.tolist()), width, "fewer centres")
-            axes = [np.linspace(-1, 1, count) if count > 1 else [0.0] for count in counts]
-            spacing = 2 / np.maximum(counts - 1, 1)
-            widths = spacing if self.width is None else self._each("width", width)
-            centres = np.array(list(itertools.product(*axes)))
-            return Gaussians(scaler, centres, widths, self.width is not None, self.constant)
-        if self.kind == "fourier":
-            _check_size((self.order + 1) ** width, width, "a lower order")
-            orders = np.array(list(itertools.product(range(self.order + 1), repeat=width)))
-            return Waves(scaler, orders.T.copy() * np.pi / 2, orders.sum(axis=1) * np.pi / 2)
-        if self.kind == "random-fourier":
-            _check_size(self.count, width, "a lower count")
-            spread = 1 / (2 * self.bandwidth * math.sqrt(width))
-            frequencies = rng.normal(0, spread, (width, self.count))
-            phases = rng.uniform(0, 2 * np.pi, self.count)
-            frequencies[:, 0] = phases[0] = 0
-            return Waves(scaler, frequencies, phases)
-        tiles = self._each("tiles", width)
-        _check_size(self.tilings * math.prod(n + 1 for n in tiles.tolist()), 1, "fewer tiles")
-        # Shifts by odd multiples keep the grids from lining up along the diagonal.
-        shifts = np.outer(np.arange(self.tilings), 2 * np.arange(width) + 1) % self.tilings
-        return Tiles(scaler, tiles, shifts / self.tilings)
+def _each(settings: FeatureSettings, name: str, width: int) -> Array:
+    values = getattr(settings, name)
+    if len(values) not in (1, width):
+        raise InputError(
+            f"features.{name} has {len(values)} numbers: give one, or one for each of the "
+            f"{width} numeric columns."
+        )
+    return np.resize(np.array(values), width)
+
+
+def _of_numbers(settings: FeatureSettings, scaler: Scaler, rng: Rng) -> Features:
+    width = len(scaler.columns)
+    if settings.kind == "polynomial" or width == 0:
+        _check_size(math.comb(width + settings.degree, width), settings.degree, "a lower degree")
+        factors = itertools.combinations_with_replacement(range(width + 1), settings.degree)
+        return Polynomial(scaler, np.array([each or (0,) for each in factors]))
+    if settings.kind == "rbf":
+        counts = _each(settings, "centres", width)
+        _check_size(math.prod(counts.tolist()), width, "fewer centres")
+        axes = [np.linspace(-1, 1, count) if count > 1 else [0.0] for count in counts]
+        spacing = 2 / np.maximum(counts - 1, 1)
+        widths = spacing if settings.width is None else _each(settings, "width", width)
+        centres = np.array(list(itertools.product(*axes)))
+        return Gaussians(scaler, centres, widths, settings.width is not None, settings.constant)
+    if settings.kind == "fourier":
+        _check_size((settings.order + 1) ** width, width, "a lower order")
+        orders = np.array(list(itertools.product(range(settings.order + 1), repeat=width)))
+        return Waves(scaler, orders.T.copy() * np.pi / 2, orders.sum(axis=1) * np.pi / 2)
+    if settings.kind == "random-fourier":
+        _check_size(settings.count, width, "a lower count")
+        spread = 1 / (2 * settings.bandwidth * math.sqrt(width))
+        frequencies = rng.normal(0, spread, (width, settings.count))
+        phases = rng.uniform(0, 2 * np.pi, settings.count)
+        frequencies[:, 0] = phases[0] = 0
+        return Waves(scaler, frequencies, phases)
+    tiles = _each(settings, "tiles", width)
+    _check_size(settings.tilings * math.prod(n + 1 for n in tiles.tolist()), 1, "fewer tiles")
+    # Shifts by odd multiples keep the grids from lining up along the diagonal.
+    shifts = np.outer(np.arange(settings.tilings), 2 * np.arange(width) + 1) % settings.tilings
+    return Tiles(scaler, tiles, shifts / settings.tilings)
 
 
 def suits_a_table(encoder: Encoder) -> bool:
@@ -214,14 +228,17 @@ def suits_a_table(encoder: Encoder) -> bool:
     return encoder.n_states <= 1000
 
 
-def _automatic(width: int, incremental: bool) -> dict[str, Any]:
+def _automatic(width: int, incremental: bool, rich: bool) -> dict[str, Any]:
     if incremental and width <= 6:
         return {"kind": "tiles", "tiles": (8 if width <= 3 else 6 if width == 4 else 4,)}
     if incremental or width > 500:
         return {"kind": "random-fourier"}
     if width <= 3:
-        return {"kind": "rbf", "centres": ({1: 10, 2: 7}.get(width, 4),)}
-    return {"kind": "polynomial", "degree": 2 if width <= 20 else 1}
+        return {
+            "kind": "rbf",
+            "centres": (({1: 20, 2: 11, 3: 5} if rich else {1: 10, 2: 7, 3: 4}).get(width, 1),),
+        }
+    return {"kind": "polynomial", "degree": 3 if rich and width <= 8 else 2 if width <= 20 else 1}
 
 
 def _check_size(count: int, numbers_each: int, fix: str) -> None:

@@ -13,9 +13,12 @@ from zoo_approx.bases import bumps, exponent_coefficients
 from zoo_approx.features import Features, Linear, SparseFeatures
 from zoo_approx.regressors import Regressor, Solver, seed_from, side_by_side, standardise
 from zoo_core.arrays import Array, Rng
+from zoo_core.errors import InputError
 from zoo_core.functions import MLP, Function
 from zoo_core.parts import Part
 from zoo_core.spaces import Encoder
+
+MAX_SVR_SAMPLES = 100_000
 
 
 @dataclass(eq=False)
@@ -148,6 +151,11 @@ class SupportVectors(OnVectors):
         """One machine for each output."""
         from sklearn import svm
 
+        if len(rows) > MAX_SVR_SAMPLES:
+            raise InputError(
+                f"The time of svr grows with the square of the samples, so it takes at most "
+                f"{MAX_SVR_SAMPLES:,}, not {len(rows):,}. Use regressor=extra-trees."
+            )
         vectors = self.inputs(rows)
         width = self.bandwidth * math.sqrt(self.inputs.encoder.width)
 
