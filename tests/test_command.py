@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 import termios
+from importlib.metadata import version
 from pathlib import Path
 
 import gymnasium
@@ -57,7 +58,7 @@ def test_every_command_has_examples_in_its_help(zoo, name):
 
 
 def test_version_and_unknown_commands(zoo):
-    assert zoo("--version").out == f"zoo {zoo_core.__version__}\n"
+    assert zoo("--version").out == f"zoo {version('zoo-core')}\n"
     assert "Did you mean 'train'" in zoo.refusal("trian")
     assert "Did you mean 'ppo'" in zoo.refusal("info pp0")
 

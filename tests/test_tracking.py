@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -81,7 +82,7 @@ def test_a_killed_run_is_marked_and_resumes_into_the_same_mlflow_run(zoo, monkey
     assert curve(client, run_id) == local_curve(folder)
     assert run.data.metrics["value"] == result["value"]
     assert run.data.params["learning_rate"] == "0.2"
-    assert run.data.tags["version.zoo-core"] == zoo_core.__version__
+    assert run.data.tags["version.zoo-core"] == version("zoo-core")
     assert run.data.tags["zoo.steps"] == "800"
     assert policy_bytes(client.download_artifacts(run_id, "", ".")) == policy_bytes(folder)
     assert not Path("mlflow.db").exists()

@@ -1,10 +1,8 @@
-"""Reinforcement learning that you can trust: the interfaces, the registry and the run loop.
+"""Reinforcement learning that you can trust: the interfaces, the registry and the run loop."""
 
-Names are imported on first use, so that `zoo list` loads no numerical library.
-"""
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from zoo_core.lazy import exports
 
 if TYPE_CHECKING:
     from zoo_core.api import evaluate as evaluate
@@ -33,34 +31,23 @@ if TYPE_CHECKING:
     from zoo_core.sources import ModelSource as ModelSource
     from zoo_core.transitions import Transitions as Transitions
 
-_EXPORTS = {
-    "api": "train resume evaluate",
-    "critic": "Critic",
-    "dataset": "Dataset load_dataset",
-    "errors": "InputError RunFailed",
-    "learner": "Learner",
-    "loading": "load_policy",
-    "mdp": "MDP GenerativeMDP TabularMDP",
-    "mdp_loading": "load_mdp",
-    "online": "OnlineSource",
-    "policy": "Policy",
-    "policy_file": "save_policy",
-    "run": "Run",
-    "settings": "Range Settings setting",
-    "sources": "DatasetSource GenerativeSource ModelSource",
-    "transitions": "Transitions",
-}
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-
-if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name == "__version__":
-            return importlib.import_module("zoo_core.registry").core_version()
-        if name not in _HOMES:
-            raise AttributeError(f"module 'zoo_core' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"zoo_core.{_HOMES[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+exports(
+    __name__,
+    {
+        "api": "train resume evaluate",
+        "critic": "Critic",
+        "dataset": "Dataset load_dataset",
+        "errors": "InputError RunFailed",
+        "learner": "Learner",
+        "loading": "load_policy",
+        "mdp": "MDP GenerativeMDP TabularMDP",
+        "mdp_loading": "load_mdp",
+        "online": "OnlineSource",
+        "policy": "Policy",
+        "policy_file": "save_policy",
+        "run": "Run",
+        "settings": "Range Settings setting",
+        "sources": "DatasetSource GenerativeSource ModelSource",
+        "transitions": "Transitions",
+    },
+)

@@ -1,5 +1,7 @@
 """Array types, and the few array operations that every family needs."""
 
+import random
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +40,17 @@ def sample_rows(probabilities: Array, rng: Rng) -> Array:
     thresholds = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
     indices: Array = (cumulative > thresholds).argmax(axis=1)
     return indices
+
+
+def global_generators() -> dict[str, object]:
+    """The state of each generator that a whole process shares, to see whether code used one."""
+    _, keys, position, *_ = np.random.get_state()
+    torch = sys.modules.get("torch")
+    return {
+        "random": random.getstate(),
+        "numpy.random": (np.asarray(keys).tobytes(), position),
+        "torch": torch and torch.get_rng_state().numpy().tobytes(),
+    }
 
 
 def require_memory(n_bytes: float, what: str) -> None:

@@ -37,6 +37,11 @@ class Config(Settings):
     )
     evaluations: int = setting(10, "Short evaluations along the way, for the curve", ge=0)
     checkpoint_seconds: float = setting(60.0, "The time between checkpoints", ge=0)
+    env_processes: int | None = setting(
+        None,
+        "Processes that step the environments; by default idle cores, if steps are costly",
+        ge=1,
+    )
     mdp_args: dict[str, Any] = setting({}, "Arguments of the MDP")
     columns: Columns = setting({}, "The roles of the log's columns")
     settings: dict[str, Any] = setting({}, "The algorithm's own settings")

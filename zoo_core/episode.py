@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
@@ -17,9 +18,11 @@ class Episode:
     enough to put a fresh environment in the same position.
     """
 
-    def __init__(self, mdp: MDP, observations: Array, slot: int) -> None:
+    def __init__(
+        self, mdp: MDP, observations: Array, slot: int, env: gymnasium.Env[Any, Any] | None = None
+    ) -> None:
         try:
-            self.env = mdp.make_env()
+            self.env = env or mdp.make_env()
         except Exception as error:
             raise _fault("when it was made", error) from error
         self.observations = observations
@@ -31,8 +34,7 @@ class Episode:
         self._decoder = mdp.spaces.actions
         self._write = mdp.spaces.observations.write
         self._limit = mdp.episode_limit
-        # Box2D's bodies do leave the bounds that Gymnasium declares for them.
-        self._strict = not type(self.env.unwrapped).__module__.startswith("gymnasium.envs.box2d")
+        self._strict = mdp.keeps_bounds
 
     def reset(self, seed: int) -> None:
         """Start an episode."""

@@ -89,6 +89,9 @@ def _quick_chain(model: Model, policy: Array) -> Any:
 
 
 def _solve(transitions: Any, rewards: Array, discount: float) -> Array:
+    well_connected = len(rewards) <= DIRECT_LIMIT and transitions.size > 8 * len(rewards)
+    if sparse.issparse(transitions) and well_connected:
+        transitions = transitions.toarray()
     if isinstance(transitions, np.ndarray):
         return np.linalg.solve(np.eye(len(rewards)) - discount * transitions, rewards)
     system = sparse.eye_array(len(rewards)) - discount * transitions

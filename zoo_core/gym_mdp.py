@@ -35,6 +35,8 @@ class GymMDP(MDP):
         self.factory = factory
         self.observation_space = env.observation_space
         self.action_space = env.action_space
+        # Box2D's bodies do leave the bounds that Gymnasium declares for them.
+        self.keeps_bounds = not type(env.unwrapped).__module__.startswith("gymnasium.envs.box2d")
         timers = [layer for layer in _layers(env) if isinstance(layer, wrappers.TimeLimit)]
         limits = [timer._max_episode_steps for timer in timers]  # noqa: SLF001 - no public name.
         self.max_episode_steps = min(limits, default=None)

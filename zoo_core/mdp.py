@@ -31,6 +31,10 @@ class MDP(ABC):
     discount = 0.99
     max_episode_steps: int | None = None
     reward_range: tuple[float, float] | None = None
+    keeps_bounds = True
+    """Whether an observation outside the bounds of its Box is a fault."""
+    recipe: tuple[str, dict[str, Any]] | None = None
+    """The name and the arguments from which another process can load it, if there are any."""
 
     @abstractmethod
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:

@@ -19,6 +19,7 @@ from zoo_core.errors import InputError, did_you_mean
 from zoo_core.gym_mdp import from_environment
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.registry import load_target, registry
+from zoo_core.settings import plain
 
 MDPLike = str | os.PathLike[str] | MDP | Callable[..., Any]
 NPZ_KEYS = ("P", "R", "initial", "terminal")
@@ -45,8 +46,10 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
         raise InputError(f"max_episode_steps is {limit!r}: it should be a positive integer.")
     name = name_of(mdp if callable(mdp) else os.fspath(mdp))
     factory = mdp if callable(mdp) else _factory(name)
-    built = _build(factory, arguments, name)
+    built = _build(factory, dict(arguments), name)
     built.name = str(Path(name).expanduser().resolve()) if name.endswith(".npz") else name
+    if not name.startswith(IN_MEMORY) and IN_MEMORY not in str(plain(arguments)):
+        built.recipe = (built.name, arguments)
     built.max_episode_steps = limit or built.max_episode_steps
     built.spaces  # noqa: B018 - refuses an unusable space now.
     return built

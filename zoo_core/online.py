@@ -12,6 +12,7 @@ from zoo_core.episode import Episode
 from zoo_core.errors import BudgetSpent, Diverged, EnvironmentFault
 from zoo_core.mdp import MDP
 from zoo_core.plugin import Budget
+from zoo_core.remote_envs import Pool, RemoteEnv, useful_processes
 from zoo_core.sources import Source
 from zoo_core.transitions import Transitions
 
@@ -27,11 +28,19 @@ class OnlineSource(Source):
     remembers = ("_rng",)
 
     def __init__(
-        self, mdp: MDP, rng: Rng, discount: float, budget: Budget, device: str = "cpu"
+        self,
+        mdp: MDP,
+        rng: Rng,
+        discount: float,
+        budget: Budget,
+        device: str = "cpu",
+        processes: int | None = 1,
     ) -> None:
         super().__init__(mdp.spaces, mdp, discount, budget, device)
         self._mdp = mdp
         self._rng = rng
+        self._processes = processes
+        self._pool: Pool | None = None
         self._episodes: list[Episode] = []
         self.n_envs = 0
         self.observations: Array = np.empty(0)
@@ -48,7 +57,10 @@ class OnlineSource(Source):
         encoder = self.spaces.observations
         require_memory(self.n_envs * (encoder.width * 8 + 10_000), f"{n_envs:,} environments")
         self.observations = np.zeros((self.n_envs, encoder.width), encoder.dtype)
-        self._episodes = [Episode(self._mdp, self.observations, i) for i in range(self.n_envs)]
+        self._pool = pool = self._start_pool()
+        for slot in range(self.n_envs):
+            env = None if pool is None else RemoteEnv(pool, slot)
+            self._episodes.append(Episode(self._mdp, self.observations, slot, env))
         for episode in self._episodes:
             episode.reset(self._new_seed())
         self._gather_masks()
@@ -148,6 +160,8 @@ class OnlineSource(Source):
         if decoder.continuous and not np.isfinite(actions).all():
             raise Diverged("The learner diverged: its actions are no longer finite.")
         chosen = decoder.decode(actions)
+        if self._pool is not None:
+            self._pool.call([(episode.slot, "step", chosen[episode.slot]) for episode in running])
         for episode in running:
             slot = episode.slot
             at = start + slot
@@ -165,6 +179,15 @@ class OnlineSource(Source):
                 raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
             if masks is not None:
                 masks[slot] = episode.mask
+
+    def _start_pool(self) -> Pool | None:
+        wanted = self._processes or useful_processes(self._mdp, self.n_envs, self.remaining)
+        if min(wanted, self.n_envs) > 1 and self._mdp.recipe is not None:
+            pool = Pool(self._mdp, min(wanted, self.n_envs))
+            if pool.ready:
+                return pool
+            pool.close()
+        return None
 
     def _room(self, count: int) -> Transitions:
         if (n_bytes := count * (2 * self.observations[0].nbytes + 32)) > 2**30:
@@ -204,3 +227,6 @@ class OnlineSource(Source):
         """Close the environments."""
         while self._episodes:
             self._episodes.pop().env.close()
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None

@@ -76,7 +76,7 @@ class Plan:
         if config.access == "generative" and isinstance(mdp, GenerativeMDP):
             return GenerativeSource(mdp, self.rng("source"), *common)
         assert mdp is not None
-        return OnlineSource(mdp, self.rng("source"), *common)
+        return OnlineSource(mdp, self.rng("source"), *common, config.env_processes)
 
     def make_learner(self, source: Source) -> Learner[Any, Any]:
         """The learner, before its first step."""

@@ -19,6 +19,7 @@ METAVARS = {
     "holdout": "SHARE",
     "access": "KIND",
     "checkpoint_seconds": "S",
+    "env_processes": "N",
 }
 
 

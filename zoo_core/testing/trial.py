@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import resume, train
-from zoo_core.arrays import Tree
+from zoo_core.arrays import Tree, global_generators
 from zoo_core.config import combine
 from zoo_core.dataset import Dataset
 from zoo_core.errors import RunFailed
@@ -127,19 +127,13 @@ class Trial:
         random.random(), np.random.random()
         if torch := sys.modules.get("torch"):
             torch.rand(1)
-        before = _global_states()
+        before = global_generators()
         witness = self.run()
-        return witness, [name for name, state in _global_states().items() if state != before[name]]
+        return witness, [
+            name for name, state in global_generators().items() if state != before[name]
+        ]
 
     @property
     def policy(self) -> Policy:
         """The first run's policy, as it was in memory."""
         return self.first.training.saved_policy()
-
-
-def _global_states() -> dict[str, object]:
-    _, keys, position, *_ = np.random.get_state()
-    states = {"random": random.getstate(), "numpy.random": (np.asarray(keys).tobytes(), position)}
-    if torch := sys.modules.get("torch"):
-        return {**states, "torch": torch.get_rng_state().numpy().tobytes()}
-    return {**states, "torch": None}

@@ -1,0 +1,113 @@
+"""Installs zoo in the ways that users do, each into a new environment outside the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import zoo_core
+from tests.support import QUIET, ROOT
+from zoo_core.catalogue import first_party
+
+FAMILIES = {
+    "value": "value-iteration Taxi-v4",
+    "lspi": "lspi CartPole-v1",
+    "policy-gradient": "a2c CartPole-v1 --steps 2000",
+    "conservative": "ppo CartPole-v1 --steps 2000",
+    "pessimistic": "vi-lcb --dataset log.csv",
+}
+
+
+def run(*words):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def install():
+    def into_new_environment(*requirements):
+        run(sys.executable, "-m", "venv", "env")
+        flags = ["--quiet", "--no-compile", "--constraint", ROOT / "tests" / "constraints.txt"]
+        run("env/bin/pip", "install", *flags, *requirements)
+
+    yield into_new_environment
+    shutil.rmtree("env")
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    projects = [ROOT, *(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))]
+    for project in projects:
+        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, project)
+    assert len(list(folder.glob("*.whl"))) == len(projects) == 13
+    return folder
+
+
+def zoo(words):
+    return json.loads(run("env/bin/zoo", *words.split(), "--json"))
+
+
+def installed():
+    return {each["name"] for each in json.loads(run("env/bin/pip", "list", "--format=json"))}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_installs_alone_lists_only_itself_and_trains(install, family):
+    install(f"{ROOT}[{family}]")
+    own = {name for name, extra in first_party("algorithm").items() if extra == family}
+    assert {each["name"] for each in zoo("list")} == own
+    assert ("torch" in installed()) == (family != "lspi")
+    if family == "pessimistic":
+        zoo("collect FrozenLake-v1 --steps 3000 --out log.csv")
+    assert zoo(f"train {FAMILIES[family]}")["mlflow_run_id"]
+
+
+def test_all_the_wheels_install_together(install, dist):
+    install(*dist.glob("*.whl"))
+    assert {each["name"] for each in zoo("list")} == set(first_party("algorithm"))
+    assert not [each for each in zoo("list plugins") if each["error"]]
+    result = zoo("compare lspi ppo --mdp CartPole-v1 --steps 3000 --seeds 2 --no-track --out both")
+    assert result
+    zoo("report both")
+    assert zoo("plugin new mine")["files"]
+
+
+def test_one_wheel_finds_its_siblings(install, dist):
+    install("--find-links", dist, *dist.glob("zoo_lspi*.whl"))
+    assert zoo("train lspi CartPole-v1")["return_mean"] > 200
+
+
+def test_a_git_url_installs_and_hints_at_itself(install):
+    run("git", "clone", "--quiet", ROOT, "clone")
+    url = f"git+file://localhost{Path('clone').resolve()}"
+    install(f"zoo-core[lspi] @ {url}")
+    shutil.rmtree("clone")
+    assert zoo("train lspi chain-walk")["status"] == "finished"
+    refusal = subprocess.run(
+        ["env/bin/zoo", "train", "ppo", "Taxi-v4"], capture_output=True, text=True
+    )
+    assert 'pip install "zoo-core[conservative] @ git+file://' in refusal.stderr
+
+
+def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
+    trained = zoo_core.train("ppo", "Pendulum-v1", steps=5000, out="run", **QUIET)
+    space = gymnasium.make("Pendulum-v1").observation_space
+    space.seed(0)
+    observations = [space.sample().tolist() for _ in range(200)]
+    Path("observations.json").write_text(json.dumps(observations))
+    install(*dist.glob("zoo_core*.whl"))
+    assert not installed() & {"torch", "numba", "zoo-neural"}
+    program = (
+        "import json, zoo_core; policy = zoo_core.load_policy('run/policy.safetensors');"
+        "print(json.dumps([policy(o).tolist() for o in json.load(open('observations.json'))]))"
+    )
+    policy = trained.policy
+    assert json.loads(run("env/bin/python", "-c", program)) == [
+        policy(o).tolist() for o in observations
+    ]

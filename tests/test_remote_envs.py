@@ -1,0 +1,77 @@
+import os
+import time
+
+import gymnasium
+import numpy as np
+import psutil
+import pytest
+
+import zoo_core
+from tests.support import QUIET, QLearner, Walk, policy_bytes
+from zoo_core.remote_envs import useful_processes
+
+OPTIONS = {"n_envs": 3, "mdp_args": {"max_episode_steps": 30}, **QUIET}
+
+
+class Slow(Walk):
+    def step(self, action):
+        time.sleep(0.002)
+        return super().step(action)
+
+
+class SlowAndGlobal(Slow):
+    def step(self, action):
+        np.random.random()
+        return super().step(action)
+
+
+def raising():
+    return Walk(lambda outcome: 1 / 0, at=50)
+
+
+def dying():
+    return Walk(lambda outcome: os._exit(1), at=50)
+
+
+def test_other_processes_give_the_same_policy_masks_and_resuming_included():
+    children = []
+
+    class Census:
+        def zoo_run_started(self, training):
+            children.extend(set(psutil.Process().children()) - before)
+
+    before = set(psutil.Process().children())
+    here = zoo_core.train(QLearner, "Taxi-v4", steps=900, env_processes=1, **OPTIONS)
+    there = zoo_core.train(QLearner, "Taxi-v4", steps=600, env_processes=2, **OPTIONS)
+    zoo_core.resume(there, steps=900, listeners=[Census()])
+    assert policy_bytes(here) == policy_bytes(there)
+    assert [child.is_running() for child in children] == [False, False]
+
+
+@pytest.mark.parametrize(("name", "message"), [("raising", "ZeroDiv"), ("dying", "process died")])
+def test_a_fault_in_another_process_is_named_with_its_step(name, message):
+    with pytest.raises(zoo_core.RunFailed, match=f"{message}.*step 148 of the run"):
+        zoo_core.train(QLearner, f"{__file__}:{name}", env_processes=2, **OPTIONS)
+
+
+def test_an_id_that_only_this_process_knows_is_stepped_here(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Local-v0", Walk)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert zoo_core.train(QLearner, spec.id, steps=300, env_processes=2, **OPTIONS).steps == 300
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "loads", "processes"),
+    [
+        ("Slow", 10**5, [0, 0, 0, 100], 3),
+        ("Slow", 10**5, [100, 100, 100, 0], 1),
+        ("Slow", 10, [0] * 4, 1),
+        ("SlowAndGlobal", 10**5, [0] * 4, 1),
+    ],
+)
+def test_idle_cores_are_used_where_that_pays_and_is_safe(
+    monkeypatch, name, steps, loads, processes
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3})
+    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: loads)
+    assert useful_processes(zoo_core.load_mdp(f"{__file__}:{name}"), 8, steps) == processes
