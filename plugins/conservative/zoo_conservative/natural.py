@@ -1,7 +1,6 @@
 """The natural gradient, scaled to a KL radius: the direction that NPG and TRPO share."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,9 +9,7 @@ from zoo_core import Range, setting
 from zoo_core.arrays import Array
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Rollout
-from zoo_neural.surrogate import Surrogate, fisher_product
-
-Product = Callable[[Array], Array]
+from zoo_neural.surrogate import Product, Surrogate, fisher_product
 
 
 class NaturalSettings(OnPolicySettings):

@@ -1,10 +1,43 @@
 """What zoo-conservative offers to the registry."""
 
-from zoo_core.plugin import ANY_ACTIONS, Algorithm, Budget, hookimpl
+from zoo_core.plugin import ANY_ACTIONS, Algorithm, Budget, Kind, hookimpl
 
-QUICK = {"hidden": [16], "n_envs": 4, "rollout_steps": 32, "epochs": 4, "steps": 3000}
+QUICK = {
+    "hidden": [16],
+    "n_envs": 4,
+    "rollout_steps": 32,
+    "epochs": 4,
+    "learning_rate": 0.02,
+    "steps": 2500,
+}
+QUICK_NATURAL = QUICK | {"kl_radius": 0.05, "cg_iterations": 5}
 
 ALGORITHMS = [
+    Algorithm(
+        "cpi",
+        "zoo_conservative.cpi:CPI",
+        "Policy iteration that mixes in only a share of each greedy policy",
+        family="conservative",
+        access={"model": Budget(iterations=200), "online": Budget(steps=300_000)},
+        quick={
+            "n_envs": 8,
+            "rollout_steps": 16,
+            "alpha": 0.5,
+            "sweeps": 2,
+            "steps": 1500,
+            "iterations": 20,
+        },
+    ),
+    Algorithm(
+        "npg",
+        "zoo_conservative.npg:NPG",
+        "Steps along the natural gradient, with their length set by a KL radius",
+        family="conservative",
+        access={"online": Budget(steps=300_000), "model": Budget(iterations=200)},
+        actions=ANY_ACTIONS,
+        devices=("cpu", "cuda"),
+        quick=QUICK_NATURAL | {"iterations": 24},
+    ),
     Algorithm(
         "trpo",
         "zoo_conservative.trpo:TRPO",
@@ -13,7 +46,7 @@ ALGORITHMS = [
         access={"online": Budget(steps=300_000)},
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
-        quick=QUICK | {"kl_radius": 0.05, "learning_rate": 0.02},
+        quick=QUICK_NATURAL,
     ),
     Algorithm(
         "ppo",
@@ -23,7 +56,7 @@ ALGORITHMS = [
         access={"online": Budget(steps=300_000)},
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
-        quick=QUICK | {"learning_rate": 0.02},
+        quick=QUICK,
     ),
 ]
 
@@ -32,3 +65,9 @@ ALGORITHMS = [
 def zoo_algorithms() -> list[Algorithm]:
     """The conservative family."""
     return ALGORITHMS
+
+
+@hookimpl
+def zoo_policy_kinds() -> list[Kind]:
+    """CPI's policy, where it is not a table."""
+    return [Kind("mixture", "zoo_conservative.mixture:Mixture")]

@@ -26,7 +26,7 @@ class PPOSettings(OnPolicySettings):
     anneal: bool = setting(True, "Lower the step size evenly to zero over the budget")
     epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
-    max_gradient_norm: float | None = setting(0.5, "Longer gradients of the actor are cut", gt=0)
+    max_grad_norm: float | None = setting(0.5, "Longer gradients of the actor are cut", gt=0)
 
 
 def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
@@ -44,7 +44,7 @@ class PPO(Learner[PPOSettings, OnlineSource]):
     def __init__(self, settings: PPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.agent = settings.build_agent(source, rng)
-        self.adam = Adam(self.agent.actor, settings.max_gradient_norm, epsilon=1e-5)
+        self.adam = Adam(self.agent.actor, settings.max_grad_norm, epsilon=1e-5)
         self.penalty = 1.0
 
     def step(self) -> Metrics:

@@ -31,7 +31,7 @@ def gae(
     values: Array,
     next_values: Array,
     discount: float,
-    gae_lambda: float,
+    gae_lambda: float | Array,
     stride: int = 1,
 ) -> Array:
     """A_t = δ_t + γλ A_{t+1} within an episode (Schulman et al. 2016).

@@ -17,6 +17,9 @@ from zoo_neural.network import Network
 if TYPE_CHECKING:
     from torch import Tensor
 
+Product = Callable[[Array], Array]
+"""A matrix, known only by what it does to a vector."""
+
 
 @dataclass(frozen=True)
 class Surrogate(Loss):
@@ -62,7 +65,7 @@ def fisher_product(
     inputs: Array,
     masks: Array | None = None,
     shares: Array | None = None,
-) -> Callable[[Array], Array]:
+) -> Product:
     """The function v -> F v, where F is the Hessian of the mean KL from the actor as it is now.
 
     `shares` weigh the states, and sum to one. It holds only until the actor's weights change.

@@ -1,0 +1,169 @@
+"""What CPI asks about a policy, answered exactly on a model or estimated from samples."""
+
+import math
+
+import numpy as np
+
+from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
+from zoo_conservative.standing import Standing
+from zoo_core import Critic, ModelSource, OnlineSource, Policy, Settings, Transitions, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.critic import QCritic, VCritic
+from zoo_core.errors import BudgetSpent
+from zoo_core.functions import Function, Table
+from zoo_core.parts import Stateful
+from zoo_neural.advantages import discounted_sums, gae
+
+FAINT = 1e-9
+"""A weight that decides a fit only where nothing else does."""
+HORIZONS = 5
+"""A line search cuts its episodes after this many times 1 / (1 - γ) steps."""
+
+
+class JudgeSettings(Settings):
+    """What fits the advantages, and the samples that it gets."""
+
+    features: FeatureSettings = features_setting()
+    regressor: RegressorSettings = regressor_setting()
+    n_envs: int = setting(64, "Samples: environments that run side by side", ge=1)
+    rollout_steps: int = setting(128, "Samples: steps of each environment in an iteration", ge=1)
+    epsilon: float = setting(0.2, "Samples: the share of random actions", gt=0, lt=1)
+    gae_lambda: float = setting(
+        0.8, "Samples: 0 trusts the fitted values, 1 the rewards", ge=0, le=1
+    )
+    sweeps: int = setting(3, "Samples: refits of the state values in an iteration", ge=1)
+
+
+class ExactJudge(Stateful):
+    """Exact advantages, regressed under the policy's own visits."""
+
+    remembers = ("critic",)
+    alphas = (*(0.5**halvings for halvings in range(11)), 0.0)
+    """What a line search tries."""
+
+    def __init__(self, settings: JudgeSettings, source: ModelSource, rng: Rng) -> None:
+        self.source, self.model, self.rng = source, source.model, rng
+        self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
+        self.rows = source.spaces.observations.rows()
+        self.critic: Critic | None = None
+        # An episode that has ended earns zero for ever, which is a reward like any other.
+        rewards = np.append(self.model.rewards, [0] * bool(self.model.terminated.any()))
+        self.reward_span = float(np.ptp(rewards))
+
+    def fit_advantages(self, policy: Policy) -> Function:
+        """Also makes this the policy that the other methods compare with."""
+        model, self.now = self.model, self._standing(policy)
+        self.critic = QCritic(Table(self.source.spaces.observations, self.now.q), policy)
+        states, actions = np.nonzero(
+            np.ones_like(self.now.q) if model.masks is None else model.masks
+        )
+        fit = self.regressor.prepare(self.rows[states], actions, self.now.shares[states] + FAINT)
+        return fit(self.now.advantages[states, actions], self.rng)
+
+    def policy_advantage(self, policy: Policy, other: Policy) -> float:
+        """𝔸, in which both the values and the visits are scaled by 1 - γ."""
+        return (1 - self.source.discount) ** 2 * self.now.gain(self._table(other))
+
+    def value(self, policy: Policy) -> float:
+        """J."""
+        return self._standing(policy).value
+
+    def improvement(self, policy: Policy) -> dict[str, float]:
+        """What a step to this policy promised, and what it gave."""
+        return self.now.improvement(self._standing(policy))
+
+    def changes_nothing(self, policy: Policy) -> bool:
+        """Whether it has the same values, in every state."""
+        gains = (self._table(policy) * self.now.advantages).sum(axis=1)
+        return bool(abs(gains).max() <= 1e-10 * abs(self.now.q).max())
+
+    def _table(self, policy: Policy) -> Array:
+        return policy.probabilities(self.rows, self.model.masks)
+
+    def _standing(self, policy: Policy) -> Standing:
+        return Standing.of(self.model, self._table(policy), self.source.discount)
+
+
+class SampledJudge(Stateful):
+    """Runs the policy with some random actions, and regresses λ-returns that stop before those."""
+
+    remembers = ("values", "lowest", "highest")
+    alphas = (1.0, 0.3, 0.1, 0.0)
+
+    def __init__(self, settings: JudgeSettings, source: OnlineSource, rng: Rng) -> None:
+        self.settings, self.source, self.rng = settings, source, rng
+        regressor, spaces = settings.regressor, source.spaces
+        self.of_pairs = regressor.build_pairs(spaces, settings.features, rng)
+        of_states = settings.features.model_copy(update={"joint": False})
+        self.of_states = regressor.build(spaces.observations, of_states, rng)
+        source.open(settings.n_envs)
+        self.values: Function | None = None
+        self.lowest, self.highest = source.reward_range or (0.0, 0.0)
+
+    @property
+    def critic(self) -> Critic | None:
+        """The fitted state values."""
+        return None if self.values is None else VCritic(self.values)
+
+    @property
+    def reward_span(self) -> float:
+        """Of the rewards declared or seen, and zero."""
+        return max(self.highest, 0.0) - min(self.lowest, 0.0)
+
+    def fit_advantages(self, policy: Policy) -> Function:
+        """From a new rollout, starting at the last policy's values."""
+        batch, random = self._collect(policy)
+        fit_values = self.of_states.prepare(batch.observations, ~random + FAINT)
+        for _ in range(self.settings.sweeps):
+            values, advantages = self._estimates(batch, random)
+            self.values = fit_values(values + advantages, self.rng)
+        fit = self.of_pairs.prepare(batch.observations, batch.actions)
+        return fit(self._estimates(batch, random)[1], self.rng)
+
+    def policy_advantage(self, policy: Policy, other: Policy) -> float:
+        """𝔸, by importance sampling in another rollout: the one that chose `other` flatters it."""
+        batch, random = self._collect(policy)
+        if random.all() or not random.any():
+            return 0.0
+        advantages = self._estimates(batch, random)[1]
+        choices = (
+            self.source.spaces.actions.n_actions if batch.masks is None else batch.masks.sum(1)
+        )
+        chances = other.probabilities(batch.observations, batch.masks)
+        ratios = choices * chances[np.arange(len(batch)), batch.actions]
+        gain = (ratios * advantages)[random].mean() - advantages[~random].mean()
+        return (1 - self.source.discount) * float(gain)
+
+    def value(self, policy: Policy) -> float:
+        """The mean discounted return of an episode in each environment."""
+        source = self.source
+        limit = math.ceil(HORIZONS / (1 - source.discount)) if source.discount < 1 else None
+        batch = source.collect_episodes(lambda o, m: policy.act(o, m, self.rng), limit=limit)
+        if source.remaining < source.n_envs:
+            raise BudgetSpent  # These episodes may have been cut short, and would not compare.
+        returns = discounted_sums(batch.rewards, source.discount * ~batch.ended)
+        return float(returns[np.roll(batch.ended, 1)].mean())
+
+    def _collect(self, policy: Policy) -> tuple[Transitions, Array]:
+        """A rollout, and which of its actions were random."""
+        source, rng, flags = self.source, self.rng, []
+
+        def act(observations: Array, masks: Array | None) -> Array:
+            flags.append(rng.random(source.n_envs) < self.settings.epsilon)
+            uniform = source.spaces.actions.sample(source.n_envs, rng, masks)
+            return np.where(flags[-1], uniform, policy.act(observations, masks, rng))
+
+        batch = source.collect(act, self.settings.rollout_steps)
+        self.lowest = min(self.lowest, float(batch.rewards.min()))
+        self.highest = max(self.highest, float(batch.rewards.max()))
+        return batch, np.concatenate(flags)
+
+    def _estimates(self, batch: Transitions, random: Array) -> tuple[Array, Array]:
+        """The values of the states, and the advantages of the actions."""
+        values, next_values = (
+            np.zeros(len(batch)) if self.values is None else self.values(rows)[:, 0]
+            for rows in (batch.observations, batch.next_observations)
+        )
+        stride = self.source.n_envs
+        traces = self.settings.gae_lambda * ~np.roll(random, -stride)
+        return values, gae(batch, values, next_values, self.source.discount, traces, stride)
