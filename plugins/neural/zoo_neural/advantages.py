@@ -44,7 +44,8 @@ def gae(
 
 def standardised(advantages: Array) -> Array:
     """With mean 0 and deviation 1. Equal advantages, or a single one, give zeros."""
-    centred, deviation = advantages - advantages.mean(), advantages.std()
+    centred = advantages - advantages.mean(dtype=np.float64)
+    deviation = math.sqrt(centred @ centred / len(centred))
     varies = deviation > 1e-9 * abs(advantages).max()
     return np.asarray(centred / deviation if varies else 0 * centred, np.float32)
 

@@ -1,0 +1,76 @@
+"""The heads agree with torch.distributions, with the core's policies and with their own draws."""
+
+import numpy as np
+import pytest
+import torch
+from torch import distributions
+
+from zoo_neural.heads import head_for
+from zoo_neural.inputs import Inputs
+from zoo_neural.settings import NetworkSettings
+
+
+@pytest.fixture
+def head(any_spaces):
+    return head_for(any_spaces)
+
+
+def outputs_and_masks(head, count, rng):
+    decoder = head.decoder
+    outputs = rng.normal(size=(count, decoder.n_actions or 2 * decoder.width)).astype(np.float32)
+    masks = None if decoder.continuous else np.tile(np.arange(decoder.n_actions) != 1, (count, 1))
+    return outputs, masks
+
+
+def references(head, outputs, masks):
+    """A distribution for each number of an action."""
+    if head.decoder.continuous:
+        mean, log_std = torch.tensor(outputs).T.chunk(2)
+        return list(map(distributions.Normal, mean, log_std.exp()))
+    logits = torch.tensor(np.where(masks, outputs, -np.inf))
+    return [distributions.Categorical(logits=logits[:, block]) for block in head.decoder.blocks]
+
+
+def test_the_formulas(head, rng):
+    (outputs, masks), (others, _) = (outputs_and_masks(head, 9, rng) for _ in range(2))
+    actions = head.sample(outputs, masks, rng)
+    ours, theirs = head.distribution(outputs, masks), references(head, outputs, masks)
+    numbers = torch.tensor(actions).reshape(9, -1).T
+    pairs = [
+        (head.entropy(ours), [each.entropy() for each in theirs]),
+        (
+            head.log_probability(ours, head.encode(actions)),
+            [each.log_prob(number) for each, number in zip(theirs, numbers, strict=True)],
+        ),
+        (
+            head.kl(ours, head.distribution(others, masks)),
+            map(distributions.kl_divergence, theirs, references(head, others, masks)),
+        ),
+    ]
+    for actual, terms in pairs:
+        np.testing.assert_allclose(actual, sum(terms), rtol=1e-4, atol=1e-5)
+
+
+def test_scores_of_draws_have_no_mean_and_the_fisher_matrix_as_their_covariance(head, rng):
+    one, masks = outputs_and_masks(head, 1, rng)
+    outputs, masks = one.repeat(40_000, 0) / 2, None if masks is None else masks.repeat(40_000, 0)
+    distribution, width = head.distribution(outputs, masks), outputs.shape[1]
+    taken = head.encode(head.sample(outputs, masks, rng))
+    assert masks is None or not taken[~masks].any()
+    scores = head.score(distribution, taken)
+    fisher = head.fisher(distribution[:width], np.eye(width))
+    np.testing.assert_allclose(scores.mean(axis=0), 0, atol=0.03)
+    np.testing.assert_allclose(np.cov(scores.T), fisher, atol=0.06 * fisher.max())
+
+
+def test_the_saved_policy_has_the_actors_distribution_and_can_be_adopted(head, rng):
+    encoder = head.spaces.observations
+    actor, fresh = (head.actor(NetworkSettings(), Inputs(encoder), rng, "cpu") for _ in range(2))
+    actor.values = actor.layout.hold_constants(rng.normal(0, 0.2, len(actor.values)))
+    rows, masks = rng.normal(size=(9, 5)).astype(np.float32), outputs_and_masks(head, 9, rng)[1]
+    actions = head.sample(actor.act(rows), masks, rng)
+    expected = head.log_probability(head.distribution(actor.act(rows), masks), head.encode(actions))
+    saved = head.policy(actor).sampling().log_likelihood(rows, actions, masks)
+    np.testing.assert_allclose(saved, expected, atol=1e-4)
+    assert head.adopt(fresh, head.policy(actor))
+    assert np.array_equal(fresh.values, actor.values)

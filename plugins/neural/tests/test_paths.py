@@ -1,0 +1,201 @@
+"""The compiled path gives what the definition in torch gives."""
+
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zoo_core.spaces import Encoder
+from zoo_neural.adam import Adam
+from zoo_neural.heads import head_for
+from zoo_neural.inputs import Inputs
+from zoo_neural.losses import ActionValueError, SquaredError
+from zoo_neural.network import Network
+from zoo_neural.settings import NetworkSettings
+from zoo_neural.surrogate import Surrogate, fisher_product
+from zoo_neural.weights import Weights
+
+ENCODER = Encoder(spaces.Box(-9, 9, (5,)))
+COUNT = 37
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5 * abs(expected).max() + 1e-7)
+
+
+def on_both_paths(make, **settings):
+    """The same network twice, away from its start so that no gradient is zero."""
+    pair = [
+        make(NetworkSettings(compiled=compiled, **{"hidden": (8, 7)} | settings), Inputs(ENCODER))
+        for compiled in (True, False)
+    ]
+    assert [network.compiled for network in pair] == [True, False]
+    for network in pair:
+        nudge(network, 0.3, seed=1)
+    return pair
+
+
+def nudge(network, size, seed):
+    noise = np.random.default_rng(seed).normal(0, size, len(network.values))
+    network.values = network.values + network.layout.hold_constants(noise)
+
+
+def actors(head, **settings):
+    return on_both_paths(lambda *a: head.actor(*a, np.random.default_rng(0), "cpu"), **settings)
+
+
+def states_and_masks(head, rng):
+    inputs = rng.normal(size=(COUNT, 5)).astype(np.float32)
+    if head.decoder.continuous:
+        return inputs, None
+    masks = rng.random((COUNT, head.decoder.n_actions)) < 0.7
+    masks[:, [block.start for block in head.decoder.blocks]] = True
+    return inputs, masks
+
+
+def assert_learn_alike(pair, loss, inputs, *data, max_norm=None, **named):
+    (value, gradient), (defined, expected) = (
+        n.gradient(loss, inputs, *data, **named) for n in pair
+    )
+    assert value == pytest.approx(defined, rel=1e-4, abs=1e-6)
+    assert abs(expected).max() > 1e-3
+    close(gradient, expected)
+    start = pair[0].values.copy()
+    for network in pair:
+        adam = Adam(network, max_norm, epsilon=1e-5)
+        for _ in range(5):
+            adam.descend(loss, inputs, *data, learning_rate=0.01, **named)
+    assert abs(pair[0].values - start).max() > 0.02
+    np.testing.assert_allclose(pair[0].values, pair[1].values, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [{}, {"clip": 0.1}, {"kl_penalty": 2.0}, {"entropy_bonus": 0.5}],
+    ids=lambda terms: "".join(terms) or "plain",
+)
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_the_surrogate(any_spaces, terms, activation, rng):
+    head = head_for(any_spaces)
+    pair = actors(head, activation=activation)
+    inputs, masks = states_and_masks(head, rng)
+    outputs = pair[0](inputs)
+    old, taken = head.distribution(outputs, masks), head.encode(head.sample(outputs, masks, rng))
+    for network in pair:
+        nudge(network, 0.05, seed=2)
+    data = (old, taken, rng.normal(size=COUNT))
+    assert_learn_alike(pair, Surrogate(head, **terms), inputs, *data, max_norm=0.1)
+
+
+@pytest.mark.parametrize("hidden", [(), (8, 7)])
+def test_fisher_products_and_slopes(any_spaces, hidden, rng):
+    head = head_for(any_spaces)
+    pair = actors(head, hidden=hidden)
+    inputs, masks = states_and_masks(head, rng)
+    shares, vector = rng.dirichlet(np.ones(COUNT)), rng.normal(size=len(pair[0].values))
+    close(*(fisher_product(actor, head, inputs, masks, shares)(vector) for actor in pair))
+    close(*(actor.slope_along(inputs, vector) for actor in pair))
+
+
+@pytest.mark.parametrize("threshold", [0.5, math.inf])
+@pytest.mark.parametrize("dueling", [False, True])
+def test_q_learning(threshold, dueling, rng):
+    pair = on_both_paths(
+        lambda *a: Network(*a, 3, np.random.default_rng(0), dueling=dueling), activation="relu"
+    )
+    data = (rng.normal(size=(COUNT, 5)), rng.integers(3, size=COUNT), rng.normal(size=COUNT))
+    assert_learn_alike(pair, ActionValueError(threshold), *data)
+
+
+@given(
+    hidden=st.lists(st.integers(1, 20), max_size=3),
+    count=st.integers(1, 20),
+    members=st.integers(1, 3),
+    outputs=st.integers(1, 3),
+)
+def test_regression_of_any_shape(hidden, count, members, outputs):
+    rng = np.random.default_rng(count)
+    pair = on_both_paths(
+        lambda *a: Network(*a, outputs, np.random.default_rng(0), actions=2, members=members),
+        hidden=hidden,
+    )
+    inputs, actions = rng.normal(size=(count, 5)), rng.normal(size=(count, 2))
+    close(*(network(inputs, actions) for network in pair))
+    targets = 3 + rng.normal(size=(count, outputs))
+    assert_learn_alike(pair, SquaredError(), inputs, targets, actions=actions)
+
+
+def test_slopes_at_the_inputs(rng):
+    compiled, defined = on_both_paths(
+        lambda *a: Network(*a, 1, np.random.default_rng(0), members=2)
+    )
+    inputs, slopes = rng.normal(size=(COUNT, 5)), rng.normal(size=(2, COUNT, 1))
+    leaf = defined.put(inputs).requires_grad_()
+    [expected] = torch.autograd.grad(defined.tensor(leaf, frozen=True), leaf, defined.put(slopes))
+    close(compiled.input_slopes(compiled.forward(inputs)[1], slopes), expected.numpy())
+
+
+def test_the_compiled_tanh_is_close_everywhere_and_keeps_nan(rng):
+    network = Network(NetworkSettings(hidden=[1]), Inputs(Encoder(spaces.Box(-9, 9, (1,)))), 1, rng)
+    network.values = np.array([1, 0, 1, 0])
+    points = np.append(np.linspace(-12, 12, 5001), [-np.inf, 1e30, np.nan])[:, None]
+    np.testing.assert_allclose(network(points), np.tanh(points), atol=1e-6)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("max_norm", [None, 2.0])
+def test_adam_is_the_published_algorithm(compiled, max_norm, rng):
+    weights = Weights(expected := rng.normal(size=20), compiled=compiled)
+    adam, mean, square = Adam(weights, max_norm, epsilon=1e-3), 0, 0
+    for count in range(1, 71):
+        gradient = rng.normal(size=20) * rng.choice([0.01, 3])
+        adam.step(gradient, 0.01)
+        gradient *= min((max_norm or np.inf) / np.linalg.norm(gradient), 1)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        step = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-3)
+        expected = expected - 0.01 * step
+    close(weights.values, expected)
+
+
+def test_a_checkpoint_of_one_path_continues_on_the_other(rng):
+    pair = on_both_paths(lambda *a: Network(*a, 1, np.random.default_rng(0)))
+    adams = [Adam(network) for network in pair]
+    data = (SquaredError(), rng.normal(size=(COUNT, 5)), rng.normal(size=COUNT))
+    adams[0].descend(*data, learning_rate=0.01)
+    pair[1].restore(pair[0].state())
+    adams[1].restore(adams[0].state())
+    for adam in adams:
+        adam.descend(*data, learning_rate=0.01)
+    close(pair[0].values, pair[1].values)
+
+
+def test_a_target_follows_only_when_told(rng):
+    for network in on_both_paths(lambda *a: Network(*a, 1, np.random.default_rng(0))):
+        inputs = rng.normal(size=(3, 5))
+        before, start = network(inputs), network.values.copy()
+        target = network.clone()
+        network.values = start + 1
+        close(target(inputs), before)
+        target.track(network, 0.25)
+        close(target.values, start + 0.25)
+        target.track(network)
+        assert np.array_equal(target(inputs), network(inputs))
+
+
+def test_kernels_work_where_no_cache_can_be_written(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from zoo_neural.kernels import kernel\nprint(kernel(lambda x: x + 1)(1))"
+    )
+    # A file where each cache folder should be stops even a user who may write everywhere.
+    for blocked in ("__pycache__", "home"):
+        (tmp_path / blocked).touch()
+    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
+    command = [sys.executable, "mine.py"]
+    assert subprocess.check_output(command, env=os.environ | places, text=True) == "2\n"
