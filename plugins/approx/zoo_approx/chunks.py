@@ -62,7 +62,7 @@ class Probe:
                 if self._chunks is None or self._chunks.features is not function.features:
                     self._chunks = Chunks(function.features, self.rows, self._share)
                 outputs = [design @ function.weights for _, design in self._chunks]
-                return np.concatenate(outputs) + function.bias
+                return np.asarray(np.concatenate(outputs) + function.bias)
             case Stack(functions):
                 share = self._share / len(functions)
                 if len(self._inner) != len(functions):

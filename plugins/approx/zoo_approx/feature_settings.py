@@ -233,11 +233,8 @@ def _automatic(width: int, incremental: bool, rich: bool) -> dict[str, Any]:
         return {"kind": "tiles", "tiles": (8 if width <= 3 else 6 if width == 4 else 4,)}
     if incremental or width > 500:
         return {"kind": "random-fourier"}
-    if width <= 3:
-        return {
-            "kind": "rbf",
-            "centres": (({1: 20, 2: 11, 3: 5} if rich else {1: 10, 2: 7, 3: 4}).get(width, 1),),
-        }
+    if 1 <= width <= 3:
+        return {"kind": "rbf", "centres": (((20, 11, 5) if rich else (10, 7, 4))[width - 1],)}
     return {"kind": "polynomial", "degree": 3 if rich and width <= 8 else 2 if width <= 20 else 1}
 
 

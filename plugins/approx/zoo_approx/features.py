@@ -129,7 +129,7 @@ class Linear(Function):
             return self.features.dot(observations, self.weights) + self.bias
         pieces = chunk_slices(len(observations), self.features.numbers)
         outputs = [self.features.dot(observations[at], self.weights) for at in pieces]
-        return np.concatenate(outputs) + self.bias
+        return np.asarray(np.concatenate(outputs) + self.bias)
 
 
 @dataclass(eq=False)

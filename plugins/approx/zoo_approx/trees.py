@@ -55,7 +55,8 @@ class Leaves(SparseFeatures):
             leaves = self._walk_one(inputs[0].tolist())
         else:
             leaves = (self.shortcut or self._walk_all)(inputs)
-        return leaves, np.full(leaves.shape, 1 / self.active)
+        # One layout, so that sums over the trees round alike however the leaves were found.
+        return np.ascontiguousarray(leaves, np.int64), np.full(leaves.shape, 1 / self.active)
 
     def _walk_one(self, inputs: list[float]) -> Array:
         """For a single row, plain Python is quicker than NumPy."""
