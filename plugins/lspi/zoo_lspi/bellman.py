@@ -41,20 +41,20 @@ class BellmanSystem:
         self.squares: Array = self._gram.diagonal()
         """The sum of each feature's squares: zero for one that no sample touches."""
 
-    def evaluate(self, choices: Array, ridge: float, damping: float, old: Array) -> Array:
+    def evaluate(self, choices: Array, ridge: float, inertia: float, old: Array) -> Array:
         """The weights of Q for the policy that takes these actions in the next states.
 
-        A share `damping` of each next value is taken from `old` and not solved for:
-        Φᵀ(Φ - (1 - damping) discount Φ') w = Φᵀ(r + damping discount old).
+        A share `inertia` of each next value is taken from `old` and not solved for:
+        Φᵀ(Φ - (1 - inertia) discount Φ') w = Φᵀ(r + inertia discount old).
         """
         rows = [self._zeros(self.pairs.features.size, self.pairs.size) for _ in self._groups]
         moments, going = self._moments.copy(), ~self.samples.terminated
         for block, at, here, after in self._each():
             rows[block] += self._cross(here, after, choices[at], going[at])
-            if damping:
-                moments[block] += damping * self.discount * (here.T @ (old[at] * going[at]))
+            if inertia:
+                moments[block] += inertia * self.discount * (here.T @ (old[at] * going[at]))
         cross = sparse.vstack(rows) if self._sparse else np.vstack(rows)
-        matrix = self._gram - (1 - damping) * self.discount * cross
+        matrix = self._gram - (1 - inertia) * self.discount * cross
         diagonal = ridge * penalties(self.squares, self.pairs.features)
         return factorise(matrix, diagonal)(moments.ravel())
 

@@ -1,110 +1,125 @@
 """Least-squares temporal differences (Bradtke and Barto 1996; Boyan 2002), for V or Q."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
-from zoo_approx import Features, FeatureSettings, PairFeatures, features_setting
+from zoo_approx import Features, PairFeatures
 from zoo_approx.features import Design, chunk_slices, compress
 from zoo_approx.systems import check_solvable
-from zoo_core import (
-    DatasetSource,
-    GenerativeSource,
-    InputError,
-    Learner,
-    ModelSource,
-    OnlineSource,
-    Policy,
-    Range,
-    exact,
-    setting,
-)
+from zoo_core import InputError, Learner, OnlineSource, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import Critic, QCritic, VCritic
 from zoo_core.learner import Metrics
-from zoo_core.transitions import Transitions
-from zoo_lspi.sampling import SamplingSettings, exploring, follow, generate, require_room
-from zoo_lspi.sums import Sums, traces
+from zoo_core.sources import DatasetSource, GenerativeSource, ModelSource
+from zoo_lspi import remarks
+from zoo_lspi.importance import Importance
+from zoo_lspi.limit import add_limit
+from zoo_lspi.sampling import follow, generate
+from zoo_lspi.settings import LeastSquaresSettings, has_plenty
+from zoo_lspi.sums import Sums, scale_rows, traces
 
-Source = OnlineSource | GenerativeSource | ModelSource | DatasetSource
+Source: TypeAlias = OnlineSource | GenerativeSource | ModelSource | DatasetSource
 TRACE_STEPS = 100
-"""About how many steps a trace reaches back, for sizing pieces of sparse ones."""
+"""About how far back a trace reaches, which is how much sparse features fill in."""
 
 
-class LSTDSettings(SamplingSettings):
+class LSTDSettings(LeastSquaresSettings):
     """What is predicted, and from whose actions."""
 
-    policy: Any = setting(
-        "uniform", "The policy that is predicted: uniform, the MDP's own or a run"
+    policy: Any = setting("uniform", "The policy to predict: uniform, one the MDP names, or a run")
+    behaviour: Any | None = setting(
+        None, "The policy that acts; by default the same one, or a log's own propensities"
     )
-    behaviour: Any = setting(None, "The policy that acts, or that made the log; by default policy")
     values: Literal["auto", "v", "q"] = setting(
         "auto", "State or action values; auto is v, but q for a log that lacks propensities"
     )
-    features: FeatureSettings = features_setting()
     trace_decay: float = setting(
         0.0, "λ: 0 is the TD fixed point, 1 regression on returns", ge=0, le=1, search=Range(0, 1)
     )
     epsilon: float | None = setting(
-        None, "The behaviour's chance of a random action; by default 0 for V, 0.2 for Q", ge=0, le=1
+        None, "The behaviour's chance of a random action; by default 0, or 0.2 for Q", ge=0, le=1
     )
     samples: int = setting(10_000, "Transitions drawn in an iteration", ge=1)
+
+
+def expected_features(pairs: PairFeatures, rows: Array, chances: Array) -> Design:
+    """Σ_a chance(a) φ(s, a)."""
+    indices, values = pairs.sparse(rows)
+    values = values * chances[:, :, None]
+    mean = compress(indices.reshape(len(rows), -1), values.reshape(len(rows), -1), pairs.size)
+    return mean if pairs.features.is_sparse else mean.toarray()
 
 
 class LSTD(Learner[LSTDSettings, Source]):
     """Sums A = Σ z (φ - discount φ')ᵀ and b = Σ z r over all samples, and solves A w = b."""
 
     settings_class = LSTDSettings
-    remembers = ("features", "sums", "weights")
+    remembers = ("features", "sums", "weights", "largest_reward")
 
     def __init__(self, settings: LSTDSettings, source: Source, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.target = source.policy(settings.policy)
-        self.named = None if settings.behaviour is None else source.policy(settings.behaviour)
-        logged = source.data.transitions if isinstance(source, DatasetSource) else None
-        self.unknown = logged is not None and logged.propensities is None and self.named is None
-        """Whether the chances of the logged actions are unknown."""
-        if self.unknown and settings.values == "v":
+        log = source.data.transitions if isinstance(source, DatasetSource) else None
+        target = source.policy(settings.policy)
+        named = None if settings.behaviour is None else source.policy(settings.behaviour)
+        unknown = log is not None and log.propensities is None and named is None
+        if unknown and settings.values == "v":
             raise InputError(
-                "V from a log needs the chance of each logged action. Give a --propensity column, "
-                "name the policy that made the log with behaviour=RUN, or use values=q."
+                "V from a log needs the chance of each logged action. Name its column with "
+                "--propensity, or the policy that acted with --set behaviour=RUN, or use values=q."
             )
-        of_pairs = self.unknown or settings.values == "q"
-        usual = 0.2 if of_pairs and self.named is None else 0.0
-        self.epsilon = usual if settings.epsilon is None else settings.epsilon
+        of_pairs = unknown or settings.values == "q"
+        usual = 0.2 if of_pairs and named is None else 0.0
+        epsilon = usual if settings.epsilon is None else settings.epsilon
+        self.importance = Importance(target, named or (target if log is None else None), epsilon)
+        chosen, spaces, rich = settings.features, source.spaces, has_plenty(source)
         self.features: Features | PairFeatures
         if of_pairs:
-            self.features = settings.features.build_pairs(source.spaces, rng)
+            self.features = chosen.build_pairs(spaces, rng, rich=rich)
             self.basis = self.features.features
         else:
-            self.features = self.basis = settings.features.build(source.spaces.observations, rng)
+            self.features = self.basis = chosen.build(spaces.observations, rng, rich=rich)
         check_solvable(self.basis, self.features.size // self.basis.size)
         self.sums = Sums(self.features.size, self.basis.is_sparse)
         self.weights = np.zeros(self.features.size)
-        if isinstance(source, OnlineSource | GenerativeSource):
-            require_room(source, settings.samples)
+        self.largest_reward = 0.0
+        settings.prepare(source, settings.samples)
         if isinstance(source, OnlineSource):
-            settings.open(source, settings.samples)
+            self.importance.covering(source.observations, source.masks)
+        elif log is not None:
+            self.importance.ratios(log[: settings.samples])
 
     def step(self) -> Metrics:
         """Add what there is to the sums, and solve."""
-        source, settings = self.source, self.settings
+        source, settings, before = self.source, self.settings, self.weights
         if isinstance(source, ModelSource):
-            self._add_model(source)
-        elif isinstance(source, DatasetSource):
-            self._add(source.data.transitions)
-        elif isinstance(source, GenerativeSource):
-            self._add(generate(source, self._behaviour, settings.samples, self.rng))
+            rows, masks = source.spaces.observations.rows(), source.model.masks
+            rewards, self.features = source.model.rewards, self.features.fitted(rows)
+            tables = self.importance.covering(rows, masks)
+            add_limit(self.sums, source, self.features, *tables, settings.trace_decay)
         else:
-            self._add(follow(source, self._behaviour, settings.samples, settings.burn_in, self.rng))
+            batch = self._draw(source)
+            if len(batch) == 0:
+                self.remark = remarks.BURNT
+                return {}
+            self._add(batch)
+            some = batch[:: 1 + len(batch) // 1000]
+            rows, masks, rewards = some.observations, some.masks, batch.rewards
+        self.weights = self.sums.solve(settings.ridge_for(self.basis), self.basis)
         self.converged = isinstance(source, ModelSource | DatasetSource)
-        self.remark = None if self.sums.squares.any() else "No sample was left to learn from."
-        before, self.weights = self.weights, self.sums.solve(settings.ridge, self.basis)
-        return {"weight_change": float(np.linalg.norm(self.weights - before))}
+        self.largest_reward = max(self.largest_reward, float(abs(rewards).max()))
+        values = self.critic.v(rows, masks)
+        self.remark = remarks.beyond_rewards(values, self.largest_reward, source.discount)
+        change = float(np.linalg.norm(self.weights - before))
+        return {"weight_change": change, "v_mean": values.mean()}
 
-    def _behaviour(self, rows: Array, masks: Array | None) -> Array:
-        return exploring(self.named or self.target, self.epsilon)(rows, masks)
+    def _draw(self, source: OnlineSource | GenerativeSource | DatasetSource) -> Transitions:
+        settings, chances = self.settings, self.importance.chances
+        if isinstance(source, DatasetSource):
+            return source.data.transitions
+        if isinstance(source, GenerativeSource):
+            return generate(source, chances, settings.samples, self.rng)
+        return follow(source, chances, settings.samples, settings.burn_in, self.rng)
 
     def _add(self, batch: Transitions) -> None:
         """For V, z = ρ (φ + discount λ z₋). For Q, z = φ + discount λ ρ z₋."""
@@ -112,87 +127,39 @@ class LSTD(Learner[LSTDSettings, Source]):
             self.features = self.features.fitted(batch.observations)
         features, discount, decay = self.features, self.source.discount, self.settings.trace_decay
         carries = discount * decay * ~np.roll(batch.ended, 1)
-        copies = self.source.spaces.actions.n_actions if isinstance(features, PairFeatures) else 1
+        copies = features.n_actions if isinstance(features, PairFeatures) else 1
         reach = TRACE_STEPS if decay and self.basis.is_sparse else 1
         trace = None
         for at in chunk_slices(len(batch), self.basis.numbers * copies * reach):
             piece = batch[at]
-            ratios, going = self._ratios(piece), discount * ~piece.terminated[:, None]
+            ratios, going = self.importance.ratios(piece), discount * ~piece.terminated
             if isinstance(features, PairFeatures):
                 inputs = here = features.matrix(piece.observations, piece.actions)
-                chances = self.target.probabilities(piece.next_observations, piece.next_masks)
-                after = self._expected(features, piece.next_observations, chances * going)
+                chances = self.policy.probabilities(piece.next_observations, piece.next_masks)
+                after = expected_features(features, piece.next_observations, chances)
             else:
                 here = features.matrix(piece.observations)
-                inputs, after = (
-                    here * ratios[:, None],
-                    features.matrix(piece.next_observations) * going,
-                )
+                inputs, after = scale_rows(here, ratios), features.matrix(piece.next_observations)
             eligibility = traces(inputs, carries[at] * ratios, trace)
-            self.sums.add(eligibility, here - after, piece.rewards, (here * here).sum(axis=0))
+            differences = here - scale_rows(after, going)
+            self.sums.add(eligibility, differences, piece.rewards, (here * here).sum(axis=0))
             trace = eligibility[-1:]
-
-    def _ratios(self, batch: Transitions) -> Array:
-        """ρ = π(a|s) / μ(a|s). With μ unknown, π(a|s) alone is as right for Q (tree backup)."""
-        taken = np.arange(len(batch)), batch.actions
-        target = self.target.probabilities(batch.observations, batch.masks)
-        if self.unknown:
-            return np.asarray(target[taken])
-        if self.named is None and batch.propensities is not None:
-            return np.asarray(target[taken] / batch.propensities)
-        behaviour = self._behaviour(batch.observations, batch.masks)
-        _check_covers(behaviour, target)
-        if not behaviour[taken].all():
-            raise InputError("The log holds actions that behaviour never takes: name another.")
-        return np.asarray(target[taken] / behaviour[taken])
-
-    def _expected(self, pairs: PairFeatures, rows: Array, chances: Array) -> Design:
-        """Σ_a chance(a) φ(s, a)."""
-        indices, values = pairs.sparse(rows)
-        values = values * chances[:, :, None]
-        mean = compress(indices.reshape(len(rows), -1), values.reshape(len(rows), -1), pairs.size)
-        return mean if self.basis.is_sparse else mean.toarray()
-
-    def _add_model(self, source: ModelSource) -> None:
-        """The limit of the sums: Z = (I - discount λ Pᵀ)⁻¹ D Φ, with the behaviour's law in D."""
-        model, discount, rows = source.model, source.discount, source.spaces.observations.rows()
-        features = self.features = self.features.fitted(rows)
-        target = self.target.probabilities(rows, model.masks)
-        behaviour = self._behaviour(rows, model.masks)
-        law = exact.occupancy(model, behaviour, 1.0)
-        _check_covers(behaviour[law > 0], target[law > 0])
-        if isinstance(features, PairFeatures):
-            states, actions = np.divmod(np.arange(target.size), model.n_actions)
-            here = features.matrix(rows[states], actions)
-            choose = sparse.csr_array((target.ravel(), (states, np.arange(target.size))))
-            moves, rewards = model.transitions @ choose, model.rewards.ravel()
-            law = (law[:, None] * behaviour).ravel()
-        else:
-            here, (moves, rewards) = features.matrix(rows), exact.chain(model, target)
-        eligibility = weighted = here * (law / law.sum())[:, None]
-        if decay := min(discount * self.settings.trace_decay, exact.ALMOST_ONE):
-            system = (sparse.eye_array(len(law)) - decay * moves.T).tocsc()
-            columns = weighted.tocsc() if self.basis.is_sparse else weighted
-            eligibility = sparse.linalg.spsolve(system, columns).reshape(here.shape)
-        differences = here - discount * (moves @ here)
-        self.sums.add(eligibility, differences, rewards, (weighted * here).sum(axis=0))
 
     @property
     def policy(self) -> Policy:
         """The one that is predicted."""
-        return self.target
+        return self.importance.target
 
     @property
     def critic(self) -> Critic:
         """V, or Q with V as its mean under the policy."""
         if isinstance(self.features, PairFeatures):
-            return QCritic(self.features.linear(self.weights), self.target)
+            return QCritic(self.features.linear(self.weights), self.policy)
         return VCritic(self.features.linear(self.weights[:, None]))
 
-
-def _check_covers(behaviour: Array, target: Array) -> None:
-    if (target[behaviour == 0] > 0).any():
+    def start_from(self, policy: Policy) -> None:
+        """A direct solve has no starting point."""
         raise InputError(
-            "behaviour never takes an action that policy takes, so no sample shows what it is "
-            "worth. Give an epsilon above 0."
+            "lstd solves directly, so it cannot start from anything. To predict the values of a "
+            "run's policy, give it as --set policy=RUN."
         )

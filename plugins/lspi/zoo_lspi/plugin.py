@@ -28,13 +28,14 @@ ALGORITHMS = [
             "dataset": Budget(iterations=200),
         },
         presets={
-            "chain-walk": {"steps": 5000, "damping": 0},
+            "CartPole-v1": {"features": {"kind": "polynomial", "degree": 2}, "steps": 40_000},
+            "chain-walk": {"steps": 5000, "inertia": 0},
             "pendulum-balance": {
                 "access": "online",
                 "episodes": 1000,
                 "rounds": 1,
                 "n_envs": 1,
-                "damping": 0,
+                "inertia": 0,
             },
         },
         quick={"steps": 1200, "samples": 300},

@@ -6,12 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from zoo_core.arrays import Array, Rng, require_memory, sample_rows
-from zoo_core.errors import BudgetSpent, InputError
+from zoo_core.arrays import Array, Rng, sample_rows
+from zoo_core.errors import BudgetSpent
 from zoo_core.online import OnlineSource
 from zoo_core.policy import Policy
-from zoo_core.settings import Settings, setting
-from zoo_core.sources import GenerativeSource, Source
+from zoo_core.sources import GenerativeSource
 from zoo_core.transitions import Transitions
 
 Chances: TypeAlias = Callable[[Array, Array | None], Array]
@@ -26,15 +25,9 @@ def exploring(policy: Policy, epsilon: float) -> Chances:
     def chances(rows: Array, masks: Array | None) -> Array:
         own = policy.probabilities(rows, masks)
         uniform = 1 / own.shape[1] if masks is None else masks / masks.sum(axis=1, keepdims=True)
-        return (1 - epsilon) * own + epsilon * uniform
+        return np.asarray((1 - epsilon) * own + epsilon * uniform)
 
     return chances
-
-
-def require_room(source: Source, count: int) -> None:
-    """Refuse more transitions than the machine could hold."""
-    count = min(count, source.remaining)
-    require_memory(count * (48 * source.spaces.observations.width + 100), f"{count:,} transitions")
 
 
 def generate(source: GenerativeSource, chances: Chances, count: int, rng: Rng) -> Transitions:
@@ -70,23 +63,3 @@ def follow(
     batch.truncated[last] = ~batch.terminated[last]
     starts = np.maximum.accumulate(positions * np.roll(batch.ended, 1))
     return batch[positions - starts >= burn_in] if burn_in else batch
-
-
-class SamplingSettings(Settings):
-    """What both algorithms have."""
-
-    ridge: float = setting(
-        1e-6, "Added to the diagonal, relative to its size, so that no system is singular", gt=0
-    )
-    burn_in: int = setting(0, "Steps dropped from the start of each trajectory", ge=0)
-    n_envs: int = setting(8, "Environments stepped side by side", ge=1)
-
-    def open(self, source: OnlineSource, count: int) -> None:
-        """Start the environments, if trajectories can outlast the burn-in."""
-        n_envs = source.open(min(self.n_envs, count))
-        longest = min(min(count, source.remaining) // n_envs, source.episode_limit or count)
-        if self.burn_in and self.burn_in >= longest:
-            raise InputError(
-                f"burn_in is {self.burn_in}, and a trajectory has at most {longest} steps: nothing "
-                "would be left. Lower burn_in or n_envs, or raise samples."
-            )

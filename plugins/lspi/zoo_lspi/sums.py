@@ -1,5 +1,6 @@
 """The running sums of LSTD, whose size does not depend on the number of samples."""
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +13,11 @@ from zoo_core.arrays import Array, Tree
 from zoo_core.parts import Stateful
 
 FADED = 1e-12
+
+
+def scale_rows(design: Design, factors: Array) -> Design:
+    """Each row times its factor."""
+    return sparse.diags_array(factors, format="csr") @ design
 
 
 def traces(inputs: Design, carries: Array, before: Design | None = None) -> Design:
@@ -41,7 +47,9 @@ class Sums(Stateful):
 
     def __init__(self, size: int, is_sparse: bool) -> None:
         self.is_sparse = is_sparse
-        self.matrix = sparse.csr_array((size, size)) if is_sparse else np.zeros((size, size))
+        self.matrix: Design = (
+            sparse.csr_array((size, size)) if is_sparse else np.zeros((size, size))
+        )
         self.vector, self.squares = np.zeros(size), np.zeros(size)
 
     def add(self, eligibility: Design, differences: Design, rewards: Array, squares: Array) -> None:
@@ -63,5 +71,5 @@ class Sums(Stateful):
     def restore(self, state: Mapping[str, Tree]) -> None:
         """The inverse of `state`."""
         super().restore(state)
-        parts, shape = state["matrix"], self.matrix.shape
-        self.matrix = sparse.csr_array(tuple(parts), shape, copy=True) if self.is_sparse else parts
+        parts, shape = copy.deepcopy(state["matrix"]), self.matrix.shape
+        self.matrix = sparse.csr_array(tuple(parts), shape) if self.is_sparse else parts
