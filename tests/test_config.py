@@ -98,3 +98,24 @@ def test_nothing_in_the_out_folder_is_overwritten(zoo):
     assert "already holds a config.toml" in zoo.refusal(words, ".")
     assert "Cannot make" in zoo.refusal(words, "config.toml")
     assert Path("config.toml").read_text() == "mine"
+
+
+def test_arguments_reach_the_environment_unchanged_or_are_asked_for_again(zoo):
+    Path("env.py").write_text(
+        "import gymnasium\n"
+        "def make(goal, extra=None):\n"
+        "    assert goal == {'at': (3, [4, None]), 'since': '2020-01-01'}\n"
+        "    return gymnasium.make('FrozenLake-v1')\n"
+    )
+    arguments = {"goal": {"at": (np.int64(3), [4, None]), "since": "2020-01-01"}}
+    run = zoo_core.train("policy-iteration", "env.py:make", mdp_args=arguments, **QUIET)
+    assert zoo.json("eval --episodes 1", run.path)["value"] == run.value
+    assert zoo.json("train --no-track --config", run.path)["value"] == run.value
+    arguments["extra"] = {1: 2}
+    run = zoo_core.train("policy-iteration", "env.py:make", mdp_args=arguments, **QUIET)
+    assert "argument of type dict" in zoo.refusal("eval", run.path)
+
+
+def test_a_log_in_place_of_an_mdp_gets_the_flag(zoo):
+    Path("log.csv").touch()
+    assert "--dataset log.csv" in zoo.refusal("train fqi log.csv")

@@ -162,3 +162,10 @@ def test_no_track_leaves_no_store(zoo):
     assert zoo.json("sync") == []
     assert "There is no" in zoo.refusal("ui")
     assert [path.name for path in Path().iterdir()] == ["runs"]
+
+
+def test_a_damaged_store_is_reported_and_left_alone(zoo):
+    Path("mlflow.db").write_text("not a database, " * 100)
+    answer = zoo(*WORDS)
+    assert (answer.status, "not a database" in answer.err) == (0, True)
+    assert Path("mlflow.db").read_text() == "not a database, " * 100

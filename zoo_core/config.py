@@ -72,11 +72,12 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         if file.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB")
-        return _from_toml(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a TOML file in UTF-8: {error}") from error
+    return values | {key: None for key in ("mdp", "dataset", "init") if values.get(key) == "none"}
 
 
 def config_text(values: Mapping[str, Any]) -> str:
@@ -84,22 +85,10 @@ def config_text(values: Mapping[str, Any]) -> str:
     return tomli_w.dumps(_to_toml(values))
 
 
-def _to_toml(value: Any, in_arguments: bool = False) -> Any:
-    """TOML has no null. A setting's type tells None from the text "none"; an argument's cannot."""
+def _to_toml(value: Any) -> Any:
+    """TOML has no null. A setting's type tells None from the text "none"."""
     if isinstance(value, Mapping):
-        return {k: _to_toml(v, in_arguments or k == "mdp_args") for k, v in value.items()}
+        return {key: _to_toml(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_to_toml(item, in_arguments) for item in value]
-    if value is None:
-        return {"none": True} if in_arguments else "none"
-    return value
-
-
-def _from_toml(values: dict[str, Any]) -> dict[str, Any]:
-    def restore(value: Any) -> Any:
-        if isinstance(value, dict):
-            return None if value == {"none": True} else {k: restore(v) for k, v in value.items()}
-        return [restore(item) for item in value] if isinstance(value, list) else value
-
-    untyped = ("mdp", "dataset", "init")
-    return {k: None if k in untyped and v == "none" else restore(v) for k, v in values.items()}
+        return [_to_toml(item) for item in value]
+    return "none" if value is None else value

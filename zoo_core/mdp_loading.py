@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from zoo_core.arguments import record, revive
 from zoo_core.arrays import require_memory
 from zoo_core.catalogue import first_party
 from zoo_core.code import IN_MEMORY, load_code, load_module, name_of, refuse_in_memory
@@ -19,7 +20,6 @@ from zoo_core.errors import InputError, did_you_mean
 from zoo_core.gym_mdp import from_environment
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.registry import load_target, registry
-from zoo_core.settings import plain
 
 MDPLike = str | os.PathLike[str] | MDP | Callable[..., Any]
 NPZ_KEYS = ("P", "R", "initial", "terminal")
@@ -35,7 +35,7 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
             "Give a function that makes the environment, such as `lambda: MyEnv()`: "
             "learning and evaluation each need their own."
         )
-    arguments = dict(arguments or {})
+    arguments = {key: revive(value) for key, value in (arguments or {}).items()}
     if isinstance(mdp, MDP):
         if arguments:
             raise InputError("An MDP that is already built takes no arguments.")
@@ -48,7 +48,7 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
     factory = mdp if callable(mdp) else _factory(name)
     built = _build(factory, dict(arguments), name)
     built.name = str(Path(name).expanduser().resolve()) if name.endswith(".npz") else name
-    if not name.startswith(IN_MEMORY) and IN_MEMORY not in str(plain(arguments)):
+    if not name.startswith(IN_MEMORY) and IN_MEMORY not in str(record(arguments)):
         built.recipe = (built.name, arguments)
     built.max_episode_steps = limit or built.max_episode_steps
     built.spaces  # noqa: B018 - refuses an unusable space now.
@@ -69,6 +69,8 @@ def _factory(name: str) -> Callable[..., Any]:
         return functools.partial(_read_npz, Path(name).expanduser())
     if name.endswith(".py"):
         raise InputError(f"Name the function or class that makes the environment: {name}:NAME")
+    if name not in gymnasium.registry and os.path.isfile(name):  # noqa: PTH113 - it never raises.
+        raise InputError(f"{name} is no MDP. If it is a log, give it as --dataset {name}")
     place, _, gym_id = name.rpartition(":")
     if place:
         module = load_module(place)

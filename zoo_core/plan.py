@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.arguments import record
 from zoo_core.arrays import Array, Rng
 from zoo_core.code import IN_MEMORY
 from zoo_core.config import Config, combine
@@ -91,6 +92,7 @@ class Plan:
             "mdp": self.mdp.name if self.mdp else None,
             "dataset": place_of(self.config.dataset),
             "init": place_of(self.config.init),
+            "mdp_args": {key: record(value) for key, value in sorted(self.config.mdp_args.items())},
             "settings": self.settings.plain(),
         }
         return self.config.model_copy(update=names).plain()

@@ -20,7 +20,6 @@ from zoo_core.plan import Plan
 from zoo_core.policy import Policy
 from zoo_core.registry import registry
 from zoo_core.run import Run, finite_json
-from zoo_core.settings import plain
 from zoo_core.signals import Signals
 from zoo_core.sources import Source
 from zoo_core.summary import shown
@@ -98,7 +97,7 @@ class Training:
         plan, policy = self.plan, copy.copy(self.policy)
         origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
         if plan.mdp and is_safe_name(plan.mdp.name):
-            origin |= {"mdp": plan.mdp.name, "mdp_args": plain(plan.config.mdp_args)}
+            origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
         if plan.split:
             origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
             origin["seen"] = plan.split.seen

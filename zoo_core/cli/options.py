@@ -1,6 +1,7 @@
 """Options that several commands share, those of plugins too."""
 
 import argparse
+import datetime
 import tomllib
 from collections.abc import Iterable
 from typing import Any
@@ -30,7 +31,8 @@ def parse_value(text: str) -> Any:
         parsed = tomllib.loads(f"value = {source}")
     except (tomllib.TOMLDecodeError, RecursionError):
         return text
-    return parsed["value"] if len(parsed) == 1 else text
+    dated = isinstance(parsed["value"], datetime.date | datetime.time)
+    return text if dated or len(parsed) > 1 else parsed["value"]
 
 
 def parse_pairs(pairs: Iterable[str], flag: str) -> list[tuple[str, Any]]:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -56,6 +57,9 @@ def connect() -> Store:
         if file and not file.exists():
             with replacing(file) as temporary:  # A half-made database would never open again.
                 MlflowClient(f"sqlite:///{os.path.relpath(temporary)}").search_experiments()
+        elif file:  # MLflow would retry a damaged file for minutes.
+            with contextlib.closing(sqlite3.connect(file, timeout=20)) as database:
+                database.execute("pragma schema_version")
         store = Store()
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "zoo"
         if (experiment := store.get_experiment_by_name(name)) is None:

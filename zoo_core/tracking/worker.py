@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from zoo_core.tracking.stores import database_file, public_name
+from zoo_core.tracking.stores import address, database_file, public_name
 
 FOLLOW_SECONDS = 5.0
 PATIENCE = {"follow": 5.0, "sync": 15.0, "fetch": 15.0}
@@ -89,10 +89,9 @@ def main(task: str) -> None:
             answer(follow(arguments[0], waited_for))
         answer(sync(arguments) if task == "sync" else fetch(*arguments))
     except Exception as error:
-        # The text of a remote store's error may quote the address, credentials and all.
-        cause = (
-            str(error) if database_file() else getattr(error, "error_code", type(error).__name__)
-        )
+        # The text of an error may quote the address, credentials and all.
+        quotable = database_file() or address() == public_name()
+        cause = str(error) if quotable else getattr(error, "error_code", type(error).__name__)
         if "API request to" in str(error):
             cause = "no usable answer"
         answer({"error": f"MLflow at {public_name()} failed: {cause.rstrip('.')}."})
