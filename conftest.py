@@ -35,7 +35,7 @@ class Answer:
 
 
 class Zoo:
-    """The `zoo` command, run in this process. Words are split at spaces; paths stay whole."""
+    """The `zoo` command, run in this process. Text is split at spaces; paths and lists are not."""
 
     def __init__(self, capsys):
         self.capsys = capsys
@@ -43,7 +43,10 @@ class Zoo:
     def __call__(self, *parts):
         from zoo_core.cli import main
 
-        words = [w for p in parts for w in (p.split() if isinstance(p, str) else [os.fspath(p)])]
+        words = []
+        for part in parts:
+            whole = [os.fspath(part)] if isinstance(part, os.PathLike) else part
+            words += part.split() if isinstance(part, str) else whole
         self.capsys.readouterr()
         try:
             status = main(words)

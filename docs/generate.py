@@ -1,0 +1,103 @@
+"""Fills the blocks of the manual that come from the code: settings, options and commands."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from zoo_core.cli import command_parser
+from zoo_core.cli.info import as_typed, settings_of
+from zoo_core.config import Config
+from zoo_core.plugin import Algorithm
+from zoo_core.registry import load_target, registry
+from zoo_core.settings import Settings
+
+DOCS = Path(__file__).parent
+BLOCK = re.compile(r"(<!-- (settings|config|commands|algorithms) -->\n).*?(<!-- /\2 -->)", re.S)
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    """A Markdown table."""
+    lines = [header, ["---"] * len(header), *([c.replace("|", "\\|") for c in r] for r in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def settings_table(settings: Settings) -> str:
+    """The outer settings. Nested ones, such as `features.centres`, have pages of their own."""
+    rows = [
+        [f"`{each['name']}`", f"`{as_typed(each['default'])}`", each["description"]]
+        for each in settings_of(settings)
+        if "." not in each["name"]
+    ]
+    return table(["Name", "Default", "Meaning"], rows) if rows else "It has none.\n"
+
+
+def algorithm_block(algorithm: Algorithm) -> str:
+    """An algorithm's settings, default budgets and presets."""
+    budgets = [
+        f"{access}, up to " + " or ".join(f"{n:,} {unit}" for unit, n in vars(budget).items() if n)
+        for access, budget in algorithm.access.items()
+    ]
+    text = settings_table(load_target(algorithm.target).settings_class())
+    text += f"\nDefault budget by access: {'; '.join(budgets)}.\n"
+    return text + (f"Presets: {', '.join(algorithm.presets)}.\n" if algorithm.presets else "")
+
+
+def algorithms_block() -> str:
+    """Every algorithm, with what it takes."""
+    rows = [
+        [
+            f"[`{a.name}`](algorithms/{a.name}.md)",
+            a.family,
+            ", ".join(a.access),
+            *spaces(a),
+            a.summary,
+        ]
+        for a in sorted(registry().algorithms.all(), key=lambda each: each.family)
+    ]
+    return table(["Algorithm", "Family", "Learns from", "Observations", "Actions", "Method"], rows)
+
+
+def spaces(algorithm: Algorithm) -> list[str]:
+    """The observations and the actions that it takes."""
+    return [
+        algorithm.observations,
+        "any" if len(algorithm.actions) == 4 else ", ".join(algorithm.actions),
+    ]
+
+
+def commands_block() -> Iterator[str]:
+    """Each command's options and examples."""
+    for command in registry().commands.all():
+        parser = command_parser(command.name)
+        rows = []
+        for action in parser._actions:  # noqa: SLF001 - argparse has no public list.
+            value = action.metavar or "|".join(action.choices or [])
+            name = " ".join([*action.option_strings[-1:], *([str(value)] if value else [])])
+            if action.dest not in ("help", "json") and not action.dest.startswith("column_"):
+                rows.append([f"`{name}`", (action.help or "").replace("%%", "%")])
+        columns = "--obs" in parser.format_usage()
+        yield f"\n## zoo {command.name}\n\n{command.summary}."
+        yield " It also takes the [columns of a log](logs.md).\n\n" if columns else "\n\n"
+        yield table(["Argument", "Meaning"], rows)
+        yield f"\n```text\n{load_target(command.target).EXAMPLES.strip()}\n```\n"
+
+
+def generated(page: Path) -> str:
+    """A page, with its blocks made anew."""
+
+    def fill(match: re.Match[str]) -> str:
+        blocks = {
+            "settings": lambda: algorithm_block(registry().algorithms.get(page.stem)),
+            "config": lambda: settings_table(Config()),
+            "commands": lambda: "".join(commands_block()),
+            "algorithms": algorithms_block,
+        }
+        return match[1] + blocks[match[2]]() + match[3]
+
+    return BLOCK.sub(fill, page.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    for path in DOCS.rglob("*.md"):
+        if (text := generated(path)) != path.read_text("utf-8"):
+            path.write_text(text, "utf-8")
