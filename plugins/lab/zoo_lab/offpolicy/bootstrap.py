@@ -1,0 +1,72 @@
+"""Estimates that carry their bootstrap draws, so that any two can be compared in pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from zoo_core.arrays import Array, Rng
+
+CONFIDENCE = 0.9
+DRAWS = 1000
+MOST_GROUPS = 500
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value, and what it would have been on each resampled log."""
+
+    value: float
+    draws: Array
+    size: float
+    """How many independent episodes it is worth."""
+    slack: float = 0.0
+    """How far errors that resampling cannot see could move it."""
+
+    def interval(self) -> tuple[float, float]:
+        """The longer arm of the percentile interval on both sides, and then the slack.
+
+        A small log's draws vary too little, so the percentiles are moved out to those of
+        Student's t (Hesterberg 2015). Skewed weights leave one arm too short.
+        """
+        size = max(self.size, 2.0)
+        tail = ndtr(np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - CONFIDENCE) / 2))
+        arm = float(abs(np.quantile(self.draws, [tail, 1 - tail]) - self.value).max()) + self.slack
+        return self.value - arm, self.value + arm
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        size, slack = min(self.size, other.size), self.slack + other.slack
+        return Estimate(self.value - other.value, self.draws - other.draws, size, slack)
+
+    @classmethod
+    def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
+        """The average of several estimates from one log."""
+        return cls(
+            float(np.mean([each.value for each in estimates])),
+            np.mean([each.draws for each in estimates], axis=0),
+            min(each.size for each in estimates),
+            float(np.mean([each.slack for each in estimates])),
+        )
+
+
+class Bootstrap:
+    """Resamples whole episodes; in groups if there are many, so that its cost is bounded."""
+
+    def __init__(self, n_episodes: int, rng: Rng) -> None:
+        self.n_episodes = n_episodes
+        self.n_groups = min(n_episodes, MOST_GROUPS)
+        self.groups = rng.permutation(n_episodes) % self.n_groups
+        """The group of each episode."""
+        drawn = rng.multinomial(self.n_groups, np.full(self.n_groups, 1 / self.n_groups), DRAWS)
+        self.counts = np.vstack([np.ones(self.n_groups), drawn])
+        """How often each group is in the log itself, and then in each resampled log."""
+
+    def estimate(self, values: Array) -> Estimate:
+        """From a value for each row of `counts`."""
+        return Estimate(float(values[0]), values[1:], self.n_episodes)
+
+    def mean(self, per_episode: Array) -> Estimate:
+        """The mean of a number that each episode has."""
+        totals = self.counts @ np.bincount(self.groups, per_episode)
+        return self.estimate(totals / (self.counts @ np.bincount(self.groups)))

@@ -1,0 +1,197 @@
+"""Runs every estimator, and decides which of them, if any, deserves trust."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from zoo_core import Dataset, InputError, Policy
+from zoo_core.arrays import Array, Rng
+from zoo_core.translation import translate
+from zoo_lab.offpolicy import target, weighting
+from zoo_lab.offpolicy.appraisal import Appraisal
+from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
+from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
+from zoo_lab.offpolicy.fitted_q import FittedQ
+from zoo_lab.offpolicy.log import Log, Situations
+from zoo_lab.offpolicy.weighting import Weights
+
+MOST_STEPS, MOST_NUMBERS = 1_000_000, 2_500_000
+MIN_EPISODES = 20
+MIN_EFFECTIVE = 30
+MOST_UNSUPPORTED = 0.05
+MOST_UNTRIED = 1e-4
+MOST_BLUR = 0.05
+MOST_MEMORY = 0.1
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """What fitted Q evaluation makes of a policy."""
+
+    estimate: Estimate
+    designs: list[Design]
+    """Those that were stable, the most accurate first."""
+    unsupported: float
+    """The discounted chance that the policy leaves what the log shows."""
+    spread: float
+    """From the worst outcome that the log knows to the best."""
+    doubt: str | None
+    """Why the model alone cannot carry a verdict."""
+
+
+def appraise(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> Appraisal:
+    """Estimate a policy's value from episodes that it did not learn on.
+
+    Generators with equal seeds resample the same episodes, so that estimates can be paired.
+    """
+    if dataset.n_episodes < 2:
+        raise InputError(
+            "An interval needs at least two episodes that the policy did not learn on."
+        )
+    available, dataset = dataset.n_episodes, _affordable(dataset, rng)
+    bootstrap, log = Bootstrap(dataset.n_episodes, rng), Log(dataset, discount)
+    with threadpool_limits(1, "blas"):
+        appraisal = _appraise(translate(policy, dataset.spaces), log, bootstrap, rng)
+    return replace(appraisal, available=available)
+
+
+def _affordable(dataset: Dataset, rng: Rng) -> Dataset:
+    """A random share of a log so large that the rest would add seconds and little else."""
+    encoder = dataset.spaces.observations
+    columns = 1 if encoder.n_states else 1 + min(encoder.size, MOST_COLUMNS)
+    share = min(MOST_STEPS, MOST_NUMBERS / columns) / len(dataset)
+    wanted = max(share * dataset.n_episodes, 10 * MIN_EPISODES)
+    if wanted >= dataset.n_episodes:
+        return dataset
+    return dataset.select(rng.permutation(dataset.n_episodes) < wanted)
+
+
+def _appraise(policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng) -> Appraisal:
+    situations = Situations.of(log)
+    choices = target.Choices.of(policy, situations, rng)
+    layout = Layout(log, situations, choices, rng)
+    model = _model(log, situations, layout, bootstrap, with_actions=True)
+    estimators, doubts = {"fqe": model.estimate}, {"fqe": model.doubt}
+    ratios = source = size = None
+    if log.scattered:
+        behaviour = _model(log, situations, layout, bootstrap, with_actions=False)
+        logged, doubts["fqe"] = behaviour.estimate, model.doubt or behaviour.doubt
+        doubts["dr"] = "single transitions give no importance weights"
+    else:
+        logged = weighting.weighted_mean(Weights.of(log, np.ones(len(log.steps))), bootstrap)
+        chances = target.likelihoods(policy, log, situations, choices)
+        ratios, source, doubts["dr"] = _ratios(chances, log, layout, rng)
+    if ratios is not None:
+        weights = Weights.of(log, ratios)
+        size, missing = weights.effective_size(), _missing(weights, model.unsupported)
+        tries = (weighting.doubly_robust(weights, situations, d, bootstrap) for d in model.designs)
+        found = {
+            "wpdis": weighting.weighted_mean(weights, bootstrap),
+            "dr": next(filter(None, tries)),
+        }
+        for name, estimate in found.items():
+            estimators[name] = replace(estimate, size=size, slack=missing * model.spread)
+        doubts["dr"] = _doubt_weights(size, missing)
+    if fatal := _doubt_log(log, layout):
+        doubts = dict.fromkeys(doubts, fatal)
+    return Appraisal(
+        estimators=estimators,
+        doubts=doubts | {"wpdis": doubts["dr"]},
+        logged=logged,
+        effective_size=size,
+        propensities=source,
+        unsupported=model.unsupported,
+        episodes=log.dataset.n_episodes,
+        available=log.dataset.n_episodes,
+        discount=log.discount,
+        horizon=log.horizon,
+        limited=log.limited,
+        scattered=log.scattered,
+    )
+
+
+def _model(
+    log: Log, situations: Situations, layout: Layout, bootstrap: Bootstrap, with_actions: bool
+) -> Modelled:
+    """A table where that is exact. Otherwise two unlike models, whose gap is the slack."""
+    everything = np.ones(len(log.steps), bool)
+    flat = FittedQ(log, situations, layout.design(False, with_actions), everything)
+    shares, unsupported = flat.influences()
+    outcomes = [log.dataset.returns(log.discount), flat.now.ravel(), flat.final]
+    spread = float(np.ptp(np.concatenate(outcomes)))
+    estimate, designs, doubt = bootstrap.mean(shares), [flat.design], None
+    best, gap = flat, 0.0
+    if not layout.exact:
+        sloped = FittedQ(log, situations, layout.design(True, with_actions), everything)
+        if sloped.stable:
+            best, designs = sloped, [sloped.design, flat.design]
+            finer = bootstrap.mean(sloped.influences()[0])
+            estimate, gap = finer, abs(finer.value - estimate.value)
+        else:
+            doubt = "the fitted values diverge"
+    if unsupported > MOST_UNSUPPORTED:
+        doubt = f"with a chance of {_percent(unsupported)} the policy does what was hardly tried"
+    elif with_actions and layout.action_points is not None and not log.steps.terminated.all():
+        doubt = "a model of real actions drifts too far over several steps"
+    elif layout.projected or flat.design.blur > MOST_BLUR:
+        doubt = "the log is too thin for a fine model of these columns"
+    elif _remembers(log, best):
+        doubt = doubt or "the model's errors persist from step to step, so it misses something"
+    estimate = replace(estimate, slack=gap + unsupported * spread)
+    return Modelled(estimate, designs, unsupported, spread, doubt)
+
+
+def _remembers(log: Log, model: FittedQ) -> bool:
+    """Whether one residual foretells the next. It cannot, if the model's state is all there is."""
+    residuals = model.residuals(0) * (model.design.taken[:, [0]].toarray()[:, 0] == 0)
+    linked = np.flatnonzero(log.times > 0)
+    products = residuals[linked] * residuals[linked - 1]
+    if len(linked) < 2 or residuals.std() <= 1e-6 * abs(model.final).max():
+        return False
+    surely = abs(products.mean()) - 2 * products.std() / np.sqrt(len(linked))
+    return bool(surely > MOST_MEMORY * np.mean(residuals**2))
+
+
+def _ratios(
+    chances: Array | None, log: Log, layout: Layout, rng: Rng
+) -> tuple[Array | None, str | None, str | None]:
+    """π / μ, where μ came from, and otherwise why there is no ratio."""
+    if chances is None:
+        return None, None, "a fixed real action never equals a logged one, so there are no weights"
+    if log.steps.propensities is not None:
+        return chances / log.steps.propensities, "logged", None
+    if log.dataset.spaces.actions.continuous:
+        return (
+            None,
+            None,
+            "the log gives no densities for its real actions, so there are no weights",
+        )
+    return chances / weighting.estimated_propensities(layout, rng), "estimated", None
+
+
+def _missing(weights: Weights, unsupported: float) -> float:
+    """The model's count of what the log lacks, kept within what the weights allow."""
+    lost, error = weights.shortfall()
+    return float(np.clip(unsupported, abs(lost) - 2 * error, abs(lost) + 2 * error).clip(0, 1))
+
+
+def _doubt_log(log: Log, layout: Layout) -> str | None:
+    """What no estimator can make up for."""
+    if layout.untried > MOST_UNTRIED:
+        return f"in {_percent(layout.untried)} of the steps it takes an action that was never taken"
+    if (count := log.dataset.n_episodes) < MIN_EPISODES:
+        return f"{count} episodes are too few to judge by, and {MIN_EPISODES} are needed"
+    return None
+
+
+def _doubt_weights(size: float, missing: float) -> str | None:
+    if size < MIN_EFFECTIVE:
+        return f"the importance weights collapse, to an effective sample size of {size:.0f}"
+    if missing > MOST_UNSUPPORTED:
+        return f"the importance weights fail to account for {_percent(missing)} of the policy"
+    return None
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"

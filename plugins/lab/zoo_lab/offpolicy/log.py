@@ -1,0 +1,114 @@
+"""A log laid out for evaluation: the steps over which it can speak, and its distinct situations."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core import Dataset
+from zoo_core.arrays import Array
+
+NEGLIGIBLE = 1e-4
+"""Steps whose discount is below this do not count."""
+ENDLESS, MOST_STEPS = 1000, 10_000
+
+
+class Log:
+    """The steps of some episodes, each with its place, and one horizon for every estimate."""
+
+    def __init__(self, dataset: Dataset, discount: float) -> None:
+        self.dataset, self.steps, self.discount = dataset, dataset.transitions, discount
+        self.times = dataset.times()
+        self.episodes = np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
+        self.lasts = dataset.starts + dataset.lengths - 1
+        lengths, finished = dataset.lengths, self.steps.terminated[self.lasts]
+        longest = int(lengths.max())
+        self.scattered = longest == 1 and not finished.all()
+        """Whether the rows are single transitions, which say nothing of how episodes go."""
+        self.clocked = longest > 1 and 2 * np.sum(finished & (lengths == longest)) > len(lengths)
+        """Whether episodes end by the clock, which is then a part of the state."""
+        watched = still_watched(lengths, finished)
+        self.horizon = _full_horizon(discount, longest)
+        # One episode that was cut off, such as the last of a collection, sets no limit.
+        limits = np.flatnonzero(watched < 0.5) if np.sum(~finished) >= min(2, len(lengths)) else []
+        limit = longest if self.clocked else int(limits[0]) if len(limits) else self.horizon
+        self.limited = limit < self.horizon and not self.scattered and not self.clocked
+        """Whether the horizon is where the record stops, and not where the future stops."""
+        if not self.scattered:
+            self.horizon = min(self.horizon, limit)
+        self.stand_ins = np.where(self.times < self.horizon, 1 / watched[self.times], 0.0)
+        """How many episodes each step stands for, since others were cut off before it."""
+        self.discounts = discount ** self.times.astype(np.float64)
+
+    def per_episode(self, values: Array) -> Array:
+        """The sum of each episode's values."""
+        return np.add.reduceat(values, self.dataset.starts)
+
+    def running_total(self, values: Array) -> Array:
+        """The sum of the values up to each step of its episode."""
+        total = np.cumsum(values)
+        within: Array = total - (total - values)[self.dataset.starts][self.episodes]
+        return within
+
+
+def still_watched(lengths: Array, finished: Array) -> Array:
+    """The chance that the record of an episode which goes on includes step t (Kaplan-Meier)."""
+    size = lengths.max() + 1
+    cut = np.bincount(lengths[~finished], minlength=size)
+    going_on = len(lengths) - np.cumsum(np.bincount(lengths, minlength=size)) + cut
+    return np.cumprod(1 - cut / np.maximum(going_on, 1))
+
+
+def _full_horizon(discount: float, longest: int) -> int:
+    if discount == 1:
+        return max(ENDLESS, longest)
+    steps = math.ceil(math.log(NEGLIGIBLE) / math.log(discount)) if discount else 1
+    return min(steps, max(MOST_STEPS, longest))
+
+
+@dataclass(frozen=True)
+class Situations:
+    """The distinct observations of a log, so that a policy is asked about each only once."""
+
+    rows: Array
+    masks: Array | None
+    times: Array | None
+    """Where the clock is a part of the state."""
+    here: Array
+    """The situation in which each step starts."""
+    there: Array
+    """And ends."""
+
+    @classmethod
+    def of(cls, log: Log) -> "Situations":
+        """Within an episode, each step ends where the next one starts."""
+        steps, count = log.steps, len(log.steps)
+        cut = np.flatnonzero(steps.truncated & ~steps.terminated)
+        rows = np.concatenate([steps.observations, steps.next_observations[cut]])
+        masks = times = None
+        if steps.masks is not None and steps.next_masks is not None:
+            masks = np.concatenate([steps.masks, steps.next_masks[cut]])
+        if log.clocked:
+            times = np.concatenate([log.times, log.times[cut] + 1])
+        parts = (rows, masks, times)
+        first, numbers = distinct(*(part for part in parts if part is not None))
+        following = np.arange(count) + ~steps.ended
+        following[cut] = count + np.arange(len(cut))
+        masks, times = (None if part is None else part[first] for part in (masks, times))
+        return cls(rows[first], masks, times, numbers[:count], numbers[following])
+
+
+def distinct(*arrays: Array) -> tuple[Array, Array]:
+    """Where each distinct row first occurs, and which of them each row is.
+
+    Sorting a 64-bit hash is many times quicker than sorting rows.
+    """
+    hashes = np.zeros(len(arrays[0]), np.uint64)
+    for array in arrays:
+        for column in array.reshape(len(array), -1).T:
+            hashes ^= (column.astype(np.float64) + 0.0).view(np.uint64)
+            for _ in range(2):
+                hashes ^= hashes >> np.uint64(32)
+                hashes *= np.uint64(0x9E3779B97F4A7C15)
+    _, first, numbers = np.unique(hashes, return_index=True, return_inverse=True)
+    return first, numbers
