@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -100,12 +101,21 @@ class SoftActor(Stateful):
         return squash(self.network(states), self._noise(*draws, len(states)))
 
     def improve(
-        self, critics: TwinCritics, states: Array, learning_rate: float, temperature_rate: float
+        self,
+        critics: TwinCritics,
+        states: Array,
+        learning_rate: float,
+        temperature_rate: float,
+        steer: Callable[[Array, Array], Array] = lambda actions, slopes: slopes,
     ) -> float:
-        """One step of the actor, and one of the temperature. Gives the entropy."""
+        """One step of the actor, and one of the temperature. Gives the entropy.
+
+        `steer` may change the critics' slopes at the drawn actions, which the actor follows.
+        """
         noise = self._noise(len(states))
         actions, log_density = squash(self.network(states), noise)
-        loss, slopes = SoftActorLoss(self.temperature), critics.action_slopes(states, actions)
+        slopes = steer(actions, critics.action_slopes(states, actions))
+        loss = SoftActorLoss(self.temperature)
         self.adam.descend(loss, states, noise, slopes, learning_rate=learning_rate)
         entropy = -float(log_density.mean())
         self.temperature_adam.step(np.array([entropy + self.width], np.float32), temperature_rate)

@@ -11,7 +11,6 @@ from zoo_core.parts import Stateful
 from zoo_core.policy import Policy
 from zoo_neural.adam import Adam
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import Loss
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 
@@ -34,21 +33,6 @@ class TwinCritics(Stateful):
         """The lesser of the target networks' values."""
         values: Array = self.target(states, actions).min(axis=0)[:, 0]
         return values
-
-    def descend(
-        self, loss: Loss, states: Array, actions: Array, *data: Array, learning_rate: float
-    ) -> float:
-        """One step down a loss of the outputs, which have shape `(2, n, 1)`."""
-        network = self.network
-        if network.compiled:
-            outputs, record = network.forward(states, actions)
-            value, slopes = loss.derivative(outputs, *data)
-            self.adam.step(network.backward(record, slopes), learning_rate)
-            return value
-        tensor = network.tensor(network.put(states), network.put(actions))
-        defined = loss.definition(tensor, *map(network.put, data))
-        self.adam.minimise(defined, learning_rate)
-        return defined.item()
 
     def action_slopes(self, states: Array, actions: Array) -> Array:
         """∂Q/∂a of the lesser critic, for each pair."""

@@ -15,7 +15,7 @@ from zoo_core.parts import Stateful
 from zoo_core.policies import GreedyPolicy
 from zoo_neural.losses import Loss
 from zoo_neural.soft_actor import SoftActor, SoftActorLoss, squash
-from zoo_pessimistic.critics import SQUARED, ContinuousValues, DiscreteValues
+from zoo_pessimistic.critics import SQUARED, ContinuousValues, DiscreteValues, as_strong_as
 from zoo_pessimistic.offline import Batch, CriticSettings, Log, OfflineLearner
 
 if TYPE_CHECKING:
@@ -32,7 +32,13 @@ class CQLSettings(CriticSettings):
         search=Range(0.01, 10.0, log=True),
     )
     action_samples: int = setting(
-        3, "Continuous actions: draws from each of the penalty's three proposals", ge=1, le=1000
+        2, "Continuous actions: draws from each of the penalty's three proposals", ge=1, le=1000
+    )
+    anchor: float = setting(
+        1.0,
+        "Continuous actions: the logged action's pull on the actor, as a share of the critics'",
+        ge=0,
+        search=Range(0.0, 2.0),
     )
 
 
@@ -126,7 +132,7 @@ class Continuous(Stateful):
 
     def __init__(self, settings: CQLSettings, log: Log, rng: Rng) -> None:
         self.log, self.rng, self.loss = log, rng, ContinuousLoss(settings.conservatism)
-        self.draws = settings.action_samples
+        self.draws, self.anchor = settings.action_samples, settings.anchor
         self.q = ContinuousValues(settings, log, rng)
         self.actor = SoftActor(settings, log.inputs, log.spaces, rng, log.device, temperature=0.3)
 
@@ -140,7 +146,12 @@ class Continuous(Stateful):
         states = np.concatenate([batch.states] * (1 + 3 * self.draws))
         log_densities = np.concatenate([here[1], there[1], flat])
         loss = self.q.descend(self.loss, states, actions, targets, log_densities, rate=rate)
-        entropy = self.actor.improve(self.q.twins, batch.states, rate, rate)
+
+        def anchored(drawn: Array, slopes: Array) -> Array:
+            # Slopes alone can leave the actor on a lesser peak of Q, far from any logged action.
+            return np.asarray(slopes + self.anchor * as_strong_as(batch.actions - drawn, slopes))
+
+        entropy = self.actor.improve(self.q.twins, batch.states, rate, rate, anchored)
         return {"critic_loss": loss, "entropy": entropy, "temperature": self.actor.temperature}
 
     def imitate(self, batch: Batch, values: Array | None, rate: float) -> None:

@@ -18,6 +18,11 @@ SQUARED = ActionValueError(threshold=np.inf)
 """A Huber loss would play down rare disasters, which are what a log is asked about."""
 
 
+def as_strong_as(pull: Array, other: Array) -> Array:
+    """A pull on a batch of actions, scaled to the norm of another."""
+    return pull * (float(np.linalg.norm(other)) / (float(np.linalg.norm(pull)) or 1.0))
+
+
 class ActionValues(Stateful, ABC):
     """Q(s, a), with a target copy that trails it."""
 
@@ -91,7 +96,7 @@ class ContinuousValues(ActionValues):
         self, loss: Loss, states: Array, actions: Array, *data: Array, rate: float
     ) -> float:
         """One step down any loss, and one of the target copy."""
-        value = self.twins.descend(loss, states, actions, *data, learning_rate=rate)
+        value = self.twins.adam.descend(loss, states, *data, actions=actions, learning_rate=rate)
         self.twins.target.track(self.twins.network, self.tau)
         return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -32,10 +33,10 @@ class IQLSettings(CriticSettings):
         search=Range(0.6, 0.95),
     )
     sharpness: float = setting(
-        3.0,
-        "β, for advantages in units of their own spread; 0 clones the log",
+        1.0,
+        "β, how strongly an advantage weights a logged action; 0 clones the log",
         ge=0,
-        search=Range(0.5, 10.0, log=True),
+        search=Range(0.3, 10.0, log=True),
     )
     max_weight: float = setting(100.0, "The most that one logged action can count", ge=1, le=1e6)
 
@@ -63,9 +64,8 @@ class ExpectileError(Loss):
 
 
 def advantage_weights(advantages: Array, sharpness: float, max_weight: float) -> Array:
-    """min(exp(β A / rms(A)), max_weight), which no scale of the rewards changes."""
-    spread = float(np.sqrt(np.mean(advantages**2))) or 1.0
-    return np.asarray(np.exp(np.minimum(sharpness / spread * advantages, np.log(max_weight))))
+    """min(exp(β A), max_weight)."""
+    return np.asarray(np.exp(np.minimum(sharpness * advantages, math.log(max_weight))))
 
 
 class IQL(OfflineLearner[IQLSettings]):

@@ -13,7 +13,7 @@ from zoo_core.policies import DeterministicPolicy
 from zoo_neural.adam import Adam
 from zoo_neural.losses import Loss
 from zoo_neural.network import Network
-from zoo_pessimistic.critics import ContinuousValues
+from zoo_pessimistic.critics import ContinuousValues, as_strong_as
 from zoo_pessimistic.offline import Batch, CriticSettings, OfflineLearner
 
 if TYPE_CHECKING:
@@ -59,8 +59,7 @@ def critic_pull(slopes: Array, gaps: Array, boldness: float) -> Array:
     The paper's λ = α / mean|Q| changes with a constant added to the rewards. This one does not,
     and lets the policy stray only as far as the logged actions themselves vary.
     """
-    steepness = float(np.linalg.norm(slopes)) or 1.0
-    return slopes * (boldness * float(np.linalg.norm(gaps)) / steepness)
+    return boldness * as_strong_as(slopes, gaps)
 
 
 class TD3BC(OfflineLearner[TD3BCSettings]):
