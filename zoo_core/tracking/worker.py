@@ -1,5 +1,6 @@
 """The tracking process. A line of JSON comes in, and one goes out."""
 
+import gc
 import json
 import os
 import sys
@@ -70,6 +71,7 @@ def give_up_on_silence(waited_for: threading.Event, patience: float) -> None:
 
 def main(task: str) -> None:
     """Do one task."""
+    gc.set_threshold(200_000)  # Importing MLflow makes many objects, and no garbage.
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
     arguments = json.loads(sys.stdin.readline())
     waited_for = threading.Event()
