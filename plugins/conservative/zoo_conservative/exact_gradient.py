@@ -64,9 +64,8 @@ class ExactAgent(Stateful):
         return Standing.of(self.source.model, np.exp(self.distribution()), self.source.discount)
 
     def gradient(self, now: Standing) -> Array:
-        """∇J = Σ_s ρ(s) Σ_a ∇π(a|s) A(s, a). At a logit, that is ρ(s) π(a|s) A(s, a)."""
-        slopes = now.occupancy[:, None] * now.policy * now.advantages
-        return self.actor.gradient(Weighted(), self.states, slopes)[1]
+        """∇J = Σ_s ρ(s) Σ_a ∇π(a|s) A(s, a), by the chain rule through the logits."""
+        return self.actor.gradient(Weighted(), self.states, now.logit_slopes)[1]
 
     def fisher(self, now: Standing) -> Product:
         """Under the actor's own visits."""

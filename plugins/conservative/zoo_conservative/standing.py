@@ -33,6 +33,12 @@ class Standing:
         shares: Array = self.occupancy / self.occupancy.sum()
         return shares
 
+    @property
+    def logit_slopes(self) -> Array:
+        """The policy gradient of a table of logits: ρ(s) π(a|s) A(s, a)."""
+        slopes: Array = self.occupancy[:, None] * self.policy * self.advantages
+        return slopes
+
     def gain(self, other: Array, occupancy: Array | None = None) -> float:
         """Σ_s ρ(s) Σ_a π'(a|s) A(s, a).
 

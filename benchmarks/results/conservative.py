@@ -1,0 +1,127 @@
+"""Returns are means over 100 episodes of the saved policy, or over fewer where episodes are long.
+A run "with no preset" has the settings that your own environment would get. The published returns
+are single runs of RL Baselines3 Zoo, with their steps in brackets.
+
+The garnet rows run 100 exact iterations on each of 30 garnets, with their six random features.
+
+On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the stated
+share of its time in the poorer state. The plain gradient moves a table of logits, with the constant
+step size that gives its first step the same KL as `npg`'s. A method has left once it earns 1.5 a
+step. The plain gradient is stopped after 5,000 steps, so a ratio above 500 is a lower bound.
+"""
+
+import functools
+import math
+import statistics
+from typing import Any
+
+import numpy as np
+
+from benchmarks.results import Case
+from zoo_conservative.standing import Standing
+from zoo_core.arrays import log_softmax
+from zoo_core.plan import make_plan
+
+TITLE = "Conservative methods"
+GARNETS = 30
+PATIENCE = 5000
+
+
+def exact_learner(algorithm: str, mdp: str, **options: Any) -> Any:
+    """A learner on the model, to be stepped by hand."""
+    plan = make_plan({"algorithm": algorithm, "mdp": mdp, "access": "model", **options})
+    return plan.make_learner(plan.make_source())
+
+
+@functools.cache
+def worst_drop(alpha: float, garnet: int) -> float:
+    """The most value that one step loses."""
+    learner = exact_learner("cpi", "garnet", alpha=alpha, mdp_args={"seed": garnet})
+    return max(0.0, *(-learner.step()["realised_improvement"] for _ in range(100)))
+
+
+def share_of_apis_drop(_: int) -> float:
+    """The ratio of the two means."""
+    careful, greedy = (sum(worst_drop(a, garnet) for garnet in range(GARNETS)) for a in (0.1, 1))
+    return careful / greedy
+
+
+def plateau_ratio(share: float, _: int) -> float:
+    """The plain gradient's steps to leave the plateau, over the natural gradient's."""
+    npg = exact_learner("npg", "plateau", hidden=[], mdp_args={"share": share})
+    npg.start_from(npg.source.policy("start"))
+    model, discount = npg.source.model, npg.source.discount
+    goal, logits, now = 1.5 / (1 - discount), npg.agent.distribution(), npg.agent.standing()
+    steps = [npg.step()]
+    while steps[-1]["exact_value"] < goal and len(steps) < PATIENCE:
+        steps.append(npg.step())
+    bent = npg.agent.head.fisher(logits, now.logit_slopes)
+    size = math.sqrt(2 * steps[0]["kl"] / (now.shares @ (bent * now.logit_slopes).sum(axis=1)))
+    taken = 0
+    while now.value < goal and taken < PATIENCE:
+        logits = log_softmax(logits + size * now.logit_slopes)
+        now, taken = Standing.of(model, np.exp(logits), discount), taken + 1
+    return taken / len(steps)
+
+
+def control(algorithm: str, problem: str, steps: int, presets: bool, **rest: Any) -> Case:
+    """The return after a budget of steps."""
+    conditions = f"{steps // 1000:,}k steps" + ("" if presets else ", no preset")
+    return Case(algorithm, problem, conditions, {"steps": steps, "presets": presets}, **rest)
+
+
+CASES = [
+    *(
+        Case(
+            "cpi",
+            "garnet",
+            f"exact, α = {alpha}" + " (API)" * (alpha == 1),
+            measure="worst drop",
+            function=functools.partial(worst_drop, alpha),
+            seeds=GARNETS,
+            statistic=statistics.mean,
+        )
+        for alpha in (1, 0.1)
+    ),
+    Case(
+        "cpi",
+        "garnet",
+        "exact, α = 0.1",
+        measure="worst drop over API's",
+        function=share_of_apis_drop,
+        seeds=1,
+        at_most=0.1,
+    ),
+    Case(
+        "cpi",
+        "FrozenLake-v1",
+        "300k steps; the optimum is 0.542",
+        {"access": "online", "eval_episodes": 1},
+        measure="value",
+        at_least=0.9 * 0.542026,
+    ),
+    *(
+        Case(
+            "npg",
+            "plateau",
+            f"exact, share {share}",
+            measure="times sooner than the plain gradient",
+            function=functools.partial(plateau_ratio, share),
+            seeds=1,
+            at_least=goal,
+        )
+        for share, goal in ((0.8, None), (0.9, 100))
+    ),
+    control("npg", "CartPole-v1", 100_000, False, at_least=475),
+    control("trpo", "CartPole-v1", 100_000, False, at_least=475, published="500 (100k)"),
+    control("trpo", "Acrobot-v1", 150_000, False, at_least=-90, published="-83.1 (100k)"),
+    control("trpo", "Pendulum-v1", 200_000, False, at_least=-200, published="-175 (100k)"),
+    control("trpo", "LunarLander-v3", 500_000, True, at_least=200, published="133 (200k)"),
+    control("trpo", "Hopper-v5", 600_000, True, at_least=2000, published="3,618 (1M)", seeds=3),
+    control("ppo", "CartPole-v1", 100_000, True, at_least=475, published="500 (100k)"),
+    control("ppo", "CartPole-v1", 100_000, False, at_least=475),
+    control("ppo", "Acrobot-v1", 150_000, False, at_least=-90, published="-73.5 (1M)"),
+    control("ppo", "Pendulum-v1", 150_000, False, at_least=-200, published="-172 (100k)"),
+    control("ppo", "LunarLander-v3", 500_000, True, at_least=200, published="242 (1M)"),
+    control("ppo", "Hopper-v5", 600_000, True, at_least=2000, published="2,410 (1M)", seeds=3),
+]
