@@ -5,6 +5,7 @@ import pytest
 
 import zoo_core
 from tests.support import Q_LEARNER, QUIET, QLearner, policy_bytes
+from zoo_core.cli.options import parse_value
 from zoo_core.plan import make_plan
 from zoo_core.plugin import Algorithm, Budget
 
@@ -119,3 +120,26 @@ def test_arguments_reach_the_environment_unchanged_or_are_asked_for_again(zoo):
 def test_a_log_in_place_of_an_mdp_gets_the_flag(zoo):
     Path("log.csv").touch()
     assert "--dataset log.csv" in zoo.refusal("train fqi log.csv")
+
+
+class Layers(zoo_core.Settings):
+    hidden: tuple[int, ...] = ()
+    low: tuple[float, ...] | None = None
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("64", (64,)),
+        ("64,32", (64, 32)),
+        ("[64, 32]", (64, 32)),
+        ("(64, 32)", (64, 32)),
+        ("[]", ()),
+    ],
+)
+def test_a_list_is_read_as_people_type_it(text, expected):
+    assert Layers(hidden=parse_value(text)).hidden == Layers(low=parse_value(text)).low == expected
+
+
+def test_a_list_may_hold_signs_and_fractions():
+    assert Layers(low=parse_value("-1.5,2e-3")).low == (-1.5, 0.002)

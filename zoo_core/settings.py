@@ -1,7 +1,9 @@
 """Typed, validated, described settings."""
 
+import re
+import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ from zoo_core.code import name_of
 from zoo_core.errors import InputError, did_you_mean
 
 Model = TypeVar("Model", bound="Settings")
+NUMBERS = re.compile(r"\(? *[-+.\d][-+.\de, ]*\)?")
 
 
 @dataclass(frozen=True)
@@ -63,23 +66,30 @@ class Settings(pydantic.BaseModel):
 
 
 def _tidy(value: Any, annotation: Any, name: str) -> Any:
-    options = (annotation, *typing.get_args(annotation))
+    options = list(_alternatives(annotation))
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str) and value.lower() == "none" and type(None) in options:
         return None
     if isinstance(value, bool) and bool not in options and (int in options or float in options):
         raise ValueError(f"{name} needs a number, not {str(value).lower()}")
-    if any(typing.get_origin(option) is tuple for option in options) and int not in options:
+    listed = {typing.get_args(each)[0] for each in options if typing.get_origin(each) is tuple}
+    if listed and str not in listed and int not in options and float not in options:
         # `hidden=64` and `hidden=64,64` are how people type a list.
         if isinstance(value, int | float):
             return [value]
-        if (
-            isinstance(value, str)
-            and value.strip("() ").replace(",", "").replace(" ", "").isdigit()
-        ):
+        if isinstance(value, str) and NUMBERS.fullmatch(value):
             return value.strip("(), ").split(",")
     return value
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType, typing.Annotated):
+        for each in inner[:1] if origin is typing.Annotated else inner:
+            yield from _alternatives(each)
+    else:
+        yield annotation
 
 
 def plain(value: Any) -> Any:
