@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import zoo_core
+from zoo_core import exact
 from zoo_core.model import Model
+from zoo_core.plugin import Budget
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +58,27 @@ def learned_q():
         return policy.critic.action_values(policy.spaces.observations.rows())
 
     return learned_q
+
+
+@pytest.fixture(scope="session")
+def random_log():
+    """One uniformly random walk through a model, which starts anew after each end."""
+
+    def random_log(mdp, count, seed=0):
+        rng = np.random.default_rng(seed)
+        source = zoo_core.OnlineSource(mdp, rng, mdp.discount, Budget(count))
+        steps = source.collect(lambda _, masks: mdp.spaces.actions.sample(1, rng, masks), count)
+        return zoo_core.Dataset(steps, mdp.spaces)
+
+    return random_log
+
+
+@pytest.fixture(scope="session")
+def optimal_q():
+    """Q* of a model."""
+
+    def optimal_q(model, discount):
+        best = exact.optimal_policy(model, discount)
+        return model.backup(exact.state_values(model, best, discount), discount)
+
+    return optimal_q

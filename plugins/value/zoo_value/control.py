@@ -14,16 +14,17 @@ from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_value.compiling import compiled
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
-from zoo_value.linear import Estimate, LinearSettings, weights_on
+from zoo_value.linear import Estimate, LinearSettings, learning_rate_setting, weights_on
 from zoo_value.starting import guiding, saved_q
 from zoo_value.traces import Step, Vector, dot, squared_length
 
 
 class ControlSettings(LinearSettings):
-    """How to explore."""
+    """Larger steps than prediction takes, and how to explore."""
 
-    epsilon: float = epsilon_setting(0.05)
-    exploration_share: float = exploration_share_setting(0.3)
+    learning_rate: float = learning_rate_setting(0.3)
+    epsilon: float = epsilon_setting(0.1)
+    exploration_share: float = exploration_share_setting(0.5)
     rollout_steps: int = setting(1000, "Steps in an iteration", ge=1)
 
 

@@ -139,11 +139,11 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             until_copy = settings.target_interval - self.adam.count % settings.target_interval
             count = min(left, until_copy, self.block)
             loss, values = self._update(count, rate)
+            self._guard(values)
             losses.append(loss)
             if count == until_copy:
                 self.target.track(self.q)
             left -= count
-        self._guard(values)
         return metrics | {
             "loss": sum(losses) / settings.updates,
             "q_mean": values.max(axis=1).mean(),

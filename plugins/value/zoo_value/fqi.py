@@ -7,8 +7,6 @@ import numpy as np
 
 from zoo_approx import (
     FeatureSettings,
-    PairRegressor,
-    Probe,
     RegressorSettings,
     features_setting,
     regressor_setting,
@@ -23,7 +21,6 @@ from zoo_core import (
     Policy,
     Settings,
     Transitions,
-    exact,
     setting,
 )
 from zoo_core.arrays import Array, Rng
@@ -32,11 +29,11 @@ from zoo_core.errors import BudgetSpent
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
-from zoo_core.spaces import Encoder
+from zoo_value.backup import Backup
 from zoo_value.exploration import epsilon_setting, exploring
 from zoo_value.rollouts import count_samples, draw_episodes
 from zoo_value.truncated import Truncated
-from zoo_value.values import best_values, horizon, steps_to_forget, value_range
+from zoo_value.values import steps_to_forget
 
 Sampled: TypeAlias = GenerativeSource | OnlineSource | DatasetSource
 ONLINE_ROUNDS = 10
@@ -101,33 +98,6 @@ class Schedule(NamedTuple):
         return cls(settings.rounds if online else draws, samples, backups)
 
 
-class Backup:
-    """The fitted Bellman operator of some samples. All that needs no values is done once."""
-
-    def __init__(self, batch: Transitions, regressor: PairRegressor, source: Sampled) -> None:
-        self.batch = batch
-        self.fit = regressor.prepare(batch.observations, batch.actions)
-        self.limits = value_range(batch, horizon(source))
-        self.discounts = min(source.discount, exact.ALMOST_ONE) * ~batch.terminated
-        distinct, self.places = _distinct_successors(batch, source.spaces.observations)
-        self.probe = Probe(distinct)
-
-    def successor_values(self, q: Function) -> Array:
-        """max Q(s', ·) over the allowed actions, for each distinct successor."""
-        return best_values(self.probe(q), self.batch.next_masks)
-
-    def __call__(self, values: Array, rng: Rng) -> Function:
-        """Regress r + γ V(s') on (s, a)."""
-        return self.fit(self.batch.rewards + self.discounts * values[self.places], rng)
-
-
-def _distinct_successors(batch: Transitions, encoder: Encoder) -> tuple[Array, Array | slice]:
-    if encoder.n_states is None or batch.next_masks is not None:
-        return batch.next_observations, slice(None)
-    states, places = np.unique(encoder.indices(batch.next_observations), return_inverse=True)
-    return encoder.rows(states), places
-
-
 class FQI(Learner[FQISettings, Sampled]):
     """An iteration is one fit. When the fits of a draw are done, the next draw is made."""
 
@@ -162,7 +132,7 @@ class FQI(Learner[FQISettings, Sampled]):
         self.values = fitted.clip(low, high)
 
         residual = abs(self.values - before).max()
-        settled = residual <= self.settings.tolerance * abs(backup.batch.rewards).max()
+        settled = residual <= self.settings.tolerance * backup.largest_reward
         self.fits_left = 0 if settled else self.fits_left - 1
         self.converged = bool(settled and self.draws == self.schedule.rounds)
         runaway = np.mean(abs(fitted - self.values) > (high - low) / 10 + 1e-9 * abs(fitted))
@@ -198,7 +168,7 @@ class FQI(Learner[FQISettings, Sampled]):
         if self.q is not None:
             return backup.successor_values(self.q)
         if self.initial is not None and self.initial.critic is not None:
-            return self.initial.critic.v(backup.probe.rows, backup.batch.next_masks)
+            return self.initial.critic.v(backup.probe.rows, backup.masks)
         return np.zeros(len(backup.probe.rows))
 
     @property

@@ -6,7 +6,7 @@ from zoo_core import OnlineSource
 from zoo_core.arrays import Rng
 from zoo_value.compiling import compiled
 from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
-from zoo_value.linear import correction_rate_setting, learning_rate_setting, trace_decay_setting
+from zoo_value.linear import correction_rate_setting
 from zoo_value.tdc import tdc_update
 from zoo_value.traces import Step
 
@@ -14,9 +14,7 @@ from zoo_value.traces import Step
 class GQSettings(ControlSettings):
     """Q-learning's settings and a second step size."""
 
-    learning_rate: float = learning_rate_setting(0.3)
     correction_rate: float = correction_rate_setting(0.01)
-    trace_decay: float = trace_decay_setting(0.8)
 
 
 class GQ(LinearControl[GQSettings]):

@@ -5,7 +5,7 @@ import numpy as np
 from zoo_core import DatasetSource, OnlineSource
 from zoo_core.arrays import Array, Rng
 from zoo_value.compiling import compiled
-from zoo_value.linear import correction_rate_setting, learning_rate_setting
+from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
 from zoo_value.traces import Rates, Steps, Trace, accumulate, add, correct, dot, step_at, td_error
 
@@ -13,7 +13,6 @@ from zoo_value.traces import Rates, Steps, Trace, accumulate, add, correct, dot,
 class GTD2Settings(PredictionSettings):
     """TD's settings and a second step size."""
 
-    learning_rate: float = learning_rate_setting(0.1)
     correction_rate: float = correction_rate_setting(0.1)
 
 

@@ -26,18 +26,18 @@ def correction_rate_setting(default: float) -> Any:
     return setting(default, description, gt=0, le=1, search=Range(0.001, 1, log=True))
 
 
-def trace_decay_setting(default: float) -> Any:
-    """The field `trace_decay`."""
-    description = "λ: 0 looks one step ahead, and 1 to the end of the episode"
-    return setting(default, description, ge=0, le=1, search=Range(0, 0.95))
-
-
 class LinearSettings(Settings):
     """What every method with linear features and small steps has."""
 
     features: FeatureSettings = features_setting()
     learning_rate: float = learning_rate_setting(0.1)
-    trace_decay: float = trace_decay_setting(0.0)
+    trace_decay: float = setting(
+        0.8,
+        "λ: 0 looks one step ahead, and 1 to the end of the episode",
+        ge=0,
+        le=1,
+        search=Range(0, 0.95),
+    )
     anneal: bool = setting(True, "Lower the step sizes linearly, to zero at the end of the budget")
 
 

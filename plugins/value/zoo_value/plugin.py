@@ -2,10 +2,19 @@
 
 from zoo_core.plugin import ANY_ACTIONS, Access, Algorithm, Budget, Kind, hookimpl
 
-PREDICTING: dict[Access, Budget] = {"online": Budget(200_000), "dataset": Budget(iterations=50)}
+PREDICTING: dict[Access, Budget] = {"online": Budget(100_000), "dataset": Budget(iterations=50)}
 QUICK_PREDICTION = {"steps": 4000, "n_envs": 2, "rollout_steps": 100, "behaviour": "uniform"}
 QUICK_CONTROL = {"steps": 1500, "rollout_steps": 100}
-MOUNTAIN_CAR = {"features": "tiles", "epsilon": 0, "exploration_share": 0, "trace_decay": 0.9}
+# Sutton and Barto's step sizes, times the 5 that is every φ·φ of this problem.
+BAIRD = {"trace_decay": 0, "anneal": False, "n_envs": 1, "rollout_steps": 500, "steps": 20_000}
+BAIRD_GRADIENT = BAIRD | {"learning_rate": 0.025, "correction_rate": 0.25}
+MOUNTAIN_CAR = {
+    "features": "tiles",
+    "epsilon": 0,
+    "exploration_share": 0,
+    "trace_decay": 0.9,
+    "steps": 100_000,
+}
 
 ALGORITHMS = [
     Algorithm(
@@ -35,11 +44,12 @@ ALGORITHMS = [
             "dataset": Budget(iterations=10_000),
         },
         presets={
+            "pendulum-balance": {"episodes": 1000},
             "car-on-the-hill": {
                 "episodes": 1000,
                 "backups": 30,
                 "regressor": {"kind": "extra-trees", "leaf_size": 1},
-            }
+            },
         },
         quick={"steps": 600, "backups": 4, "regressor": "ridge"},
     ),
@@ -65,7 +75,7 @@ ALGORITHMS = [
         actions=ANY_ACTIONS,
         goal="prediction",
         quick=QUICK_PREDICTION,
-        presets={"baird": {"learning_rate": 0.05, "anneal": False, "steps": 20_000}},
+        presets={"baird": BAIRD | {"learning_rate": 0.05}},
     ),
     Algorithm(
         "gtd2",
@@ -75,6 +85,7 @@ ALGORITHMS = [
         access=PREDICTING,
         actions=ANY_ACTIONS,
         goal="prediction",
+        presets={"baird": BAIRD_GRADIENT},
         quick=QUICK_PREDICTION,
     ),
     Algorithm(
@@ -85,6 +96,7 @@ ALGORITHMS = [
         access=PREDICTING,
         actions=ANY_ACTIONS,
         goal="prediction",
+        presets={"baird": BAIRD_GRADIENT},
         quick=QUICK_PREDICTION,
     ),
     Algorithm(

@@ -2,21 +2,13 @@
 
 from zoo_value.compiling import compiled
 from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
-from zoo_value.linear import learning_rate_setting, trace_decay_setting
 from zoo_value.traces import Step, true_online_update
 
 
-class QLearningSettings(ControlSettings):
-    """Traces are cut at every exploring action."""
-
-    learning_rate: float = learning_rate_setting(0.3)
-    trace_decay: float = trace_decay_setting(0.8)
-
-
-class QLearning(LinearControl[QLearningSettings]):
+class QLearning(LinearControl[ControlSettings]):
     """δ = r + γ max Q(s', ·) - Q(s, a), over the allowed actions."""
 
-    settings_class = QLearningSettings
+    settings_class = ControlSettings
     expected = 0.0
 
     def learn(self, step: Step, following: Choice) -> None:

@@ -38,7 +38,7 @@ class RewardUnit(Stateful):
             return
         for network in networks if self.meant else ():
             values = network.values.copy()
-            for layers in network.layout.layers(values):
+            for layers in network.layout.views(values):
                 layers[-1] *= self.size / typical
             network.values = values
         self.size, self.meant = typical, True

@@ -1,0 +1,129 @@
+import dataclasses
+
+import gymnasium
+import numpy as np
+import pytest
+
+import zoo_core
+from zoo_core import InputError
+from zoo_core.errors import Diverged
+from zoo_core.model import Model
+from zoo_neural.inputs import Inputs
+from zoo_neural.network import Network
+from zoo_value.dqn import DQNSettings, bootstrap_values
+from zoo_value.reward_unit import RewardUnit
+
+SMALL = {"hidden": [32], "learning_rate": 0.01, "target_interval": 32, "updates": 64}
+
+
+@pytest.fixture
+def ring():
+    rewards = np.random.default_rng(0).random((5, 3))
+    model = Model.from_arrays(np.eye(5)[(np.arange(5)[:, None] + [1, 2, 0]) % 5], rewards)
+    return dataclasses.replace(model, masks=rewards < rewards.max(axis=1, keepdims=True))
+
+
+def test_targets_by_hand():
+    target, online = np.array([[1.0, 2, 9]]), np.array([[5.0, 4, 6]])
+    masks = np.array([[True, True, False]])
+    values = [bootstrap_values(target, q, m)[0] for q in (None, online) for m in (None, masks)]
+    assert values == [9, 2, 9, 1]
+
+
+@pytest.mark.parametrize(
+    ("unit", "options"),
+    [(1, {}), (1e-6, {"double": False}), (1e6, {"dueling": False, "huber_threshold": 1})],
+)
+def test_it_finds_the_best_allowed_values_in_any_unit(
+    train, tabular, ring, learned_q, optimal_q, unit, options
+):
+    mdp = tabular(dataclasses.replace(ring, reward=ring.reward * unit))
+    options = SMALL | options | {"rollout_steps": 50, "n_step": 1, "epsilon": 1}
+    q = learned_q(train("dqn", mdp, steps=1000, gamma=0.7, **options)) / unit
+    assert q[ring.masks] == pytest.approx(optimal_q(ring, 0.7)[ring.masks], abs=0.02)
+
+
+def test_n_step_returns_carry_a_reward_further(train, tabular, learned_q):
+    """With no copy to the target network, a reward reaches back n steps and no more."""
+    p, r = np.eye(6)[np.minimum(np.arange(6) + 1, 5), None], 1.0 * (np.arange(6) == 4)[:, None]
+    mdp = tabular(Model.from_arrays(p, r, np.eye(6)[0], np.arange(6) == 5))
+    options = SMALL | {"hidden": [], "target_interval": 10**6, "rollout_steps": 50, "gamma": 0.5}
+    q = learned_q(train("dqn", mdp, steps=600, n_step=3, **options))
+    assert q[:5, 0] == pytest.approx([0, 0, 0.25, 0.5, 1], abs=0.02)
+
+
+def test_a_rare_large_cost_counts_in_full(train, tabular, random_log, learned_q):
+    """One action pays 1 but costs 100 now and then. A Huber loss would prefer it."""
+    chances, rewards = np.array([0.97, 0.03, 1]), np.array([1.0, -100, 0])
+    model = Model(
+        1, 2, np.array([0, 0, 1]), chances, np.zeros(3, int), rewards, np.ones(3), np.ones(1)
+    )
+    log = random_log(tabular(model), 1500)
+    mean = log.transitions.rewards[log.transitions.actions == 0].mean()
+    q = learned_q(train("dqn", dataset=log, iterations=20, holdout=0, **SMALL))
+    assert q[0] == pytest.approx([mean, 0], abs=0.6)
+
+
+def test_torch_and_the_kernels_learn_the_same(train, tabular, ring, learned_q):
+    options = SMALL | {"steps": 100, "rollout_steps": 50, "updates": 10, "target_interval": 4}
+    runs = [train("dqn", tabular(ring), compiled=choice, **options) for choice in (True, False)]
+    assert learned_q(runs[0]) == pytest.approx(learned_q(runs[1]), abs=1e-3)
+
+
+class Lamps(gymnasium.Env):
+    """Say which half of the picture is lit."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (10, 10, 3), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.lit = self.np_random.integers(2)
+        self.picture = self.np_random.integers(100, size=(10, 10, 3), dtype=np.uint8)
+        self.picture[5 * self.lit : 5 * self.lit + 5] += 150
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action == self.lit), True, False, {}
+
+
+def test_it_learns_from_pictures_with_convolutions(train):
+    options = {"hidden": [16], "rollout_steps": 40, "updates": 15, "batch_size": 16}
+    run = train("dqn", Lamps, steps=200, eval_episodes=30, **options)
+    assert zoo_core.load_policy(run.path).scores.first.kind == "convolutions"
+    assert run.result["return_mean"] == 1
+
+
+def test_a_new_reward_unit_moves_no_value(tabular, ring):
+    encoder = tabular(ring).spaces.observations
+    network = Network(DQNSettings(), Inputs(encoder), 3, np.random.default_rng(0), dueling=True)
+    network.output_bias, unit = np.arange(4), RewardUnit()
+    unit.observe(np.array([0, 0, 3.0]), [network])
+    assert unit.size == 3
+    before = network.function(unit.size)(encoder.rows())
+    unit.observe(np.array([-1000.0]), [network])
+    assert unit.size == pytest.approx(1000 / 2**0.5, rel=1e-4)
+    assert network.function(unit.size)(encoder.rows()) == pytest.approx(before, abs=1e-4)
+
+
+def test_values_from_a_log_are_refined_online(train, tabular, ring, random_log, learned_q):
+    mdp = tabular(dataclasses.replace(ring, reward=ring.reward * 1000))
+    offline = train("dqn", mdp, dataset=random_log(mdp, 200), iterations=5, holdout=0, **SMALL)
+    online = train("dqn", mdp, init=offline.path, steps=50, **SMALL | {"learning_rate": 1e-9})
+    assert learned_q(online) == pytest.approx(learned_q(offline), rel=1e-3)
+
+
+def test_a_table_guides_online_and_is_refused_on_a_log(train, tabular, ring, random_log):
+    mdp = tabular(ring)
+    best = train("value-iteration", mdp)
+    run = train("dqn", mdp, init=best.path, steps=50, **SMALL)
+    assert run.result["value"] == best.result["value"]
+    with pytest.raises(InputError, match="same hidden layers"):
+        train("dqn", dataset=random_log(mdp, 20), init=best.path)
+    with pytest.raises(InputError, match="n_step must be 1"):
+        train("dqn", dataset=random_log(mdp, 20), n_step=3)
+
+
+def test_divergence_is_named(train, tabular, ring):
+    with pytest.raises(Diverged, match="smaller learning_rate"):
+        train("dqn", tabular(ring), steps=3000, gamma=0.5, learning_rate=1e5)

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import zoo_core
+from zoo_core import InputError, Transitions
+from zoo_core.model import Model
+from zoo_core.policies import UniformPolicy
+from zoo_value.values import value_range
+
+seeds = st.integers(0, 10**6)
+
+
+class Draws:
+    def zoo_run_started(self, training):
+        self.batches = []
+        training.source.watchers.append(self.batches.append)
+
+
+def independent_log(mdp, count, rng):
+    states = rng.integers(mdp.model.n_states, size=count)
+    actions = rng.integers(mdp.model.n_actions, size=count)
+    successors, rewards, ended = mdp.model.sample(states, actions, rng)
+    rewards = rewards + rng.normal(size=count)
+    steps = Transitions(states[:, None], actions, rewards, successors[:, None], ended, ~ended)
+    if mdp.model.masks is not None:
+        steps.masks, steps.next_masks = mdp.model.masks[states], mdp.model.masks[successors]
+    return steps
+
+
+def empirical_model(steps, model):
+    pairs = steps.observations[:, 0] * model.n_actions + steps.actions
+    counts = np.bincount(pairs, minlength=model.n_states * model.n_actions)
+    assume(counts.all())
+    outcomes = (1 / counts[pairs], steps.next_observations[:, 0], steps.rewards, steps.terminated)
+    return Model(model.n_states, model.n_actions, pairs, *outcomes, model.initial, model.masks)
+
+
+@given(seeds, st.floats(0, 0.9), st.booleans(), st.booleans())
+def test_tabular_fqi_is_planning_on_the_empirical_model(
+    train, tabular, random_model, learned_q, optimal_q, seed, gamma, ends, masks
+):
+    mdp = tabular(random_model(seed, ends=ends, masks=masks))
+    steps = independent_log(mdp, 200, np.random.default_rng(seed))
+    run = train("fqi", dataset=zoo_core.Dataset(steps, mdp.spaces), gamma=gamma, holdout=0)
+    planned = optimal_q(empirical_model(steps, mdp.model), gamma)
+    assert learned_q(run) == pytest.approx(planned, abs=1e-4)
+
+
+@given(seeds, st.floats(0, 0.99), st.floats(-2, 2))
+def test_no_value_lies_outside_the_range(tabular, random_model, optimal_q, seed, gamma, shift):
+    mdp = tabular(random_model(seed, ends=True))
+    steps = independent_log(mdp, 200, np.random.default_rng(seed))
+    steps.rewards += 3 * shift
+    low, high = value_range(steps, 1 / (1 - gamma))
+    q = optimal_q(empirical_model(steps, mdp.model), gamma)
+    v_max = abs(steps.rewards).max() / (1 - gamma)
+    assert -v_max - 1e-9 <= low <= q.min() <= q.max() <= high <= v_max + 1e-9
+
+
+def test_values_that_would_run_away_are_truncated_and_reported(train, tabular, learned_q):
+    """With features 1 and 2, least squares on the first state alone doubles the value."""
+    model = Model.from_arrays(np.eye(2)[[[1], [1]]], np.ones((2, 1)), initial=np.array([1.0, 0]))
+    features = {"kind": "matrix", "matrix": [[1], [2]]}
+    run = train("fqi", tabular(model, limit=1), episodes=10, features=features, gamma=0.9)
+    assert learned_q(run)[:, 0] == pytest.approx([10, 10])
+    assert "were truncated" in run.result["findings"][0]
+
+
+@pytest.mark.parametrize(
+    "regressor",
+    [
+        "least-squares",
+        "ridge",
+        "lasso",
+        "neighbours",
+        "svr",
+        {"kind": "extra-trees", "trees": 2},
+        {"kind": "network", "hidden": [16], "updates": 100, "learning_rate": 0.02},
+    ],
+)
+def test_every_regressor_solves_the_short_chain(train, regressor):
+    run = train("fqi", "chain-walk", regressor=regressor, samples=400, backups=4)
+    assert run.result["value"] == pytest.approx(run.result["optimal_value"])
+
+
+def test_a_few_trees_drive_the_car_up_the_hill(train):
+    """The policy that does not learn scores below 0."""
+    run = train("fqi", "car-on-the-hill", episodes=None, samples=3000, regressor={"trees": 3})
+    assert run.scores["grid_score"] > 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({"steps": 90}, [90]),
+        ({"samples": 30, "redraw": True, "iterations": 4}, [30] * 4),
+        ({"steps": 90, "rounds": 3}, [30] * 3),
+        ({"episodes": 3}, [3] * 20),
+        ({"access": "online", "steps": 400}, [40] * 10),
+        ({"access": "online", "episodes": 3, "rounds": 1, "n_envs": 1}, [60]),
+    ],
+)
+def test_samples_are_drawn_as_asked(train, tabular, random_model, options, sizes):
+    draws = Draws()
+    train("fqi", tabular(random_model(0)), gamma=0.5, listeners=[draws], **options)
+    assert [len(batch) for batch in draws.batches] == sizes
+
+
+def test_the_behaviour_chooses_the_sampled_actions(train):
+    draws = Draws()
+    train("fqi", "baird", behaviour="target", samples=50, listeners=[draws])
+    assert draws.batches[0].actions.all()
+
+
+def test_an_action_that_the_log_never_tried_is_not_chosen_for_costing_nothing(
+    train, tabular, random_model
+):
+    mdp = tabular(random_model(0))
+    steps = independent_log(mdp, 200, np.random.default_rng(0))
+    steps.rewards -= 10
+    log = zoo_core.Dataset(steps[steps.actions > 0], mdp.spaces)
+    policy = zoo_core.load_policy(train("fqi", dataset=log, gamma=0.5, holdout=0).path)
+    assert all(policy.predict(range(6)))
+
+
+def test_saved_values_make_the_first_targets(train, tabular):
+    mdp = zoo_core.load_mdp("CliffWalking-v1")
+    best = train("value-iteration", mdp)
+    run = train("fqi", mdp, init=best.path, iterations=1)
+    assert run.result["value"] == pytest.approx(best.result["value"])
+    with pytest.raises(InputError, match="has none"):
+        train("fqi", mdp, init=UniformPolicy(mdp.spaces))
+
+
+def test_too_many_samples_are_refused(zoo):
+    assert "GB" in zoo.refusal("train fqi chain-walk --set samples=1000000000000")
