@@ -51,7 +51,7 @@ def refuse_foreign(settings: Settings, kind: str, options: Mapping[str, tuple[st
 
 def features_setting(default: Any = "auto") -> Any:
     """The field `features` of an algorithm's settings."""
-    return setting(default, "The features of linear functions; docs/features.md lists the options")
+    return setting(default, "What linear functions are linear in")
 
 
 class FeatureSettings(Settings):
@@ -88,7 +88,8 @@ class FeatureSettings(Settings):
         refuse_foreign(self, "your own function" if self._is_code else str(self.kind), OPTIONS)
         if (self.low is None) != (self.high is None):
             raise ValueError("give both low and high, or neither")
-        if self.kind == "matrix" and len({len(row) for row in self.matrix or ()} - {0}) != 1:
+        lengths = {len(row) for row in self.matrix or [()]}
+        if self.kind == "matrix" and (len(lengths) > 1 or 0 in lengths):
             raise ValueError("matrix needs a row for each state, all of one length")
         return self
 

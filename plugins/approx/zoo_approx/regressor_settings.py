@@ -33,7 +33,7 @@ LINEAR = ("least-squares", "ridge", "lasso")
 
 def regressor_setting(default: Any = "auto") -> Any:
     """The field `regressor` of an algorithm's settings."""
-    return setting(default, "What fits the values; docs/features.md lists the options")
+    return setting(default, "What fits the values")
 
 
 class RegressorSettings(Settings):

@@ -1,0 +1,89 @@
+"""Two ways to iterate policies on a chain with polynomial features.
+
+LSTD of *state* values, weighted by where the policy itself goes, never sees the far end of a
+four-state chain, and greedy steps swing between always right and always left (Koller and Parr
+2000). LSPI fits *action* values on random samples, and finds the best policy on four states and on
+twenty (Lagoudakis and Parr 2003).
+"""
+
+import argparse
+import tempfile
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import zoo_core
+from zoo_core import exact
+from zoo_core.functions import Table
+from zoo_core.policies import GreedyPolicy
+
+
+def learn(algorithm: str, states: int, **options: Any) -> Any:
+    """The policy of one run, with its critic."""
+    with tempfile.TemporaryDirectory() as folder:
+        quiet = {"out": folder, "track": False, "evaluations": 0, "eval_episodes": 1}
+        run = zoo_core.train(
+            algorithm, "chain-walk", mdp_args={"states": states}, **quiet, **options
+        )
+        return zoo_core.load_policy(run)
+
+
+def letters(policy: zoo_core.Policy) -> str:
+    """The action in each state."""
+    return "".join("LR"[action] for action in policy.act(policy.spaces.observations.rows()))
+
+
+def swing(axis: Any, rounds: int) -> None:
+    """Predict V with LSTD, and improve with the true model."""
+    chain: Any = zoo_core.load_mdp("chain-walk")
+    encoder, q = chain.spaces.observations, np.tile([0.0, 1.0], (4, 1))
+    seen = []
+    for _ in range(rounds):
+        policy = GreedyPolicy(chain.spaces, Table(encoder, q))
+        values = learn("lstd", 4, access="model", policy=policy).critic.v(encoder.rows())
+        if (name := letters(policy)) not in seen:
+            truth = exact.state_values(chain.model, chain.table(policy), chain.discount)
+            [line] = axis.plot(range(1, 5), values, "o-", label=f"{name}, LSTD")
+            axis.plot(range(1, 5), truth, ":", color=line.get_color(), label=f"{name}, exact")
+        seen.append(name)
+        q = chain.model.backup(values, chain.discount)
+    print("State values, 4 states: ", " ".join(seen))
+    axis.set(
+        title="LSTD of V misjudges the far end", xlabel="state", ylabel="V", xticks=range(1, 5)
+    )
+
+
+def solve(axis: Any) -> None:
+    """LSPI from 5,000 random samples."""
+    print("LSPI, 4 states:         ", letters(learn("lspi", 4)))
+    policy = learn("lspi", 20)
+    print("LSPI, 20 states:        ", letters(policy))
+    chain: Any = zoo_core.load_mdp("chain-walk", {"states": 20})
+    best = exact.optimal_policy(chain.model, chain.discount)
+    truth = chain.model.backup(
+        exact.state_values(chain.model, best, chain.discount), chain.discount
+    )
+    q = policy.critic.action_values(chain.spaces.observations.rows())
+    for action, name in enumerate(("left", "right")):
+        [line] = axis.plot(range(1, 21), q[:, action], "o-", markersize=3, label=f"{name}, LSPI")
+        axis.plot(
+            range(1, 21), truth[:, action], ":", color=line.get_color(), label=f"{name}, exact"
+        )
+    axis.set(title="LSPI on 20 states", xlabel="state", ylabel="Q", xticks=[1, 5, 10, 15, 20])
+
+
+def main() -> None:
+    """Print the policies and draw the values."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="fewer swings")
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+    swing(axes[0], 4 if parser.parse_args().quick else 8)
+    solve(axes[1])
+    for axis in axes:
+        axis.legend(frameon=False)
+    figure.savefig("lspi_chains.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,245 @@
+import subprocess
+import sys
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import zoo_core
+from zoo_approx import FeatureSettings, chunks
+from zoo_approx import features as approx_features
+from zoo_core import Dataset, InputError, OnlineSource, Transitions
+from zoo_core.plugin import Budget
+from zoo_core.policies import UniformPolicy
+from zoo_core.spaces import Spaces
+from zoo_core.testing.problems import make_log
+from zoo_lspi import remarks
+from zoo_lspi.bellman import BellmanSystem
+from zoo_lspi.sampling import follow
+
+seeds = st.integers(0, 2**31)
+PLANE = Spaces.of(Box(-np.inf, np.inf, (2,)), Discrete(3))
+
+
+def plane_steps(count, seed=0):
+    rng = np.random.default_rng(seed)
+    here, after = rng.normal(size=(2, count, 2)).astype(np.float32)
+    ends = rng.random(count) < 0.1
+    return Transitions(
+        here, rng.integers(3, size=count), rng.normal(size=count), after, ends, ~ends
+    )
+
+
+def plan_on_empirical_model(steps, n_states, n_actions, discount):
+    """Q by value iteration, with minus infinity for the pairs that have no sample."""
+    pairs = steps.observations[:, 0] * n_actions + steps.actions
+    counts = np.bincount(pairs, minlength=n_states * n_actions)
+    values = np.zeros(n_states)
+    for _ in range(500):
+        targets = (
+            steps.rewards + discount * values[steps.next_observations[:, 0]] * ~steps.terminated
+        )
+        q = np.bincount(pairs, targets, len(counts)) / np.maximum(counts, 1)
+        q = np.where(counts > 0, q, -np.inf).reshape(n_states, n_actions)
+        values = np.nan_to_num(q.max(axis=1), neginf=0)
+    return q
+
+
+@given(seeds, st.integers(2, 7), st.integers(1, 4), st.sampled_from([15, 300]), st.booleans())
+def test_a_table_equals_planning_on_the_empirical_model(
+    learn, random_mdp, seed, n_states, n_actions, count, ends
+):
+    log = make_log(random_mdp(seed, n_states, n_actions, ends=ends), count)
+    record, policy = learn("lspi", dataset=log, gamma=0.9, seed=seed)
+    expected = plan_on_empirical_model(log.transitions, n_states, n_actions, 0.9)
+    rows, tried = log.spaces.observations.rows(), np.isfinite(expected)
+    assert record["result"]["converged"]
+    assert policy.critic.action_values(rows)[tried] == pytest.approx(expected[tried], abs=1e-7)
+    visited = tried.any(axis=1)
+    assert (policy.act(rows) == expected.argmax(axis=1))[visited].all()
+
+
+@settings(max_examples=5)
+@given(seeds)
+def test_inertia_keeps_the_fixed_point(learn, random_mdp, seed):
+    log = make_log(random_mdp(seed), 300)
+    plain, slow = (learn("lspi", dataset=log, gamma=0.9, inertia=each)[1] for each in (0, 0.5))
+    assert slow.critic.function.values == pytest.approx(plain.critic.function.values)
+
+
+@pytest.mark.parametrize("kind", ["rbf", "tiles"])
+@pytest.mark.parametrize("joint", [False, True])
+def test_blocks_and_streaming_give_the_textbook_system(kind, joint, monkeypatch):
+    monkeypatch.setattr(approx_features, "CHUNK_NUMBERS", 2000)
+    monkeypatch.setattr(chunks, "CACHE_BYTES", 40_000)
+    rng, steps = np.random.default_rng(0), plane_steps(400)
+    small = {"centres": 3} if kind == "rbf" else {"tiles": 2, "tilings": 2}
+    pairs = FeatureSettings(kind=kind, joint=joint, **small).build_pairs(PLANE, rng)
+    choices, old = rng.integers(3, size=400), rng.normal(size=400)
+    going, identity = 0.9 * ~steps.terminated, np.eye(pairs.size)
+    here = pairs.matrix(steps.observations, steps.actions) @ identity
+    after = pairs.matrix(steps.next_observations, choices) @ identity
+    squares = (here**2).sum(axis=0)
+    matrix = here.T @ (here - 0.7 * going[:, None] * after)
+    matrix += 1e-3 * squares[squares > 0].mean() * identity
+    expected = np.linalg.solve(matrix, here.T @ (steps.rewards + 0.3 * going * old))
+
+    system = BellmanSystem(pairs, steps, 0.9)
+    assert system.evaluate(choices, 1e-3, 0.3, old) == pytest.approx(expected)
+    values = np.full((400, 3), np.nan)
+    for at, piece in system.next_values(expected):
+        values[at] = piece
+    assert values == pytest.approx(pairs.linear(expected)(steps.next_observations))
+
+
+def test_memory_for_features_does_not_grow_with_the_samples(monkeypatch):
+    monkeypatch.setattr(approx_features, "CHUNK_NUMBERS", 2**15)
+    monkeypatch.setattr(chunks, "CACHE_BYTES", 2**20)
+    pairs = FeatureSettings(kind="rbf", centres=8).build_pairs(PLANE, np.random.default_rng(0))
+    peaks = []
+    for count in (5000, 25_000):
+        steps = plane_steps(count)
+        tracemalloc.start()
+        BellmanSystem(pairs, steps, 0.9).evaluate(steps.actions, 1e-6, 0.0, steps.rewards)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # Keeping the features of both ends would take 1,040 bytes a sample.
+    assert peaks[1] - peaks[0] < 20_000 * 30
+
+
+def test_features_are_computed_once_for_all_iterations():
+    seen = []
+
+    def features(batch):
+        seen.append(len(batch))
+        return np.column_stack([np.ones(len(batch)), batch])
+
+    steps = plane_steps(500)
+    pairs = FeatureSettings(kind=features, batched=True).build_pairs(PLANE, None)
+    system = BellmanSystem(pairs, steps, 0.9)
+    for _ in range(3):
+        weights = system.evaluate(steps.actions, 1e-6, 0.0, np.zeros(500))
+        list(system.next_values(weights))
+    assert sum(seen) == 1 + 2 * 500
+
+
+@pytest.mark.parametrize(("states", "best"), [(4, "RRLL"), (20, "L" * 10 + "R" * 10)])
+def test_it_solves_the_chains(learn, states, best):
+    found = []
+    for seed in range(5):
+        record, policy = learn("lspi", "chain-walk", mdp_args={"states": states}, seed=seed)
+        found.append("".join("LR"[policy(state)] for state in range(states)))
+    assert (record["result"]["steps"], len(policy.scores.weights)) == (
+        5000,
+        3 if states == 4 else 5,
+    )
+    assert found.count(best) >= 4
+
+
+def test_it_balances_the_cart_pole(learn):
+    record, _ = learn("lspi", "CartPole-v1", eval_episodes=5)
+    assert record["result"]["return_mean"] > 400
+
+
+@pytest.mark.parametrize(("mdp", "gamma"), [("Taxi-v4", 0.99), ("CliffWalking-v1", 1.0)])
+def test_a_table_finds_the_optimum_with_masks_and_without_discount(learn, mdp, gamma):
+    record, _ = learn("lspi", mdp, gamma=gamma)
+    assert record["result"]["value"] == pytest.approx(record["result"]["optimal_value"])
+
+
+def test_fresh_trajectories_alone_suffice(learn):
+    options = {"memory": 0, "solves": 1, "burn_in": 10, "samples": 1000}
+    _, policy = learn("lspi", "chain-walk", access="online", **options)
+    assert [policy(state) for state in range(4)] == [1, 1, 0, 0]
+
+
+def test_burn_in_drops_the_start_of_each_trajectory():
+    mdp, rng = zoo_core.load_mdp("boyan-chain", {"states": 41}), np.random.default_rng(0)
+    source = OnlineSource(mdp, rng, 1.0, Budget(10_000))
+    source.open(3)
+    steps = follow(source, UniformPolicy(mdp.spaces).probabilities, 900, 5, rng)
+    assert (source.steps, steps.observations.max()) == (900, 35)
+    within = ~steps.ended[:-1]
+    assert (steps.next_observations[:-1] == steps.observations[1:])[within].all()
+
+
+def test_a_cycle_is_reported(learn):
+    """With few samples and poor features, some logs have no policy that is greedy for itself."""
+    for seed in range(40):
+        steps = plane_steps(30, seed)
+        options = {"features": {"kind": "polynomial", "degree": 1}, "inertia": 0}
+        record, _ = learn("lspi", dataset=Dataset(steps, PLANE), **options)
+        if "cycle with period" in record["findings"][0]:
+            break
+    assert "cycle with period" in record["findings"][0]
+    assert record["result"]["iterations"] < 50
+
+
+def test_iterations_are_capped_and_the_summary_says_so(learn):
+    record, _ = learn("lspi", dataset=Dataset(plane_steps(500), PLANE), iterations=1)
+    assert "had not settled" in record["findings"][0]
+
+
+def test_dependent_features_change_nothing(learn):
+    log = Dataset(plane_steps(300), PLANE)
+    plain = learn("lspi", dataset=log, gamma=0.5, features=lambda x: [1, *x])[1]
+    singular = learn("lspi", dataset=log, gamma=0.5, features=lambda x: [1, 0, *x, 1e6 * x[0]])[1]
+    rows = log.transitions.observations
+    assert singular.critic.v(rows) == pytest.approx(plain.critic.v(rows), abs=1e-4)
+
+
+def test_an_action_that_a_log_of_costs_lacks_is_never_chosen(learn):
+    steps = plane_steps(500)
+    steps = replace(steps, actions=1 + steps.actions % 2, rewards=steps.rewards - 5)
+    _, policy = learn("lspi", dataset=Dataset(steps, PLANE), gamma=0.5)
+    assert policy.act(np.random.default_rng(0).normal(0, 10, (1000, 2))).min() == 1
+
+
+def test_the_units_of_rewards_and_observations_do_not_matter(learn):
+    steps = plane_steps(2000)
+    steps = replace(steps, rewards=steps.rewards + steps.observations[:, 0] * (steps.actions - 1))
+    wide = Spaces.of(Box(-np.inf, np.inf, (2,), np.float64), Discrete(3))
+    actions = []
+    for scale, shift, unit in ((1, 0, 1), (np.array([1e-6, 1e6]), np.array([0, 1e12]), 1e-9)):
+        here, after = (
+            each.astype(float) * scale + shift
+            for each in (steps.observations, steps.next_observations)
+        )
+        other = replace(
+            steps, observations=here, next_observations=after, rewards=steps.rewards * unit
+        )
+        actions.append(learn("lspi", dataset=Dataset(other, wide), gamma=0.5)[1].act(here))
+    assert np.mean(actions[0] == actions[1]) > 0.995
+
+
+def test_starting_from_the_best_policy_needs_one_iteration(learn, random_mdp):
+    mdp = random_mdp(0)
+    log = make_log(mdp, 500)
+    first, policy = learn("lspi", mdp, dataset=log)
+    second, _ = learn("lspi", mdp, dataset=log, init=policy)
+    assert second["result"]["iterations"] == 1 < first["result"]["iterations"]
+
+
+def test_the_summary_warns_of_wild_values_and_of_getting_worse():
+    assert "unstable" in remarks.beyond_rewards(np.array([500.0]), 1.0, 0.99)
+    assert remarks.beyond_rewards(np.array([120.0]), 1.0, 0.99) is None
+    returns = np.random.default_rng(0).normal(size=30)
+    assert "worse" in remarks.got_worse(returns, returns - 2)
+    assert remarks.got_worse(returns, returns - 0.3) is None
+
+
+def test_a_system_beyond_the_limit_is_refused(learn):
+    with pytest.raises(InputError, match="at most 10,000 dense features"):
+        learn("lspi", "CartPole-v1", features={"kind": "rbf", "centres": 9})
+
+
+def test_it_needs_no_heavy_library():
+    code = (
+        "import sys, zoo_core; zoo_core.train('lspi', 'CartPole-v1', steps=200, track=False, "
+        "eval_episodes=1); sys.exit(bool({'torch', 'numba', 'sklearn'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
