@@ -85,12 +85,6 @@ def test_every_regressor_solves_the_short_chain(train, regressor):
     assert run.result["value"] == pytest.approx(run.result["optimal_value"])
 
 
-def test_a_few_trees_drive_the_car_up_the_hill(train):
-    """The policy that does not learn scores below 0."""
-    run = train("fqi", "car-on-the-hill", episodes=None, samples=3000, regressor={"trees": 3})
-    assert run.scores["grid_score"] > 0.1
-
-
 @pytest.mark.parametrize(
     ("options", "sizes"),
     [

@@ -1,0 +1,105 @@
+"""Every row uses the shipped settings. `dqn` has no preset: one set of defaults serves all three
+environments. A return is the mean of the final policy over up to 100 new episodes; a value is
+exact, at gamma 0.99. The published `dqn` returns are single runs of RL Baselines3 Zoo, with tuned
+settings and other budgets.
+
+On Baird's counterexample the error is computed from the model, and starts at 8.2. The
+car-on-the-hill preset fits 20 trees for each action 30 times, where the paper has 50 and 50.
+"""
+
+import tempfile
+from functools import partial
+
+import numpy as np
+
+import zoo_core
+from benchmarks.results import Case
+from zoo_core.errors import Diverged
+
+TITLE = "Value-based methods"
+
+
+def on_baird(algorithm: str, seed: int) -> zoo_core.Policy:
+    """The policy of a plain run, with its critic."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run = zoo_core.train(
+            algorithm, "baird", seed=seed, out=scratch, track=False, diagnose=False
+        )
+        return zoo_core.load_policy(run.path)
+
+
+def steps_to_diverge(seed: int) -> float:
+    """When `td` is stopped; infinite if it is not."""
+    try:
+        on_baird("td", seed)
+    except Diverged as error:
+        return float(error.run.result["steps"]) if error.run else np.nan
+    return np.inf
+
+
+def projected_error(algorithm: str, seed: int) -> float:
+    """The features span all values, and the target policy always moves to the last state."""
+    policy = on_baird(algorithm, seed)
+    assert policy.critic is not None
+    values = policy.critic.v(policy.spaces.observations.rows())
+    return float(np.sqrt(np.mean((0.99 * values[-1] - values) ** 2)))
+
+
+CASES = [
+    Case("dqn", "CartPole-v1", "100k steps", at_least=475, published="500 (50k)"),
+    Case("dqn", "Acrobot-v1", "100k steps", at_least=-90, published="-76.6 (100k)"),
+    Case(
+        "dqn",
+        "LunarLander-v3",
+        "300k steps",
+        {"steps": 300_000},
+        at_least=200,
+        published="154 (100k)",
+    ),
+    Case(
+        "fqi",
+        "car-on-the-hill",
+        "1,000 random episodes",
+        measure="grid_score",
+        seeds=3,
+        at_least=0.25,
+        published="0.29",
+    ),
+    Case(
+        "q-learning",
+        "Taxi-v4",
+        "200k steps; optimum 6.327",
+        measure="value",
+        seeds=3,
+        at_least=6.201,
+    ),
+    Case(
+        "q-learning",
+        "CliffWalking-v1",
+        "200k steps; optimum -12.25",
+        measure="value",
+        seeds=3,
+        at_least=-12.49,
+    ),
+    Case("sarsa", "MountainCar-v0", "100k steps, tiles", seeds=3, at_least=-120),
+    Case(
+        "td",
+        "baird",
+        measure="steps until stopped as diverged",
+        function=steps_to_diverge,
+        seeds=3,
+        at_most=20_000,
+    ),
+    *(
+        Case(
+            name,
+            "baird",
+            "20k steps",
+            measure="projected Bellman error",
+            function=partial(projected_error, name),
+            seeds=3,
+            at_most=0.05,
+        )
+        for name in ("gtd2", "tdc")
+    ),
+]

@@ -1,0 +1,82 @@
+"""Baird's counterexample: every value is zero, the features can say so, and TD still diverges.
+
+The behaviour visits all states equally, and the predicted policy only the last. GTD2 and TDC
+descend the projected Bellman error, so that error falls, though their weights stay far from zero.
+"""
+
+import argparse
+import tempfile
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import zoo_core
+from zoo_core.errors import Diverged
+
+ROLLOUT = 20
+
+
+class Watcher:
+    """Listens to a run, and keeps its weights and their exact projected Bellman error."""
+
+    def __init__(self) -> None:
+        self.weights: list[np.ndarray] = []
+        self.errors: list[float] = []
+
+    def zoo_run_progress(self, training: Any, metrics: object = None) -> None:
+        """The features span all values, so projecting changes nothing."""
+        values = training.critic.v(training.source.spaces.observations.rows())
+        self.errors.append(np.sqrt(np.mean((0.99 * values[-1] - values) ** 2)))
+        self.weights.append(training.critic.function.weights[:, 0])
+
+    zoo_run_started = zoo_run_progress
+
+
+def watch(algorithm: str, steps: int) -> Watcher:
+    """One run with the book's features, policies and step sizes, which are the preset."""
+    watcher, ending = Watcher(), ""
+    quiet: dict[str, Any] = {
+        "track": False,
+        "diagnose": False,
+        "evaluations": 0,
+        "eval_episodes": 1,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            zoo_core.train(
+                algorithm,
+                "baird",
+                steps=steps,
+                rollout_steps=ROLLOUT,
+                listeners=[watcher],
+                out=folder,
+                **quiet,
+            )
+        except Diverged:
+            ending = "diverged"
+    print(f"{algorithm:5} error {watcher.errors[0]:.3g} -> {watcher.errors[-1]:.3g}", ending)
+    return watcher
+
+
+def main() -> None:
+    """Print the first and last errors, and draw the weights and the errors."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="shorter runs")
+    steps = 3000 if parser.parse_args().quick else 5000
+    figure, axes = plt.subplots(1, 3, figsize=(9.5, 3.1), layout="constrained")
+    panels = {"td": axes[0], "tdc": axes[1]}
+    for algorithm in ("td", "gtd2", "tdc"):
+        watcher = watch(algorithm, steps)
+        times = ROLLOUT * np.arange(len(watcher.errors))
+        axes[2].semilogy(times, watcher.errors, label=algorithm)
+        if algorithm in panels:
+            panels[algorithm].plot(times, watcher.weights, color="0.3", linewidth=1)
+            panels[algorithm].set(title=f"The eight weights of {algorithm}", xlabel="steps")
+    axes[2].set(title="Projected Bellman error", xlabel="steps")
+    axes[2].legend(frameon=False)
+    figure.savefig("baird.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main()
