@@ -1,7 +1,8 @@
 """The number by which runs on one problem are ranked."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,15 @@ from zoo_core.plan import Plan
 from zoo_core.run import Run
 
 
-def estimate_of(run: Run) -> dict[str, Any]:
-    """The off-policy estimates of a run on a log, or nothing."""
-    return dict((run.record["result"].get("estimates") or {}).get("off-policy") or {})
+def estimate_in(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The off-policy estimates in the result of a run on a log, or nothing."""
+    return dict((result.get("estimates") or {}).get("off-policy") or {})
+
+
+def flag_counts(runs: Iterable[Run]) -> dict[str, int]:
+    """In how many of these runs the diagnosis found each fault."""
+    diagnoses = (run.record["result"].get("diagnosis", {}) for run in runs)
+    return dict(Counter(flag for each in diagnoses for flag in each.get("flags", [])))
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Measure:
             result = run.record["result"]
             score = self._signed((result | result["scores"])[self.key])
             return score, score, score
-        estimate = estimate_of(run)
+        estimate = estimate_in(run.record["result"])
         low, high = estimate.get("interval") or (None, None)
         most = math.inf if high is None else self._signed(high)
         return self._signed(estimate.get("value")), self._signed(low), most

@@ -11,7 +11,7 @@ from zoo_core.plan import Plan
 from zoo_core.run import Run
 from zoo_lab.comparison import statistics
 from zoo_lab.jobs.workshop import Outcome
-from zoo_lab.measures import Measure, estimate_of
+from zoo_lab.measures import Measure, estimate_in, flag_counts
 
 Field: TypeAlias = Mapping[str, Sequence[Outcome]]
 """The seeds of each contestant on one problem."""
@@ -56,13 +56,13 @@ class Heat:
 def rank(heats: Sequence[Heat]) -> dict[str, Any]:
     """The result of a comparison: each problem, all of them together, and the verdict."""
     scores = [heat.scores() for heat in heats]
-    problems = [
+    problems: list[dict[str, Any]] = [
         {"name": heat.name, "measure": heat.measure.label, "steps": heat.steps}
         | {"logged_value": _logged_value(heat)}
         | _table([heat], [each], heat.measure.sign)
         for heat, each in zip(heats, scores, strict=True)
     ]
-    overall = None
+    overall: dict[str, Any] | None = None
     if len(heats) > 1:
         overall = {"name": "all problems", "measure": "normalised score", "steps": None}
         overall |= {"logged_value": None} | _table(heats, list(map(_normalised, scores)), 1)
@@ -88,7 +88,8 @@ def _table(
     rows = []
     for label in heats[0].field:
         outcomes = [each for heat in heats for each in heat.field[label]]
-        row = {"label": label, "iqm": None, "interval": None, "scores": []} | _effort(outcomes)
+        row: dict[str, Any] = {"label": label, "iqm": None, "interval": None, "scores": []}
+        row |= _effort(outcomes)
         if label in labels:
             low = statistics.interval([each[label][:, 1] for each in scores])[0]
             high = statistics.interval([each[label][:, 2] for each in scores])[1]
@@ -109,13 +110,7 @@ def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """What the runs of one contestant cost, and what went wrong with them."""
     finished: list[Run] = [each.run for each in outcomes if each.run and not each.error]
     results = [run.record["result"] for run in finished]
-    flags = [
-        flag
-        for each in outcomes
-        if each.run
-        for flag in each.run.record["result"].get("diagnosis", {}).get("flags", [])
-    ]
-    judged = [estimate_of(run) for run in finished if run.config["mdp"] is None]
+    judged = [estimate_in(run.record["result"]) for run in finished if run.config["mdp"] is None]
     return {
         "runs": len(outcomes),
         "diverged": sum(each.diverged for each in outcomes),
@@ -124,13 +119,17 @@ def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "seconds": float(np.mean([each["learn_seconds"] for each in results])) if results else None,
         "reads_model": any(run.config["access"] == "model" for run in finished),
         "reliable": all(each.get("reliable") for each in judged),
-        "flags": {flag: flags.count(flag) for flag in flags},
+        "flags": flag_counts(each.run for each in outcomes if each.run),
     }
 
 
 def _logged_value(heat: Heat) -> float | None:
     runs = (each.run for outcomes in heat.field.values() for each in outcomes if each.run)
-    values = (estimate_of(run).get("logged_value") for run in runs if run.config["mdp"] is None)
+    values = (
+        estimate_in(run.record["result"]).get("logged_value")
+        for run in runs
+        if run.config["mdp"] is None
+    )
     return next((value for value in values if value is not None), None)
 
 

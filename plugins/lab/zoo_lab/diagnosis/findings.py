@@ -12,6 +12,7 @@ from zoo_core.matching import fitting, offered_access
 from zoo_core.plan import Plan
 from zoo_core.registry import registry
 from zoo_core.summary import counted, number
+from zoo_lab.measures import estimate_in
 
 Look = Mapping[str, Any]
 
@@ -34,6 +35,12 @@ class Evidence:
     largest_reward: float
     diverged: bool
 
+    @property
+    def harmless(self) -> bool:
+        """Whether the model shows that the policy is within 1% of the best, whatever its faults."""
+        final = self.final
+        return "loss" in final and final["loss"] <= 0.01 * abs(final["earned"] + final["loss"])
+
 
 def findings(evidence: Evidence) -> dict[str, str]:
     """A sentence for each fault, by its name."""
@@ -44,7 +51,7 @@ def findings(evidence: Evidence) -> dict[str, str]:
     if plan.algorithm.goal == "control" and (symptom := overestimation(evidence)):
         advice = ("" if plan.split else "a longer run, or ") + cures(plan, step=False)
         found["overestimation"] = f"Overestimation: {symptom}. Try {advice}."
-    if symptom := oscillation(evidence):
+    if plan.algorithm.goal != "prediction" and (symptom := oscillation(evidence)):
         found["oscillation"] = f"Oscillation: {symptom}. Try {cures(plan, step=True)}."
     if symptom := poor_coverage(evidence):
         advice = f"more data, or {cures(plan, step=False)}"
@@ -70,8 +77,8 @@ def divergence(evidence: Evidence) -> str | None:
         horizon = plan.mdp.episode_limit
     possible = evidence.largest_reward and evidence.largest_reward * horizon
     first, middle, last = looks[0]["size"], (late(looks) or looks)[0]["size"], looks[-1]["size"]
-    growing = last > 3 * middle and last > 10 * max(possible, first)
-    if growing or last > 1000 * possible > 0 or (stopped and last > 10 * possible):
+    unbounded = last > 3 * middle or last > 1000 * possible > 0
+    if last > 10 * possible and (stopped or (unbounded and last > 10 * first)):
         return (
             f"the critic's values reached {number(last, 3)}, and the rewards allow at most "
             f"{number(possible, 3)}"
@@ -81,29 +88,36 @@ def divergence(evidence: Evidence) -> str | None:
 
 def overestimation(evidence: Evidence) -> str | None:
     """A belief above the true value, by more than chance and by enough to matter."""
-    final, verb = evidence.final, "earns"
-    if "believed" not in final or not evidence.largest_reward:
+    final = evidence.final
+    if "believed" not in final or not evidence.largest_reward or evidence.harmless:
         return None
-    if "earned" in final:
-        earned, doubt = (
-            final["earned"],
-            3 * final.get("gap_error", 0 if "loss" in final else math.inf),
-        )
-    elif estimate := (evidence.result.get("estimates") or {}).get("off-policy"):
-        if estimate["value"] is None or None in (estimate["interval"] or [None]):
-            return None
-        earned, verb = estimate["value"], "is estimated, from held-out episodes, to earn"
-        doubt = estimate["interval"][1] - earned
+    believed, verb, share = final["believed"], "earns", SAMPLED_SHARE
+    if "loss" in final:
+        earned, doubt, share = final["earned"], 0.0, EXACT_SHARE
+    elif "earned" in final:
+        earned, doubt = final["earned"], 3 * final.get("gap_error", math.inf)
     else:
-        return None
-    believed = final["believed"]
+        earned, doubt = _estimated_earnings(evidence)
+        verb = "is estimated, from held-out episodes, to earn"
     scale = max(abs(believed), abs(earned) if math.isfinite(earned) else 0, evidence.largest_reward)
-    if believed - earned - doubt > (EXACT_SHARE if "loss" in final else SAMPLED_SHARE) * scale:
+    if believed - earned - doubt > share * scale:
         return (
             f"the critic expects a discounted return of {number(believed, 3)}, and the policy "
             f"{verb} {number(earned, 3)}"
         )
     return None
+
+
+def _estimated_earnings(evidence: Evidence) -> tuple[float, float]:
+    """The off-policy estimate, and how much more the policy may earn."""
+    estimate, split = estimate_in(evidence.result), evidence.plan.split
+    if not split or not split.held_out or None in estimate.get("interval", [None]):
+        return 0.0, math.inf
+    doubt = estimate["interval"][1] - estimate["value"]
+    if split.held_out.transitions.truncated.any():
+        # The estimate may stop where the records do, and the critic counts what comes after.
+        doubt += evidence.plan.discount ** estimate["horizon"] * abs(evidence.final["believed"])
+    return estimate["value"], doubt
 
 
 def oscillation(evidence: Evidence) -> str | None:
@@ -119,7 +133,7 @@ def oscillation(evidence: Evidence) -> str | None:
 
 
 def _exact_falls(evidence: Evidence, cycling: bool) -> str | None:
-    """Early falls are forgiven if the run settles at its best."""
+    """A gentle drift is forgiven, and so are early falls if the run settles at its best."""
     final = evidence.final
     end, optimum = max(final["earned"], final["earned_sampling"]), final["earned"] + final["loss"]
     if not math.isfinite(optimum):
@@ -133,9 +147,17 @@ def _exact_falls(evidence: Evidence, cycling: bool) -> str | None:
     shortfall, falls = max(every) - end, drawdowns(every, material / 2)
     solved = evidence.result["converged"] and not cycling and shortfall <= material / 10
     unsettled = shortfall > material / 2 or drawdowns(recent, material / 2)
-    if unsettled and not solved and len(falls) > (0 if cycling else 1):
+    # Early on, a large gain is just learning; late, it makes up for a fall between two looks.
+    jolts = [-gain for gain in _gains(evidence.looks)] + _gains(late(evidence.looks))
+    abrupt = max(jolts, default=0) > material / 2
+    if abrupt and unsettled and not solved and len(falls) > (0 if cycling else 1):
         return _fell("value", falls)
-    return _ended_lower("value", max(every), end) if shortfall > material else None
+    collapsed = shortfall > material * (1 if abrupt else 3)
+    return _ended_lower("value", max(every), end) if collapsed else None
+
+
+def _gains(looks: Sequence[Look]) -> list[float]:
+    return [look["exact"]["gain"] for look in looks if "exact" in look]
 
 
 def _sampled_falls(evidence: Evidence) -> str | None:
@@ -184,12 +206,11 @@ def drawdowns(values: Sequence[float], material: float) -> list[float]:
 
 
 def poor_coverage(evidence: Evidence) -> str | None:
-    """Many visits beyond the data, unless the model shows that no harm came of it."""
+    """Many visits beyond the data."""
     final = evidence.final
-    harmless = "loss" in final and final["loss"] <= 0.01 * abs(final["earned"] + final["loss"])
     # Some of the data's own decisions are rare too, and to repeat those is no shift.
     allowed = min(UNCOVERED_SHARE + final.get("data_uncovered", 0), 0.5)
-    if final.get("uncovered", 0) < allowed or harmless:
+    if final.get("uncovered", 0) < allowed or evidence.harmless:
         return None
     return (
         f"{final['uncovered']:.0%} of the policy's decisions are ones that the training data "

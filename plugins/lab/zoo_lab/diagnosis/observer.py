@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
+from zoo_core.critic import Critic
 from zoo_core.dataset import Dataset
 from zoo_core.errors import Diverged
 from zoo_core.mdp import TabularMDP
@@ -118,8 +119,7 @@ class Observer:
             step = sampled.move(old, training.policy, *states)
             found |= step.metrics
             look |= self._recognise(step, iteration)
-            if "cycle" in look:
-                found["cycle"] = look["cycle"]
+            found["cycle"] = look.get("cycle", 0)
             if critic:
                 look["size"] = found["largest_value"] = float(abs(critic.v(*states)).max())
         if self.yardstick and solve_is_due(iteration, self.plan, found["total_variation"] > 0):
@@ -132,7 +132,7 @@ class Observer:
         elif critic and probe and not self.yardstick:
             found["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
             if self.plan.mdp is None and self.plan.split:
-                found["believed"] = self._belief_on(training, self.plan.split.training)
+                found["believed"] = self._belief_on(critic, self.plan.split.training, PROBE_SIZE)
         total, count = self.memory["returns"]
         if count:
             look["return"], self.memory["returns"] = total / count, [0.0, 0]
@@ -187,9 +187,9 @@ class Observer:
         sample, counts, spaces = self.data.sample, self._counts(), self.plan.spaces
         if counts is not None:
             return {"uncovered": float(sampled.rarely_seen(counts, visits, spaces).mean())}
-        return (
-            {"uncovered": float(sampled.far_from(sample, visits, spaces).mean())} if sample else {}
-        )
+        if sample is None:
+            return {}
+        return {"uncovered": float(sampled.far_from(sample, visits, spaces).mean())}
 
     def _conclude(self, training: Training) -> dict[str, Any]:
         """The measures of the policy that is saved."""
@@ -206,7 +206,7 @@ class Observer:
             visits.actions = training.policy.act(visits.observations, visits.masks, rng)
             final |= self._coverage(visits)
             if critic:
-                final["believed"] = self._belief_on(training, log)
+                final["believed"] = self._belief_on(critic, log, 20 * PROBE_SIZE)
         if critic and (probe := self._probe()):
             final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
         if visits and (sample := self.data.sample):
@@ -235,10 +235,9 @@ class Observer:
         save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))
         return final | {"bounds": bounds}
 
-    def _belief_on(self, training: Training, log: Dataset) -> float:
-        assert training.critic is not None
-        starts = some(log.transitions[log.starts[:10_000]], 8 * PROBE_SIZE)
-        return float(training.critic.v(starts.observations, starts.masks).mean())
+    def _belief_on(self, critic: Critic, log: Dataset, episodes: int) -> float:
+        most = affordable(episodes, self.plan.spaces)
+        return float(sampled.start_values(critic, log, most).mean())
 
     def _counts(self) -> Array | None:
         return self.data.counts if self.data.state["seen"] else None

@@ -26,9 +26,9 @@ def bellman_residual(critic: Critic, steps: Transitions, discount: float) -> flo
     return float(np.sqrt(np.mean((steps.rewards + discount * later - now) ** 2)))
 
 
-def start_values(critic: Critic, episodes: Dataset) -> Array:
-    """What the critic expects of each episode."""
-    starts = episodes.transitions[episodes.starts]
+def start_values(critic: Critic, episodes: Dataset, most: int | None = None) -> Array:
+    """What the critic expects of each episode, or of the first few."""
+    starts = episodes.transitions[episodes.starts[:most]]
     return critic.v(starts.observations, starts.masks).astype(float)
 
 
@@ -60,8 +60,9 @@ def move(old: Policy, new: Policy, rows: Array, masks: Array | None) -> Move:
     if not decoder.continuous:
         with contextlib.suppress(InputError):
             p, q = (policy.sampling().probabilities(rows, masks) for policy in (old, new))
-            kl = np.sum(p * np.log(p / q), where=p > 0) / len(rows)
-            metrics = {"kl": float(kl), "total_variation": total_variation(p, q, new.spaces)}
+            metrics = {"total_variation": total_variation(p, q, new.spaces)}
+            if (q % 1).any():  # To a deterministic policy it is either zero or infinite.
+                metrics["kl"] = float(np.sum(p * np.log(p / q), where=p > 0) / len(rows))
             return Move(metrics, p, q)
     first, second = (policy.act(rows, masks, np.random.default_rng(0)) for policy in (old, new))
     if not decoder.continuous:

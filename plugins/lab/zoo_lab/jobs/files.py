@@ -154,7 +154,8 @@ class Parcel:
             places[name].parent.mkdir(parents=True, exist_ok=True)
             places[name].write_bytes(content)
         search_path, modules = list(sys.path), set(sys.modules)
-        sys.path += [str(places[name]) for name in self.folders]
+        # First, since the worker may have been started beside an older copy of the code.
+        sys.path[:0] = [str(places[name]) for name in self.folders]
         try:
             with contextlib.chdir(places[self.folders[0]]):
                 yield {name: str(places[name]) for name in self.files}

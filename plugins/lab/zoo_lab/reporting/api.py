@@ -36,7 +36,7 @@ def report(
     copies = {output_path(folder / FILE, ".html", MARK) for folder in tracked}
     parents = [Parent(run.path) for run in given if "algorithm" not in run.config]
     members = {run.path: run for run in given if "algorithm" in run.config}
-    labels = {}
+    labels: dict[Path, str] = {}
     for parent in parents:
         if "verdict" not in parent.record["result"]:
             raise InputError(f"{parent.path} is not complete: repeat the command that made it.")

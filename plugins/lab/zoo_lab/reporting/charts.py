@@ -34,14 +34,14 @@ LEARNING = {
 }
 DIAGNOSIS = {
     "Earned (solid) and believed (dashed)": ("earned", "believed"),
-    "Bellman residual: own visits (solid), data (dashed)": (
+    "Residual: own visits (solid), data (dashed)": (
         "residual_on_policy",
         "residual_on_data",
     ),
     "Step of the policy: total variation": ("total_variation",),
     "Step of the policy: KL": ("kl",),
-    "Share of visits that the data does not cover": ("uncovered",),
-    "Gain of an update: real (solid), predicted (dashed)": ("gain", "predicted_gain"),
+    "Share of visits not covered by the data": ("uncovered",),
+    "Gain: real (solid), predicted (dashed)": ("gain", "predicted_gain"),
     "Shift in occupancy": ("occupancy_shift",),
     "Concentrability, where finite": ("concentrability",),
     "Step of the policy: change in actions": ("action_shift",),

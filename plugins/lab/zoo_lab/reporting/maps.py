@@ -16,6 +16,7 @@ from zoo_core import exact
 from zoo_core.api import mdp_of
 from zoo_core.arrays import Array
 from zoo_core.mdp import MDP, TabularMDP
+from zoo_core.model import Model
 from zoo_core.policy import Policy
 from zoo_core.run import POLICY, Run
 from zoo_core.spaces import Encoder
@@ -24,6 +25,7 @@ from zoo_lab.reporting.charts import panels
 
 RESOLUTION = {1: 200, 2: 48}
 MOST_NAMED_ACTIONS = 10
+ARROWS: Any = {"angles": "xy", "scale_units": "xy", "scale": 1.7, "pivot": "middle", "width": 0.008}
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,11 @@ def maps(run: Run) -> Figure | None:
     shares = {titles[name]: plane.shares(each) for name, each in visits.items()}
     count = 1 + len(layers) + len(shares)
     figure, (first, *places) = panels(count, 2 if count == 4 else 3, 2.8)
-    _draw_policy(first, plane, policy, masks, hidden)
+    actions = _draw_policy(first, plane, policy, masks, hidden)
+    if plane.width and isinstance(mdp, TabularMDP):
+        row, column = np.divmod(np.flatnonzero(~hidden), plane.width)
+        down, right = directions(mdp.model, plane.width)[actions[~hidden]].T
+        first.quiver(column, row, right, down, color="white", **ARROWS)
     every = np.concatenate([np.zeros(0), *(each[~hidden] for each in layers.values())])
     every = every[np.isfinite(every)]
     limits = {"vmin": every.min(), "vmax": every.max()} if len(every) else {}
@@ -118,16 +124,28 @@ def _grid_shape(mdp: MDP, encoder: Encoder) -> tuple[int, ...] | None:
     return None
 
 
+def directions(model: Model, width: int) -> Array:
+    """The step in rows and columns that each action mostly makes on a grid."""
+    states, actions = np.divmod(model.pair, model.n_actions)
+    steps = np.subtract(np.divmod(model.next_state, width), np.divmod(states, width)).T
+    totals = np.zeros((model.n_actions, 2))
+    near = abs(steps).max(axis=1) <= 1
+    np.add.at(totals, actions[near], (steps * model.probability[:, None])[near])
+    whole: Array = np.rint(totals / abs(totals).max(axis=1, keepdims=True).clip(min=1e-9))
+    return whole
+
+
 def _draw_policy(
     axes: Axes, plane: Plane, policy: Policy, masks: Array | None, hidden: Array
-) -> None:
+) -> Array:
+    """Draw the action of each cell, and give it."""
     decoder = policy.spaces.actions
     if decoder.continuous:
         actions = policy.act(plane.rows, masks, np.random.default_rng(0))
         first = decoder.decode_batch(actions).reshape(len(actions), -1)[:, 0]
         title = "Action" if decoder.width == 1 else "First number of the action"
         _draw(axes, plane, title, first, {"cmap": "coolwarm"})
-        return
+        return first
     count = decoder.sizes[0]
     likeliest = policy.probabilities(plane.rows, masks)[:, :count].argmax(axis=1)
     style: dict[str, Any] = {"vmin": -0.5, "vmax": count - 0.5}
@@ -140,6 +158,7 @@ def _draw_policy(
     choices[:, 0] = named
     labels = decoder.decode_batch(choices).reshape(len(named), -1)[:, 0]
     scale.set_ticks(named, [str(label)[:20] for label in labels])
+    return np.asarray(likeliest)
 
 
 def _draw(

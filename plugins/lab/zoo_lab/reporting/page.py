@@ -12,7 +12,7 @@ from zoo_core.registry import core_version
 from zoo_core.run import Run
 from zoo_core.summary import counted, number
 from zoo_lab import results
-from zoo_lab.measures import estimate_of
+from zoo_lab.measures import estimate_in, flag_counts
 from zoo_lab.reporting import charts
 from zoo_lab.reporting.groups import Group, Problem, flat_config, margin
 from zoo_lab.reporting.maps import maps
@@ -81,6 +81,7 @@ def _problem(problem: Problem, mapped: Sequence[Group]) -> dict[str, Any]:
     rows = [row for row in rows if set(row[1:]) != {"-"}]
     return {
         "name": problem.name,
+        "has_seeds": any(len(group.runs) > 1 for group in groups),
         "learning": _picture(charts.learning_curves(problem)),
         "diagnosis": _picture(charts.diagnosis_curves(problem)),
         "measures": rows and [["At the end", *(group.label for group in groups)], *rows],
@@ -112,23 +113,20 @@ def _group(group: Group, with_maps: bool) -> dict[str, Any]:
         [each["name"], each["where"], number(each["loss"], 3), number(each["bound"], 3)]
         for each in first.record["result"].get("diagnosis", {}).get("bounds", [])
     ]
-    flags = [
-        f for run in group.runs for f in run.record["result"].get("diagnosis", {}).get("flags", [])
-    ]
+    notes: dict[str, list[str]] = {}
+    for run in group.runs:
+        for sentence in filter(None, [run.record["error"], *run.record["findings"]]):
+            notes.setdefault(sentence, []).append(run.name)
     return {
         "label": group.label,
         "colour": group.colour,
         "seeds": counted(len(group.runs), "run"),
         "flags": [
-            f"{flag} in {flags.count(flag)} of {len(group.runs)}" for flag in dict.fromkeys(flags)
+            f"{flag} in {n} of {len(group.runs)}" for flag, n in flag_counts(group.runs).items()
         ],
         "first": first.name,
         "runs": _runs(group.runs),
-        "notes": [
-            (run.name, sentence)
-            for run in group.runs
-            for sentence in filter(None, [run.record["error"], *run.record["findings"]])
-        ],
+        "notes": [(", ".join(names), sentence) for sentence, names in notes.items()],
         "estimates": [each["summary"] for each in (first.result["estimates"] or {}).values()],
         "bounds": bounds and [["Bound", "On the loss in", "Real loss", "At most"], *bounds],
         "maps": picture,
@@ -142,7 +140,9 @@ def _runs(runs: Sequence[Run]) -> list[list[str]]:
     keys = {"return_mean": "return", "value": "exact value", "optimal_value": "optimum"}
     keys |= {"estimate": "off-policy estimate", "steps": "samples", "iterations": "iterations"}
     keys["learn_seconds"] = "seconds"
-    found = [run.result | {"estimate": estimate_of(run).get("value")} for run in runs]
+    found: list[dict[str, Any]] = [
+        run.result | {"estimate": estimate_in(run.record["result"]).get("value")} for run in runs
+    ]
     keys = {key: text for key, text in keys.items() if any(each[key] is not None for each in found)}
     lines = [
         [run.name, each["status"], *("-" if each[k] is None else number(each[k]) for k in keys)]

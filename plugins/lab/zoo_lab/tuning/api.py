@@ -96,7 +96,7 @@ class Tuner:
         """Run trials, `width` at a time. Those proposed before an interruption keep their jobs."""
         workshop, parent = self.workshop, self.workshop.parent
         trials: dict[str, Trial] = {}
-        outcomes = []
+        outcomes: list[Outcome] = []
         while len(outcomes) < count:
             while len(workshop) < width and (number := len(trials)) < count:
                 proposed = parent.record.get("proposed", [])
