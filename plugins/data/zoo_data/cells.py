@@ -57,7 +57,8 @@ def number_sql(cell: str, mark: str) -> str:
     to_point = "translate({}, ',.', '.x')" if mark == "," else "{}"
     truth = " ".join(f"WHEN '{word}' THEN {value}" for word, value in TRUTH.items())
     casts = [f"try_cast({to_point.format(each)} AS DOUBLE)" for each in (cell, tidy, grouped)]
-    return f"coalesce({casts[0]}, CASE lower(trim({cell})) {truth} END, {', '.join(casts[1:])})"
+    slower = f"coalesce(CASE lower({tidy}) {truth} END, {casts[1]}, {casts[2]})"
+    return f"CASE WHEN {casts[0]} IS NULL THEN {slower} ELSE {casts[0]} END"
 
 
 def moment_sql(cell: str, time_format: str | None) -> str:

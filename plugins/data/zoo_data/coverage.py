@@ -12,7 +12,7 @@ from zoo_core.spaces import Encoder
 
 SAMPLE_CELLS = 10**6
 MOST_ROWS, MOST_COLUMNS = 20_000, 64
-MOST_REGIONS, REGION_ROWS = 100, 40
+MOST_REGIONS, REGION_ROWS, FEWEST_ROWS = 100, 40, 5
 MARGIN = 0.05
 """The share of a column's range by which a familiar number may leave it."""
 REACH = 1.5
@@ -24,7 +24,7 @@ class Coverage:
     """Regions of the observations, and how often each action was taken in each.
 
     Where observations are finite, a region is a state. Otherwise it is a cluster of rows, kept
-    as a centre and a radius, so that the policy file holds no single record.
+    as a centre and a radius, so that the policy file is no copy of the log.
     """
 
     low: Array
@@ -51,7 +51,8 @@ class Coverage:
             regions, actions = outline._cluster(encoder, rows[chosen]), actions[chosen]
         starts = [block.start for block in decoder.blocks]
         taken = actions.reshape(len(actions), -1) + starts if starts else 0 * regions[:, None]
-        counts = np.zeros((regions.max() + 1, max(decoder.n_actions, 1)))
+        n_regions = regions.max() + 1 if outline.radii is None else len(outline.radii)
+        counts = np.zeros((n_regions, max(decoder.n_actions, 1)))
         np.add.at(counts, (regions[:, None], taken), 1)
         outline.counts = np.rint(counts * len(rows) / len(regions)).astype(np.int32)
         return outline
@@ -79,11 +80,13 @@ class Coverage:
         self.scale[: len(spread)] = 1 / np.where(spread > 0, spread, 1)
         points = self._points(encoder, rows)
         seeds = points[: int(np.clip(len(points) // REGION_ROWS, 1, MOST_REGIONS))]
-        with warnings.catch_warnings(action="ignore"):  # Clusters that end up empty are dropped.
+        with warnings.catch_warnings(action="ignore"):  # Empty clusters are dropped below.
             centres, _ = kmeans2(points, seeds, iter=5, minit="matrix")
-        nearest, distances = vq(points, centres)
-        used, regions = np.unique(nearest, return_inverse=True)
-        self.centres, self.radii = centres[used], np.zeros(len(used))
+        sizes = np.bincount(vq(points, centres)[0], minlength=len(centres))
+        self.centres = centres[sizes >= min(FEWEST_ROWS, sizes.max())]
+        regions: Array
+        regions, distances = vq(points, self.centres)
+        self.radii = np.zeros(len(self.centres))
         np.maximum.at(self.radii, regions, distances)
         self.radii = np.maximum(self.radii, np.median(self.radii))
         return regions

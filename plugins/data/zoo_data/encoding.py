@@ -10,8 +10,9 @@ from zoo_core.errors import InputError, did_you_mean
 from zoo_core.spaces import Decoder, Encoder, Labels
 from zoo_core.spaces.leaves import Leaf
 from zoo_data import cells
+from zoo_data.column import Column
 from zoo_data.kinds import as_number
-from zoo_data.table import Column, Reading, Table
+from zoo_data.table import Reading, Table
 
 SLACK = 1e-5
 """Rounding may put an action this share of its range beyond a bound."""

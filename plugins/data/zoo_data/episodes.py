@@ -7,7 +7,8 @@ import numpy as np
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
 from zoo_core.summary import counted
-from zoo_data.table import Column, Table
+from zoo_data.column import Column
+from zoo_data.table import Table
 
 
 @dataclass
@@ -17,6 +18,8 @@ class Ordering:
     rows: Array
     last: Array
     """Whether each is the last one with its episode's name."""
+    divided: bool
+    """Whether a column, or a time that starts again, divides the rows into episodes."""
     remarks: list[str] = field(default_factory=list)
 
 
@@ -31,32 +34,34 @@ class Links:
     remarks: list[str] = field(default_factory=list)
 
 
-def order(table: Table, count: int, episode: Column | None, time: Column | None) -> Ordering:
-    """With a time column the result does not depend on the order of the rows."""
+def order(
+    table: Table, count: int, episode: Column | None, time: Column | None, whole_rows: bool
+) -> Ordering:
+    """With an episode and a time column, the result does not depend on the order of the rows.
+
+    `whole_rows` says that each row is a transition by itself, whatever stands below it.
+    """
+    if episode is None and time is not None and len(np.unique(time.values)) < count:
+        last = np.append(np.diff(time.values) <= 0, True)
+        if (time.values[np.roll(last, 1)] == time.values.min()).all():
+            return Ordering(np.arange(count), last, divided=True)
+        time = None if whole_rows else time
     groups = np.zeros(count, np.int32) if episode is None else _ranks(episode)
-    falls = time is not None and episode is None and (np.diff(time.values) < 0).any()
-    if time is not None and falls and len(np.unique(time.values)) < count:
-        return _by_restarts(time)
     keys = (groups,) if time is None else (time.values, groups)
     rows = np.lexsort(keys).astype(np.int32 if count < 2**31 else np.int64)
     last = np.append(np.diff(groups[rows]) != 0, True)
+    ordering = Ordering(rows, last, divided=episode is not None)
     if time is None:
-        return Ordering(rows, last)
-    steps = np.diff(time.values[rows])
-    if episode is None and (steps == 0).all():
-        return Ordering(rows, np.ones(count, bool))
-    for at in np.flatnonzero((steps == 0) & ~last[:-1])[:1]:
+        return ordering
+    steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
+    for at in np.flatnonzero(steps == 0)[:1]:
         fix = "Remove one." if episode else "If they are different episodes, give --episode."
         complaint = f"is also the time of row {table.row_number(rows[at])} in the same episode."
         table.refuse(time.name, rows[at + 1], f"{complaint} {fix}")
-    steps = steps[~last[:-1]]
-    gaps = np.count_nonzero(steps > 1)
-    if 0 < gaps < np.count_nonzero(steps == 1):
-        remark = (
-            f"{time.name!r} skips a step in {counted(int(gaps), 'place')}; each counts as one step."
-        )
-        return Ordering(rows, last, [remark])
-    return Ordering(rows, last)
+    if 0 < (gaps := int(np.sum(steps > 1))) < np.sum(steps == 1):
+        places = counted(gaps, "place")
+        ordering.remarks.append(f"{time.name!r} skips ahead in {places}; each counts as one step.")
+    return ordering
 
 
 def _ranks(episode: Column) -> Array:
@@ -66,13 +71,6 @@ def _ranks(episode: Column) -> Array:
     ranks[np.argsort([len(each) for each in labels], kind="stable")] = np.arange(len(labels))
     ranked: Array = ranks[episode.values]
     return ranked
-
-
-def _by_restarts(time: Column) -> Ordering:
-    """Times repeat and no column names the episodes: one starts wherever the time goes back."""
-    last = np.append(np.diff(time.values) <= 0, True)
-    remark = f"No column names the episodes, so one starts wherever {time.name!r} goes back."
-    return Ordering(np.arange(len(last)), last, [remark])
 
 
 def link_transitions(
@@ -104,10 +102,11 @@ def link_steps(
     """
     rows, last = ordering.rows, ordering.last.copy()
     terminated, truncated, acted = terminated[rows], truncated[rows], acted[rows]
-    closing = ~acted & (last | terminated | truncated | np.roll(terminated | truncated, 1))
+    flagged = terminated | truncated
+    closing = ~acted & (last | flagged | np.roll(flagged & ~last, 1))
     before_closing = np.append(closing[1:], False) & ~last & acted
     terminated |= before_closing & np.roll(terminated, -1)
-    last = (last | terminated | truncated | closing) & ~before_closing
+    last = (last | flagged | closing) & ~before_closing
     kept = ~closing & (terminated | ~last)
     positions = np.flatnonzero(kept).astype(rows.dtype)
     if len(positions) == 0:

@@ -14,8 +14,9 @@ from zoo_core.columns import Columns
 from zoo_core.errors import InputError
 from zoo_core.spaces import Labels
 from zoo_data import cells
+from zoo_data.column import Column
 from zoo_data.roles import CONVENTIONS, key, numbered
-from zoo_data.table import Column, Table
+from zoo_data.table import Table
 
 MAX_LABELS = 1000
 """In a column of text that is not declared categorical."""
@@ -67,8 +68,8 @@ def observation_space(pairs: Sequence[Sequence[Column]], roles: Columns) -> Spac
     return spaces.Dict(list(zip(names, leaves, strict=True)))
 
 
-def action_space(columns: Sequence[Column], roles: Columns) -> Space[Any]:
-    """Only what the log shows: no label, number or range that it never took."""
+def action_space(columns: Sequence[Column], roles: Columns, offered: int) -> Space[Any]:
+    """Only what the log shows: the actions it took, or the `offered` ones that its masks list."""
     first = columns[0]
     if len(columns) == 1 and first.labels is not None:
         return _labels(columns)
@@ -84,6 +85,8 @@ def action_space(columns: Sequence[Column], roles: Columns) -> Space[Any]:
         levels = [np.unique(part) for part in parts]
         sizes = np.array([len(each) for each in levels])
         whole = all(map(_whole, levels)) and sizes.max() <= MAX_CHOICES
+        if offered and len(parts) == 1 and np.isin(levels[0], np.arange(offered)).all():
+            return spaces.Discrete(offered)
         if whole and (sizes == high - low + 1).all():
             if len(parts) == 1:
                 return spaces.Discrete(int(sizes[0]), start=int(low[0]))

@@ -14,7 +14,7 @@ from minari.dataset.minari_storage import MinariStorage
 from zoo_core import Dataset, InputError, Transitions
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
-from zoo_core.spaces import Encoder, Labels, Spaces
+from zoo_core.spaces import Encoder, Spaces
 from zoo_data.encoding import volume
 from zoo_data.formats import minari_folder
 from zoo_data.sources import check_hdf5
@@ -82,16 +82,9 @@ def _transitions(episode: dict[str, Any], own: Spaces, spaces: Spaces) -> Transi
     return steps
 
 
-def check_spaces(spaces: Spaces) -> None:
-    """Refuse what Minari cannot store."""
-    if any(isinstance(x.space, Labels) for x in [*spaces.observations.leaves, spaces.actions.leaf]):
-        raise InputError("Minari cannot store labels. Write a .csv or .parquet file.")
-
-
 def write(dataset: Dataset, path: Path) -> None:
     """A folder that `minari.load_dataset` opens, if its name has the form `name-v0`."""
     spaces = dataset.spaces
-    check_spaces(spaces)
     name = re.sub(r"[^-\w]", "-", path.name)
     identity = name if re.search(r"-v\d+$", name) else f"{name}-v0"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -55,7 +55,7 @@ def predict(
     for name, cells in table.texts().items():
         while name in answers or name in given:
             name = f"input_{name}"
-        given[name] = np.array(cells, dtype=object)
+        given[name] = cells
     return given | answers
 
 

@@ -12,10 +12,11 @@ from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_core.spaces import Spaces
 from zoo_data import encoding, episodes, kinds
+from zoo_data.column import Column
 from zoo_data.encoding import require
 from zoo_data.roles import CONVENTIONS, Header, key, resolve
 from zoo_data.sources import open_table
-from zoo_data.table import Column, Reading, Table
+from zoo_data.table import Reading, Table
 
 logger = logging.getLogger("zoo")
 
@@ -25,6 +26,8 @@ def read(source: object, columns: Columns, spaces: Spaces | None) -> Dataset:
     table = open_table(source, columns)
     header = Header(table.title, table.header)
     roles = resolve(header, columns, encoding.field_names(spaces.observations) if spaces else ())
+    declared = [name for name in table.categorical if name not in roles.numeric]
+    roles = roles.model_copy(update={"categorical": (*roles.categorical, *declared)})
     dataset = Reader(table, header, roles, spaces).dataset()
     for remark in dataset.notes["remarks"]:
         logger.info(f"{table.title}: {remark}")
@@ -47,8 +50,7 @@ class Reader:
     def dataset(self) -> Dataset:
         """Check every cell that is used, and arrange the transitions."""
         roles, table = self.roles, self.table
-        ordering = self._ordering()
-        terminated, truncated = self._ends(ordering)
+        ordering, terminated, truncated = self._arrangement()
         acted = ~np.logical_and.reduce([self.fetched[name].missing for name in roles.action])
         self._require_observations(terminated)
         if roles.next_obs:
@@ -66,7 +68,10 @@ class Reader:
             links = episodes.link_transitions(ordering, terminated, truncated, continues)
         actions = encoding.encode_actions(table, self._take(roles.action), spaces.actions)
         masks, next_masks = self._masks(spaces, actions, used, links)
-        rewards, propensities = self._rewards(used, links), self._propensities(spaces, used, links)
+        rewards, propensities = (
+            self._rewards(used, acted, links),
+            self._propensities(spaces, used, links),
+        )
         actions = actions[links.rows]
         observations = _gather(observations, links.rows)
         if roles.next_obs:
@@ -136,7 +141,7 @@ class Reader:
     def _if_labels(self, name: str) -> str:
         return "" if self.declared else f" If the column holds labels, give --categorical {name}."
 
-    def _ordering(self) -> episodes.Ordering:
+    def _ordering(self, whole_rows: bool) -> episodes.Ordering:
         roles = self.roles
         episode = self._single(roles.episode) if roles.episode else None
         time = self._single(roles.time) if roles.time else None
@@ -145,29 +150,30 @@ class Reader:
         for position in np.flatnonzero(time.missing)[:1] if time else ():
             how = "Write dates as 2024-01-31, or give a --time-format such as %d/%m/%Y."
             self.table.refuse(str(roles.time), position, f"is not a number or a clear date. {how}")
-        ordering = episodes.order(self.table, self.count, episode, time)
-        if not (episode or time or roles.terminated or roles.truncated or roles.next_obs):
-            if roles.ends != "terminated":
-                raise InputError(
-                    f"Nothing in {self.table.title} says what follows a row. Give --episode, "
-                    "--time or --next-obs; or --ends terminated, if each row is a decision of its "
-                    f"own. {self.header.listing}"
-                )
-            ordering.last[:] = True
-        return ordering
+        return episodes.order(self.table, self.count, episode, time, whole_rows)
 
-    def _ends(self, ordering: episodes.Ordering) -> tuple[Array, Array]:
+    def _arrangement(self) -> tuple[episodes.Ordering, Array, Array]:
+        """The order of the rows, and which of them are terminated and truncated."""
         roles = self.roles
         terminated, truncated = (self._flags(name) for name in (roles.terminated, roles.truncated))
         # `done` is set at a time limit too.
         if key(roles.terminated or "") in ("done", "dones"):
             terminated &= ~truncated
-        if roles.ends == "terminated":
-            if roles.terminated:
-                raise InputError(f"{roles.terminated!r} marks the true ends: leave --ends out.")
-            last = ordering.rows[ordering.last]
+        final = roles.ends == "terminated"
+        if final and roles.terminated:
+            raise InputError(f"{roles.terminated!r} marks the true ends: leave --ends out.")
+        marked = roles.terminated or roles.truncated or roles.next_obs
+        if not (roles.episode or roles.time or marked or final):
+            raise InputError(
+                f"Nothing in {self.table.title} says what follows a row. Give --episode, --time "
+                "or --next-obs; or --ends terminated, if each row is a decision of its own. "
+                f"{self.header.listing}"
+            )
+        ordering = self._ordering(bool(roles.next_obs or terminated.all() or final))
+        if final:
+            last = ordering.rows[ordering.last | (not ordering.divided and not marked)]
             terminated[last] = ~truncated[last]
-        return terminated, truncated
+        return ordering, terminated, truncated
 
     def _flags(self, name: str | None) -> Array:
         if name is None:
@@ -197,7 +203,8 @@ class Reader:
                 for name in dict.fromkeys((now, later)):
                     kinds.check_labels(self.table, fetched[name])
         pairs = [[fetched[name] for name in dict.fromkeys(pair)] for pair in names]
-        actions = kinds.action_space([fetched[name] for name in roles.action], roles)
+        offered = sum(fetched[name].width for name in roles.mask)
+        actions = kinds.action_space([fetched[name] for name in roles.action], roles, offered)
         return Spaces.of(kinds.observation_space(pairs, roles), actions)
 
     def _observations(self, names: Sequence[str], spaces: Spaces) -> Array:
@@ -210,9 +217,12 @@ class Reader:
         successors[lacking] = observations[lacking]
         return successors
 
-    def _rewards(self, used: Array, links: episodes.Links) -> Array:
+    def _rewards(self, used: Array, acted: Array, links: episodes.Links) -> Array:
         column = self._single(self.roles.reward or str(self.roles.cost))
         require(self.table, column, used)
+        for position in np.flatnonzero(~acted & (abs(column.values) > 0))[:1]:
+            complaint = "has no action in its row. Add it to the row of the last action."
+            self.table.refuse(column.name, position, complaint)
         rewards: Array = column.values[links.rows]
         return rewards if self.roles.reward else 0.0 - rewards
 

@@ -17,9 +17,9 @@ CONVENTIONS = {
     "terminated": "terminated terminations termination terminal terminals done dones",
     "truncated": "truncated truncations truncation timeout timeouts",
     "propensity": "propensity propensities pscore action_prob action_probability",
-    "mask": "action_mask action_masks mask masks",
+    "mask": "action_mask action_masks",
 }
-SUCCESSORS = ("next_{}", "next{}", "{}_next", "{}'", "{}_prime", "new_{}")
+SUCCESSORS = ("next_{}", "next{}", "{}_next", "{}'", "{}_prime")
 SEVERAL = ("obs", "next_obs", "action", "mask")
 """The roles that several columns may share."""
 MEANINGS = {"obs": "observation", "reward": "reward (or a --cost)"}
@@ -29,6 +29,11 @@ def key(name: str) -> str:
     """A name without the case, spaces and brackets that people vary."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_.\-\[\]]+", "_", folded).strip("_")
+
+
+def has_role(name: str) -> bool:
+    """Whether this is a conventional header."""
+    return key(name).removeprefix("next_") in " ".join(CONVENTIONS.values()).split()
 
 
 def numbered(names: Sequence[str]) -> bool:
@@ -79,6 +84,8 @@ class Header:
         """The column that holds this one's next value."""
         own = key(name)
         candidates = [pattern.format(own) for pattern in SUCCESSORS]
+        if own in CONVENTIONS["obs"].split():
+            candidates += [f"new_{own}"]
         if re.fullmatch(r"s(_?\d+)?", own):
             candidates += [f"sp{own[1:]}", f"ns{own[1:]}"]
         return next(filter(None, map(self.find, candidates)), None)
@@ -87,6 +94,8 @@ class Header:
     def listing(self) -> str:
         """A sentence with the names."""
         shown = ", ".join(repr(name[:40]) for name in self.names[:20])
+        if len(self.names) == 1 and re.search("[,;\t]", self.names[0]):
+            return f"Its only column is {shown}: look for a quote that is never closed."
         return f"Its columns are {shown}{', ...' if len(self.names) > 20 else ''}."
 
 

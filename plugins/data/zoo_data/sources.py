@@ -15,6 +15,7 @@ from zoo_core.columns import Columns
 from zoo_core.errors import InputError
 from zoo_data import cells
 from zoo_data.formats import format_of
+from zoo_data.roles import has_role
 from zoo_data.table import Table, explained
 
 MAX_COLUMNS = 10_000
@@ -28,17 +29,24 @@ DIALECT = (
 def open_table(source: Any, options: Columns) -> Table:
     """From a file, a DataFrame or a dict of arrays."""
     kind = format_of(source)
-    title = source.name if isinstance(source, Path) else f"The {kind}"
+    title = source.name if isinstance(source, Path) else "The data"
     with explained(title):
         match kind:
             case "csv":
                 return _text_file(source, options)
             case "parquet":
                 rows = _connect().read_parquet(_exactly(source), hive_partitioning=False)
-                return _typed(title, rows, options, first_row=1)
+                texts = rows.select_types(["VARCHAR"]).columns if "VARCHAR" in rows.types else []
+                return _typed(title, rows, options, first_row=1, categorical=texts)
             case "dataframe":
                 connection = _connect().register("frame", source)
-                return _typed("The DataFrame", connection.table("frame"), options)
+                types = zip(
+                    getattr(source, "columns", []), getattr(source, "dtypes", []), strict=False
+                )
+                labelled = [
+                    str(name) for name, kind in types if str(kind).lower().startswith("categor")
+                ]
+                return _typed(title, connection.table("frame"), options, categorical=labelled)
             case "npz":
                 return _arrays(title, _npz(source), options)
             case "hdf5":
@@ -51,7 +59,8 @@ def open_table(source: Any, options: Columns) -> Table:
 def _connect() -> duckdb.DuckDBPyConnection:
     # Without these, DuckDB may download extensions and spill into the working folder.
     quiet = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = duckdb.connect(config={"threads": 1, "temp_directory": "", **quiet})
+    frugal = {"threads": 1, "temp_directory": "", "enable_external_file_cache": False}
+    connection = duckdb.connect(config=quiet | frugal)
     return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
 
@@ -92,7 +101,14 @@ def _text_file(path: Path, options: Columns) -> Table:
         while name in names:
             name += " "
         names[name] = column
-    beyond = columns[columns.index(named[-1][1]) + 1 :]
+    width = columns.index(named[-1][1]) + 1
+    # A quote that is never closed takes the rows below it into its cell.
+    row = cells.literal(rf"\n([^\n]*[{separator}]){{{min(width - 1, 100)}}}")
+    swallowed = [
+        f"CASE WHEN contains({column}, chr(10)) THEN regexp_matches({column}, {row}) END"
+        for column in columns[:width]
+    ]
+    faults = " OR ".join([f"{_any_text(columns[width:])} IS NOT NULL", *swallowed])
     return Table(
         path.name,
         rows.limit(2**62, at + 1),
@@ -101,7 +117,7 @@ def _text_file(path: Path, options: Columns) -> Table:
         separator=separator,
         first_row=at + 2,
         blank=f"{_any_text(columns)} IS NULL",
-        overflow=f"{_any_text(beyond)} IS NOT NULL" if beyond else "false",
+        overflow=f"({faults}) IS TRUE",
     )
 
 
@@ -124,14 +140,13 @@ def _arrays(title: str, given: Mapping[Any, Any], options: Columns) -> Table:
     except ValueError as error:
         raise InputError(f"{title}: the rows of an array differ in shape. {error}") from error
     lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
-    if len(set(lengths.values())) != 1:
-        found = ", ".join(f"{name} {length:,}" for name, length in lengths.items()) or "none"
-        raise InputError(
-            f"{title}: every array needs one row a step, and their lengths are {found}."
-        )
-    count = max(lengths.values())
+    count = statistics.mode(lengths.values() or [0])
+    # Arrays of another length, such as a file's metadata, are left alone unless they have a role.
+    if count == 0 or any(size != count and has_role(name) for name, size in lengths.items()):
+        found = ", ".join(f"{name} {size:,}" for name, size in lengths.items()) or "none"
+        raise InputError(f"{title}: each array needs a row per step, and the lengths are {found}.")
     scalars, wide = {}, {}
-    for name in lengths:
+    for name in (name for name, size in lengths.items() if size == count):
         array = arrays[name]
         if array.size == count:
             scalars[name] = _for_duckdb(array.reshape(count))

@@ -1,10 +1,9 @@
 """Named columns from any source, fetched in one pass as numbers or labels."""
 
 import contextlib
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Literal, NoReturn, TypeAlias
 
 import duckdb
 import numpy as np
@@ -14,34 +13,11 @@ from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_core.errors import InputError
 from zoo_data import cells
+from zoo_data.column import Arrays, Column, Numbers, Sink, Texts
 
 Reading: TypeAlias = Literal["number", "label", "moment"]
 SAMPLE_ROWS = 1000
 BATCH_ROWS = 100_000
-
-
-@dataclass
-class Column:
-    """Numbers, with NaN where a cell holds none; or positions in `labels`, with -1 if empty.
-
-    Numbers may have more axes, where each cell is an array.
-    """
-
-    name: str
-    values: Array
-    labels: list[Any] | None = None
-
-    @property
-    def width(self) -> int:
-        """How many numbers each cell holds."""
-        return math.prod(self.values.shape[1:])
-
-    @property
-    def missing(self) -> Array:
-        """The cells that hold no usable value."""
-        if self.labels is not None:
-            return self.values < 0
-        return ~np.isfinite(self.values).reshape(len(self.values), self.width).all(axis=1)
 
 
 @dataclass
@@ -54,6 +30,8 @@ class Table:
     """The SQL for each column of the relation, by the user's name for it."""
     options: Columns
     arrays: Mapping[str, Array] = field(default_factory=dict)
+    categorical: Sequence[str] = ()
+    """The columns that the source itself declares to be labels."""
     separator: str = ""
     """Of a text file."""
     first_row: int = 0
@@ -64,7 +42,7 @@ class Table:
     """SQL for a row with more cells than the header."""
 
     def __post_init__(self) -> None:
-        self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=True))
+        self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=False))
         self._filled: Array | None = None
         self._mark: str = self.options.decimal or "."
         with explained(self.title):
@@ -93,29 +71,33 @@ class Table:
         """These columns, without the rows that hold nothing."""
         scalars = {name: reading for name, reading in wanted.items() if name in self.names}
         self._settle_mark([name for name in scalars if scalars[name] == "number"])
-        selected = [self._sql(name, reading) for name, reading in scalars.items()]
-        blank, overflow, *pieces = self._stream([self.blank, self.overflow, *selected])
-        empty = _joined(blank)
-        self._filled = np.flatnonzero(~empty) if empty.any() else None
-        kept = slice(None) if self._filled is None else self._filled
-        for position in np.flatnonzero(_joined(overflow)[kept])[:1]:
+        sinks: list[Sink] = [Numbers(), Numbers(), *map(self._sink, scalars, scalars.values())]
+        checks = [f"({check})::TINYINT" for check in (self.blank, self.overflow)]
+        selected = [*checks, *map(self._sql, scalars, scalars.values())]
+        with explained(self.title):
+            for batch in self._select(selected).to_arrow_reader(BATCH_ROWS):
+                for sink, chunk in zip(sinks, batch.columns, strict=True):
+                    sink.add(chunk)
+        empty, overflowing = (sink.column("").values != 0 for sink in sinks[:2])
+        if empty.any():
+            self._filled = np.flatnonzero(~empty)
+        for position in np.flatnonzero(overflowing[self._kept])[:1]:
             raise InputError(
-                f"{self.place(position)} has more cells than the header. "
-                f"Put quotes around a cell that holds a {self.separator!r}."
+                f"{self.place(position)} has more cells than the header, or a quote that is never "
+                f"closed. A cell that holds a {self.separator!r} needs a pair of quotes."
             )
-        fetched = {name: Column(name, self.arrays[name]) for name in wanted.keys() - scalars}
-        for name, chunks in zip(scalars, pieces, strict=True):
-            column = fetched[name] = self._column(name, scalars[name], chunks)
-            column.values = column.values[kept]
+        fetched = {name: Column(name, self.arrays[name]) for name in wanted if name in self.arrays}
+        for name in scalars:
+            column = fetched[name] = sinks.pop(2).column(name)
+            column.values = column.values[self._kept]
         return fetched
 
-    def texts(self) -> dict[str, list[str]]:
+    def texts(self) -> dict[str, Array]:
         """Every column as it is written, in the rows that `fetch` gives."""
         with explained(self.title):
             rows = self._select(f"coalesce({sql}::VARCHAR, '')" for sql in self.names.values())
             found = rows.fetchnumpy().values()
-        kept = slice(None) if self._filled is None else self._filled
-        return {name: cells[kept].tolist() for name, cells in zip(self.names, found, strict=False)}
+        return {name: texts[self._kept] for name, texts in zip(self.names, found, strict=False)}
 
     def place(self, position: int) -> str:
         """Where a fetched row is, for a message."""
@@ -137,7 +119,11 @@ class Table:
             raise InputError(f"{where} is empty. {if_empty or 'Fill it in.'}")
         raise InputError(f"{where}: {cell[:60]!r} {complaint}")
 
-    def _select(self, expressions: Any) -> duckdb.DuckDBPyRelation:
+    @property
+    def _kept(self) -> Array | slice:
+        return slice(None) if self._filled is None else self._filled
+
+    def _select(self, expressions: Iterable[str]) -> duckdb.DuckDBPyRelation:
         named = [f"{sql} AS c{at}" for at, sql in enumerate(expressions)]
         return self.relation.project(", ".join(named or ["*"]))
 
@@ -177,42 +163,10 @@ class Table:
             return f"coalesce({cells.number_sql(f'{sql}::VARCHAR', self._mark)}, 'nan')"
         return f"coalesce(try_cast({sql} AS DOUBLE), 'nan')"
 
-    def _stream(self, expressions: list[str]) -> list[list[Any]]:
-        """The chunks of each expression, which own their memory and so can be freed one by one."""
-        pieces: list[list[Any]] = [[] for _ in expressions]
-        with explained(self.title):
-            for batch in self._select(expressions).to_arrow_reader(BATCH_ROWS):
-                for chunks, chunk in zip(pieces, batch.columns, strict=True):
-                    chunks.append(chunk.dictionary_encode() if chunk.type == "string" else chunk)
-        return pieces
-
-    def _column(self, name: str, reading: Reading, chunks: list[Any]) -> Column:
-        if reading == "label":
-            joined = pyarrow.concat_arrays(chunks)
-            tidy = [cells.label(cell) for cell in joined.dictionary.to_pylist()]
-            labels = sorted(set(tidy) - {""})
-            positions = {each: at for at, each in enumerate(labels)}
-            codes = np.array([positions.get(each, -1) for each in tidy], np.int32)
-            return Column(name, codes[np.from_dlpack(joined.indices)], labels)
-        if not self._holds_arrays(name):
-            return Column(name, _joined(chunks))
-        rows = pyarrow.chunked_array(chunks).to_pylist()
-        first = np.array(next((row for row in rows if row), [np.nan]), dtype=object)
-        try:
-            gap = np.full(first.shape, np.nan)
-            return Column(name, np.array([gap if row is None else row for row in rows], np.float64))
-        except ValueError:
-            raise InputError(
-                f"{self.title}: column {name!r} should hold {first.size} numbers in every row."
-            ) from None
-
-
-def _joined(chunks: list[Any]) -> Array:
-    """One array, in place of the chunks. Arrow's `to_numpy` would import pandas."""
-    flags = chunks[0].type == "bool"
-    joined = np.concatenate([np.from_dlpack(c.cast("uint8") if flags else c) for c in chunks])
-    chunks.clear()
-    return joined.view(bool) if flags else joined
+    def _sink(self, name: str, reading: Reading) -> Sink:
+        if self._holds_arrays(name):
+            return Arrays()
+        return Texts() if reading == "label" else Numbers()
 
 
 @contextlib.contextmanager
@@ -227,4 +181,6 @@ def explained(title: str) -> Iterator[None]:
         cause = " ".join(line for line in lines[:4] if not line.startswith("Original Line"))
         if "not utf-8 encoded" in str(error) or "UTF-16" in str(error):
             cause = "it is in another encoding. Save it as CSV UTF-8, or give --encoding."
-        raise InputError(f"Cannot read {title}: {cause.strip()[:300]}") from error
+        raise InputError(
+            f"Cannot read {title}: {cause.removeprefix('Invalid Input Error: ')[:300]}"
+        ) from error

@@ -10,7 +10,7 @@ import numpy as np
 
 from zoo_core import Dataset, InputError
 from zoo_core.arrays import Array
-from zoo_core.spaces import Encoder, Spaces
+from zoo_core.spaces import Encoder, Labels, Spaces
 from zoo_core.storage import replacing
 from zoo_data import cells
 from zoo_data.encoding import volume
@@ -19,6 +19,7 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 TABLES = (*SEPARATORS, ".parquet")
 LOGS = (*TABLES, "")
 CHUNK_ROWS = 50_000
+MOST_WIDTH = 2000
 
 
 def check_destination(path: Path, overwrite: bool, suffixes: Sequence[str] = TABLES) -> None:
@@ -32,10 +33,23 @@ def check_destination(path: Path, overwrite: bool, suffixes: Sequence[str] = TAB
         raise InputError(f"{path} exists. Choose another name, or give --overwrite.")
 
 
+def check_spaces(spaces: Spaces, path: Path) -> None:
+    """Refuse spaces that this format cannot hold."""
+    leaves = [*spaces.observations.leaves, spaces.actions.leaf]
+    if not path.suffix and any(isinstance(leaf.space, Labels) for leaf in leaves):
+        raise InputError("Minari cannot store labels. Write a .csv or .parquet file.")
+    if path.suffix and spaces.observations.width > MOST_WIDTH:
+        raise InputError(
+            f"Observations of over {MOST_WIDTH:,} numbers are too wide for a table. "
+            "Give a name with no ending, for a Minari folder."
+        )
+
+
 def save_dataset(dataset: Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write CSV, TSV or Parquet, by the ending; with no ending, a Minari folder."""
     path = Path(path).expanduser()
     check_destination(path, overwrite, LOGS)
+    check_spaces(dataset.spaces, path)
     if path.suffix:
         save_table(log_columns(dataset), path)
     else:
@@ -72,7 +86,7 @@ def log_columns(dataset: Dataset) -> dict[str, Array]:
     columns |= {"terminated": steps.terminated, "truncated": steps.truncated}
     if steps.propensities is not None:
         columns["propensity"] = steps.propensities / volume(dataset.spaces.actions)
-    for stem, masks in {"mask": steps.masks, "next_mask": steps.next_masks}.items():
+    for stem, masks in {"action_mask": steps.masks, "next_action_mask": steps.next_masks}.items():
         if masks is not None:
             columns |= {f"{stem}_{at}": each.view(np.int8) for at, each in enumerate(masks.T)}
     return columns

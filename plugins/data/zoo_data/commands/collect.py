@@ -36,14 +36,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> Output:
     """Collect, write, and summarise."""
+    from zoo_core import load_mdp
     from zoo_data.collecting import collect
-    from zoo_data.writing import LOGS, check_destination, save_dataset
+    from zoo_data.writing import LOGS, check_destination, check_spaces, save_dataset
 
     path = Path(arguments.out).expanduser()
     check_destination(path, arguments.overwrite, LOGS)
+    mdp = load_mdp(arguments.mdp, options.mdp_arguments(arguments))
+    check_spaces(mdp.spaces, path)
     names = ("steps", "episodes", "policy", "epsilon", "noise", "stochastic", "seed")
     given = {name: getattr(arguments, name) for name in names}
-    log = collect(arguments.mdp, mdp_args=options.mdp_arguments(arguments), **given)
+    log = collect(mdp, **given)
     save_dataset(log, path, arguments.overwrite)
     mean, likely = float(log.returns().mean()), log.transitions.propensities is not None
     lines = [

@@ -1,0 +1,83 @@
+"""`zoo predict`."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import zoo_core
+from zoo_data import collect, predict, save_dataset
+from zoo_data.example import maintenance_log
+
+QUIET = {"track": False, "diagnose": False, "holdout": 0}
+TODAY = "Machine,Duty,Wear,note\nA,light,0.3,=1+1\nB,heavy,5.5,-4\nC,heavy,40,\n"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    roles = {"episode": "machine", "time": "month", "obs": "wear,duty", "action": "decision"}
+    options = {"columns": roles | {"reward": "profit"}, "out": tmp_path_factory.mktemp("run")}
+    return zoo_core.train("pevi", dataset=maintenance_log(300), gamma=0.9, **options, **QUIET).path
+
+
+def test_it_answers_in_the_users_labels_and_flags_a_strange_row(zoo, run):
+    Path("today.csv").write_text(TODAY)
+    answer = zoo("predict", run, "today.csv")
+    new, worn, strange = csv.DictReader(io.StringIO(answer.out))
+    assert (new["Machine"], new["action"], worn["action"]) == ("A", "run", "service")
+    assert (new["probability_run"], worn["probability_run"]) == ("1.0", "0.0")
+    assert float(worn["value_service"]) == float(worn["value"]) > float(worn["value_run"])
+    assert [row["unfamiliar"] for row in (new, worn, strange)] == ["false", "false", "true"]
+    assert int(new["support"]) > 0 == int(strange["support"])
+    assert strange["reason"].startswith("Wear is outside")
+    assert (new["note"], worn["note"]) == ("'=1+1", "-4")
+    assert "1 of 3 rows" in answer.err
+
+
+def test_files_json_and_the_policy_agree(zoo, run):
+    Path("today.csv").write_text(TODAY.replace(",", ";").replace(".", ","))
+    rows = [{"wear": 0.3, "duty": "light"}, {"wear": 5.5, "duty": "heavy"}]
+    expected = zoo_core.load_policy(run).predict(rows)
+    assert [row["action"] for row in zoo.json("predict", run, "today.csv")][:2] == expected
+    assert predict(run, pd.DataFrame(rows))["action"].tolist() == expected
+    assert zoo.json("predict", run, "today.csv --out advice.parquet")["rows"] == 3
+    assert pd.read_parquet("advice.parquet")["action"].tolist()[:2] == expected
+    assert "--overwrite" in zoo.refusal("predict", run, "today.csv --out today.csv")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("B,heavy", "B,medium", "row 3, column 'Duty': 'medium' is an unknown category"),
+        ("5.5", "", "row 3, column 'Wear' is empty"),
+        ("Wear", "Age", "no column 'wear'"),
+    ],
+)
+def test_a_bad_row_is_named_and_nothing_is_written(zoo, run, old, new, message):
+    Path("today.csv").write_text(TODAY.replace(old, new))
+    assert message in zoo.refusal("predict", run, "today.csv --out advice.csv")
+    assert not Path("advice.csv").exists()
+
+
+def test_a_row_inside_every_range_can_still_be_unfamiliar():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=3000) + rng.normal(0, 0.05, (2, 3000))
+    rest = {"a": rng.integers(2, size=3000), "r": x, "done": np.ones(3000)}
+    run = zoo_core.train("pevi", dataset={"obs_0": x, "obs_1": y} | rest, **QUIET)
+    assert predict(run.path, {"obs_0": [1, 1], "obs_1": [1, -1]})["unfamiliar"].tolist() == [0, 1]
+    x, y = rng.normal(size=3000) + rng.normal(0, 0.05, (2, 3000))
+    assert predict(run.path, {"observations": np.c_[x, y]})["unfamiliar"].mean() < 0.02
+
+
+def test_a_policy_from_a_simulator_keeps_to_masks_and_to_the_input(zoo):
+    run = zoo_core.train("value-iteration", "inventory", track=False, diagnose=False)
+    save_dataset(collect("inventory", 50), "log.csv")
+    rows = zoo.json("predict", run.path, "log.csv")
+    policy = zoo_core.load_policy(run.path)
+    assert [row["action"] for row in rows] == [policy(int(row["state"])) for row in rows]
+    assert "input_action" in rows[0]
+    only_one = {f"action_mask_{at}": [at == 1] for at in range(21)}
+    assert predict(policy, {"state": [0]} | only_one)["action"] == [1]

@@ -1,0 +1,105 @@
+"""A column of a log, and how one is built from the Arrow chunks that DuckDB streams."""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.errors import InputError
+from zoo_data import cells
+
+
+@dataclass
+class Column:
+    """Numbers, with NaN where a cell holds none; or positions in `labels`, with -1 if empty.
+
+    Numbers may have more axes, where each cell is an array.
+    """
+
+    name: str
+    values: Array
+    labels: list[str] | None = None
+
+    @property
+    def width(self) -> int:
+        """How many numbers each cell holds."""
+        return math.prod(self.values.shape[1:])
+
+    @property
+    def missing(self) -> Array:
+        """The cells that hold no usable value."""
+        if self.labels is not None:
+            return self.values < 0
+        return ~np.isfinite(self.values).reshape(len(self.values), self.width).all(axis=1)
+
+
+class Sink(Protocol):
+    """Takes the chunks of one column."""
+
+    def add(self, chunk: Any) -> None:
+        """Take the next one."""
+
+    def column(self, name: str) -> Column:
+        """All of them."""
+
+
+class Numbers:
+    """Numbers in one growing buffer, which can go back to the system whole, unlike chunks."""
+
+    def __init__(self) -> None:
+        self.buffer, self.dtype = bytearray(), np.dtype(np.float64)
+
+    def add(self, chunk: Any) -> None:
+        """Arrow's own `to_numpy` would import pandas."""
+        values = np.from_dlpack(chunk)
+        self.buffer += values.data
+        self.dtype = values.dtype
+
+    def column(self, name: str) -> Column:
+        """A view of the buffer."""
+        return Column(name, np.frombuffer(self.buffer, self.dtype))
+
+
+class Texts:
+    """Each distinct text once, and a number for each cell."""
+
+    def __init__(self) -> None:
+        self.codes = Numbers()
+        self.texts: dict[str, int] = defaultdict(itertools.count().__next__)
+
+    def add(self, chunk: Any) -> None:
+        """Number the texts that are new."""
+        encoded = chunk.dictionary_encode()
+        codes = np.fromiter(map(self.texts.__getitem__, encoded.dictionary.to_pylist()), np.int32)
+        self.codes.add(codes[np.from_dlpack(encoded.indices)])
+
+    def column(self, name: str) -> Column:
+        """Texts that are alike once tidied are one label."""
+        tidy = list(map(cells.label, self.texts))
+        labels = sorted(set(tidy) - {""})
+        positions = {label: at for at, label in enumerate(labels)}
+        codes = np.array([positions.get(label, -1) for label in tidy], np.int32)
+        return Column(name, codes[self.codes.column(name).values], labels)
+
+
+class Arrays:
+    """Cells that are lists of numbers, as Parquet and DataFrames can hold."""
+
+    def __init__(self) -> None:
+        self.rows: list[Any] = []
+
+    def add(self, chunk: Any) -> None:
+        """Keep the lists."""
+        self.rows += chunk.to_pylist()
+
+    def column(self, name: str) -> Column:
+        """One array, with NaN for the empty cells."""
+        try:
+            gap = np.full(np.shape(next(filter(None, self.rows), [0])), np.nan)
+            return Column(name, np.array([row or gap for row in self.rows], np.float64))
+        except (TypeError, ValueError):
+            raise InputError(f"The column {name!r} needs as many numbers in every row.") from None
