@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -68,7 +68,20 @@ def test_a_table_equals_planning_on_the_empirical_model(
 def test_inertia_keeps_the_fixed_point(learn, random_mdp, seed):
     log = make_log(random_mdp(seed), 300)
     plain, slow = (learn("lspi", dataset=log, gamma=0.9, inertia=each)[1] for each in (0, 0.5))
-    assert slow.critic.function.values == pytest.approx(plain.critic.function.values)
+    assert slow.critic.function.values == pytest.approx(plain.critic.function.values, abs=0.02)
+
+
+def test_inertia_holds_where_the_plain_system_is_nearly_singular(learn):
+    """State 0 leads to state 1, whose feature is twice as large, and γ is nearly a half."""
+    here, never = np.zeros((10, 1), int), np.zeros(10, bool)
+    steps = Transitions(here, here[:, 0], np.ones(10), here + 1, never, ~never)
+    options = {"gamma": 0.499, "features": {"kind": "matrix", "matrix": [[1], [2]]}}
+    log = Dataset(steps, Spaces.of(Discrete(2), Discrete(1)))
+    record, plain = learn("lspi", dataset=log, inertia=0, **options)
+    assert plain.critic.v(here) == pytest.approx(500, rel=1e-3)
+    assert "far beyond" in record["findings"][0]
+    record, held = learn("lspi", dataset=log, **options)
+    assert held.critic.v(here) == pytest.approx((1 + 0.2 * 0.499 / 0.501) / (1 - 0.8 * 0.998), 1e-3)
 
 
 @pytest.mark.parametrize("kind", ["rbf", "tiles"])
@@ -197,6 +210,22 @@ def test_an_action_that_a_log_of_costs_lacks_is_never_chosen(learn):
     steps = replace(steps, actions=1 + steps.actions % 2, rewards=steps.rewards - 5)
     _, policy = learn("lspi", dataset=Dataset(steps, PLANE), gamma=0.5)
     assert policy.act(np.random.default_rng(0).normal(0, 10, (1000, 2))).min() == 1
+
+
+@pytest.mark.parametrize("kind", ["auto", "polynomial", "fourier", "tiles"])
+def test_nor_is_one_that_it_lacks_in_a_category(learn, kind):
+    steps, category = plane_steps(900), np.arange(900) % 2
+    here, after = (
+        np.column_stack([each[:, 0], category])
+        for each in (steps.observations, steps.next_observations)
+    )
+    actions = np.where(category == 1, 1 + steps.actions % 2, steps.actions)
+    steps = replace(steps, observations=here, next_observations=after, actions=actions)
+    steps.rewards = np.where(actions == 0, -1.0, -2.0)
+    spaces = Spaces.of(Tuple([Box(-np.inf, np.inf, (1,)), Discrete(2)]), Discrete(3))
+    chosen = learn("lspi", dataset=Dataset(steps, spaces), gamma=0.5, features=kind)[1].act(here)
+    assert chosen[category == 1].min() == 1
+    assert np.mean(chosen[category == 0] == 0) > 0.8
 
 
 def test_the_units_of_rewards_and_observations_do_not_matter(learn):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from zoo_approx import Joint, PairFeatures, Tabular
+from zoo_approx.categories import Separate
 from zoo_core.arrays import Array
 
 ROUNDING = 1e-10
@@ -19,17 +20,22 @@ def improve(values: Array, choices: Array, unit: float) -> tuple[Array, Array]:
 
 
 def shun_untried(pairs: PairFeatures, weights: Array, tried: Array) -> tuple[Array, Array]:
-    """Weights, and a bias for each action, that put what no sample tried below what one did.
+    """Weights, and a bias for each action, that put what no sample tried below a tried action.
 
     Its weights are zero for want of data, which would beat every real value in a log of costs.
     """
+    features, bias = pairs.features, np.zeros(pairs.n_actions)
     if isinstance(pairs, Joint):
-        return weights, np.zeros(pairs.n_actions)
-    blocks, tried = weights.reshape(pairs.n_actions, -1), tried.reshape(pairs.n_actions, -1)
+        return weights, bias
+    # A cell is a state of a table, a combination of categories, or else the whole space.
+    inner = features.features if isinstance(features, Separate) else features
+    shape = (pairs.n_actions, -1, 1 if isinstance(features, Tabular) else inner.size)
+    blocks, known = weights.reshape(shape), np.asarray(tried.reshape(shape).any(axis=2))
+    lower = blocks[known.argmax(axis=0), np.arange(blocks.shape[1])]
     gap = abs(weights).max() or 1.0
-    if isinstance(pairs.features, Tabular):
-        lowest = np.where(tried, blocks, np.inf).min(axis=0)
-        blocks = np.where(tried | np.isinf(lowest), blocks, lowest - gap)
-        return blocks.ravel(), np.zeros(pairs.n_actions)
-    known = np.asarray(tried.any(axis=1))
-    return np.where(known[:, None], blocks, blocks[known.argmax()]).ravel(), -gap * ~known
+    if isinstance(features, Tabular | Separate):
+        # Indicators are never negative, and the other bases begin with a positive feature.
+        lower[:, : None if inner.is_sparse else 1] -= gap
+    else:
+        bias[~known[:, 0]] = -gap
+    return np.where((known | ~known.any(axis=0))[..., None], blocks, lower).ravel(), bias

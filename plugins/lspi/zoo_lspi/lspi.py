@@ -40,7 +40,7 @@ class LSPI(Learner[LSPISettings, Source]):
     """Each iteration solves for Q of the current policy on all samples, and acts greedily."""
 
     settings_class = LSPISettings
-    remembers = ("pairs", "rounds", "q", "choices", "values", "history", "draw_due", "steady")
+    remembers = ("pairs", "rounds", "q", "choices", "values", "history", "draw_due")
 
     def __init__(self, settings: LSPISettings, source: Source, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -58,7 +58,7 @@ class LSPI(Learner[LSPISettings, Source]):
         self.values: Array = np.empty(0)
         """What the last Q makes of those actions."""
         self.history = History()
-        self.draw_due, self.steady = True, False
+        self.draw_due = True
         self.system: BellmanSystem | None = None
 
     def step(self) -> Metrics:
@@ -72,10 +72,8 @@ class LSPI(Learner[LSPISettings, Source]):
         self.system = system = self.system or BellmanSystem(pairs, samples, self.discount)
         worst, best = min(samples.rewards.min(), 0), max(samples.rewards.max(), 0)
         old = self.values.clip(worst / (1 - self.discount), best / (1 - self.discount))
-        # While the policy stays, steps with inertia only creep towards the solution without it.
-        inertia = 0.0 if self.steady else self.inertia
         ridge = self.settings.ridge_for(pairs.features)
-        weights = system.evaluate(self.choices, ridge, inertia, old)
+        weights = system.evaluate(self.choices, ridge, self.inertia, old)
 
         bias = np.zeros(pairs.n_actions)
         if not self.rounds.online:  # Online, the cure for an untried action is to try it.
@@ -88,29 +86,27 @@ class LSPI(Learner[LSPISettings, Source]):
             choices[at], self.values[at] = improve(allowed, choices[at], unit)
         choices[samples.terminated], self.values[samples.terminated] = 0, 0.0
         change = float(np.mean(choices != self.choices))
-        self.choices, self.steady = choices, change == 0
-        self._decide(change, inertia, unit)
+        self.choices = choices
+        self._decide(change, unit)
         return {"policy_change": change, "q_mean": self.values.mean()}
 
     def _begin_round(self) -> None:
         """Carry the policy over to the new samples, and scale the features to them."""
-        samples, critic = self.rounds.samples, self.critic
+        samples, critic = self.rounds.samples, self.critic or self.initial.critic
         after, masks, going = samples.next_observations, samples.next_masks, ~samples.terminated
         self.choices = self.policy.act(after, masks, self.rng).astype(np.int64) * going
         self.values = np.zeros(len(samples)) if critic is None else critic.v(after, masks) * going
         self.pairs = self.pairs.fitted(samples.observations)
         self.history, self.system = History(), None
         self._record()
-        # A policy that was given has no values to hold on to.
-        self.steady = critic is None and not isinstance(self.initial, UniformPolicy)
 
     def _record(self) -> int | None:
         return self.history.add(self.choices, float(abs(self.values).mean()) * (self.inertia > 0))
 
-    def _decide(self, change: float, inertia: float, largest_reward: float) -> None:
+    def _decide(self, change: float, largest_reward: float) -> None:
         """Whether to stop or to draw again, and what to tell the user."""
         rounds, period = self.rounds, self._record()
-        done = inertia == 0 if self.steady else period is not None
+        done = period is not None
         lingers = rounds.exhausted and self.source.iterations + 1 < ONLINE_ITERATIONS
         enough = rounds.online and len(self.history) > self.settings.solves and not lingers
         self.converged, self.draw_due = rounds.final and done, done or enough
@@ -131,5 +127,5 @@ class LSPI(Learner[LSPISettings, Source]):
         return None if self.q is None else QCritic(self.q)
 
     def start_from(self, policy: Policy) -> None:
-        """It is evaluated first, and online it draws the first samples."""
+        """It is evaluated first, its critic is the first old Q, and online it explores first."""
         self.initial = policy
