@@ -66,7 +66,7 @@ class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
             self.judge = SampledJudge(settings, source, rng)
             if source.masks is None and (encoder.n_states or np.inf) <= MAX_TABLE:
                 self.states = encoder.rows()
-        self.start_from(UniformPolicy(source.spaces))
+        self.mixture: Mixture = Mixture.of(UniformPolicy(source.spaces))
 
     def step(self) -> Metrics:
         """Judge the mixture, and move it toward the greedy policy."""

@@ -11,6 +11,8 @@ QUICK = {
     "steps": 2500,
 }
 QUICK_NATURAL = QUICK | {"kl_radius": 0.05, "cg_iterations": 5}
+LANDER = {"steps": 400_000, "gamma": 0.999, "gae_lambda": 0.98, "epochs": 5}
+HOPPER = {"steps": 500_000, "gamma": 0.995, "initial_std": 0.6}
 
 ALGORITHMS = [
     Algorithm(
@@ -46,6 +48,11 @@ ALGORITHMS = [
         access={"online": Budget(steps=300_000)},
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
+        presets={
+            "LunarLander-v3": LANDER,
+            "Hopper-v5": HOPPER
+            | {"gae_lambda": 0.97, "kl_radius": 0.02, "damping": 0.05, "epochs": 5},
+        },
         quick=QUICK_NATURAL,
     ),
     Algorithm(
@@ -56,6 +63,11 @@ ALGORITHMS = [
         access={"online": Budget(steps=300_000)},
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
+        presets={
+            "CartPole-v1": {"steps": 30_000, "rollout_steps": 128},
+            "LunarLander-v3": LANDER | {"entropy_bonus": 0.01},
+            "Hopper-v5": HOPPER | {"learning_rate": 5e-4},
+        },
         quick=QUICK,
     ),
 ]

@@ -42,6 +42,7 @@ class Passes:
         for at, member in enumerate(members):
             self._kernels.forward(*member, inputs, traces[at])
         start = count * (self._units - self._width)
+        outputs: Array
         if len(members) == 1:
             outputs = traces[0, start:].reshape(count, self._width)
         else:

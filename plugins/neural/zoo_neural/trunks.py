@@ -90,7 +90,9 @@ class Trunk:
         trained = {name: piece.reshape(parameter.shape) for (name, parameter), piece in pairs}
         if self.code is None:
             arrays = list(trained.values())
-            strides = [layer.stride[0] for layer in self.module[::2]]
+            strides = [
+                each.stride[0] for each in self.module.children() if isinstance(each, nn.Conv2d)
+            ]
             return Convolutions(reader, arrays[::2], arrays[1::2], strides)
         return UserModule(reader, self.code, trained | self._fixed())
 

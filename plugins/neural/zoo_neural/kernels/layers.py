@@ -4,6 +4,8 @@
 from the input to the output. A *trace* holds the outputs of every layer, one after another.
 """
 
+from typing import Any
+
 import numpy as np
 
 from zoo_core.arrays import Array
@@ -12,6 +14,8 @@ from zoo_neural.kernels import helper, kernel
 LINEAR, TANH, RELU = 0, 1, 2
 ACTIVATIONS = {"tanh": TANH, "relu": RELU}
 f32 = np.float32
+i64: Any = np.int64
+"""Wraps the literals that helpers are given, or numba would compile them again for each."""
 
 
 @helper
@@ -58,12 +62,12 @@ def _times_slope(changes: Array, outputs: Array, activation: int) -> None:
 @kernel
 def forward(weights: Array, sizes: Array, activation: int, inputs: Array, trace: Array) -> None:
     """Fill the trace."""
-    count, below, at, used = len(inputs), inputs, np.int64(0), np.int64(0)
+    count, below, at, used = len(inputs), inputs, i64(0), i64(0)
     for layer in range(1, len(sizes)):
         fan_in, width = sizes[layer - 1], sizes[layer]
         sums = _block(trace, used, count, width)
         np.dot(below, _block(weights, at, fan_in, width), sums)
-        bias = _block(weights, at + fan_in * width, np.int64(1), width)
+        bias = _block(weights, at + fan_in * width, i64(1), width)
         _activate(sums, bias, activation if layer < len(sizes) - 1 else LINEAR)
         below, at, used = sums, at + (fan_in + 1) * width, used + count * width
 
@@ -106,12 +110,12 @@ def tangent(
     weights: Array, sizes: Array, activation: int, inputs: Array, trace: Array, direction: Array
 ) -> Array:
     """How fast the outputs change as the weights move along `direction`."""
-    count, below, changes, at, used = len(inputs), inputs, inputs, np.int64(0), np.int64(0)
+    count, below, changes, at, used = len(inputs), inputs, inputs, i64(0), i64(0)
     for layer in range(1, len(sizes)):
         fan_in, width = sizes[layer - 1], sizes[layer]
         sums = np.empty((count, width), f32)
         np.dot(below, _block(direction, at, fan_in, width), sums)
-        _activate(sums, _block(direction, at + fan_in * width, np.int64(1), width), np.int64(0))
+        _activate(sums, _block(direction, at + fan_in * width, i64(1), width), i64(LINEAR))
         if layer > 1:
             carried = np.empty((count, width), f32)
             np.dot(changes, _block(weights, at, fan_in, width), carried)

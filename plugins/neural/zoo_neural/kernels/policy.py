@@ -66,7 +66,7 @@ def categorical(
                 slope -= kl_penalty * (chances[at] - old_chance)
             # Subnormal slopes would slow every product that they enter.
             slopes[row, at] = 0.0 if abs(slope) < 1e-20 else -slope / count
-    return -total / count
+    return float(-total / count)
 
 
 @kernel
@@ -106,4 +106,4 @@ def gaussian(
             slopes[row, at] = -(push * distance - kl_penalty * shift) * sharpness[at] / count
             of_log_std = push * (distance * distance - 1) + kl_penalty * excess + entropy_bonus
             slopes[row, width + at] = -of_log_std / count
-    return -total / count
+    return float(-total / count)
