@@ -26,7 +26,7 @@ class CQLSettings(CriticSettings):
     """The weight of the penalty, and how it is estimated."""
 
     conservatism: float = setting(
-        0.3,
+        0.15,
         "α, the weight of the penalty on values that the log does not support; 0 has none",
         ge=0,
         search=Range(0.01, 10.0, log=True),

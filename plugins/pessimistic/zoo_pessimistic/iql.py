@@ -32,9 +32,9 @@ class IQLSettings(CriticSettings):
         lt=1,
         search=Range(0.6, 0.95),
     )
-    sharpness: float = setting(
-        1.0,
-        "β, how strongly an advantage weights a logged action; 0 clones the log",
+    sharpness: float | None = setting(
+        None,
+        "β in the weights exp(β · advantage); by default 5, or 1 for continuous actions",
         ge=0,
         search=Range(0.3, 10.0, log=True),
     )
@@ -76,7 +76,11 @@ class IQL(OfflineLearner[IQLSettings]):
 
     def __init__(self, settings: IQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        values = ContinuousValues if source.spaces.actions.continuous else DiscreteValues
+        continuous = source.spaces.actions.continuous
+        # Sharp weights on noisy advantages shift a mean much sooner than they change a mode.
+        usual = 1.0 if continuous else 5.0
+        self.sharpness = usual if settings.sharpness is None else settings.sharpness
+        values = ContinuousValues if continuous else DiscreteValues
         self.q: ActionValues = values(settings, self.log, rng)
         self.value = Network(settings, self.log.inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
@@ -84,10 +88,10 @@ class IQL(OfflineLearner[IQLSettings]):
 
     def update(self, batch: Batch, learning_rate: float) -> Metrics:
         """No network is ever asked about an action that the log lacks."""
-        settings, q = self.settings, self.q.trailing(batch.states, batch.actions)
+        q = self.q.trailing(batch.states, batch.actions)
         value_loss = self._fit_value(batch, q, learning_rate)
         values, next_values = (self.value(s)[:, 0] for s in (batch.states, batch.next_states))
-        weights = advantage_weights(q - values, settings.sharpness, settings.max_weight)
+        weights = advantage_weights(q - values, self.sharpness, self.settings.max_weight)
         return {
             "value_loss": value_loss,
             "critic_loss": self.q.fit(batch, self.log.targets(batch, next_values), learning_rate),

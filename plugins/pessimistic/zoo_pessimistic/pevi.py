@@ -31,8 +31,8 @@ class PEVISettings(Settings):
 
     features: FeatureSettings = features_setting()
     penalty: float = setting(
-        1.0,
-        "Standard errors taken off each backup; 0 plans without pessimism",
+        0.5,
+        "The multiple of the error bound that each backup loses; 0 has no pessimism",
         ge=0,
         search=Range(0.1, 10.0, log=True),
     )

@@ -34,9 +34,10 @@ def find_clock(name: int | str, encoder: Encoder, steps: Transitions, horizon: i
     keys = {str(leaf.path[-1]): at.start for leaf, at in leaves if leaf.path and leaf.width == 1}
     column = name if isinstance(name, int) else keys.get(name, -1)
     if not 0 <= column < encoder.width:
+        hint = did_you_mean(str(name), keys)
         raise InputError(
-            f"clock is {name!r}, and the observation has no such column.{did_you_mean(str(name), keys)}"
-            f" Give its name, or its position from 0 to {encoder.width - 1}."
+            f"clock is {name!r}, and the observation has no such column.{hint} "
+            f"Give its name, or its position from 0 to {encoder.width - 1}."
         )
     now, then = steps.observations[:, column], steps.next_observations[:, column]
     ticks = np.unique(now)
