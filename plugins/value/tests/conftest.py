@@ -82,3 +82,25 @@ def optimal_q():
         return model.backup(exact.state_values(model, best, discount), discount)
 
     return optimal_q
+
+
+class Draws:
+    """Listens to a run, and keeps every batch that the learner draws."""
+
+    def zoo_run_started(self, training):
+        self.batches = []
+        training.source.watchers.append(self.batches.append)
+
+
+@pytest.fixture
+def draws():
+    return Draws()
+
+
+@pytest.fixture
+def ring():
+    """Five states with certain moves. The best reward of each is forbidden."""
+    rewards = np.random.default_rng(0).random((5, 3))
+    model = Model.from_arrays(np.eye(5)[(np.arange(5)[:, None] + [1, 2, 0]) % 5], rewards)
+    model.masks = rewards < rewards.max(axis=1, keepdims=True)
+    return model

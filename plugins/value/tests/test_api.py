@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import zoo_core
 from zoo_core import Transitions, exact
+from zoo_core.model import Model
 from zoo_value.api import returns_to_go
 
 
@@ -26,9 +27,7 @@ def test_the_api_loss_bound_holds(train, tabular, random_model, optimal_q, seed,
     model, rows = mdp.model, mdp.spaces.observations.rows()
     matrix = np.random.default_rng(seed).random((6, n_features))
     features = {"kind": "matrix", "matrix": matrix}
-    assert train("api", mdp, gamma=gamma, features=features, listeners=[history]).result[
-        "converged"
-    ]
+    train("api", mdp, gamma=gamma, features=features, listeners=[history])
     tables = [mdp.table(policy) for policy in history.policies]
     qs = [model.backup(exact.state_values(model, table, gamma), gamma) for table in tables]
     limit = range(next(k for k, t in enumerate(tables) if (t == tables[-1]).all()), len(tables) - 1)
@@ -56,6 +55,7 @@ def test_poor_features_make_policies_cycle_and_the_period_is_reported(train):
         if periods and periods[0] > 1:
             cycles += 1
             assert f"cycle with period {periods[0]}," in run.result["findings"][0]
+            assert not run.result["converged"]
         else:
             assert run.result["findings"] == []
     assert cycles >= 3
@@ -91,3 +91,11 @@ def test_returns_stop_at_a_termination_and_bootstrap_at_any_other_end():
 def test_it_stops_at_once_when_it_starts_from_the_optimum(train):
     best = train("policy-iteration", "FrozenLake-v1")
     assert train("api", "FrozenLake-v1", init=best.path).result["iterations"] == 1
+
+
+def test_a_policy_that_repeats_before_its_values_have_settled_goes_on(train, tabular):
+    """Action 0 pays 1 and stays. Action 1 leads to 2 for ever, but only beyond the limit."""
+    p, r = np.eye(2)[[[0, 1], [1, 1]]], np.array([[1.0, -4], [2, 2]])
+    mdp = tabular(Model.from_arrays(p, r), limit=1)
+    result = train("api", mdp, access="online", gamma=0.9, steps=3000, samples=100).result
+    assert result["value"] == pytest.approx(result["optimal_value"])

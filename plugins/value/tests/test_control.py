@@ -11,50 +11,29 @@ from zoo_core.model import Model
 CONTROLLERS = ["q-learning", "sarsa", "gq"]
 
 
-class Watcher:
-    """Keeps every batch that a learner draws."""
-
-    def zoo_run_started(self, training):
-        self.batches = []
-        training.source.watchers.append(self.batches.append)
-
-
-@pytest.fixture
-def deterministic():
-    """Five states in a ring. The best reward of each is forbidden."""
-    rewards = np.random.default_rng(0).random((5, 3))
-    there = (np.arange(5)[:, None] + [1, 2, 0]) % 5
-    model = Model.from_arrays(np.eye(5)[there], rewards)
-    return dataclasses.replace(model, masks=rewards < rewards.max(axis=1, keepdims=True))
-
-
 @pytest.mark.parametrize("algorithm", ["q-learning", "gq"])
 def test_off_policy_methods_find_the_best_allowed_values_while_acting_at_random(
-    train, tabular, deterministic, learned_q, optimal_q, algorithm
+    train, tabular, ring, learned_q, optimal_q, draws, algorithm
 ):
-    watcher, allowed = Watcher(), deterministic.masks
+    allowed = ring.masks
     options = {
         "gamma": 0.7,
         "steps": 3000,
         "learning_rate": 1,
         "epsilon": 1,
-        "listeners": [watcher],
+        "listeners": [draws],
     }
-    run = train(algorithm, tabular(deterministic), **options)
-    assert learned_q(run)[allowed] == pytest.approx(
-        optimal_q(deterministic, 0.7)[allowed], abs=0.08
-    )
-    assert all(allowed[batch.observations[:, 0], batch.actions].all() for batch in watcher.batches)
+    run = train(algorithm, tabular(ring), **options)
+    assert learned_q(run)[allowed] == pytest.approx(optimal_q(ring, 0.7)[allowed], abs=0.08)
+    assert all(allowed[batch.observations[:, 0], batch.actions].all() for batch in draws.batches)
     assert all(allowed[state, zoo_core.load_policy(run.path)(state)] for state in range(5))
 
 
-def test_sarsa_finds_the_values_of_the_policy_that_explores(
-    train, tabular, deterministic, learned_q
-):
+def test_sarsa_finds_the_values_of_the_policy_that_explores(train, tabular, ring, learned_q):
     options = {"gamma": 0.7, "steps": 5000, "epsilon": 1, "rollout_steps": 100}
-    run = train("sarsa", tabular(deterministic), **options)
-    allowed = deterministic.masks
-    q = deterministic.backup(exact.state_values(deterministic, allowed / 2, 0.7), 0.7)
+    run = train("sarsa", tabular(ring), **options)
+    allowed = ring.masks
+    q = ring.backup(exact.state_values(ring, allowed / 2, 0.7), 0.7)
     assert learned_q(run)[allowed] == pytest.approx(q[allowed], abs=0.08)
 
 
@@ -74,12 +53,12 @@ def test_q_learning_plays_blackjack_far_better_than_chance(train):
 
 @pytest.mark.parametrize("algorithm", CONTROLLERS)
 def test_the_units_of_rewards_and_features_change_nothing(
-    train, tabular, deterministic, learned_q, algorithm
+    train, tabular, ring, learned_q, algorithm
 ):
     features = np.random.default_rng(1).random((5, 4))
 
     def learned(reward_unit, feature_unit):
-        model = dataclasses.replace(deterministic, reward=deterministic.reward * reward_unit)
+        model = dataclasses.replace(ring, reward=ring.reward * reward_unit)
         matrix = {"kind": "matrix", "matrix": features * feature_unit}
         return learned_q(train(algorithm, tabular(model), steps=300, features=matrix)) / reward_unit
 
@@ -114,14 +93,14 @@ def test_saved_tiles_are_taken_over_with_their_scale(train):
 
 
 def test_a_policy_of_another_form_guides_until_its_values_are_learned(
-    train, tabular, deterministic, monkeypatch
+    train, tabular, ring, draws, monkeypatch
 ):
     monkeypatch.setattr("zoo_value.starting.GUIDED_STEPS", 1000)
-    mdp, watcher = tabular(deterministic), Watcher()
+    mdp = tabular(ring)
     guide = zoo_core.load_policy(train("value-iteration", mdp, gamma=0.7).path)
     guide.critic = None
-    options = {"steps": 1000, "gamma": 0.7, "epsilon": 0.3, "listeners": [watcher]}
+    options = {"steps": 1000, "gamma": 0.7, "epsilon": 0.3, "listeners": [draws]}
     run = train("q-learning", mdp, init=guide, **options)
-    [batch] = watcher.batches
+    [batch] = draws.batches
     assert np.mean(guide.act(batch.observations, batch.masks) == batch.actions) > 0.8
     assert run.result["value"] == pytest.approx(run.result["optimal_value"])

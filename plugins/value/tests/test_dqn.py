@@ -16,13 +16,6 @@ from zoo_value.reward_unit import RewardUnit
 SMALL = {"hidden": [32], "learning_rate": 0.01, "target_interval": 32, "updates": 64}
 
 
-@pytest.fixture
-def ring():
-    rewards = np.random.default_rng(0).random((5, 3))
-    model = Model.from_arrays(np.eye(5)[(np.arange(5)[:, None] + [1, 2, 0]) % 5], rewards)
-    return dataclasses.replace(model, masks=rewards < rewards.max(axis=1, keepdims=True))
-
-
 def test_targets_by_hand():
     target, online = np.array([[1.0, 2, 9]]), np.array([[5.0, 4, 6]])
     masks = np.array([[True, True, False]])

@@ -12,12 +12,6 @@ from zoo_value.values import value_range
 seeds = st.integers(0, 10**6)
 
 
-class Draws:
-    def zoo_run_started(self, training):
-        self.batches = []
-        training.source.watchers.append(self.batches.append)
-
-
 def independent_log(mdp, count, rng):
     states = rng.integers(mdp.model.n_states, size=count)
     actions = rng.integers(mdp.model.n_actions, size=count)
@@ -96,14 +90,12 @@ def test_every_regressor_solves_the_short_chain(train, regressor):
         ({"access": "online", "episodes": 3, "rounds": 1, "n_envs": 1}, [60]),
     ],
 )
-def test_samples_are_drawn_as_asked(train, tabular, random_model, options, sizes):
-    draws = Draws()
+def test_samples_are_drawn_as_asked(train, tabular, random_model, draws, options, sizes):
     train("fqi", tabular(random_model(0)), gamma=0.5, listeners=[draws], **options)
     assert [len(batch) for batch in draws.batches] == sizes
 
 
-def test_the_behaviour_chooses_the_sampled_actions(train):
-    draws = Draws()
+def test_the_behaviour_chooses_the_sampled_actions(train, draws):
     train("fqi", "baird", behaviour="target", samples=50, listeners=[draws])
     assert draws.batches[0].actions.all()
 
@@ -130,3 +122,11 @@ def test_saved_values_make_the_first_targets(train, tabular):
 
 def test_too_many_samples_are_refused(zoo):
     assert "GB" in zoo.refusal("train fqi chain-walk --set samples=1000000000000")
+
+
+def test_a_draw_that_misses_a_rare_reward_does_not_erase_it(train, tabular, learned_q, draws):
+    chances, rewards, ends = np.array([0.9, 0.1]), np.array([0.0, 1]), np.zeros(2, bool)
+    model = Model(1, 1, np.zeros(2, int), chances, np.zeros(2, int), rewards, ends, np.ones(1))
+    run = train("fqi", tabular(model), gamma=0.9, redraw=True, samples=2, listeners=[draws])
+    means = np.array([batch.rewards.mean() for batch in draws.batches])
+    assert learned_q(run)[0, 0] == pytest.approx(means[::-1] @ 0.9 ** np.arange(len(means)))

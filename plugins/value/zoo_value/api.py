@@ -45,7 +45,7 @@ class APISettings(Settings):
         None, "Returns in an iteration; by default 3,000, or as the budget allows", ge=1
     )
     horizon: int | None = setting(
-        None, "Steps of a generative rollout; by default until 1% of the discount is left", ge=1
+        None, "Steps of a rollout; by default until 1% of the discount is left, at most 1,000", ge=1
     )
     epsilon: float = epsilon_setting(0.2)
     n_envs: int = setting(4, "Environments side by side", ge=1)
@@ -84,7 +84,7 @@ class API(Learner[APISettings, Simulated]):
     """Regress Q on the returns of the policy, and become greedy for it."""
 
     settings_class = APISettings
-    remembers = ("q", "witnesses", "history")
+    remembers = ("q", "witnesses", "history", "doubt")
 
     def __init__(self, settings: APISettings, source: Simulated, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -94,6 +94,8 @@ class API(Learner[APISettings, Simulated]):
         self.witnesses: tuple[Array, Array | None] | None = None
         """The states, with their masks, on which policies are told apart."""
         self.history: list[str] = []
+        self.doubt = float(isinstance(source, OnlineSource))
+        """The share of the returns that still rests on the first guess of what follows a cut."""
         wanted = settings.samples
         if isinstance(source, OnlineSource):
             source.open(settings.n_envs)
@@ -106,21 +108,21 @@ class API(Learner[APISettings, Simulated]):
     def step(self) -> Metrics:
         """One evaluation and one improvement."""
         source, evaluated = self.source, self.policy
+        if self.remark is not None:  # A cycle ends the run, but is no convergence.
+            raise BudgetSpent
         if isinstance(source, ModelSource):
             examples = self._exact(source)
+        elif isinstance(source, GenerativeSource):
+            examples = self._rolled_out(source)
         else:
-            examples = (
-                self._explored(source)
-                if isinstance(source, OnlineSource)
-                else self._rolled_out(source)
-            )
+            examples = self._explored(source)
         rows, masks, actions, returns, weights = examples
         self.q = self.regressor.prepare(rows, actions, weights)(returns, self.rng)
 
         q = self.q(rows)
         changed = share_not_greedy(evaluated.probabilities(rows, masks), masked(q, masks))
         # Samples that found nothing to tell actions apart by may find it next time.
-        if isinstance(source, ModelSource) or np.ptp(returns) > 0:
+        if isinstance(source, ModelSource) or (np.ptp(returns) > 0 and self.doubt < 0.05):
             self.witnesses = self.witnesses or (rows, masks)
             self._stop_on_repeat(changed)
         errors = q[np.arange(len(q)), actions] - returns
@@ -135,7 +137,7 @@ class API(Learner[APISettings, Simulated]):
         if changed == 0:
             self.converged = True
         elif digest in self.history and digest != self.history[-1]:
-            self.converged, period = True, self.history[::-1].index(digest) + 1
+            period = self.history[::-1].index(digest) + 1
             self.remark = (
                 f"The policies cycle with period {period}, and the last need not be the best. "
                 "Use richer features or more samples, or the smaller steps of cpi."
@@ -189,6 +191,8 @@ class API(Learner[APISettings, Simulated]):
         if critic is not None:
             tails = critic.v(batch.next_observations, batch.next_masks)
         returns = returns_to_go(batch, tails, source.discount, source.n_envs)
+        raised = returns_to_go(batch, tails + 1, source.discount, source.n_envs)
+        self.doubt *= float(np.mean(raised - returns))
         return Examples(batch.observations, batch.masks, batch.actions, returns)
 
     @property

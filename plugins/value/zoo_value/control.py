@@ -64,7 +64,7 @@ def choose(
 class LinearControl(Learner[ControlSettingsT, OnlineSource]):
     """Learns Q(s, a) = w·φ(s, a) in one environment."""
 
-    remembers: tuple[str, ...] = ("pairs", "estimate")  # type: ignore[misc]
+    remembers = ("pairs", "estimate")
     cure = "Try a smaller learning_rate, features=tiles, or the gradient method gq."
 
     def __init__(self, settings: ControlSettingsT, source: OnlineSource, rng: Rng) -> None:

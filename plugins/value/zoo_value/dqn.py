@@ -87,7 +87,8 @@ def bootstrap_values(target_q: Array, choosing_q: Array | None, masks: Array | N
     """max Q⁻(s', ·); or with double Q, Q⁻(s', argmax Q(s', ·)) (van Hasselt et al. 2016)."""
     if choosing_q is None:
         return best_values(target_q, masks)
-    return target_q[np.arange(len(target_q)), masked(choosing_q, masks).argmax(axis=1)]
+    chosen = masked(choosing_q, masks).argmax(axis=1)
+    return np.asarray(target_q[np.arange(len(chosen)), chosen])
 
 
 class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):

@@ -5,12 +5,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from zoo_approx import (
-    FeatureSettings,
-    RegressorSettings,
-    features_setting,
-    regressor_setting,
-)
+from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
 from zoo_approx.regressor_settings import LINEAR
 from zoo_core import (
     DatasetSource,
@@ -88,9 +83,9 @@ class Schedule(NamedTuple):
             return cls(1, len(source.data), settings.backups or fits)
         online = isinstance(source, OnlineSource)
         draws = settings.rounds or (fits if settings.redraw else ONLINE_ROUNDS if online else 1)
-        wanted = settings.samples or (
-            source.budget.steps and math.ceil(source.budget.steps / draws)
-        )
+        wanted, steps = settings.samples, source.budget.steps
+        if wanted is None and steps is not None:  # Never more draws than each has samples.
+            wanted = math.ceil(steps / min(draws, math.isqrt(steps)))
         if settings.episodes:
             wanted = min(settings.episodes * (source.episode_limit or 1), source.remaining)
         samples = count_samples(wanted, source.spaces, 2000 if online else 20_000, 50)
@@ -125,7 +120,9 @@ class FQI(Learner[FQISettings, Sampled]):
         if fresh:
             self._draw()
         backup = self.backup = self.backup or Backup(self._samples(), self.regressor, self.source)
-        low, high = self.limits = backup.limits
+        # A reward that an earlier draw found is still possible.
+        low, high = min(self.limits[0], backup.limits[0]), max(self.limits[1], backup.limits[1])
+        self.limits = low, high
         before = (self._first_values(backup) if fresh else self.values).clip(low, high)
         self.q = backup(before, self.rng)
         fitted = backup.successor_values(self.q)

@@ -1,9 +1,5 @@
 """Greedy-GQ (Maei et al. 2010): TDC on state-action features, for the greedy policy."""
 
-import numpy as np
-
-from zoo_core import OnlineSource
-from zoo_core.arrays import Rng
 from zoo_value.compiling import compiled
 from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
 from zoo_value.linear import correction_rate_setting
@@ -21,16 +17,11 @@ class GQ(LinearControl[GQSettings]):
     """Q-learning's step, corrected so that it descends the projected Bellman error."""
 
     settings_class = GQSettings
-    remembers = ("helpers",)
     cure = "Try a smaller learning_rate, and a correction_rate above it."
-
-    def __init__(self, settings: GQSettings, source: OnlineSource, rng: Rng) -> None:
-        super().__init__(settings, source, rng)
-        self.helpers = np.zeros(self.pairs.size)
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""
         estimate = self.estimate
         rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
         greedy_step = off_policy(step, following)
-        compiled(tdc_update)(estimate.weights, self.helpers, estimate.trace, greedy_step, rates)
+        compiled(tdc_update)(estimate.weights, estimate.helpers, estimate.trace, greedy_step, rates)

@@ -1,9 +1,6 @@
 """GTD2 (Sutton et al. 2009), with the traces of Maei (2011)."""
 
-import numpy as np
-
-from zoo_core import DatasetSource, OnlineSource
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array
 from zoo_value.compiling import compiled
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
@@ -29,16 +26,9 @@ class GTD2(LinearPrediction[GTD2Settings]):
     """Stable off-policy, and slower than TDC."""
 
     settings_class = GTD2Settings
-    remembers = ("helpers",)
-
-    def __init__(
-        self, settings: GTD2Settings, source: OnlineSource | DatasetSource, rng: Rng
-    ) -> None:
-        super().__init__(settings, source, rng)
-        self.helpers = np.zeros(self.features.size)
 
     def learn(self, steps: Steps) -> None:
         """One GTD2 update for each step."""
         estimate = self.estimate
         rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        compiled(gtd2_updates)(estimate.weights, self.helpers, estimate.trace, steps, rates)
+        compiled(gtd2_updates)(estimate.weights, estimate.helpers, estimate.trace, steps, rates)

@@ -10,7 +10,8 @@ from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function, Table
 from zoo_core.parts import Stateful
 from zoo_core.sources import Source
-from zoo_value.traces import Rates, Trace
+from zoo_value.compiling import compiled
+from zoo_value.traces import Rates, Step, Trace, true_online_update
 from zoo_value.values import check_bounded, horizon
 
 
@@ -47,13 +48,16 @@ class Estimate(Stateful):
     The trace is empty between iterations, so it is not remembered.
     """
 
-    remembers = ("weights", "longest", "largest_reward")
+    remembers = ("weights", "helpers", "longest", "largest_reward")
 
     def __init__(self, size: int, source: Source, anneal: bool) -> None:
         require_memory(64 * size, f"Weights and traces for {size:,} features")
         self.source = source
         self.anneal = anneal
+        self.helpers = np.zeros(size)
+        """The second weights h of the gradient methods."""
         self.trace = Trace.zero(size)
+        self._expected = 0.0
         self.longest = 0.0
         """The largest φ·φ so far."""
         self.largest_reward = 0.0
@@ -72,6 +76,12 @@ class Estimate(Stateful):
     def step_sizes(self, rate: float, correction_rate: float) -> Rates:
         """The same for both rates of a gradient method."""
         return self.step_size(rate), self.step_size(correction_rate)
+
+    def learn_true_online(self, step: Step, rate: float) -> None:
+        """One update of true online TD(λ), at a setting's rate."""
+        self._expected = compiled(true_online_update)(
+            self.weights, self.trace, step, self.step_size(rate), self._expected
+        )
 
     def guard(self, batch: Transitions, values: Array, cure: str) -> None:
         """Stop if the values of a batch's states have run away."""

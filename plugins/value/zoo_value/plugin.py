@@ -63,7 +63,7 @@ ALGORITHMS = [
             "generative": Budget(iterations=20),
             "online": Budget(200_000),
         },
-        presets={"garnet": {"distribution": "visited"}},
+        presets={name: {"distribution": "visited"} for name in ("garnet", "pendulum-balance")},
         quick={"steps": 6000, "samples": 200, "horizon": 20, "regressor": "ridge"},
     ),
     Algorithm(

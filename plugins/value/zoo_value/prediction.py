@@ -44,8 +44,8 @@ def projected_bellman_error(features: Array, errors: Array) -> float:
 class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource]):
     """Learns V(s) = w·φ(s) of a fixed policy. An iteration is a rollout, or a pass over the log."""
 
-    remembers: tuple[str, ...] = ("features", "estimate", "first_error")  # type: ignore[misc]
-    cure = "Try a smaller learning_rate and correction_rate."
+    remembers = ("features", "estimate", "first_error")
+    cure = "Try a smaller learning_rate, and a correction_rate above it."
 
     def __init__(
         self, settings: PredictionSettingsT, source: OnlineSource | DatasetSource, rng: Rng

@@ -20,8 +20,8 @@ class TD(LinearPrediction[PredictionSettings]):
 
     settings_class = PredictionSettings
     cure = (
-        "Off-policy TD with features can do this at any step size: use tdc or gtd2, which cannot, "
-        "or let the policy itself act (behaviour=none)."
+        "Off-policy TD with features can do this at any step size: use tdc or gtd2, which correct "
+        "for it, or let the policy itself act (behaviour=none)."
     )
 
     def learn(self, steps: Steps) -> None:

@@ -1,9 +1,6 @@
 """TD with gradient correction (Sutton et al. 2009); with λ, GTD(λ) of Maei (2011)."""
 
-import numpy as np
-
-from zoo_core import DatasetSource, OnlineSource
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array
 from zoo_value.compiling import compilable, compiled
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
@@ -44,16 +41,9 @@ class TDC(LinearPrediction[TDCSettings]):
     """Stable off-policy, and nearly as quick as TD."""
 
     settings_class = TDCSettings
-    remembers = ("helpers",)
-
-    def __init__(
-        self, settings: TDCSettings, source: OnlineSource | DatasetSource, rng: Rng
-    ) -> None:
-        super().__init__(settings, source, rng)
-        self.helpers = np.zeros(self.features.size)
 
     def learn(self, steps: Steps) -> None:
         """One TDC update for each step."""
         estimate = self.estimate
         rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        compiled(tdc_updates)(estimate.weights, self.helpers, estimate.trace, steps, rates)
+        compiled(tdc_updates)(estimate.weights, estimate.helpers, estimate.trace, steps, rates)

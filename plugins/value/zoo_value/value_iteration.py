@@ -37,11 +37,17 @@ class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
         self.discount = min(source.discount, exact.ALMOST_ONE)
         self.threshold = abs(model.rewards).max() * settings.tolerance * (1 - self.discount)
         self.episodic = bool(model.terminated.any())
+        # With one action after another in memory, the maximum over actions costs next to nothing.
+        by_action = np.arange(self.q.size).reshape(self.q.shape).T.ravel()
+        self.transitions = model.transitions[by_action]
+        self.rewards = model.rewards.T.ravel()
 
     def step(self) -> Metrics:
         """One sweep."""
         model = self.source.model
-        self.q = model.backup(self.values, self.discount)
+        backed_up = self.transitions @ (self.discount * self.values)
+        backed_up += self.rewards
+        self.q = backed_up.reshape(model.n_actions, model.n_states).T
         values = best_values(self.q, model.masks)
         change, self.values = values - self.values, values
         low, high = float(change.min()), float(change.max())
