@@ -1,5 +1,6 @@
 """The one-step actor-critic, with a choice of critic, on or off its own policy."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from zoo_policy_gradient.critics import (
     RunningMean,
     WeightedError,
 )
-from zoo_policy_gradient.settings import rate_setting
+from zoo_policy_gradient.settings import entropy_setting, rate_setting
 
 ROUNDS = 32
 """Updates in an iteration. Normalisation moves, and metrics are logged, between iterations."""
@@ -32,18 +33,28 @@ class ActorCriticSettings(AscentSettings):
         "What weighs an action: the TD error of V; Q; Q - V; compatible features; "
         "or natural, which steps along the compatible weights",
     )
-    learning_rate: float = rate_setting(3e-4)
+    learning_rate: float = rate_setting(1e-3)
     critic_learning_rate: float = rate_setting(1e-3, "critic")
+    entropy_bonus: float = entropy_setting(0.003)
     compatible_rate: float = setting(
-        0.1, "compatible, natural: the weights' step, as a share of the stable one", gt=0, le=1
+        0.5,
+        "compatible, natural: the step of their weights; 1 is about the largest stable one",
+        gt=0,
+        le=1,
     )
-    damping: float = setting(0.01, "compatible, natural: the ridge on those weights", gt=0)
+    damping: float = setting(
+        0.1,
+        "compatible, natural: their ridge; with hidden=[], the default is a hundredth of this",
+        gt=0,
+    )
     behaviour: Any = setting(
         None, "A policy that acts in the actor's place: uniform, one of the MDP's own, or a run"
     )
     own_share: float = setting(
         0.1, "With a behaviour, the share of actions that the actor still chooses", gt=0, le=1
     )
+
+    linear_factors = {**AscentSettings.linear_factors, "damping": 0.01}
 
 
 class ActorCritic(Ascent[ActorCriticSettings]):
@@ -60,6 +71,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
             outputs = ActionValues.outputs(head)
             network = Network(settings, agent.inputs, outputs, rng, source.device, output_gain=0.1)
             self.q = ActionValues(network, head)
+            self.level.critics.append((network, self.q.rise))
         if settings.critic in ("compatible", "natural"):
             self.compatible = CompatibleAdvantage(agent.actor, head, settings.damping, rng)
         if settings.behaviour is not None:
@@ -70,7 +82,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         """Some rounds, each with its update. The first iteration only measures the scales."""
         agent, source = self.agent, self.source
         agent.prepare()
-        before, learning = agent.actor.clone(), self._learn if source.iterations else None
+        before, learning = agent.actor.clone(), self._learn if source.steps else None
         batch = source.collect(self._act, ROUNDS, on_round=learning)
         rollout = agent.assess(batch, 1.0, source.n_envs)
         rollout.old = agent.head.distribution(before(rollout.inputs), batch.masks)
@@ -83,16 +95,29 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         return self.behaviour.mix(actions, observations, masks) if self.behaviour else actions
 
     def _learn(self, batch: Transitions, start: int) -> None:
-        settings, agent = self.settings, self.agent
         steps = batch[start : start + self.source.n_envs]
         choices = self._choices(steps)
         weights = self._criticise(steps, choices)
-        if self.compatible and settings.critic == "natural":
-            agent.actor.values += self.rate * self.compatible.natural_step(choices)
+        if self.compatible and self.settings.critic == "natural":
+            self._step_naturally(self.compatible, choices, weights)
             return
+        if self.compatible:
+            self.compatible.learn(choices, weights, self.settings.compatible_rate)
+            weights = self.compatible.of(choices)
         weights = choices.importance * weights
-        size = self.size.add(np.square(weights).mean()) ** 0.5 or 1.0
-        self.ascend(choices.inputs, choices.distribution, choices.taken, weights / size)
+        weights /= self._typical(weights)
+        self.ascend(choices.inputs, choices.distribution, choices.taken, weights)
+
+    def _step_naturally(self, critic: CompatibleAdvantage, choices: Choices, errors: Array) -> None:
+        """θ ← θ + α w. The entropy bonus joins the errors, since ∇H = E[-log π · ∇log π]."""
+        settings, agent = self.settings, self.agent
+        surprise = -agent.head.log_probability(choices.distribution, choices.taken)
+        bonus = settings.entropy_bonus * self._typical(errors) * surprise
+        critic.learn(choices, errors + bonus, settings.compatible_rate)
+        agent.actor.values = agent.actor.values + self.rate * critic.natural_step(choices)
+
+    def _typical(self, weights: Array) -> float:
+        return math.sqrt(self.size.add(np.square(weights).mean())) or 1.0
 
     def _choices(self, steps: Transitions) -> Choices:
         agent, head = self.agent, self.agent.head
@@ -107,7 +132,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         return Choices(inputs, distribution, taken, importance)
 
     def _criticise(self, steps: Transitions, choices: Choices) -> Array:
-        """Update the critics, and give the weight of each action."""
+        """Update V, and Q if there is one. Gives the TD error of V, Q - V, or Q."""
         settings, agent, rate = self.settings, self.agent, self.settings.critic_learning_rate
         following = agent.inputs(steps.next_observations)
         rewards = steps.rewards / agent.rewards.unit
@@ -116,9 +141,6 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         targets = rewards + discounts * agent.value(following)[:, 0]
         data = (np.ones((len(steps), 1), np.float32), targets, choices.importance)
         agent.value_adam.descend(WeightedError(), choices.inputs, *data, learning_rate=rate)
-        if self.compatible:
-            self.compatible.learn(choices, targets - values, settings.compatible_rate)
-            return self.compatible.of(choices)
         if self.q is None:
             return np.asarray(targets - values)
         if settings.critic == "advantage":

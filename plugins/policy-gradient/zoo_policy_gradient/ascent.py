@@ -1,7 +1,7 @@
 """What REINFORCE and the actor-critics share: an agent, and a step up the policy gradient."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
@@ -10,10 +10,13 @@ from zoo_core import Critic, Learner, OnlineSource, Policy, setting
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
 from zoo_neural.agent import Agent, AgentSettings
+from zoo_neural.settings import Activation, activation_setting
 from zoo_neural.surrogate import Surrogate
+from zoo_policy_gradient.level import ValueLevel
 from zoo_policy_gradient.settings import (
     LINEAR_BOOST,
     build_features,
+    entropy_setting,
     n_envs_setting,
     optional_features,
     rate_setting,
@@ -23,13 +26,19 @@ from zoo_policy_gradient.settings import (
 class AscentSettings(AgentSettings):
     """The step of the actor."""
 
+    activation: Activation = activation_setting("relu")
     features: FeatureSettings | None = optional_features()
     n_envs: int = n_envs_setting(16)
-    learning_rate: float = rate_setting(1e-3)
+    learning_rate: float = rate_setting(3e-3)
     critic_learning_rate: float = rate_setting(3e-3, "critic")
     anneal: bool = setting(True, "Let the actor's learning rate fall to zero with the budget")
-    entropy_bonus: float = setting(0.01, "The weight of the policy's entropy", ge=0)
+    entropy_bonus: float = entropy_setting(0.01)
     max_grad_norm: float | None = setting(1.0, "Longer gradients are shortened to this", gt=0)
+
+    linear_factors: ClassVar[Mapping[str, float]] = dict.fromkeys(
+        ("learning_rate", "critic_learning_rate"), LINEAR_BOOST
+    )
+    """What the defaults are multiplied by where there are no hidden layers."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -38,8 +47,8 @@ class AscentSettings(AgentSettings):
             return values
         if not isinstance(hidden := values.get("hidden"), list | tuple) or hidden:
             return values
-        rates = ("learning_rate", "critic_learning_rate")
-        return {**{name: LINEAR_BOOST * cls.model_fields[name].default for name in rates}, **values}
+        factors = cls.linear_factors.items()
+        return {**{name: by * cls.model_fields[name].default for name, by in factors}, **values}
 
 
 SettingsT = TypeVar("SettingsT", bound=AscentSettings)
@@ -54,6 +63,8 @@ class Ascent(Learner[SettingsT, OnlineSource]):
         super().__init__(settings, source, rng)
         source.open(settings.n_envs)
         self.agent = Agent(settings, source, rng, build_features(settings.features, source, rng))
+        self.agent.rewards = self.level = ValueLevel(source)
+        self.level.critics.append((self.agent.value, 1.0))
         self.adam = Adam(self.agent.actor, settings.max_grad_norm)
         self.surrogate = Surrogate(self.agent.head, entropy_bonus=settings.entropy_bonus)
 

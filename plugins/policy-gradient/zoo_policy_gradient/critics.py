@@ -77,6 +77,8 @@ class ActionValues(Stateful):
     def __init__(self, network: Network, head: Head) -> None:
         self.network, self.adam = network, Adam(network)
         self.continuous = head.decoder.continuous
+        self.rise = np.eye(self.outputs(head))[0] if self.continuous else 1 / head.decoder.width
+        """The change of the outputs that raises every value by one."""
 
     @staticmethod
     def outputs(head: Head) -> int:

@@ -16,16 +16,16 @@ CRITIC_BATCH_SIZE = 256
 class ReinforceSettings(AscentSettings):
     """The episodes, and the weight of each step in them."""
 
-    n_envs: int = n_envs_setting(8)
-    learning_rate: float = rate_setting(5e-3)
+    n_envs: int = n_envs_setting(4)
+    learning_rate: float = rate_setting(1e-2)
     rollout_steps: int = setting(
-        64, "Environments play whole episodes until they have averaged this many steps", ge=1
+        128, "Environments play whole episodes until they have averaged this many steps", ge=1
     )
     baseline: bool = setting(True, "Subtract a learned V(s) from the reward to go")
     discount_states: bool = setting(
         False, "Weigh step t by gamma^t: the exact gradient, which learns little from late steps"
     )
-    critic_epochs: int = setting(2, "Passes of V over each batch", ge=1)
+    critic_epochs: int = setting(4, "Passes of V over each batch", ge=1)
 
 
 def weights(rollout: Rollout, baseline: bool, state_discount: float) -> Array:

@@ -16,6 +16,11 @@ def rate_setting(default: float, whose: str = "actor") -> Any:
     return setting(default, meaning, gt=0, search=Range(1e-4, 3e-2, log=True))
 
 
+def entropy_setting(default: float) -> Any:
+    """The field `entropy_bonus`."""
+    return setting(default, "The weight of the policy's entropy, beside advantages of size 1", ge=0)
+
+
 def n_envs_setting(default: int) -> Any:
     """The field `n_envs`."""
     return setting(default, "Environments side by side", ge=1)

@@ -1,0 +1,103 @@
+"""The pure functions and small parts, on literal values and as properties."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zoo_core import Transitions
+from zoo_core.spaces import Spaces
+from zoo_neural.heads import head_for
+from zoo_neural.inputs import Inputs
+from zoo_neural.network import Network
+from zoo_neural.settings import NetworkSettings
+from zoo_policy_gradient.a2c import A2CSettings
+from zoo_policy_gradient.cem import elites
+from zoo_policy_gradient.critics import ActionValues, Choices, WeightedError
+from zoo_policy_gradient.episodes import episode_returns, episode_times, horizon
+from zoo_policy_gradient.population import Lineup
+from zoo_policy_gradient.sac import soft_targets
+
+EPISODES = st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=5), min_size=1, max_size=5)
+
+
+@given(EPISODES, st.sampled_from([0.0, 0.5, 1.0]))
+def test_returns_and_times_start_anew_with_each_episode(episodes, discount):
+    batch = Transitions.empty(sum(map(len, episodes)), Spaces.of(Discrete(1), Discrete(1)))
+    batch.rewards[:] = np.concatenate(episodes)
+    ends = np.cumsum([len(rewards) for rewards in episodes]) - 1
+    batch.terminated[ends[::2]] = batch.truncated[ends[1::2]] = True
+    expected = [sum(r * discount**t for t, r in enumerate(rewards)) for rewards in episodes]
+    assert episode_returns(batch, discount).tolist() == expected
+    assert episode_times(batch.ended).tolist() == [t for e in episodes for t in range(len(e))]
+
+
+def test_the_horizon_follows_the_discount():
+    assert [horizon(discount) for discount in (0, 0.5, 0.99, 1)] == [1, 20, 1375, None]
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([1, 4, 2, 3], [1, 3]),
+        ([5, 5, 5, 0], [0, 1, 2]),
+        ([0, 0, 1, 0], [2]),
+        ([7, 7, 7, 7], []),
+    ],
+)
+def test_elites_include_ties_and_never_the_worst(scores, expected):
+    assert np.flatnonzero(elites(np.array(scores), 0.5)).tolist() == expected
+
+
+def test_soft_targets_pay_for_entropy_only_where_the_episode_goes_on():
+    ones = np.ones(2)
+    targets = soft_targets(ones, np.array([0.5, 0]), 10 * ones, -4 * ones, temperature=0.5)
+    assert targets.tolist() == [7, 1]
+
+
+@given(st.lists(st.integers(1, 4), max_size=2), st.sampled_from(["tanh", "relu"]))
+def test_a_lineup_gives_each_row_to_its_own_weights(hidden, activation):
+    rng, spaces = np.random.default_rng(0), Spaces.of(Box(-9, 9, (3,)), Discrete(2))
+    shape = NetworkSettings(hidden=hidden, activation=activation)
+    network = Network(shape, Inputs(spaces.observations), 2, rng)
+    weights = rng.standard_normal((4, len(network.values)), np.float32)
+    rows = rng.standard_normal((4, 3), np.float32)
+    together = Lineup(network, weights)(rows)
+    for own, row, outputs in zip(weights, rows, together, strict=True):
+        network.values = own
+        assert outputs == pytest.approx(network.function()(row[None])[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("actions", [Discrete(3), MultiDiscrete([2, 3]), Box(-1, 1, (2,))])
+def test_the_expected_action_value_is_the_mean_over_draws(actions):
+    rng, spaces = np.random.default_rng(0), Spaces.of(Discrete(1), actions)
+    head, inputs = head_for(spaces), np.ones((20_000, 1), np.float32)
+    size = ActionValues.outputs(head)
+    network = Network(NetworkSettings(hidden=[]), Inputs(spaces.observations), size, rng)
+    network.values = rng.normal(size=network.values.shape)
+    outputs = np.tile(rng.uniform(-1, 0.5, head.decoder.n_actions or 4), (len(inputs), 1))
+    distribution, taken = head.distribution(outputs), head.encode(head.sample(outputs, None, rng))
+    q = ActionValues(network, head)
+    draws = q.of(Choices(inputs, distribution, taken, inputs[:, 0]))
+    margin = 4 * float(draws.std()) / len(draws) ** 0.5
+    assert q.expected(inputs, distribution)[0] == pytest.approx(draws.mean(), abs=margin)
+
+
+def test_the_weighted_error_is_derived_as_torch_would():
+    import torch
+
+    rng = np.random.default_rng(0)
+    data = [rng.normal(size=shape) for shape in [(5, 3), (5, 3), 5, 5]]
+    outputs, *rest = map(torch.tensor, data)
+    defined = WeightedError().definition(outputs.requires_grad_(), *rest)
+    value, slopes = WeightedError().derivative(*data)
+    assert value == pytest.approx(defined.item())
+    assert slopes == pytest.approx(torch.autograd.grad(defined, outputs)[0].numpy())
+
+
+def test_linear_policies_take_larger_steps_unless_told_otherwise():
+    network, linear = A2CSettings(), A2CSettings(hidden=[], critic_learning_rate=0.5)
+    assert linear.learning_rate == pytest.approx(10 * network.learning_rate)
+    assert linear.critic_learning_rate == 0.5
+    assert A2CSettings(hidden=[], network="cnn").learning_rate == network.learning_rate
