@@ -5,7 +5,7 @@ from gymnasium import spaces as gym_spaces
 from zoo_core import Dataset, DatasetSource, Transitions
 from zoo_core.plugin import Budget
 from zoo_core.registry import load_target, registry
-from zoo_core.spaces import Spaces
+from zoo_core.spaces import Labels, Spaces
 
 
 @pytest.fixture(scope="session")
@@ -50,16 +50,29 @@ def random_log(table_log):
 def learn():
     """The learner after a run on a log, without a run folder."""
 
-    def run(name, log, gamma=0.9, iterations=None, mdp=None, init=None, seed=0, **settings):
+    def run(name, log, gamma=0.9, iterations=None, **settings):
         algorithm = registry().algorithms.get(name)
         budget = Budget(iterations=iterations or algorithm.access["dataset"].iterations)
-        source, target = DatasetSource(log, mdp, gamma, budget), load_target(algorithm.target)
-        learner = target(target.settings_class(**settings), source, np.random.default_rng(seed))
-        if init is not None:
-            learner.start_from(init)
+        source, target = DatasetSource(log, None, gamma, budget), load_target(algorithm.target)
+        learner = target(target.settings_class(**settings), source, np.random.default_rng(0))
         while source.iterations < budget.iterations and not learner.converged:
             assert np.isfinite(list(learner.step().values())).all()
             source.iterations += 1
         return learner
 
     return run
+
+
+@pytest.fixture(scope="session")
+def bandit_log():
+    """One-step episodes with a real-valued context. Actions are labels, or numbers from 0 to 10."""
+
+    def make(contexts, actions, rewards):
+        labelled = actions.dtype.kind == "i"
+        space = Labels(["keep", "replace"]) if labelled else gym_spaces.Box(0, 10, (1,))
+        spaces = Spaces.of(gym_spaces.Box(-np.inf, np.inf, (1,), np.float64), space)
+        taken = actions if labelled else spaces.actions.encode_batch(actions[:, None])
+        rows, ends = contexts[:, None], np.ones(len(contexts), bool)
+        return Dataset(Transitions(rows, taken, rewards, rows, ends, ~ends), spaces)
+
+    return make
