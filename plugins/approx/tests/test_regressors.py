@@ -165,6 +165,12 @@ def test_full_trees_interpolate_and_a_loop_in_one_is_refused():
         replace(function.features, children=np.zeros_like(function.features.children))
 
 
+def test_trees_follow_a_long_tail():
+    rows, fresh = rng().exponential(size=(6000, 1)), np.array([[0.1], [1.0], [4.0], [6.0]])
+    regressor = of_rows("extra-trees", encoder=Encoder(Box(0, np.inf, (1,))))
+    assert regressor.prepare(rows)(rows, rng())(fresh) == pytest.approx(fresh, rel=0.03)
+
+
 def test_a_saved_forest_acts_without_scikit_learn():
     rows, actions = points(90), np.arange(90) % 3
     function = of_pairs("extra-trees").prepare(rows, actions)(1.0 * (actions == 1), rng())

@@ -49,7 +49,7 @@ class RegressorSettings(Settings):
     margin: float = setting(0.05, "svr: the ignored error, in deviations of the targets", ge=0)
     bandwidth: float = setting(0.5, "svr: the kernel's width, in deviations of the inputs", gt=0)
     trees: int = setting(20, "extra-trees: the number of trees", ge=1, le=10_000)
-    leaf_size: int = setting(5, "extra-trees: the fewest samples in a leaf", ge=1)
+    leaf_size: int = setting(10, "extra-trees: nodes with more samples are split", ge=1)
     hidden: tuple[pydantic.PositiveInt, ...] = setting((64, 64), "network: the hidden layers")
     updates: int = setting(1000, "network: gradient steps, rounded up to whole epochs", ge=1)
     learning_rate: float = setting(3e-3, "network: Adam's step size", gt=0)

@@ -106,9 +106,12 @@ class ExtraTrees(Regressor):
 
         def fit(targets: Array, rng: Rng, unseen: float | None) -> Function:
             standard, mean, spread = standardise(targets, weights)
+            # With min_samples_leaf, one unlucky cut would end a branch of any size.
             trees = [
                 ExtraTreeRegressor(
-                    min_samples_leaf=self.leaf_size, max_features=None, random_state=seed_from(rng)
+                    min_samples_split=self.leaf_size + 1,
+                    max_features=None,
+                    random_state=seed_from(rng),
                 )
                 .fit(inputs, standard, sample_weight=weights, check_input=False)
                 .tree_
