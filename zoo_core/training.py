@@ -146,11 +146,11 @@ class Training:
 
     def _evaluation_is_due(self, progress_before: float) -> bool:
         source, count = self.source, self.plan.config.evaluations
-        if not count or self._done() or source.progress >= 1:
+        if not count or self._done():
             return False
         # A learner with an iteration cap often converges long before it.
         doubled = bool(source.budget.iterations) and source.iterations.bit_count() == 1
-        crossed = int(source.progress * count) > int(progress_before * count)
+        crossed = int(progress_before * count) < int(source.progress * count) < count
         return (crossed or doubled) and self._evaluation_seconds < 1 + self.learn_seconds / 3
 
     def _evaluate(self) -> None:
