@@ -1,0 +1,182 @@
+"""The tables of docs/speed.md and the chart, from the stored measurements."""
+
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.speed import works
+from benchmarks.speed.works import WORKS, Side, Work
+
+Measured = dict[str, dict[str, list[dict[str, Any]]]]
+"""The runs of each side of each work."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The runs of one side, summed up by their medians."""
+
+    work: Work
+    runs: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, measured: Measured, work: Work, side: Side) -> "Runs":
+        """There may be none."""
+        return cls(work, measured.get(work.name, {}).get(side.name, []))
+
+    def __bool__(self) -> bool:
+        return bool(self.runs)
+
+    def median(self, key: str) -> float:
+        """Of one stored number."""
+        return float(statistics.median(run[key] for run in self.runs))
+
+    def cost(self) -> float:
+        """Seconds for one unit of the work, or for the whole if it is timed whole."""
+        costs = [run["seconds"] / (run["count"] if self.work.rate else 1) for run in self.runs]
+        return float(statistics.median(costs))
+
+    def speed(self) -> str:
+        """As a rate or a time."""
+        if self.work.rate:
+            return f"{figure(1 / self.cost())} {self.work.unit}/s"
+        return f"{figure(self.cost())} s"
+
+    def result(self) -> str:
+        """What was learned."""
+        return "" if self.runs[0]["result"] is None else figure(self.median("result"))
+
+
+def figure(number: float) -> str:
+    """Three significant digits, with no exponent."""
+    return f"{float(f'{number:.3g}'):,.10g}"
+
+
+def table(header: str, rows: Sequence[Sequence[object]]) -> str:
+    """Markdown."""
+    lines = [header.split("|"), ["---"] * len(header.split("|")), *rows]
+    text = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    return text if rows else "Not measured."
+
+
+def contests(measured: Measured) -> Iterator[tuple[Runs, Side, Runs, float | None]]:
+    """Our runs, a peer, its runs and the goal, wherever both sides were measured."""
+    for work in WORKS:
+        for peer, goal in work.peers:
+            ours, theirs = (Runs.of(measured, work, side) for side in (work.ours, peer))
+            if ours and theirs:
+                yield ours, peer, theirs, goal
+
+
+def pairs(measured: Measured, side: Side, base: Side = works.ZOO) -> Iterator[tuple[Runs, Runs]]:
+    """The runs of `base` and of `side`, for each work that has both."""
+    for work in WORKS:
+        both = Runs.of(measured, work, base), Runs.of(measured, work, side)
+        if all(both):
+            yield both
+
+
+def peers(measured: Measured) -> str:
+    """The main table."""
+    rows = []
+    for ours, peer, theirs, goal in contests(measured):
+        ratio = theirs.cost() / ours.cost()
+        aim = "" if goal is None else f"{goal:g}" + " (missed)" * (ratio < goal)
+        memory = " / ".join(figure(side.median("megabytes")) for side in (ours, theirs))
+        label = "" if ours.work.result == "return" else f" ({ours.work.result})"
+        results = f"{ours.result()} / {theirs.result()}{label}" if ours.result() else ""
+        count = min(len(ours.runs), len(theirs.runs))
+        speeds = ours.speed(), theirs.speed(), f"**{figure(ratio)}**"
+        rows.append((ours.work.title, peer.name, *speeds, aim, memory, results, count))
+    return table(
+        "Work|Peer|zoo|Peer's|Ratio|Goal|Peak MB, zoo / peer|Return, zoo / peer|Runs", rows
+    )
+
+
+def workloads(_: Measured) -> str:
+    """The settings of each work."""
+    rows = [(work.title, f"{work.length:,} {work.unit}", work.settings) for work in WORKS]
+    return table("Work|Length|Settings", rows)
+
+
+def tracking(measured: Measured) -> str:
+    """What tracking adds to the loop and to the whole call."""
+    rows = []
+    for on, off in pairs(measured, works.UNTRACKED):
+        added = on.median("whole_seconds") - off.median("whole_seconds")
+        share = f"{on.cost() / off.cost() - 1:+.1%}"
+        rows.append((on.work.title, on.speed(), off.speed(), share, f"{added:+.1f} s"))
+    return table("Work|Tracked|Untracked|Learning time|Whole call", rows)
+
+
+def scaling(measured: Measured) -> str:
+    """Time and memory for ten times the steps."""
+    rows = []
+    for short, long in pairs(measured, works.LONG):
+        steps = f"{short.work.length:,} to {short.work.length * works.LONG.stretch:,}"
+        memory = " to ".join(f"{side.median('megabytes'):.0f}" for side in (short, long))
+        times = figure(works.LONG.stretch * long.cost() / short.cost())
+        rows.append((short.work.title, steps, f"× {times}", memory))
+    return table("Work|Steps|Time|Peak MB", rows)
+
+
+def paths(measured: Measured) -> str:
+    """Returns and speed on the compiled path and on torch's."""
+    rows = []
+    for both in pairs(measured, works.TORCH, works.COMPILED):
+        for name, side in zip(("compiled", "torch"), both, strict=True):
+            returns = [run["result"] for run in side.runs]
+            spread = f"{figure(min(returns))} to {figure(max(returns))}"
+            rows.append((side.work.title, name, len(returns), side.result(), spread, side.speed()))
+    return table("Work|Path|Seeds|Median return|Range|Speed", rows)
+
+
+def compiling(measured: Measured) -> str:
+    """The first run's compile time."""
+    found = [Runs.of(measured, work, works.FIRST_RUN) for work in WORKS]
+    lines = [f"The first `ppo` run takes {figure(each.cost())} s longer." for each in found if each]
+    return "\n".join(lines) or "Not measured."
+
+
+SECTIONS = (peers, workloads, tracking, scaling, paths, compiling)
+
+
+def fill(page: str, machine: str, measured: Measured) -> str:
+    """The page, with what lies between each `<!-- name -->` and `<!-- /name -->` made anew."""
+    texts = {section.__name__: section(measured) for section in SECTIONS} | {"machine": machine}
+    return re.sub(
+        r"(?s)<!-- (\w+) -->.*?<!-- /\1 -->",
+        lambda found: f"<!-- {found[1]} -->\n{texts[found[1]]}\n<!-- /{found[1]} -->",
+        page,
+    )
+
+
+def draw(measured: Measured, path: Path) -> None:
+    """A bar for each ratio, on a logarithmic axis."""
+    from matplotlib.figure import Figure
+
+    bars = sorted(
+        (theirs.cost() / ours.cost(), ours.work.title, peer.name)
+        for ours, peer, theirs, _ in contests(measured)
+    )
+    ratios = [ratio for ratio, _, _ in bars]
+    chart = Figure((7.5, 1 + 0.27 * len(bars)), layout="constrained")
+    axes = chart.subplots()
+    colours = ["#2b6cb0" if ratio >= 1 else "#c0503c" for ratio in ratios]
+    axes.barh(range(len(bars)), [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
+    for row, (ratio, _, peer) in enumerate(bars):
+        axes.text(max(ratio, 1) * 1.05, row, f"{figure(ratio)} × {peer}", va="center", size=9)
+    axes.set_yticks(range(len(bars)), [title for _, title, _ in bars], size=9)
+    axes.set_xscale("log")
+    ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200) if tick < 1.5 * max(ratios)]
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks], size=9)
+    axes.set_xlim(min(1, 0.95 * min(ratios)), max(ratios) ** 1.3 * 1.5)
+    axes.set_title("zoo's speed as a multiple of a peer's, on one core", loc="left", size=11)
+    axes.minorticks_off()
+    axes.margins(y=0.02)
+    axes.tick_params(left=False)
+    axes.axvline(1, color="#444444", linewidth=0.8)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    chart.savefig(path, dpi=120)

@@ -1,0 +1,48 @@
+"""Stable-Baselines3, sb3-contrib and SBX, which share an interface, and RL Baselines3 Zoo."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from benchmarks.speed.job import WARM_UP, Job, Measurement, Stopwatch, play, time_command
+
+
+def _play(model: Any, environment: str) -> float:
+    return play(lambda seen: model.predict(seen, deterministic=True)[0], environment)
+
+
+def learn(job: Job) -> Measurement:
+    """With no logger. The clock is read between an update and the next rollout."""
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    watch = Stopwatch(WARM_UP * job.length)
+
+    class Marker(BaseCallback):
+        def _on_rollout_start(self) -> None:
+            watch.mark(self.model.num_timesteps)
+
+        def _on_step(self) -> bool:
+            return True
+
+    arguments = job.settings("baselines")
+    algorithm = getattr(importlib.import_module(job.options["library"]), arguments.pop("algorithm"))
+    environment, rate = arguments.pop("environment"), arguments["learning_rate"]
+    if arguments.pop("anneal", False):
+        arguments["learning_rate"] = lambda remaining: rate * max(remaining, 0.0)
+    envs = make_vec_env(environment, arguments.pop("n_envs", 1), seed=job.seed)
+    model = algorithm("MlpPolicy", envs, seed=job.seed, device="cpu", **arguments)
+    model.learn(job.length, callback=Marker())
+    watch.mark(model.num_timesteps)
+    return watch.read() | {"result": _play(model, environment)}
+
+
+def command(job: Job) -> Measurement:
+    """Its `train` with no other option, once its modules are in Python's cache."""
+    words = f"-m rl_zoo3.train --algo ppo --env CartPole-v1 --seed {job.seed} --device cpu"
+    time_command(f"{words} -n 256 -f warm-up")
+    measured = time_command(f"{words} -n {job.length} -f run")
+    from stable_baselines3 import PPO
+
+    model = PPO.load(next(Path("run").rglob("CartPole-v1.zip")), device="cpu")
+    return measured | {"result": _play(model, "CartPole-v1")}

@@ -1,0 +1,183 @@
+"""What is measured: each piece of work, and the sides that do it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Side:
+    """One way to do a piece of work. `function` is `module:name` in `sides`."""
+
+    name: str
+    function: str
+    environment: str | None = None
+    """None is zoo's own."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    stretch: int = 1
+    """How many times the work's length it does."""
+    seeds: int | None = None
+    """A number of runs that `--repeats` does not change."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """`length` steps, updates, sweeps or solves, done by zoo and by each peer."""
+
+    name: str
+    title: str
+    settings: str
+    length: int
+    unit: str
+    ours: Side
+    peers: tuple[tuple[Side, float | None], ...] = ()
+    """Each with the least ratio that zoo aims for."""
+    variants: tuple[Side, ...] = ()
+    """Other ways for zoo to do it."""
+    inputs: str | None = None
+    """The function in `inputs` that makes its data."""
+    rate: bool = True
+    """Whether it is reported by the second. Otherwise it is timed whole."""
+    result: str = "return"
+
+    @property
+    def sides(self) -> list[Side]:
+        """In the order that they take turns."""
+        return [self.ours, *(peer for peer, _ in self.peers), *self.variants]
+
+
+ZOO = Side("zoo", "zoo:learn")
+SB3 = Side("Stable-Baselines3", "baselines:learn", "baselines", {"library": "stable_baselines3"})
+SBX = Side("SBX", "baselines:learn", "baselines", {"library": "sbx"})
+CONTRIB = Side("sb3-contrib", "baselines:learn", "baselines", {"library": "sb3_contrib"})
+D3RLPY = Side("d3rlpy", "d3rlpy:learn", "d3rlpy")
+UNTRACKED = Side("untracked", "zoo:learn", options={"track": False})
+LONG = Side("ten times the steps", "zoo:learn", stretch=10, seeds=1)
+COMPILED = Side("compiled returns", "zoo:learn", options={"track": False}, seeds=5)
+TORCH = Side("torch returns", "zoo:learn", options={"track": False, "compiled": False}, seeds=5)
+FIRST_RUN = Side("compile time", "zoo:compile_time", seeds=1)
+HOPPER_SIZED = "11 observations, 3 actions, 256-256, batch 256, two critics"
+
+WORKS = [
+    Work(
+        "ppo-tuned",
+        "PPO, tuned",
+        "CartPole, 8 environments, rollout 32, batch 256, 20 epochs, two 64-64 tanh networks",
+        100_000,
+        "steps",
+        ZOO,
+        ((SB3, 7), (SBX, 4)),
+        (UNTRACKED,),
+    ),
+    Work(
+        "ppo-plain",
+        "PPO, plain",
+        "CartPole, 1 environment, rollout 2,048, batch 64, 10 epochs, the same networks",
+        20_480,
+        "steps",
+        ZOO,
+        ((SB3, 12), (SBX, 12)),
+        (LONG, COMPILED, TORCH),
+    ),
+    Work(
+        "dqn",
+        "DQN",
+        "CartPole, 256-256, batch 64, 128 updates for each 256 steps after the first 1,000",
+        20_000,
+        "steps",
+        ZOO,
+        ((SB3, 3.5), (SBX, 1.5)),
+    ),
+    Work(
+        "dqn-small",
+        "DQN, small",
+        "CartPole, the shipped settings but for 64-64 and a buffer of 5,000",
+        10_000,
+        "steps",
+        ZOO,
+        variants=(LONG, COMPILED, TORCH),
+    ),
+    Work(
+        "trpo",
+        "TRPO",
+        "CartPole, 2 environments, rollout 512, 20 critic epochs in batches of 512, 64-64",
+        50_000,
+        "steps",
+        ZOO,
+        ((CONTRIB, 4),),
+    ),
+    Work(
+        "sac",
+        "SAC",
+        "Pendulum, 256-256, batch 256, an update a step after the first 100",
+        600,
+        "steps",
+        ZOO,
+        ((SB3, 1.4), (SBX, None)),
+    ),
+    Work(
+        "cql-discrete",
+        "CQL, discrete",
+        "A log of 20,000 CartPole steps, 256-256, batch 32",
+        1500,
+        "updates",
+        ZOO,
+        ((D3RLPY, 3),),
+        inputs="cartpole",
+    ),
+    Work("iql", "IQL", HOPPER_SIZED, 300, "updates", ZOO, ((D3RLPY, 1.6),), inputs="noise"),
+    Work(
+        "td3-bc",
+        "TD3+BC",
+        f"{HOPPER_SIZED}, an actor update for every two",
+        400,
+        "updates",
+        ZOO,
+        ((D3RLPY, 1.6),),
+        inputs="noise",
+    ),
+    Work(
+        "cql",
+        "CQL, continuous",
+        f"{HOPPER_SIZED}, 10 actions from each proposal, a fixed penalty",
+        50,
+        "updates",
+        ZOO,
+        ((D3RLPY, None),),
+        inputs="noise",
+    ),
+    Work(
+        "lspi",
+        "LSPI fit",
+        "20,000 random steps of `pendulum-balance`, 30 features",
+        7,
+        "solves",
+        Side("zoo", "zoo:lspi"),
+        ((Side("MushroomRL", "mushroom:lspi", "mushroom"), 50),),
+        inputs="pendulum",
+        rate=False,
+        result="mean value",
+    ),
+    Work(
+        "value-iteration",
+        "Value iteration",
+        "A `garnet` of 100,000 states, 4 actions and 2 successors, γ = 0.99",
+        100,
+        "sweeps",
+        Side("zoo", "zoo:value_iteration"),
+        ((Side("QuantEcon", "quantecon:value_iteration", "baselines"), 1),),
+        inputs="garnet",
+        result="mean value",
+    ),
+    Work(
+        "command",
+        "PPO, the whole command",
+        "CartPole with each side's shipped settings, from start to exit, in an empty folder",
+        100_000,
+        "steps",
+        Side("zoo", "zoo:command"),
+        ((Side("RL Baselines3 Zoo", "baselines:command", "baselines"), 5),),
+        (FIRST_RUN,),
+        rate=False,
+    ),
+]
