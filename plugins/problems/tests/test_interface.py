@@ -122,4 +122,4 @@ def test_a_matrix_preset_arrives_unchanged(name):
 
 def test_info_shows_arguments_and_policies(zoo):
     info = zoo.json("info plateau")
-    assert (info["arguments"], info["policies"]) == ({"share": 0.8}, ["start"])
+    assert (info["arguments"], info["policies"]) == ({"share": 0.9}, ["start"])

@@ -70,7 +70,7 @@ def test_the_expected_td_update_on_baird_is_unstable():
 
 def test_plateau_starts_mostly_in_the_poorer_state():
     mdp = load_mdp("plateau")
-    assert stationary(mdp, mdp.policies()["start"]) == pytest.approx([0.8, 0.2])
+    assert stationary(mdp, mdp.policies()["start"]) == pytest.approx([0.9, 0.1])
     actions, values = solve(mdp)
     assert actions.tolist() == [1, 0]
     assert values == pytest.approx([198, 200])

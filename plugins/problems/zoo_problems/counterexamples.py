@@ -44,7 +44,7 @@ class Plateau(TabularMDP):
     max_episode_steps = 200
 
     @checked
-    def __init__(self, share: Annotated[float, Field(gt=0, lt=1)] = 0.8) -> None:
+    def __init__(self, share: Annotated[float, Field(gt=0, lt=1)] = 0.9) -> None:
         there, reward = np.array([[0, 1], [1, 0]]), np.array([[1, 0], [2, 0]])
         super().__init__(tabulate(there[..., None], 1.0, reward[..., None], starts=0))
         self.share = share
