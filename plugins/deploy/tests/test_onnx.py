@@ -15,6 +15,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import zoo_core
 from zoo_approx import FeatureSettings, RegressorSettings, Stack
+from zoo_conservative.mixture import Mixture
 from zoo_core import InputError
 from zoo_core.functions import MLP, Table
 from zoo_core.masks import KnownMasks
@@ -232,11 +233,13 @@ def test_known_masks_are_built_in_and_others_are_an_input(agree):
         run(policy, spaces.observations.rows(), np.zeros((80, 3), bool))
 
 
-@pytest.mark.parametrize("kind", ["softmax", "probabilities", "uniform"])
+@pytest.mark.parametrize("kind", ["softmax", "probabilities", "uniform", "mixture"])
 def test_a_stochastic_policy_stays_stochastic(random_rows, kind):
     spaces = Spaces.of(GRID, gym.Discrete(3))
     table = Table(spaces.observations, weights_for(80).clip(min=0))
+    parts = [UniformPolicy(spaces), GreedyPolicy(spaces, table), SoftmaxPolicy(spaces, table, True)]
     policy = {
+        "mixture": Mixture(spaces, parts, np.array([0.1, 0.7, 0.2])),
         "softmax": SoftmaxPolicy(spaces, table, stochastic=True),
         "probabilities": ProbabilityPolicy(spaces, table),
         "uniform": UniformPolicy(spaces),
@@ -254,11 +257,13 @@ def test_a_stochastic_policy_stays_stochastic(random_rows, kind):
     assert np.bincount(actions) / COUNT == pytest.approx(chances.mean(axis=0), abs=0.03)
 
 
-@pytest.mark.parametrize("kind", ["fixed spread", "learned spread", "uniform"])
+@pytest.mark.parametrize("kind", ["fixed spread", "learned spread", "uniform", "mixture"])
 def test_drawn_continuous_actions_have_the_same_law(network, kind):
     spaces = Spaces.of(PLANE, gym.Box(-1, 1, (2,)))
     two, four = (network(spaces.observations, outputs) for outputs in (2, 4))
+    parts = [UniformPolicy(spaces), DeterministicPolicy(spaces, two)]
     policy = {
+        "mixture": Mixture(spaces, parts, np.array([0.3, 0.7])),
         "fixed spread": GaussianPolicy(spaces, two, np.array([-1.0, 0.0]), stochastic=True),
         "learned spread": GaussianPolicy(spaces, four, squash=True, stochastic=True),
         "uniform": UniformPolicy(spaces),
@@ -283,6 +288,20 @@ def test_a_bad_observation_is_an_error_and_not_an_action(network, name, value, m
     policy = GreedyPolicy(spaces, network(spaces.observations, 3))
     with pytest.raises(InvalidArgument, match=message):
         session_of(policy).run(None, Interface(policy).example() | {name: np.array([value])})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "mdp", "options"),
+    [
+        ("lspi", "pendulum-balance", {"steps": 2000, "mdp_args": {"max_episode_steps": 5}}),
+        ("sarsa", "MountainCar-v0", {"steps": 1000}),
+        ("dqn", "CartPole-v1", {"steps": 1500, "hidden": [16]}),
+        ("ppo", "Pendulum-v1", {"steps": 2048, "epochs": 1}),
+    ],
+)
+def test_trained_policies(agree, algorithm, mdp, options):
+    quiet = {"track": False, "diagnose": False, "evaluations": 0, "eval_episodes": 1}
+    agree(zoo_core.train(algorithm, mdp, **quiet, **options).policy)
 
 
 def test_the_command_on_taxi(zoo):

@@ -1,5 +1,6 @@
 """From a function's outputs to a learner's actions."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from zoo_core.spaces import Decoder
 from zoo_deploy.graphs.builder import Tensor, beside
 from zoo_deploy.graphs.functions import outputs
 from zoo_deploy.graphs.kinds import translation
+from zoo_deploy.graphs.rows import one_hot
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,31 @@ def _gaussian(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
     return _squashed(policy, actions)
 
 
+def _chances(decision: Decision, decoder: Decoder) -> Tensor:
+    return decision.probabilities or beside(
+        [one_hot(decision.actions.columns([at]), size) for at, size in enumerate(decoder.sizes)]
+    )
+
+
+def _mixture(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    """Every component decides, and a lot says which one is followed."""
+    decoder, lot = policy.spaces.actions, rows.repeat([0.0]).apply("RandomUniformLike")
+    decisions = [decide(component, rows, masks) for component in policy.components]
+    actions = decisions[0].actions.astype(decoder.dtype)
+    for edge, decision in zip(policy.weights.cumsum(), decisions[1:], strict=False):
+        actions = (lot > edge).where(decision.actions.astype(decoder.dtype), actions)
+    if decoder.continuous:
+        return Decision(actions)
+    shares = (_chances(d, decoder) * w for d, w in zip(decisions, policy.weights, strict=True))
+    return Decision(actions, functools.reduce(Tensor.__add__, shares))
+
+
 POLICIES: dict[str, Callable[[Any, Tensor, Tensor | None], Decision]] = {
     "greedy": _greedy,
     "softmax": _softmax,
     "probabilities": _proportional,
     "uniform": _uniform,
+    "mixture": _mixture,
     "gaussian": _gaussian,
     "deterministic": lambda policy, rows, _: _squashed(policy, outputs(policy.function, rows)),
 }
