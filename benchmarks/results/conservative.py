@@ -6,8 +6,9 @@ The garnet rows run 100 exact iterations on each of 30 garnets, with their six r
 
 On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the stated
 share of its time in the poorer state. The plain gradient moves a table of logits, with the constant
-step size that gives its first step the same KL as `npg`'s. A method has left once it earns 1.5 a
-step. The plain gradient is stopped after 5,000 steps, so a ratio above 500 is a lower bound.
+step size that gives its first step the same KL as `npg`'s, whose radius is 0.01. A method has left
+once it earns 1.5 a step. The plain gradient is stopped after 5,000 steps, so a ratio above 500 is a
+lower bound.
 """
 
 import functools
@@ -48,7 +49,7 @@ def share_of_apis_drop(_: int) -> float:
 
 def plateau_ratio(share: float, _: int) -> float:
     """The plain gradient's steps to leave the plateau, over the natural gradient's."""
-    npg = exact_learner("npg", "plateau", hidden=[], mdp_args={"share": share})
+    npg = exact_learner("npg", "plateau", hidden=[], kl_radius=0.01, mdp_args={"share": share})
     npg.start_from(npg.source.policy("start"))
     model, discount = npg.source.model, npg.source.discount
     goal, logits, now = 1.5 / (1 - discount), npg.agent.distribution(), npg.agent.standing()
@@ -115,10 +116,10 @@ CASES = [
     control("npg", "CartPole-v1", 100_000, False, at_least=475),
     control("trpo", "CartPole-v1", 100_000, False, at_least=475, published="500 (100k)"),
     control("trpo", "Acrobot-v1", 150_000, False, at_least=-90, published="-83.1 (100k)"),
-    control("trpo", "Pendulum-v1", 200_000, False, at_least=-200, published="-175 (100k)"),
-    control("trpo", "LunarLander-v3", 400_000, True, at_least=200, published="133 (200k)"),
+    control("trpo", "Pendulum-v1", 150_000, False, at_least=-200, published="-175 (100k)"),
+    control("trpo", "LunarLander-v3", 600_000, True, at_least=200, published="133 (200k)"),
     control("trpo", "Hopper-v5", 500_000, True, at_least=2000, published="3,618 (1M)", seeds=3),
-    control("ppo", "CartPole-v1", 30_000, True, at_least=475),
+    control("ppo", "CartPole-v1", 36_000, True, at_least=475),
     control("ppo", "CartPole-v1", 100_000, True, at_least=475, published="500 (100k)"),
     control("ppo", "CartPole-v1", 100_000, False, at_least=475),
     control("ppo", "Acrobot-v1", 150_000, False, at_least=-90, published="-73.5 (1M)"),

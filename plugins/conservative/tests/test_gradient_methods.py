@@ -137,7 +137,8 @@ def test_a_line_search_takes_the_longest_good_step_or_none():
 
 
 def test_npg_leaves_the_plateau_a_hundred_times_sooner(learner_for):
-    npg = learner_for("npg", "plateau", access="model", hidden=[], mdp_args={"share": 0.9})
+    options = {"access": "model", "hidden": [], "kl_radius": 0.01, "mdp_args": {"share": 0.9}}
+    npg = learner_for("npg", "plateau", **options)
     npg.start_from(npg.source.policy("start"))
     logits, now = npg.agent.distribution(), npg.agent.standing()
     np.testing.assert_allclose(now.policy, [[0.9, 0.1], [0.1, 0.9]], atol=0.002)

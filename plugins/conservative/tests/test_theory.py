@@ -91,4 +91,4 @@ def test_tabular_npg_adds_a_multiple_of_the_advantages_to_the_logits(learner_for
     moved = logits - logits.mean(axis=1, keepdims=True)
     unit = [array / np.linalg.norm(array) for array in (moved, advantages)]
     np.testing.assert_allclose(*unit, atol=2e-3)
-    assert step["kl"] == pytest.approx(0.01, rel=0.1)
+    assert step["kl"] == pytest.approx(npg.settings.kl_radius, rel=0.1)

@@ -1,6 +1,7 @@
 """The natural gradient, scaled to a KL radius: the direction that NPG and TRPO share."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from zoo_neural.surrogate import Product, Surrogate, fisher_product
 class NaturalSettings(OnPolicySettings):
     """The size of a step, how its direction is solved for, and how the critic is fitted."""
 
+    # A step is as long as the radius however noisy its direction, so variance matters more here.
+    n_envs: Annotated[int, OnPolicySettings.model_fields["n_envs"]] = 16
+    rollout_steps: Annotated[int, OnPolicySettings.model_fields["rollout_steps"]] = 128
+    gae_lambda: Annotated[float, OnPolicySettings.model_fields["gae_lambda"]] = 0.9
     kl_radius: float = setting(
-        0.01, "The mean KL divergence of a step", gt=0, search=Range(0.002, 0.1, log=True)
+        0.02, "The mean KL divergence of a step", gt=0, search=Range(0.002, 0.1, log=True)
     )
     damping: float = setting(
-        0.01, "Added to the Fisher matrix's diagonal", ge=0, search=Range(1e-3, 0.1, log=True)
+        0.01, "Added to the Fisher matrix's diagonal", ge=0, search=Range(1e-3, 0.3, log=True)
     )
     cg_iterations: int = setting(15, "The most iterations of conjugate gradient", ge=1)
     learning_rate: float = setting(1e-3, "Adam's step size, for the critic", gt=0)

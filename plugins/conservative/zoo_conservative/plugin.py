@@ -11,7 +11,7 @@ QUICK = {
     "steps": 2500,
 }
 QUICK_NATURAL = QUICK | {"kl_radius": 0.05, "cg_iterations": 5}
-LANDER = {"steps": 400_000, "gamma": 0.999, "gae_lambda": 0.98, "epochs": 5}
+LANDER = {"gamma": 0.999, "epochs": 5}
 HOPPER = {"steps": 500_000, "gamma": 0.995, "initial_std": 0.6}
 
 ALGORITHMS = [
@@ -49,9 +49,10 @@ ALGORITHMS = [
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
         presets={
-            "LunarLander-v3": LANDER,
+            "LunarLander-v3": LANDER
+            | {"steps": 600_000, "gae_lambda": 0.97, "n_envs": 32, "rollout_steps": 64},
             "Hopper-v5": HOPPER
-            | {"gae_lambda": 0.97, "kl_radius": 0.02, "damping": 0.05, "epochs": 5},
+            | {"gae_lambda": 0.97, "n_envs": 8, "rollout_steps": 256, "damping": 0.05, "epochs": 5},
         },
         quick=QUICK_NATURAL,
     ),
@@ -64,8 +65,9 @@ ALGORITHMS = [
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
         presets={
-            "CartPole-v1": {"steps": 30_000, "rollout_steps": 128},
-            "LunarLander-v3": LANDER | {"entropy_bonus": 0.01},
+            "CartPole-v1": {"steps": 36_000, "rollout_steps": 128},
+            "LunarLander-v3": LANDER
+            | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},
             "Hopper-v5": HOPPER | {"learning_rate": 5e-4},
         },
         quick=QUICK,
