@@ -10,27 +10,34 @@ from benchmarks.results import Case
 TITLE = "Policy gradients"
 
 
-def _case(algorithm: str, problem: str, steps: int, goal: float | None = None, **more) -> Case:
-    options = {"steps": steps, "eval_episodes": 30} | more.pop("options", {})
-    conditions = ", ".join([f"{steps // 1000}k steps", *more.pop("conditions", [])])
-    return Case(algorithm, problem, conditions, options, at_least=goal, **more)
+def cartpole(algorithm: str, published: str = "") -> Case:
+    """With the defaults."""
+    options = {"steps": 500_000, "eval_episodes": 30}
+    return Case(algorithm, "CartPole-v1", "500k steps", options, at_least=475, published=published)
 
 
-def _variant(algorithm: str, name: str, value: object) -> Case:
-    conditions = [f"`{name}={str(value).lower()}`"]
-    return _case(
-        algorithm, "CartPole-v1", 100_000, options={name: value}, conditions=conditions, seeds=3
-    )
+def variant(algorithm: str, name: str, value: object) -> Case:
+    """With one setting changed, and a shorter budget."""
+    conditions = f"100k steps, `{name}={str(value).lower()}`"
+    options = {"steps": 100_000, "eval_episodes": 30, name: value}
+    return Case(algorithm, "CartPole-v1", conditions, options, seeds=3)
 
 
 CASES = [
-    _case("cem", "CartPole-v1", 500_000, 475),
-    _case("finite-difference", "CartPole-v1", 500_000, 475),
-    _case("sac", "Pendulum-v1", 20_000, -170, options={"eval_episodes": 100}, published="-157"),
-    _case("a2c", "CartPole-v1", 500_000, 475, published="500"),
-    _case("reinforce", "CartPole-v1", 500_000, 475),
-    _case("actor-critic", "CartPole-v1", 500_000, 475),
-    *(_variant("actor-critic", "critic", c) for c in ("q", "advantage", "compatible", "natural")),
-    _variant("actor-critic", "behaviour", "uniform"),
-    _variant("reinforce", "baseline", False),
+    cartpole("reinforce"),
+    cartpole("actor-critic"),
+    cartpole("a2c", published="500"),
+    cartpole("finite-difference"),
+    cartpole("cem"),
+    Case(
+        "sac",
+        "Pendulum-v1",
+        "20k steps",
+        {"steps": 20_000, "eval_episodes": 100},
+        at_least=-170,
+        published="-157",
+    ),
+    *(variant("actor-critic", "critic", c) for c in ("q", "advantage", "compatible", "natural")),
+    variant("actor-critic", "behaviour", "uniform"),
+    variant("reinforce", "baseline", False),
 ]

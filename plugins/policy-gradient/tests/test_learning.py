@@ -8,6 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from zoo_core import InputError, load_policy, resume
+from zoo_core.errors import Diverged
 from zoo_core.functions import MLP
 from zoo_core.policies import DeterministicPolicy
 from zoo_core.registry import registry
@@ -205,3 +206,11 @@ def test_endless_episodes_are_cut_where_the_discount_has_faded(train, algorithm)
     run = train(algorithm, mdp, **quick(algorithm, steps=6000), eval_episodes=1)
     assert run.result["iterations"] >= 3
     assert run.result["value"] == pytest.approx(8)
+
+
+@pytest.mark.parametrize("algorithm", [*GRADIENTS, "sac"])
+def test_a_critic_that_runs_away_stops_the_run(train, algorithm):
+    rate = "learning_rate" if algorithm == "sac" else "critic_learning_rate"
+    options = quick(algorithm, hidden=[], gamma=0.5, **{rate: 1e6})
+    with pytest.raises(Diverged, match="where the rewards explain at most"):
+        train(algorithm, lambda: Match("box"), **options)

@@ -31,4 +31,4 @@ class A2C(Ascent[A2CSettings]):
         agent.fit_critic(
             rollout, settings.critic_epochs, len(rollout), settings.critic_learning_rate
         )
-        return agent.diagnostics(rollout)
+        return self.review(rollout)

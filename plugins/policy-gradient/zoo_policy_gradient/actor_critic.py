@@ -1,7 +1,8 @@
 """The one-step actor-critic, with a choice of critic, on or off its own policy."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -54,7 +55,10 @@ class ActorCriticSettings(AscentSettings):
         0.1, "With a behaviour, the share of actions that the actor still chooses", gt=0, le=1
     )
 
-    linear_factors = {**AscentSettings.linear_factors, "damping": 0.01}
+    linear_factors: ClassVar[Mapping[str, float]] = {
+        **AscentSettings.linear_factors,
+        "damping": 0.01,
+    }
 
 
 class ActorCritic(Ascent[ActorCriticSettings]):
@@ -86,7 +90,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         batch = source.collect(self._act, ROUNDS, on_round=learning)
         rollout = agent.assess(batch, 1.0, source.n_envs)
         rollout.old = agent.head.distribution(before(rollout.inputs), batch.masks)
-        metrics = agent.diagnostics(rollout)
+        metrics = self.review(rollout)
         # The other diagnostics rest on returns, which are the behaviour's.
         return {name: metrics[name] for name in ("kl", "entropy")} if self.behaviour else metrics
 

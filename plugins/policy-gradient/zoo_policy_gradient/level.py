@@ -1,5 +1,6 @@
 """Keeps critics at the level of the values, so that they need to learn only the differences."""
 
+
 from zoo_core import OnlineSource, Transitions
 from zoo_core.arrays import Array
 from zoo_neural.advantages import RewardScale
@@ -13,7 +14,7 @@ class ValueLevel(RewardScale):
     in others, and an actor that follows those errors stops exploring before it has seen a reward.
     """
 
-    remembers = ("total", "ending", "bias")
+    remembers = ("total", "ending", "bias")  # type: ignore[assignment]
 
     def __init__(self, source: OnlineSource) -> None:
         super().__init__(source.discount)

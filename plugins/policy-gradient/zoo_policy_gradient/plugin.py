@@ -81,7 +81,7 @@ ALGORITHMS = [
         access={"online": Budget(500_000)},
         actions=ANY_ACTIONS,
         bootstraps=False,
-        quick={"steps": 3000, "directions": 4, "rollout_steps": 10, "noise": 1, "learning_rate": 1},
+        quick={"steps": 2000, "directions": 4, "rollout_steps": 10, "noise": 1, "learning_rate": 1},
     ),
     Algorithm(
         "cem",
@@ -91,7 +91,7 @@ ALGORITHMS = [
         access={"online": Budget(500_000)},
         actions=ANY_ACTIONS,
         bootstraps=False,
-        quick={"steps": 3000, "population": 16, "rollout_steps": 10},
+        quick={"steps": 2000, "population": 16, "rollout_steps": 10},
     ),
 ]
 

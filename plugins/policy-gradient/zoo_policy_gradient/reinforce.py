@@ -51,4 +51,4 @@ class Reinforce(Ascent[ReinforceSettings]):
         agent.fit_critic(
             rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, settings.critic_learning_rate
         )
-        return agent.diagnostics(rollout)
+        return self.review(rollout)

@@ -24,6 +24,7 @@ from zoo_neural.settings import (
 )
 from zoo_neural.soft_actor import SoftActor, squash
 from zoo_neural.twins import TwinCritics
+from zoo_policy_gradient.runaway import ValueBound
 from zoo_policy_gradient.settings import build_features, n_envs_setting, optional_features
 
 ALMOST_BOUND = 0.995
@@ -77,7 +78,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
     """Twin critics regress on soft targets; the actor maximises min Q(s, a) - T log π(a|s)."""
 
     settings_class = SACSettings
-    remembers = ("inputs", "rewards", "replay", "actor", "critics", "teacher")
+    remembers = ("inputs", "rewards", "replay", "actor", "critics", "teacher", "bound")
 
     def __init__(self, settings: SACSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -85,6 +86,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
         source.open(settings.n_envs)
         self.inputs = Inputs(spaces.observations, build_features(settings.features, source, rng))
         self.rewards = RewardScale(discount=0.0)
+        self.bound = ValueBound(source)
         self.replay = Replay(source, settings.buffer_size)
         self.actor = SoftActor(
             settings, self.inputs, spaces, rng, device, settings.initial_temperature
@@ -127,6 +129,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
         following = self.inputs(batch.next_observations)
         actions, log_density = self.actor.sample(following)
         next_q = self.critics.target_values(following, actions)
+        self.bound.check(next_q, self.rewards.unit, self.actor.temperature * self.actor.width)
         rewards = batch.rewards / self.rewards.unit
         return soft_targets(rewards, batch.discounts, next_q, log_density, self.actor.temperature)
 
@@ -137,6 +140,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
     def _gather(self, actor: Actor, rounds: int) -> int:
         batch = self.source.collect(actor, rounds)
         self.replay.add(batch)
+        self.bound.observe(batch.rewards)
         self.inputs.observe(batch.observations)
         if self.settings.normalise_observations:
             self.inputs.refresh()
@@ -157,15 +161,15 @@ class SAC(Learner[SACSettings, OnlineSource]):
     def _take_over(self, teacher: Policy) -> None:
         """Adopt or imitate the policy, and give it critics before they may steer it."""
         actor, critics = self.actor.network, self.critics
-        own_kind = isinstance(teacher, GaussianPolicy) and teacher.squash
-        if not (own_kind and actor.adopt(teacher.function)):
+        saved = teacher.function if isinstance(teacher, GaussianPolicy) and teacher.squash else None
+        if saved is None or not actor.adopt(saved):
             rows, head = self.replay.data.observations[: len(self.replay)], Gaussian(teacher.spaces)
             means, log_std = np.hsplit(goals_of(teacher, head, rows, None, 1.0, self.rng), 2)
             goals = np.hstack([np.arctanh(means.clip(-ALMOST_BOUND, ALMOST_BOUND)), log_std])
             imitate(actor, head, self.inputs(rows), goals, self.rng)
         elif isinstance(self.teachers_critic, ContinuousCritic):
-            for member, saved in enumerate(self.teachers_critic.networks[:2]):
-                critics.network.adopt(saved, self.rewards.unit, member)
+            for member, network in enumerate(self.teachers_critic.networks[:2]):
+                critics.network.adopt(network, self.rewards.unit, member)
             critics.target.track(critics.network)
         for _ in range(self.source.steps):
             self._update_critics()
