@@ -58,7 +58,8 @@ def test_with_a_table_it_converges_to_the_optimum(train, mdp, optimum, alpha):
     run = train("cpi", mdp, alpha=alpha)
     assert run.result["converged"]
     assert run.result["value"] == pytest.approx(optimum, abs=1e-5)
-    assert isinstance(load_policy(run.path), ProbabilityPolicy)
+    saved = load_policy(run.path)
+    assert {type(saved), type(saved.critic.policy)} == {ProbabilityPolicy}
 
 
 def test_under_poor_features_small_steps_drop_far_less_than_api(learner_for):

@@ -214,6 +214,19 @@ def test_ppo_needs_no_torch_and_its_policy_needs_only_the_core():
     assert len(first) == 99
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("ppo CartPole-v1 --device cuda:99", "cuda:99"),
+        ("trpo CartPole-v1 --steps 99999999999999 --set rollout_steps=999999999999", "of memory"),
+        ("npg garnet --set network=cnn", "features or a network"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_run_opens(zoo, words, message):
+    assert message in zoo.refusal("train", words)
+    assert not list(Path().iterdir())
+
+
 def test_the_example(monkeypatch, capsys):
     pytest.importorskip("matplotlib")
     monkeypatch.setattr(sys, "argv", ["poor_features.py", "--quick"])

@@ -6,12 +6,12 @@ import numpy as np
 import pydantic
 
 from zoo_conservative.judges import ExactJudge, JudgeSettings, SampledJudge
-from zoo_conservative.mixture import Mixture
+from zoo_conservative.mixture import Mixture, tabular
 from zoo_core import Critic, InputError, Learner, ModelSource, OnlineSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
-from zoo_core.functions import Function, Table
+from zoo_core.functions import Function
 from zoo_core.learner import Metrics
-from zoo_core.policies import GreedyPolicy, ProbabilityPolicy, UniformPolicy
+from zoo_core.policies import GreedyPolicy, UniformPolicy
 
 MAX_TABLE = 10_000
 """From samples, the mixture is kept as one table up to this many states."""
@@ -74,7 +74,8 @@ class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
         alpha = self._alpha(greedy)
         mixture = self.mixture.toward(greedy, alpha)
         if self.states is not None:
-            mixture = Mixture.of(self._table(mixture.probabilities(self.states, self.masks)))
+            summed = mixture.probabilities(self.states, self.masks)
+            mixture = Mixture.of(tabular(self.source.spaces, summed))
         metrics = {"alpha": alpha}
         if isinstance(self.judge, ExactJudge):
             metrics |= self.judge.improvement(mixture)
@@ -89,7 +90,7 @@ class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
         # Where the fit prefers nothing, as in a state that was not visited, the policy stays.
         tied = np.ptp(advantages(self.states), axis=1, keepdims=True) == 0
         choices = [each.probabilities(self.states, self.masks) for each in (self.mixture, greedy)]
-        return self._table(np.where(tied, *choices))
+        return tabular(self.source.spaces, np.where(tied, *choices))
 
     def _alpha(self, greedy: Policy) -> float:
         judge, rule = self.judge, self.settings.alpha
@@ -101,10 +102,6 @@ class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
             # Of equals the longest step, since it also improves the states that are not visited.
             return judge.alphas[np.argmax(values >= values.max() - 1e-12 * abs(values.max()))]
         return rule
-
-    def _table(self, probabilities: Array) -> Policy:
-        spaces = self.source.spaces
-        return ProbabilityPolicy(spaces, Table(spaces.observations, probabilities))
 
     @property
     def policy(self) -> Policy:

@@ -44,6 +44,7 @@ class ExactAgent(Stateful):
         self.head = Categorical(source.spaces)
         self.rows = source.spaces.observations.rows()
         self.inputs = Inputs(source.spaces.observations, settings.build_features(source, rng))
+        self.inputs.require_room(len(self.rows))
         self.inputs.observe(self.rows)
         if settings.normalise_observations:
             self.inputs.refresh()

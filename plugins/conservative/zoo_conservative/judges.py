@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
+from zoo_conservative.mixture import tabular
 from zoo_conservative.standing import Standing
 from zoo_core import Critic, ModelSource, OnlineSource, Policy, Settings, Transitions, setting
 from zoo_core.arrays import Array, Rng
@@ -53,7 +54,10 @@ class ExactJudge(Stateful):
     def fit_advantages(self, policy: Policy) -> Function:
         """Also makes this the policy that the other methods compare with."""
         model, self.now = self.model, self._standing(policy)
-        self.critic = QCritic(Table(self.source.spaces.observations, self.now.q), policy)
+        spaces = self.source.spaces
+        self.critic = QCritic(
+            Table(spaces.observations, self.now.q), tabular(spaces, self.now.policy)
+        )
         states, actions = np.nonzero(
             np.ones_like(self.now.q) if model.masks is None else model.masks
         )

@@ -6,9 +6,16 @@ import numpy as np
 
 from zoo_core import Policy
 from zoo_core.arrays import Array, Rng
+from zoo_core.functions import Table
+from zoo_core.policies import ProbabilityPolicy
 from zoo_core.spaces import Spaces
 
 NEGLIGIBLE = 1e-9
+
+
+def tabular(spaces: Spaces, probabilities: Array) -> Policy:
+    """The policy with these probabilities in each state."""
+    return ProbabilityPolicy(spaces, Table(spaces.observations, probabilities))
 
 
 @dataclass(eq=False)

@@ -30,5 +30,7 @@ class OnPolicySettings(AgentSettings):
 
     def build_agent(self, source: OnlineSource, rng: Rng) -> Agent:
         """Open the environments, and make the actor and the critic."""
-        source.open(self.n_envs)
-        return Agent(self, source, rng, self.build_features(source, rng))
+        count = min(source.open(self.n_envs) * self.rollout_steps, source.remaining)
+        agent = Agent(self, source, rng, self.build_features(source, rng))
+        agent.inputs.require_room(count)
+        return agent

@@ -99,6 +99,16 @@ def test_a_network_adopts_a_frozen_one_of_its_shape_and_no_other(sort):
     np.testing.assert_allclose(fresh.act(rows), network.act(rows), atol=1e-4)
 
 
+def test_an_adopted_network_keeps_reading_raw_observations_raw():
+    saved, network = make("mlp", seed=1).function(), make("mlp")
+    saved.weights[0] /= 1000
+    rows = np.float32([[1000, 1001, 1000], [1001, 1000, 1000]])
+    assert network.adopt(saved)
+    network.inputs.observe(rows)
+    network.inputs.refresh()
+    np.testing.assert_allclose(network.act(rows), saved(rows), atol=1e-5)
+
+
 def test_a_trunk_learns_and_depends_on_the_seed_alone():
     state = torch.get_rng_state()
     for sort in ("grey", "own module"):

@@ -5,15 +5,13 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from zoo_core.arrays import Array
+from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import MLP, Function
 from zoo_core.parts import Stateful
 from zoo_core.spaces import Encoder
 
 CLIP = 10.0
 """Normalised inputs stay within this many standard deviations."""
-ADOPTED_COUNT = 100_000
-"""How many observations the normalisation of a saved policy is taken to rest on."""
 
 
 @runtime_checkable
@@ -32,7 +30,7 @@ class Inputs(Stateful):
     scaled once, to the first rows that `observe` sees.
     """
 
-    remembers = ("count", "mean", "variance", "reader", "features")
+    remembers = ("count", "mean", "variance", "reader", "features", "adapts")
 
     def __init__(self, encoder: Encoder, features: Function | None = None) -> None:
         self.encoder = encoder
@@ -45,9 +43,10 @@ class Inputs(Stateful):
         if picture:
             scale = 1 / np.where(span > 0, span, 1)
             self.reader = replace(self.reader, shift=encoder.low, scale=scale)
-        self._adapts = features is None and not picture and bool(self._numeric.any())
+        self.adapts = features is not None or (not picture and bool(self._numeric.any()))
+        """Whether what `observe` sees can still change how observations are read."""
         self.count = 0
-        self.mean: Array = np.zeros(self._numeric.sum() if self._adapts else 0)
+        self.mean: Array = np.zeros(self._numeric.sum() if self.adapts else 0)
         self.variance: Array = np.zeros_like(self.mean)
         any_row = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
         self.size: int = encoder.size if features is None else features(any_row).shape[1]
@@ -58,12 +57,18 @@ class Inputs(Stateful):
             return self.reader.inputs(observations)
         return np.asarray(self.features(observations), np.float32)
 
+    def require_room(self, count: int) -> None:
+        """Refuse if this many inputs, and the copies that make them, would not fit the memory."""
+        require_memory(16 * count * self.size, f"{count:,} inputs of {self.size:,} numbers each")
+
     def observe(self, observations: Array) -> None:
         """Add rows to the running moments (Chan et al. 1979). Only `refresh` puts them to use."""
-        if self.count == 0 and isinstance(self.features, Scalable):
-            self.features = self.features.fitted(observations)
         self.count += len(observations)
-        if not self._adapts:
+        if self.adapts and self.features is not None:
+            self.adapts = False
+            if isinstance(self.features, Scalable):
+                self.features = self.features.fitted(observations)
+        if not self.adapts:
             return
         numbers = observations[:, self._numeric].astype(np.float64)
         share, gap = len(numbers) / self.count, numbers.mean(axis=0) - self.mean
@@ -72,7 +77,7 @@ class Inputs(Stateful):
 
     def refresh(self) -> None:
         """Normalise by the moments so far. A column that has not varied is only centred."""
-        if self.count == 0 or not self._adapts:
+        if self.count == 0 or not self.adapts:
             return
         deviation = np.sqrt(self.variance)
         shift, scale = np.zeros(self.size), np.ones(self.size)
@@ -81,16 +86,12 @@ class Inputs(Stateful):
         self.reader = replace(self.reader, shift=shift, scale=scale, clip=CLIP)
 
     def adopt(self, saved: Function) -> bool:
-        """Read observations as a saved MLP, or saved features, do. That drifts only slowly."""
+        """From now on, read observations exactly as a saved MLP, or saved features, do."""
         if self.features is not None and type(saved) is type(self.features):
-            self.features, self.count = saved, ADOPTED_COUNT
-            return True
-        if self.features is not None or not isinstance(saved, MLP) or saved.encoder != self.encoder:
+            self.features = saved
+        elif self.features is None and isinstance(saved, MLP) and saved.encoder == self.encoder:
+            self.reader = replace(saved, weights=[], biases=[])
+        else:
             return False
-        self.reader = replace(self.reader, shift=saved.shift, scale=saved.scale, clip=saved.clip)
-        self.count = ADOPTED_COUNT
-        self.mean, self.variance = np.zeros_like(self.mean), np.ones_like(self.mean)
-        if saved.shift is not None and saved.scale is not None:
-            self.mean += saved.shift[: len(self.mean)]
-            self.variance /= saved.scale[: len(self.mean)] ** 2
+        self.adapts = False
         return True
