@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from zoo_core.errors import Diverged
+from zoo_core.errors import Diverged, InputError
 from zoo_core.parts import pack
 
 SMALL = {"hidden": [32], "batch_size": 64, "iterations": 8, "learning_rate": 0.01}
@@ -125,3 +125,8 @@ def test_init_takes_over_another_familys_policy_and_values(logs, learn, name, so
 def test_a_critic_that_blows_up_is_named(logs, learn):
     with pytest.raises(Diverged, match="learning_rate"):
         learn("cql", logs["labels"], hidden=[16, 16], learning_rate=1000)
+
+
+def test_an_update_beyond_memory_is_refused(logs, learn):
+    with pytest.raises(InputError, match="GB of memory"):
+        learn("cql", logs["doses"], batch_size=10**6, action_samples=1000)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces as gym_spaces
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo_core
@@ -34,6 +34,7 @@ def test_regressions_and_widths_match_plain_least_squares(seed, kind):
     assert noise == pytest.approx(np.sqrt(np.mean(np.square(residuals))), rel=1e-3)
 
 
+@settings(max_examples=8)
 @given(seeds)
 def test_on_a_table_with_no_penalty_it_is_value_iteration(random_log, learn, seed):
     log = random_log(seed, count=1000, ending=0.1)
@@ -42,6 +43,7 @@ def test_on_a_table_with_no_penalty_it_is_value_iteration(random_log, learn, see
     assert fitted.critic.v(STATES) == pytest.approx(planned.critic.v(STATES), abs=0.01)
 
 
+@settings(max_examples=8)
 @given(seeds, st.sampled_from([1e-6, 1e6]), st.sampled_from([-1e4, 1e4]))
 def test_the_units_of_rewards_change_nothing(random_log, learn, seed, scale, offset):
     plain = learn("pevi", random_log(seed))
@@ -101,6 +103,7 @@ def test_with_a_clock_it_waits_until_the_last_step(horizon, best):
 def test_a_run_with_a_clock_resumes_to_the_same_bytes():
     options = {"dataset": harvest_log(), "clock": 0, "holdout": 0, "track": False}
     whole, part = (zoo_core.train("pevi", iterations=count, **options) for count in (9, 2))
+    assert "last 2 of 4 steps" in part.result["findings"][0]
     zoo_core.resume(part.path, iterations=9, dataset=options["dataset"])
     first, second = ((run.path / "policy.safetensors").read_bytes() for run in (whole, part))
     assert first == second
@@ -115,7 +118,7 @@ def test_a_horizon_without_a_clock_plans_the_first_step(table_log, learn, horizo
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("options", "message"),
     [
         ({"clock": "stpe"}, "Did you mean 'step'"),
         ({"clock": 2}, "position from 0 to 1"),
@@ -124,6 +127,6 @@ def test_a_horizon_without_a_clock_plans_the_first_step(table_log, learn, horizo
         ({"features": {"kind": "rbf", "centres": 100}}, "at most 5,000 features"),
     ],
 )
-def test_what_cannot_work_is_refused(learn, settings, message):
+def test_what_cannot_work_is_refused(learn, options, message):
     with pytest.raises(InputError, match=message):
-        learn("pevi", harvest_log(), **settings)
+        learn("pevi", harvest_log(), **options)

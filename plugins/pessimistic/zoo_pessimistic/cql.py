@@ -176,8 +176,12 @@ class CQL(OfflineLearner[CQLSettings]):
 
     def __init__(self, settings: CQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        form = Continuous if source.spaces.actions.continuous else Discrete
-        self.form: Continuous | Discrete = form(settings, self.log, rng)
+        self.form: Continuous | Discrete
+        if source.spaces.actions.continuous:
+            self.require_room(settings.batch_size * (1 + 3 * settings.action_samples))
+            self.form = Continuous(settings, self.log, rng)
+        else:
+            self.form = Discrete(settings, self.log, rng)
 
     def update(self, batch: Batch, learning_rate: float) -> Metrics:
         """In the form that suits the actions."""

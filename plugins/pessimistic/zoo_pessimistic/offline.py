@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from zoo_core import DatasetSource, Learner, Policy, Range, setting
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import Diverged
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
@@ -128,8 +128,14 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
     def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.log = Log(source)
+        self.require_room(settings.batch_size)
         one_pass = len(source.data) // settings.batch_size
         self.updates = settings.updates or min(max(one_pass, LEAST_UPDATES), MOST_UPDATES)
+
+    def require_room(self, rows: int) -> None:
+        """Refuse an update that passes more rows through the networks than memory can hold."""
+        units = self.log.inputs.size + sum(self.settings.hidden)
+        require_memory(16 * rows * units, f"An update on {rows:,} rows")
 
     @abstractmethod
     def update(self, batch: Batch, learning_rate: float) -> Metrics:

@@ -124,6 +124,9 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         """One more stage if there is a clock, and otherwise several backups on the whole log."""
         metrics = self._sweep() if self.clock is None else self._stage(self.clock)
         self.converged |= self.backups == self.limit
+        if not self.endless:
+            unfinished = f"Only the last {self.backups} of {self.limit} steps are planned so far."
+            self.remark = None if self.converged else unfinished
         return metrics | {"beta": self.bounds[0].beta}
 
     def _sweep(self) -> dict[str, float]:
