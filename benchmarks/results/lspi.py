@@ -4,8 +4,8 @@ most 3,000 steps. The Boyan error is the largest
 distance of a weight from (-24, -16, -8, 0).
 
 `inertia=0` is LSPI as first published; its CartPole row shows why that is not the default beyond
-tables and the papers' own problems. LunarLander is a failure, and the run's summary says so: no
-polynomial of its eight numbers that `auto` builds is good enough, and random actions do better.
+tables and the papers' own problems. LunarLander is a failure: with the cubic that `auto` builds
+from its eight numbers, the lander never learns to land.
 """
 
 import statistics
@@ -23,6 +23,9 @@ BOYAN_WEIGHTS = (-24, -16, -8, 0)
 def second_lowest(numbers: Sequence[float]) -> float:
     """What all seeds but one reach."""
     return sorted(numbers)[min(1, len(numbers) - 1)]
+
+
+second_lowest.__name__ = "second lowest"  # As the table prints it.
 
 
 def _train(algorithm: str, problem: str, seed: int, **options: Any) -> tuple[Any, Any]:
@@ -81,7 +84,14 @@ CASES = [
         published="about 2,850",
     ),
     Case("lspi", "CartPole-v1", "40k steps", statistic=second_lowest, at_least=475),
-    Case("lspi", "CartPole-v1", "50k steps, no preset", NO_PRESET, statistic=second_lowest),
+    Case(
+        "lspi",
+        "CartPole-v1",
+        "50k steps, no preset",
+        NO_PRESET,
+        statistic=second_lowest,
+        at_least=475,
+    ),
     Case("lspi", "CartPole-v1", "50k steps, no preset, inertia=0", NO_PRESET | {"inertia": 0}),
     Case("lspi", "Acrobot-v1", "50k steps", FEW, seeds=3),
     Case("lspi", "LunarLander-v3", "50k steps", FEW, seeds=3),

@@ -19,6 +19,7 @@ from zoo_core.spaces import Spaces
 from zoo_core.testing.problems import make_log
 from zoo_lspi import remarks
 from zoo_lspi.bellman import BellmanSystem
+from zoo_lspi.improvement import value_range
 from zoo_lspi.sampling import follow
 
 seeds = st.integers(0, 2**31)
@@ -195,6 +196,12 @@ def test_a_cycle_is_reported(learn):
 def test_iterations_are_capped_and_the_summary_says_so(learn):
     record, _ = learn("lspi", dataset=Dataset(plane_steps(500), PLANE), iterations=1)
     assert "had not settled" in record["findings"][0]
+
+
+def test_a_reward_at_termination_counts_once_in_the_range_of_values():
+    steps = plane_steps(100)
+    steps.rewards = np.where(steps.terminated, -100.0, 1.0)
+    assert value_range(steps, 0.9) == pytest.approx((-100, 10))
 
 
 def test_dependent_features_change_nothing(learn):

@@ -14,7 +14,7 @@ from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_lspi import remarks
 from zoo_lspi.bellman import BellmanSystem
 from zoo_lspi.history import History
-from zoo_lspi.improvement import improve, shun_untried
+from zoo_lspi.improvement import improve, shun_untried, value_range
 from zoo_lspi.rounds import Rounds, RoundSettings, Source
 from zoo_lspi.settings import has_plenty
 
@@ -70,8 +70,9 @@ class LSPI(Learner[LSPISettings, Source]):
             self._begin_round()
         samples, pairs = self.rounds.samples, self.pairs
         self.system = system = self.system or BellmanSystem(pairs, samples, self.discount)
-        worst, best = min(samples.rewards.min(), 0), max(samples.rewards.max(), 0)
-        old = self.values.clip(worst / (1 - self.discount), best / (1 - self.discount))
+        old = (
+            self.values.clip(*value_range(samples, self.discount)) if self.inertia else self.values
+        )
         ridge = self.settings.ridge_for(pairs.features)
         weights = system.evaluate(self.choices, ridge, self.inertia, old)
 
@@ -80,7 +81,7 @@ class LSPI(Learner[LSPISettings, Source]):
             weights, bias = shun_untried(pairs, weights, system.squares > 0)
         q = pairs.linear(weights)
         self.q = Linear(q.features, q.weights, bias) if isinstance(q, Linear) else q
-        choices, masks, unit = self.choices.copy(), samples.next_masks, max(best, -worst)
+        choices, masks, unit = self.choices.copy(), samples.next_masks, abs(samples.rewards).max()
         for at, values in system.next_values(weights):
             allowed = masked(values + bias, None if masks is None else masks[at])
             choices[at], self.values[at] = improve(allowed, choices[at], unit)
