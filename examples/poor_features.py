@@ -3,6 +3,7 @@
 All three get exact advantages, so only the features stand in their way. API fits the advantages
 where its policy goes, jumps to the greedy policy, and lands in states where that fit means nothing.
 CPI and NPG move little enough for the states that they visit to stay nearly the same.
+NPG's logits also have a bias, which is one feature more.
 """
 
 import argparse

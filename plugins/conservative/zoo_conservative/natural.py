@@ -12,6 +12,9 @@ from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Rollout
 from zoo_neural.surrogate import Product, Surrogate, fisher_product
 
+SAMPLED_DAMPING, EXACT_DAMPING = 0.1, 0.01
+"""Samples need more, or their noise decides the step wherever the policy is nearly certain."""
+
 
 class NaturalSettings(OnPolicySettings):
     """The size of a step, how its direction is solved for, and how the critic is fitted."""
@@ -23,8 +26,12 @@ class NaturalSettings(OnPolicySettings):
     kl_radius: float = setting(
         0.02, "The mean KL divergence of a step", gt=0, search=Range(0.002, 0.1, log=True)
     )
-    damping: float = setting(
-        0.01, "Added to the Fisher matrix's diagonal", ge=0, search=Range(1e-3, 0.3, log=True)
+    damping: float | None = setting(
+        None,
+        f"Added to the Fisher matrix's diagonal; by default {SAMPLED_DAMPING}, "
+        f"or {EXACT_DAMPING} on a model",
+        ge=0,
+        search=Range(1e-3, 0.3, log=True),
     )
     cg_iterations: int = setting(15, "The most iterations of conjugate gradient", ge=1)
     learning_rate: float = setting(1e-3, "Adam's step size, for the critic", gt=0)
@@ -51,11 +58,15 @@ def conjugate_gradient(product: Product, goal: Array, iterations: int) -> Array:
     return solution
 
 
-def natural_step(gradient: Array, fisher: Product, settings: NaturalSettings) -> Array:
+def natural_step(
+    gradient: Array, fisher: Product, settings: NaturalSettings, exact: bool = False
+) -> Array:
     """x = (F + damping · I)⁻¹ g, scaled so that the quadratic model of the KL, x F x / 2, is δ."""
+    default = EXACT_DAMPING if exact else SAMPLED_DAMPING
+    damping = default if settings.damping is None else settings.damping
 
     def damped(vector: Array) -> Array:
-        return np.asarray(fisher(vector) + settings.damping * vector)
+        return np.asarray(fisher(vector) + damping * vector)
 
     if (length := np.linalg.norm(gradient.astype(np.float64))) == 0:
         return gradient

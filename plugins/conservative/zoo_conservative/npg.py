@@ -38,7 +38,7 @@ class NPG(Learner[NaturalSettings, OnlineSource | ModelSource]):
 
     def _on_model(self, agent: ExactAgent) -> Metrics:
         old, before = agent.distribution(), agent.standing()
-        step = natural_step(agent.gradient(before), agent.fisher(before), self.settings)
+        step = natural_step(agent.gradient(before), agent.fisher(before), self.settings, exact=True)
         agent.actor.values = agent.actor.values + step
         new = agent.distribution()
         return before.improvement(agent.standing()) | {

@@ -1,7 +1,7 @@
 """Trust region policy optimisation (Schulman et al. 2015)."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Literal
 
 from zoo_conservative.natural import NaturalSettings, sampled_step
 from zoo_core import Critic, Learner, OnlineSource, Policy, setting
@@ -17,7 +17,6 @@ SHRINK = 0.8
 class TRPOSettings(NaturalSettings):
     """The line search, and where Q comes from."""
 
-    damping: Annotated[float, NaturalSettings.model_fields["damping"]] = 0.1
     backtracks: int = setting(10, "Ever shorter steps that are tried before giving up", ge=1)
     q_estimate: Literal["gae", "rollouts"] = setting(
         "gae", "gae, or rollouts: the discounted rewards to the end of whole episodes"
