@@ -102,7 +102,7 @@ def main() -> int:
     pythons = {name: interpreter(name, arguments.peers) for name in needed}
     os.sched_setaffinity(0, {arguments.core})
     real, failed = arguments.scale == 1, False
-    stored = {"machine": "Not measured.", "runs": {}}
+    stored = {"machine": page.MISSING, "runs": {}}
     stored |= json.loads(MEASURED.read_text()) if real and MEASURED.exists() else {}
     measured: page.Measured = stored["runs"]
     deadline = time.monotonic() + 60 * arguments.minutes
@@ -123,9 +123,8 @@ def main() -> int:
                 if real:
                     stored["machine"] = machine()
                     MEASURED.write_text(json.dumps(stored, indent=1) + "\n")
-    print(
-        *(section(measured) for section in page.SECTIONS if section != page.workloads), sep="\n\n"
-    )
+    texts = [section(measured) for section in page.SECTIONS if section != page.workloads]
+    print(*(text for text in texts if text != page.MISSING), sep="\n\n")
     if real:
         PAGE.write_text(page.fill(PAGE.read_text(), stored["machine"], measured))
         if any(page.contests(measured)):

@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.speed import works
 from benchmarks.speed.works import WORKS, Side, Work
 
+MISSING = "Not measured."
 Measured = dict[str, dict[str, list[dict[str, Any]]]]
 """The runs of each side of each work."""
 
@@ -58,7 +59,7 @@ def table(header: str, rows: Sequence[Sequence[object]]) -> str:
     """Markdown."""
     lines = [header.split("|"), ["---"] * len(header.split("|")), *rows]
     text = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-    return text if rows else "Not measured."
+    return text if rows else MISSING
 
 
 def contests(measured: Measured) -> Iterator[tuple[Runs, Side, Runs, float | None]]:
@@ -137,7 +138,7 @@ def compiling(measured: Measured) -> str:
     """The first run's compile time."""
     found = [Runs.of(measured, work, works.FIRST_RUN) for work in WORKS]
     lines = [f"The first `ppo` run takes {figure(each.cost())} s longer." for each in found if each]
-    return "\n".join(lines) or "Not measured."
+    return "\n".join(lines) or MISSING
 
 
 SECTIONS = (peers, workloads, tracking, scaling, paths, compiling)

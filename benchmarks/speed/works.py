@@ -150,7 +150,7 @@ WORKS = [
         "lspi",
         "LSPI fit",
         "20,000 random steps of `pendulum-balance`, 30 features",
-        7,
+        5,
         "solves",
         Side("zoo", "zoo:lspi"),
         ((Side("MushroomRL", "mushroom:lspi", "mushroom"), 50),),

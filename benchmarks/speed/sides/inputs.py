@@ -36,7 +36,7 @@ def cartpole(job: Job) -> None:
 
 def pendulum(job: Job) -> None:
     """Random episodes."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(2)
     _log(job, load_mdp("pendulum-balance"), lambda _: int(rng.integers(3)))
 
 
