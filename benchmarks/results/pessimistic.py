@@ -4,7 +4,8 @@ defaults unless stated. A *belief* is the learner's own value of the log's first
 - **icu-sepsis**: episodes of the clinicians, whose value is 0.7818; the optimum is 0.8751. Values
   are exact chances of survival in the model. `penalty=0` is planning without pessimism.
 - **Narrow CartPole**: 10 episodes of an expert with 5% random actions. The pole never falls, so
-  the log says nothing of failure. *Overestimate* is the belief over the true discounted return.
+  the log says nothing of failure, and `fqi` finds every action perfect. *Overestimate* is the
+  belief over the true discounted return.
 - **Mixed CartPole**: 245 episodes of a novice and 5 of the expert, both with 30% random actions.
 - **Mixed Pendulum**: 60 random episodes and 20 of a noisy swing-up controller.
 

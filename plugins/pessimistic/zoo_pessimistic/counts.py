@@ -62,7 +62,8 @@ class CountModel:
     def backup(self, values: Array) -> Array:
         """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""
         future = (self._transitions @ self._ahead(values)).reshape(self.shape)
-        return np.where(self.seen, self.scale.centre + self._rewards + future, values.min())
+        q: Array = np.where(self.seen, self.scale.centre + self._rewards + future, values.min())
+        return q
 
     def variances(self, values: Array) -> Array:
         """The variance of r + γ V(s') among each pair's transitions."""

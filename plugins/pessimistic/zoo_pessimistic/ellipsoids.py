@@ -81,7 +81,7 @@ class Regressions:
                 gram += (design * design).sum(axis=0) if diagonal else _dense(design.T @ design)
         squares = (grams if diagonal else grams.diagonal(0, 1, 2)).sum(axis=0) / len(rows)
         # As much as `ridge` typical rows would add in every direction.
-        prior = ridge * max(np.count_nonzero(squares), 1) * penalties(squares, features)
+        prior = ridge * max(int(np.count_nonzero(squares)), 1) * penalties(squares, features)
         self.inverses = 1 / (grams + prior) if diagonal else np.linalg.inv(grams + np.diag(prior))
         self._prior = prior
 

@@ -88,26 +88,32 @@ class Log:
         if self.spaces.actions.continuous:
             steps.actions = steps.actions.clip(-1, 1)
         self.inputs = Inputs(self.spaces.observations)
-        for rows in np.array_split(
-            steps.observations, min(1 + steps.observations.size // PIECE, len(steps))
-        ):
+        pieces = min(1 + steps.observations.size // PIECE, len(steps))
+        for rows in np.array_split(steps.observations, pieces):
             self.inputs.observe(rows)
         self.inputs.refresh()
-        self.bounds: list[float] = self.standardise(
-            np.array([self.scale.floor, self.scale.ceiling])
-        ).tolist()
+        extremes = np.array([self.scale.floor, self.scale.ceiling])
+        self.floor, self.ceiling = map(float, self.standardise(extremes))
 
     def sample(self, count: int, rng: Rng) -> Batch:
         """Uniformly, with replacement."""
-        drawn = Sample.of(
-            self._steps, rng.integers(len(self._steps), size=count), self.scale.discount
+        chosen = rng.integers(len(self._steps), size=count)
+        drawn = Sample.of(self._steps, chosen, self.scale.discount)
+        return Batch(
+            drawn.observations,
+            self.inputs(drawn.observations),
+            drawn.actions,
+            drawn.rewards,
+            self.inputs(drawn.next_observations),
+            drawn.discounts,
+            drawn.masks,
+            drawn.next_masks,
         )
-        rows, actions, rewards, next_rows, *rest = drawn
-        return Batch(rows, self.inputs(rows), actions, rewards, self.inputs(next_rows), *rest)
 
     def targets(self, batch: Batch, next_values: Array) -> Array:
         """r + γ V(s'), with V held to what the log's rewards make possible."""
-        targets: Array = batch.rewards + batch.discounts * next_values.clip(*self.bounds)
+        possible = next_values.clip(self.floor, self.ceiling)
+        targets: Array = batch.rewards + batch.discounts * possible
         return targets
 
     def standardise(self, values: Array) -> Array:
@@ -154,7 +160,7 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
             totals.update(metrics)
             counts.update(metrics.keys())
         means = {name: total / counts[name] for name, total in totals.items()}
-        span = max(self.log.bounds[1] - self.log.bounds[0], 100.0)
+        span = max(self.log.ceiling - self.log.floor, 100.0)
         if abs(means.get("critic_loss", 0.0)) > (10 * span) ** 2:
             raise Diverged(
                 "The critic diverged: its errors far exceed any value that the log's rewards "
@@ -167,9 +173,9 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
         for done in range(IMITATION_UPDATES):
             batch = self.log.sample(self.settings.batch_size, self.rng)
             actions = policy.act(batch.rows, batch.masks, self.rng)
-            values = policy.critic and policy.critic.q(batch.rows, actions)
+            values = policy.critic.q(batch.rows, actions) if policy.critic else None
             self.imitate(
                 batch._replace(actions=actions),
-                None if values is None else self.log.standardise(values).clip(*self.log.bounds),
+                None if values is None else self.log.standardise(self.log.scale.clip(values)),
                 self.settings.learning_rate * (1 - done / IMITATION_UPDATES),
             )
