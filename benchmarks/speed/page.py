@@ -85,6 +85,9 @@ def peers(measured: Measured) -> str:
     for ours, peer, theirs, goal in contests(measured):
         ratio = theirs.cost() / ours.cost()
         aim = "" if goal is None else f"{goal:g}" + " (missed)" * (ratio < goal)
+        if (least := ours.work.least_result) is not None:
+            short = min(ours.median("result"), theirs.median("result")) < least
+            aim += f", at a return of {least:g}" + " (missed)" * short
         memory = " / ".join(figure(side.median("megabytes")) for side in (ours, theirs))
         label = "" if ours.work.result == "return" else f" ({ours.work.result})"
         results = f"{ours.result()} / {theirs.result()}{label}" if ours.result() else ""

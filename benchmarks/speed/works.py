@@ -39,6 +39,8 @@ class Work:
     rate: bool = True
     """Whether it is reported by the second. Otherwise it is timed whole."""
     result: str = "return"
+    least_result: float | None = None
+    """What both sides have to reach for the ratio to count."""
 
     @property
     def sides(self) -> list[Side]:
@@ -179,5 +181,6 @@ WORKS = [
         ((Side("RL Baselines3 Zoo", "baselines:command", "baselines"), 5),),
         (FIRST_RUN,),
         rate=False,
+        least_result=475,
     ),
 ]
