@@ -48,7 +48,8 @@ def features(part: Any, rows: Tensor) -> Active:
 
 
 def _scaled(scaler: Any, rows: Tensor) -> Tensor:
-    return (rows.columns(scaler.columns) - scaler.middle) * scaler.factor
+    scaled: Tensor = (rows.columns(scaler.columns) - scaler.middle) * scaler.factor
+    return scaled
 
 
 def _indicators(indices: Tensor, count: int, value: float = 1.0) -> tuple[Tensor, Tensor]:
@@ -57,7 +58,7 @@ def _indicators(indices: Tensor, count: int, value: float = 1.0) -> tuple[Tensor
 
 def _bumps(points: Tensor, centres: Array) -> Tensor:
     """exp(-|point - centre|² / 2), by one matrix product."""
-    squares = (points * points).sum() + (centres**2).sum(axis=1)
+    squares: Tensor = (points * points).sum() + (centres**2).sum(axis=1)
     return (points @ centres.T - squares * 0.5).apply("Max", -200.0).apply("Exp")
 
 

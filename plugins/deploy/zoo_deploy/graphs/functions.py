@@ -65,7 +65,7 @@ def _lower_bound(part: Any, rows: Tensor) -> Tensor:
         squares = beside([(dense @ inverse * dense).sum() for inverse in part.inverses])
     squares = squares.apply("Max", 0)
     widths = squares.apply("Sqrt") + squares * 3
-    bounds = active.dot(part.weights) + part.bias - widths * part.beta
+    bounds: Tensor = active.dot(part.weights) + part.bias - widths * part.beta
     return bounds if part.floor is None else bounds.apply("Max", part.floor)
 
 

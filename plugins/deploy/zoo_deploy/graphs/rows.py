@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from zoo_core.arrays import Array
 from zoo_core.spaces import Encoder
 from zoo_deploy.graphs.builder import Tensor, beside
 
@@ -9,9 +10,9 @@ from zoo_deploy.graphs.builder import Tensor, beside
 def states(encoder: Encoder, rows: Tensor) -> Tensor:
     """`encoder.indices`, as a column."""
     spans = encoder.high - encoder.low + 1
-    strides = np.prod(spans) / np.cumprod(spans)
+    strides: Array = (np.prod(spans) / np.cumprod(spans))[:, None]
     inside = rows.within(encoder.low, encoder.high, "an observation is outside the table")
-    return ((inside - encoder.low) @ strides[:, None]).astype(np.int64)
+    return ((inside - encoder.low) @ strides).astype(np.int64)
 
 
 def one_hot(column: Tensor, size: int) -> Tensor:
