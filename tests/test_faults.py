@@ -111,3 +111,10 @@ def test_sigkill_during_a_save_loses_nothing(zoo, name):
 def test_a_setting_beyond_the_machine_is_refused(zoo):
     words = "Taxi-v4 --steps 1e12 --set n_envs=1e12"
     assert "GB of memory" in zoo.refusal("train", Q_LEARNER, words)
+
+
+def test_a_fault_names_the_users_line_or_the_contract():
+    with pytest.raises(RunFailed, match=r"KeyError: 3 \(test_faults.py, line \d+\)"):
+        zoo_core.train(QLearner, lambda: Walk(lambda outcome: {}[3]), **QUIET)
+    with pytest.raises(RunFailed, match=r"step must return \(observation, reward, terminated, tr"):
+        zoo_core.train(QLearner, lambda: Walk(lambda outcome: outcome[:4]), **QUIET)

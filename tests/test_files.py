@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -90,10 +91,15 @@ def test_absurd_sizes_are_refused(policy):
             load_policy(name)
 
 
-def test_a_policy_file_cannot_name_code(zoo, policy):
+def test_a_policy_file_cannot_name_code(zoo, policy, monkeypatch):
     Path("trap.py").write_text("open('sprung', 'w')\ndef make(): pass")
     tree = policy_tree(policy)
     tree["origin"] = {"mdp": "trap:make", "mdp_args": {}}
+    save_tree(FILE, tree, "policy", 1)
+    assert "Name one" in zoo.refusal("eval", FILE)
+    spec = gymnasium.envs.registration.EnvSpec("Opener-v0", lambda file: Path(file).touch())
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    tree["origin"] = {"mdp": spec.id, "mdp_args": {"file": "sprung"}}
     save_tree(FILE, tree, "policy", 1)
     assert "Name one" in zoo.refusal("eval", FILE)
     tree["policy"]["$kind"] = "trap:make"

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 
@@ -62,3 +63,11 @@ def test_a_policy_asks_for_the_mask_once_a_state_has_shown_two():
     with pytest.raises(InputError, match="action_mask"):
         policy(0)
     assert policy(0, [0, 1, 0]) == 1
+
+
+def test_named_observations_are_read_by_name_also_from_pandas():
+    both = Spaces.of(spaces.Dict(x=spaces.Discrete(2), y=spaces.Discrete(2)), spaces.Discrete(4))
+    policy = SoftmaxPolicy(both, Table(both.observations, np.eye(4)))
+    frame = pd.DataFrame({"y": [0, 1], "other": [7, 7], "x": [1, 0]})
+    assert policy({"y": 0, "x": 1}) == policy(frame.iloc[0]) == policy([1, 0]) == 2
+    assert policy.predict(frame) == [2, 1]

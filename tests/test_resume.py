@@ -59,6 +59,7 @@ def test_extending_a_run_equals_the_longer_run(zoo):
     zoo.json(*WORDS, "--out short --steps 1200")
     assert zoo.json("resume short")["steps"] == 1200
     assert "has done 1,200 already" in zoo.refusal("resume short --steps 600")
+    assert "raise --steps too" in zoo.refusal("resume short --iterations 50")
     assert zoo.json("resume short --steps 3000")["steps"] == 3000
     assert policy_bytes("short") == policy_bytes("long")
     assert curves("short") == curves("long")

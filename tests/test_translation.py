@@ -30,6 +30,6 @@ def test_a_policy_from_a_log_acts_by_value_and_at_random_where_the_log_never_was
     assert policy(3, [0, 1, 0]) == policy(1, [0, 1, 0]) == 0
 
 
-def test_a_policy_from_another_environment_refuses_states_that_it_does_not_have():
-    with pytest.raises(InputError, match="observation is 3"):
-        translate(learned(spaces.Discrete(2), {}), ENVIRONMENT)(3)
+def test_a_policy_from_another_environment_is_refused():
+    with pytest.raises(InputError, match="The policy has"):
+        translate(learned(spaces.Discrete(2), {}), ENVIRONMENT)

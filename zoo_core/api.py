@@ -105,8 +105,9 @@ def evaluate(
 
     By default, on what it was trained on. `stochastic` draws actions where it would take the mode.
     """
-    options = {"eval_episodes": episodes, "seed": seed, "gamma": gamma}
-    validate(Config, options, "option")
+    if episodes is not None and episodes < 1:
+        raise InputError(f"episodes is {episodes}: it should be at least 1.")
+    validate(Config, {"seed": seed, "gamma": gamma}, "option")
     found = None if isinstance(run, Policy) else locate(run)
     policy = run if isinstance(run, Policy) else load_policy(found or run)
     policy = policy.sampling() if stochastic else policy
@@ -143,8 +144,9 @@ def mdp_of(
     name = recorded.get("mdp")
     if mdp is not None and mdp != name:
         return load_mdp(mdp, mdp_args)
-    if name is None or not (isinstance(found, Run) or is_safe_name(name)):
-        raise InputError("This policy does not say which MDP it is for. Name one.")
+    if name is None or not (isinstance(found, Run) or is_safe_name(name, recorded["mdp_args"])):
+        instead = ", or judge it with `zoo eval --dataset`" if "dataset" in policy.origin else ""
+        raise InputError(f"This policy does not say which MDP it is for. Name one{instead}.")
     return load_mdp(name, {**recorded["mdp_args"], **(mdp_args or {})})
 
 
@@ -210,3 +212,8 @@ def _check_continues(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint:
     for key in ("steps", "iterations") if checkpoint else ():
         if new[key] is not None and new[key] < (done := checkpoint["source"][key]):
             raise InputError(f"--{key} is the new total, and this run has done {done:,} already.")
+    raised = [key for key in ("steps", "iterations") if new[key] != old[key]]
+    for key in {"steps", "iterations"}.difference(raised) if raised and checkpoint else ():
+        drawn_again = key == "iterations" or old["access"] == "online"
+        if drawn_again and new[key] is not None and checkpoint["source"][key] >= new[key]:
+            raise InputError(f"This run has used all its {new[key]:,} {key}: raise --{key} too.")

@@ -20,6 +20,7 @@ KINDS = {
     "q-critic": "critic:QCritic",
     "continuous-critic": "critic:ContinuousCritic",
     "transitions": "transitions:Transitions",
+    "seen": "seen:Seen",
     "user-code": "parts:UserCode",
 }
 

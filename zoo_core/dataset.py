@@ -81,32 +81,6 @@ class Dataset:
             chosen[np.random.default_rng(0).permutation(self.n_episodes)[:count]] = True
         return chosen
 
-    def fingerprints(self) -> Array:
-        """A 64-bit hash of each episode's observations, actions and rewards."""
-        steps = self.transitions
-        hashes = self.times().astype(np.uint64)
-        for array in (steps.observations, steps.actions, steps.rewards):
-            for column in array.reshape(len(self), -1).T:
-                hashes ^= (column + 0.0).astype(np.float32).view(np.uint32)
-                hashes *= np.uint64(0x9E3779B97F4A7C15)
-                hashes ^= hashes >> np.uint64(29)
-        return np.add.reduceat(hashes, self.starts)
-
-    def unseen(self, seen: Array) -> Array:
-        """Which episodes remain once one is taken away for each fingerprint in `seen`.
-
-        Short episodes repeat by chance. Counting them keeps the held-out ones, where dropping
-        every look-alike would leave a biased rest.
-        """
-        fingerprints, seen = self.fingerprints(), np.sort(seen)
-        order = np.argsort(fingerprints, kind="stable")
-        ordered = fingerprints[order]
-        repeat = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
-        times_seen = np.searchsorted(seen, ordered, "right") - np.searchsorted(seen, ordered)
-        remaining = np.empty(len(ordered), bool)
-        remaining[order] = repeat >= times_seen
-        return remaining
-
 
 def load_dataset(
     source: object, columns: Columns | None = None, spaces: Spaces | None = None

@@ -1,13 +1,14 @@
 """One environment, held to its contract, and the episode that it is in."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
-from zoo_core.errors import EnvironmentFault, InputError
+from zoo_core.errors import EnvironmentFault, InputError, cause_of
 from zoo_core.mdp import MDP
 
 
@@ -40,7 +41,10 @@ class Episode:
         """Start an episode."""
         self.seed, self.actions, self.total = seed, [], 0.0
         try:
-            observation, info = self.env.reset(seed=seed)
+            outcome = self.env.reset(seed=seed)
+            if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
+                raise InputError("reset must return (observation, info)")
+            observation, info = outcome
             self._write(observation, self.observations, self.slot, self._strict)
             masked = "action_mask" in info and not self._decoder.continuous
             self.mask = self._decoder.encode_mask(info["action_mask"]) if masked else None
@@ -51,7 +55,12 @@ class Episode:
         """The reward, and whether the episode terminated or was truncated."""
         self.actions.append(action)
         try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            outcome = self.env.step(action)
+            if len(outcome) != 5:
+                raise InputError(
+                    "step must return (observation, reward, terminated, truncated, info)"
+                )
+            observation, reward, terminated, truncated, info = outcome
             self._write(observation, self.observations, self.slot, self._strict)
             if type(reward) is not float:
                 reward = _as_number(reward)
@@ -104,5 +113,4 @@ def _as_number(reward: Any) -> float:
 
 
 def _fault(when: str, error: Exception) -> EnvironmentFault:
-    cause = error if isinstance(error, InputError) else f"it raised {type(error).__name__}: {error}"
-    return EnvironmentFault(f"The environment failed {when}: {cause}")
+    return EnvironmentFault(f"The environment failed {when}: {cause_of(error)}")

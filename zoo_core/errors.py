@@ -1,7 +1,9 @@
 """The ways that work can stop, each with a message written for the user."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -48,6 +50,16 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return self.message
+
+
+def cause_of(error: Exception) -> str:
+    """What went wrong in the user's code, and at which line outside installed packages."""
+    if isinstance(error, InputError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"it raised {type(error).__name__}: {error}{where}"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

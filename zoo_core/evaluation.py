@@ -15,6 +15,7 @@ from zoo_core.errors import EnvironmentFault, InputError
 from zoo_core.mdp import EPISODE_CAP, MDP, TabularMDP
 from zoo_core.policy import Policy
 from zoo_core.registry import load_target, registry
+from zoo_core.seen import unseen
 
 if TYPE_CHECKING:
     from zoo_core.plan import Plan
@@ -131,16 +132,18 @@ def judge(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> dict[s
     return {e.name: load_target(e.target)(policy, dataset, discount, rng) for e in evaluators}
 
 
-def judge_unseen(policy: Policy, log: Dataset, discount: float, rng: Rng) -> dict[str, Any]:
-    """`judge`, on those episodes of a log that the policy did not learn on."""
-    unseen = log.unseen(policy.origin.get("seen", np.zeros(0, np.uint64)))
-    if not unseen.any():
+def judge_unseen(
+    policy: Policy, log: Dataset, discount: float, rng: Rng, among: Array | bool = True
+) -> dict[str, Any]:
+    """`judge`, on episodes that neither the policy nor one that it started from learned on."""
+    fresh = unseen(log, policy.origin.get("seen", [])) & among
+    if not fresh.any():
         raise InputError(
             "The policy learned on every episode of this log, so estimates from it would flatter. "
             "Give other episodes, or train with a --holdout."
         )
-    estimates = judge(policy, log.select(unseen), discount, rng)
-    return {"dataset": _describe(log, int(unseen.sum())), "estimates": estimates}
+    estimates = judge(policy, log.select(fresh), discount, rng)
+    return {"dataset": _describe(log, int(fresh.sum())), "estimates": estimates}
 
 
 def conclude(
@@ -162,7 +165,8 @@ def conclude(
             why = f"the log has fewer than {MIN_EPISODES_TO_SPLIT} episodes"
         return result, [f"There is no verdict, since no episode was held out: {why}."]
     try:
-        result["estimates"] = judge(policy, split.held_out, plan.discount, rng)
+        held = split.whole.held_out(plan.config.holdout)
+        result |= judge_unseen(policy, split.whole, plan.discount, rng, held)
     except InputError as error:
         return result, [f"There is no verdict. {error}"]
     return result, []

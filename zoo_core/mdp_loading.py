@@ -55,9 +55,11 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
     return built
 
 
-def is_safe_name(name: str) -> bool:
-    """Whether loading this MDP runs only installed code, so that a policy file may name it."""
-    return name in registry().mdps or name in gymnasium.registry
+def is_safe_name(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether a policy file may name this MDP. A stranger's environment might run its arguments."""
+    spec = gymnasium.registry.get(name)
+    stock = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+    return name in registry().mdps or stock or (spec is not None and not arguments)
 
 
 def _factory(name: str) -> Callable[..., Any]:

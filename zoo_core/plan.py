@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.arguments import record
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Rng
 from zoo_core.code import IN_MEMORY
 from zoo_core.config import Config, combine
 from zoo_core.dataset import Dataset, load_dataset
@@ -23,6 +23,7 @@ from zoo_core.mdp_loading import load_mdp
 from zoo_core.online import OnlineSource
 from zoo_core.plugin import Access, Algorithm, Budget
 from zoo_core.registry import load_target, registry
+from zoo_core.seen import Seen
 from zoo_core.settings import Settings, plain, validate
 from zoo_core.sources import DatasetSource, GenerativeSource, ModelSource, Source
 from zoo_core.spaces import Spaces
@@ -35,19 +36,18 @@ class Split:
     whole: Dataset
     training: Dataset
     held_out: Dataset | None
-    seen: Array
-    """The fingerprints of the episodes that the learner sees any of."""
+    seen: Seen
 
     @classmethod
     def of(cls, whole: Dataset, holdout: float, steps: int | None) -> "Split":
         """Hold a share of the episodes out, and cap the rest at `steps` transitions."""
         held = whole.held_out(holdout)
         training = whole.select(~held) if held.any() else whole
-        seen = training.fingerprints()
         if steps is not None and steps < len(training):
             training = replace(training, transitions=training.transitions[:steps])
         rest = whole.select(held) if held.any() else None
-        return cls(whole, training, rest, seen[: training.n_episodes])
+        learned = ~held & (np.cumsum(~held) <= training.n_episodes)
+        return cls(whole, training, rest, Seen.of(whole, learned))
 
 
 @dataclass(frozen=True)

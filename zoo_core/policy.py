@@ -70,11 +70,14 @@ class Policy(Part, ABC):
     def predict(
         self, observations: Sequence[Any] | Array, action_masks: Sequence[Any] | None = None
     ) -> Sequence[Any]:
-        """An action for each of several observations."""
+        """An action for each of several observations; or for a table, such as a DataFrame."""
         encoder, decoder = self.spaces.observations, self.spaces.actions
-        rows = np.empty((len(observations), encoder.width), encoder.dtype)
-        for position, observation in enumerate(observations):
-            encoder.write(observation, rows, position, strict=False)
+        if hasattr(observations, "keys"):
+            rows = encoder.encode_batch(observations)
+        else:
+            rows = np.empty((len(observations), encoder.width), encoder.dtype)
+            for position, observation in enumerate(observations):
+                encoder.write(observation, rows, position, strict=False)
         if action_masks is None:
             masks = self.allowed(rows)
         else:

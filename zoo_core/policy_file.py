@@ -51,8 +51,7 @@ def read_policy(path: Path, code: dict[str, Code]) -> Policy:
 
 def _try_out(policy: Policy) -> None:
     """Act once, so that parts which do not fit each other are found now and not in use."""
-    encoder, decoder = policy.spaces.observations, policy.spaces.actions
-    row = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
+    row, decoder = policy.spaces.observations.some_row(), policy.spaces.actions
     with np.errstate(all="ignore"):
         actions = policy.act(row, rng=np.random.default_rng(0))
     if actions.shape != (1, *decoder.shape):

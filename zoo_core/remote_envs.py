@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import global_generators
-from zoo_core.errors import InputError
+from zoo_core.errors import InputError, cause_of
 from zoo_core.mdp import MDP
 
 COSTLY_STEP = 5e-4
@@ -145,7 +145,7 @@ def _serve(link: Connection) -> None:
             *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
             return *outcome, {key: info[key] for key in ["action_mask"] if key in info}
         except Exception as error:
-            return InputError(f"it raised {type(error).__name__}: {error}")
+            return InputError(cause_of(error))
 
     with contextlib.suppress(EOFError, OSError):
         while True:

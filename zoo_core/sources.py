@@ -10,12 +10,13 @@ import numpy as np
 
 from zoo_core.arrays import Array, Rng
 from zoo_core.dataset import Dataset
-from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError
+from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError, cause_of
 from zoo_core.masks import KnownMasks
 from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
 from zoo_core.parts import Stateful
 from zoo_core.plugin import Access, Budget
 from zoo_core.policy import Policy
+from zoo_core.seen import Seen
 from zoo_core.spaces import Spaces
 from zoo_core.transitions import Transitions
 
@@ -47,6 +48,8 @@ class Source(Stateful):
             self.known_masks = KnownMasks(spaces.observations, mdp.model.masks.copy())
         self.watchers: list[Callable[[Transitions], None]] = []
         """Called with each batch that the learner draws. They must not change it."""
+        self.seen: list[Seen] = []
+        """The logged episodes behind the policies that the learner asked for."""
         self._named: Callable[[], Mapping[str, Policy]] = mdp.policies if mdp else dict
 
     @property
@@ -65,7 +68,9 @@ class Source(Stateful):
         """The policy that a setting names: `uniform`, one of the MDP's own, or a run."""
         from zoo_core.loading import find_policy
 
-        return find_policy(name, self.spaces, self._named())
+        policy = find_policy(name, self.spaces, self._named())
+        self.seen += policy.origin.get("seen", [])
+        return policy
 
     def count(self, batch: Transitions) -> Transitions:
         """Charge a batch to the budget."""
@@ -153,8 +158,7 @@ class GenerativeSource(Source):
             if not np.isfinite(rewards).all():
                 raise InputError(f"reward is {rewards[~np.isfinite(rewards)][0]}")
         except Exception as error:
-            cause = error if isinstance(error, InputError) else f"it raised {error!r}"
-            raise EnvironmentFault(f"The generative model failed: {cause}") from error
+            raise EnvironmentFault(f"The generative model failed: {cause_of(error)}") from error
         terminated = np.asarray(terminated, dtype=bool)
         masks, next_masks = self.masks(states), self.masks(next_states)
         if next_masks is not None:

@@ -96,11 +96,12 @@ class Training:
         """The current policy, with all that its file holds."""
         plan, policy = self.plan, copy.copy(self.policy)
         origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
-        if plan.mdp and is_safe_name(plan.mdp.name):
+        if plan.mdp and is_safe_name(plan.mdp.name, plan.config.mdp_args):
             origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
         if plan.split:
             origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
-            origin["seen"] = plan.split.seen
+        if seen := [*([plan.split.seen] if plan.split else []), *self.source.seen]:
+            origin["seen"] = seen
         policy.critic, policy.known_masks = self.critic, self.source.known_masks
         policy.origin = origin | dict(sorted(self.attachments.items()))
         return policy
@@ -167,7 +168,7 @@ class Training:
         self._journal.save_checkpoint(state | rest | {"learn_seconds": self.learn_seconds})
 
     def _data_digest(self) -> int | None:
-        return int(self.plan.split.seen.sum()) if self.plan.split else None
+        return int(self.plan.split.seen.fingerprints.sum()) if self.plan.split else None
 
     def _conclude(self) -> None:
         result, findings = evaluation.conclude(self.saved_policy(), self.plan, self.spectators)

@@ -24,12 +24,26 @@ def translate(policy: Policy, spaces: Spaces) -> Policy:
         or own.actions.continuous != spaces.actions.continuous
     ):
         raise InputError(mismatch)
-    translated = TranslatedPolicy(spaces, policy, from_log="dataset" in policy.origin)
+    from_log = "dataset" in policy.origin
+    if not from_log and _categories(own) != _categories(spaces):
+        raise InputError(mismatch)
+    translated = TranslatedPolicy(spaces, policy, from_log)
+    translated.origin = policy.origin
     try:
         translated.positions  # noqa: B018
     except InputError as error:
         raise InputError(f"{mismatch} Its {error}.") from error
     return translated
+
+
+def _categories(spaces: Spaces) -> object:
+    """All but the bounds of numbers, which may differ between versions of one problem."""
+    encoder = spaces.observations
+    return (
+        encoder.categorical.tolist(),
+        encoder.high[encoder.categorical].tolist(),
+        spaces.actions.sizes,
+    )
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -55,7 +55,7 @@ class Encoder(Part):
         """Encode into `rows[position]`. `strict` also holds a Box to its bounds."""
         if self._only is not None:
             rows[position] = self._only.encode(observation, strict)
-        elif isinstance(self.space, spaces.Dict) and not isinstance(observation, Mapping):
+        elif isinstance(self.space, spaces.Dict) and not hasattr(observation, "keys"):
             cells = np.asarray(observation, dtype=object).reshape(-1, 1)
             rows[position] = self.from_columns(list(cells), strict)[0]
         else:
@@ -101,6 +101,10 @@ class Encoder(Part):
                 values = np.stack(columns[block], axis=1).astype(np.float64) - leaf.start
                 known &= ((leaf.low <= values) & (values <= leaf.high)).all(axis=1)
         return known
+
+    def some_row(self) -> Array:
+        """A batch of one valid row, for trying a function out."""
+        return np.asarray(np.clip(0, self.low, self.high), self.dtype)[None]
 
     @cached_property
     def size(self) -> int:

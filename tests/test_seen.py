@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import zoo_core
+from tests.support import QUIET
+from zoo_core import Dataset, Transitions
+from zoo_core.seen import Seen
+from zoo_core.spaces import Spaces
+
+NUMBERS = Spaces.of(spaces.Box(-np.inf, np.inf, (1,), np.float64), spaces.Discrete(2))
+
+
+def log_of(paths, reward=0.0):
+    """An episode for each sequence of states."""
+    steps = Transitions.empty(sum(len(path) - 1 for path in paths), NUMBERS)
+    steps.observations[:, 0] = np.concatenate([path[:-1] for path in paths])
+    steps.next_observations[:, 0] = np.concatenate([path[1:] for path in paths])
+    steps.truncated[np.cumsum([len(path) - 1 for path in paths]) - 1] = True
+    steps.rewards[:] = reward
+    return Dataset(steps, NUMBERS)
+
+
+@pytest.mark.parametrize("states", [None, 30], ids=["real numbers", "thirty states"])
+@pytest.mark.parametrize(
+    "months", [slice(0, 20), slice(0, 25), slice(0, 12), slice(5, 25)], ids=str
+)
+@pytest.mark.parametrize("reward", [0.0, 1.0])
+def test_episodes_are_known_again_reordered_grown_cut_or_with_other_rewards(states, months, reward):
+    rng = np.random.default_rng(0)
+    paths = rng.integers(states, size=(150, 25)) if states else rng.random((150, 25))
+    first = log_of(paths[:100, :20])
+    learned = ~first.held_out(0.2)
+    order = rng.permutation(150)
+    found = Seen.of(first, learned).find_in(log_of(paths[order, months], reward))
+    assert found.tolist() == np.pad(learned, (0, 50))[order].tolist()
+
+
+@pytest.mark.parametrize("states", [2, 6])
+def test_look_alikes_in_a_fresh_log_are_kept_and_so_are_held_out_twins(states):
+    rng = np.random.default_rng(0)
+    old, new = (
+        [rng.integers(states, size=1 + rng.geometric(0.5)) for _ in range(1000)] for _ in "ab"
+    )
+    learned = ~log_of(old).held_out(0.2)
+    seen = Seen.of(log_of(old), learned)
+    assert not seen.find_in(log_of(new)).any()
+    assert seen.find_in(log_of(old + new)).tolist() == [*learned, *[False] * 1000]
+    assert seen.find_in(log_of([[*path, 0] for path in old], 0.5)).tolist() == learned.tolist()
+    assert seen.find_in(log_of(old[::-1])).sum() == 800
+
+
+def test_what_an_initial_policy_learned_on_stays_out_of_the_verdict():
+    paths = np.random.default_rng(0).random((100, 4))
+    options = {"iterations": 1, "hidden": [], **QUIET}
+    first = zoo_core.train("bc", dataset=log_of(paths[:60]), holdout=0, **options)
+    later = zoo_core.train("bc", dataset=log_of(paths), init=first, **options)
+    assert 0 < later.dataset["held_out_episodes"] == log_of(paths).held_out(0.2)[60:].sum() < 20
+    with pytest.raises(zoo_core.InputError, match="learned on every episode"):
+        zoo_core.evaluate(later, dataset=log_of(paths[:60]))
