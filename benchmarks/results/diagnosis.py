@@ -1,8 +1,9 @@
 """Each row counts the runs in which [the diagnosis](diagnosis.md) raised any finding.
 
 The first rows are known faults, and the rest healthy runs. On garnets each seed is another MDP,
-with six random features. An API run that is not flagged there settled on a poor policy without
-oscillating; its loss is in the report, and no finding names it.
+with six random features. An API run that settles on a poor policy without oscillating is not
+flagged; its loss is in the report. The thresholds were set with these problems in view, so the
+counts may be worse on others.
 """
 
 import tempfile

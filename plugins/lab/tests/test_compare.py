@@ -12,6 +12,8 @@ import pytest
 
 import zoo_core
 import zoo_data
+from zoo_core.plugin import Algorithm, Budget
+from zoo_core.registry import Plugin, registry
 from zoo_lab import compare
 
 pytestmark = pytest.mark.usefixtures("toys")
@@ -129,6 +131,28 @@ class TestRunningAgain:
         assert len({*folders, folder()}) == 5
         message = zoo.refusal("compare", GOOD, POOR, ON_COIN, "--out", folders[0])
         assert "differs in its contestants and problems" in message
+
+    def test_an_edit_to_an_installed_plugin_starts_anew(self, monkeypatch, caplog):
+        (package := Path("elsewhere/mine")).mkdir(parents=True)
+        (package / "__init__.py").write_text(Path("toys.py").read_text() + "import mine_helper\n")
+        Path("elsewhere/mine_helper.py").write_text("")
+        monkeypatch.syspath_prepend("elsewhere")
+        mine = Algorithm("mine", "mine:Dial", "", "own", {"online": Budget(10)})
+        monkeypatch.setitem(
+            registry().algorithms.claims, "mine", [(Plugin("mine", "mine", "1"), mine)]
+        )
+
+        def folder():
+            return compare(["mine"], "chain-walk", seeds=1, **QUIET).path
+
+        with caplog.at_level("INFO", "zoo"):
+            folders = [folder(), folder()]
+        assert caplog.text.count("Reused 1 finished run in runs/compare-chain-walk") == 1
+        for file in (package / "more.py", Path("elsewhere/mine_helper.py")):
+            file.write_text("EDITED = True\n")
+            folders.append(folder())
+        assert folders[0] == folders[1]
+        assert len(set(folders)) == 3
 
     def test_python_objects_are_told_apart_by_what_they_hold(self, toys):
         def folder(prize):

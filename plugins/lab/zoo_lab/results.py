@@ -106,7 +106,7 @@ def cells(row: Mapping[str, Any]) -> list[str]:
         "-" if row["iqm"] is None else number(row["iqm"]),
         " to ".join(map(number, row["interval"] or [])) or "-",
         "reads the model" if row["reads_model"] and not row["samples"] else samples,
-        "-" if row["seconds"] is None else f"{row['seconds']:.1f} s",
+        "-" if row["seconds"] is None else f"{number(row['seconds'], 3)} s",
         "; ".join(remarks),
     ]
 

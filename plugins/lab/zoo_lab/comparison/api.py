@@ -17,7 +17,8 @@ from zoo_lab.comparison.contestants import (
 )
 from zoo_lab.comparison.ranking import Heat, rank
 from zoo_lab.jobs.files import find_files
-from zoo_lab.jobs.job import Job, common_options, recipe_of
+from zoo_lab.jobs.identity import identity
+from zoo_lab.jobs.job import Job, common_options
 from zoo_lab.jobs.workshop import (
     Placement,
     describe_failures,
@@ -74,11 +75,11 @@ def compare(
         for seed in range(seeds)
         for key, entry in entries.items()
     }
-    recipe = [[key, recipe_of(entries[key].plan)] for key in sorted(entries)]
     files = set().union(*(find_files(entry.options, send) for entry in entries.values()))
     about = {"command": "compare", "contestants": sorted(configs), "problems": sorted(names)}
+    about["identity"] = identity([entries[k].plan for k in sorted(entries)], files, sorted(entries))
     where = Placement(out, jobs, cluster, track)
-    with open_workshop(min(names), about, recipe, files, where, len(work)) as workshop:
+    with open_workshop(min(names), about, files, where, len(work)) as workshop:
         outcomes = workshop.run_all(work)
         heats = [
             Heat.of(

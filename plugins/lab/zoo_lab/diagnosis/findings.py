@@ -16,10 +16,9 @@ from zoo_lab.measures import estimate_in
 
 Look = Mapping[str, Any]
 
-EXACT_SHARE = 0.1
-"""An exact difference matters from this share of its scale."""
-SAMPLED_SHARE = 0.2
-COLLAPSE_SHARE = 0.4
+# Each is a share of its scale. docs/diagnosis.md gives the rules in words.
+EXACT_EXCESS, SAMPLED_EXCESS = 0.1, 0.2
+SLIGHT_FALL, DEEP_FALL, SAMPLED_FALL = 0.05, 0.2, 0.4
 UNCOVERED_SHARE = 0.2
 
 
@@ -91,9 +90,9 @@ def overestimation(evidence: Evidence) -> str | None:
     final = evidence.final
     if "believed" not in final or not evidence.largest_reward or evidence.harmless:
         return None
-    believed, verb, share = final["believed"], "earns", SAMPLED_SHARE
+    believed, verb, share = final["believed"], "earns", SAMPLED_EXCESS
     if "loss" in final:
-        earned, doubt, share = final["earned"], 0.0, EXACT_SHARE
+        earned, doubt, share = final["earned"], 0.0, EXACT_EXCESS
     elif "earned" in final:
         earned, doubt = final["earned"], 3 * final.get("gap_error", math.inf)
     else:
@@ -143,17 +142,17 @@ def _exact_falls(evidence: Evidence, cycling: bool) -> str | None:
         + [end]
         for looks in (evidence.looks, late(evidence.looks))
     )
-    material = EXACT_SHARE * max(optimum - min(every), 1e-6 * abs(optimum))
-    shortfall, falls = max(every) - end, drawdowns(every, material / 2)
-    solved = evidence.result["converged"] and not cycling and shortfall <= material / 10
-    unsettled = shortfall > material / 2 or drawdowns(recent, material / 2)
+    span = max(optimum - min(every), 1e-6 * abs(optimum))
+    slight, deep = SLIGHT_FALL * span, DEEP_FALL * span
+    shortfall, falls = max(every) - end, drawdowns(every, slight)
+    solved = evidence.result["converged"] and not cycling and shortfall <= slight / 5
+    unsettled = not solved and (shortfall > slight or drawdowns(recent, slight))
     # Early on, a large gain is just learning; late, it makes up for a fall between two looks.
     jolts = [-gain for gain in _gains(evidence.looks)] + _gains(late(evidence.looks))
-    abrupt = max(jolts, default=0) > material / 2
-    if abrupt and unsettled and not solved and len(falls) > (0 if cycling else 1):
+    repeated = falls and (cycling or (len(falls) > 1 and max(falls) > deep))
+    if repeated and unsettled and max(jolts, default=0) > slight:
         return _fell("value", falls)
-    collapsed = shortfall > material * (1 if abrupt else 3)
-    return _ended_lower("value", max(every), end) if collapsed else None
+    return _ended_lower("value", max(every), end) if shortfall > deep else None
 
 
 def _gains(looks: Sequence[Look]) -> list[float]:
@@ -172,7 +171,7 @@ def _sampled_falls(evidence: Evidence) -> str | None:
     held = max(min(every[start : start + 3]) for start in range(len(every) - 2))
     noise = statistics.median(abs(b - a) for a, b in itertools.pairwise(every))
     spread = evidence.result["return_std"]
-    material = max(COLLAPSE_SHARE * (max(every) - min(every)), 3 * noise, spread)
+    material = max(SAMPLED_FALL * (max(every) - min(every)), 3 * noise, spread)
     if len(falls := drawdowns(recent, material)) > 1:
         return _fell("return", falls)
     collapsed = held - max(every[-1], interval[1]) > material

@@ -2,17 +2,13 @@
 
 import ast
 import contextlib
-import hashlib
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import cloudpickle
 
 from zoo_core.arrays import require_memory
 from zoo_core.code import IN_MEMORY, name_of
@@ -102,30 +98,6 @@ def _add_module(name: str, folders: list[Path], found: set[Path]) -> None:
         for folder in folders:
             for file in (folder / f"{top}.py", *(folder / top).rglob("*.py")):
                 _add_code(file, found)
-
-
-def fingerprint(tree: Any, files: Iterable[Path]) -> str:
-    """A hash of configs, of the Python objects in them and of the contents of files."""
-
-    def content(value: Any) -> Any:
-        if value is None or isinstance(value, str | int | float):
-            return value
-        try:
-            # cloudpickle gives each class a random tag in each process.
-            return re.sub(rb"[0-9a-f]{32}", b"", cloudpickle.dumps(value))
-        except Exception as error:
-            raise InputError(
-                f"{name_of(value).removeprefix(IN_MEMORY)} cannot be sent to another process "
-                f"({error}). Put it in a file, and give it as path.py:name."
-            ) from error
-
-    digest = hashlib.sha256()
-    convert(tree, lambda value: digest.update(repr(content(value)).encode()))
-    digest.update(repr(convert(tree, lambda value: None)).encode())
-    for path in sorted(files):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
 
 
 @dataclass(eq=False)

@@ -13,7 +13,6 @@ from zoo_core.api import resume, train
 from zoo_core.config import combine, config_text, read_config
 from zoo_core.errors import Diverged, InputError, ZooError
 from zoo_core.loading import RunLike
-from zoo_core.plan import Plan
 from zoo_core.run import CONFIG, RECORD, Run
 from zoo_core.storage import write_atomically
 from zoo_lab.jobs.files import Parcel, convert
@@ -46,20 +45,6 @@ def common_options(
         raise InputError("Each run gets a seed of its own. To choose how many, give seeds.")
     base = config if isinstance(config, Mapping) else read_config(config) if config else {}
     return combine(base, options) | {"seed": 0}
-
-
-def recipe_of(plan: Plan) -> list[Any]:
-    """What decides a run: its resolved config, and the Python objects that this cannot name."""
-    objects: list[Any] = []
-
-    def keep(value: Any) -> None:
-        if not (value is None or isinstance(value, str | int | float)):
-            objects.append(value)
-
-    config = plan.config
-    convert([config.algorithm, config.mdp, config.dataset, config.init], keep)
-    convert([config.mdp_args, config.settings], keep)
-    return [plan.plain() | {"checkpoint_seconds": None}, objects]
 
 
 def run_here(job: Job, folder: Path) -> Answer:

@@ -22,11 +22,12 @@ from tqdm import tqdm
 from zoo_core import tracking
 from zoo_core.catalogue import install_command
 from zoo_core.errors import InputError, Interrupted, ZooError
-from zoo_core.registry import core_version, load_target, registry
+from zoo_core.registry import load_target, registry
 from zoo_core.run import RECORD, Run
 from zoo_core.signals import Signals
+from zoo_core.summary import counted, shown
 from zoo_lab.arguments import require_count
-from zoo_lab.jobs.files import Parcel, fingerprint
+from zoo_lab.jobs.files import Parcel
 from zoo_lab.jobs.job import Answer, Job, run_elsewhere, run_here
 
 SYNC_SECONDS = 300.0
@@ -74,6 +75,7 @@ class Workshop:
     def __init__(self, parent: Run, pool: Executor, parcel: Parcel | None, progress: Any) -> None:
         self.parent = parent
         self.progress = progress
+        self.reused = 0
         self._pool = pool
         self._parcel = parcel
         self._pending: dict[Future[Answer], str] = {}
@@ -89,6 +91,7 @@ class Workshop:
         """Start a job, unless its folder has its result."""
         folder, run = self.parent.path / name, self._find(name)
         if run and (run.status == "finished" or run.record.get("diverged")):
+            self.reused += 1
             self._ready.append(Outcome(name, run, run.record["error"]))
         elif self._parcel is None:
             self._pending[self._pool.submit(run_here, job, folder)] = name
@@ -165,23 +168,22 @@ class Workshop:
 
 @contextlib.contextmanager
 def open_workshop(
-    title: str, about: Mapping[str, Any], recipe: Any, files: set[Path], where: Placement, size: int
+    title: str, about: Mapping[str, Any], files: set[Path], where: Placement, size: int
 ) -> Iterator[Workshop]:
     """Find or make the folder for this work, and record how the work ends.
 
-    `recipe` and `files` are all that decides the runs. `about` describes them, and has the
-    `command`. `size` is the number of jobs to expect.
+    `about` describes the work, and has its `command` and `identity`. `files` are what workers need,
+    and `size` is the number of jobs to expect.
     """
     require_count(1 if where.jobs is None else where.jobs, "--jobs")
-    identity = fingerprint([core_version(), recipe], files)
-    folder = Path(where.out or f"runs/{about['command']}-{folder_name(title)}-{identity[:8]}")
+    name = f"{about['command']}-{folder_name(title)}-{about['identity'][:8]}"
+    folder = Path(where.out or Path("runs", name))
     parcel = None if where.cluster is None else Parcel.of(files)
     signals = Signals()
     signals.patient = False
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(_executor(where))
-        config = {**about, "identity": identity}
-        parent = stack.enter_context(_parent(folder.expanduser(), config, where.track))
+        parent = stack.enter_context(_parent(folder.expanduser(), about, where.track))
         stack.enter_context(signals.watching())
         bar = tqdm(desc=about["command"], total=size, unit="run", leave=False, disable=None)
         workshop = Workshop(parent, pool, parcel, stack.enter_context(bar))
@@ -197,6 +199,8 @@ def open_workshop(
                 error.message = "Interrupted. The same command will do what is missing."
             raise
         parent.update(status="failed" if parent.record["error"] else "finished", ended=time.time())
+    if workshop.reused:
+        logger.info(f"Reused {counted(workshop.reused, 'finished run')} in {shown(parent.path)}.")
     workshop.sync()
 
 
@@ -225,7 +229,7 @@ def _parent(folder: Path, config: Mapping[str, Any], track: bool) -> Iterator[Ru
         ]
         raise InputError(
             f"{folder} holds other work, which differs in its "
-            f"{' and '.join(changed) or 'settings, or the contents of its files'}. "
+            f"{' and '.join(changed) or 'settings, its files or the installed code'}. "
             "Choose another --out."
         )
     with run.writing():

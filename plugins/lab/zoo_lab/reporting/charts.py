@@ -165,7 +165,7 @@ def trials(tried: Sequence[Mapping[str, Any]]) -> Figure:
         x = [trial["number"] if name is None else trial["settings"][name] for trial in shown]
         if not all(type(value) in (int, float) for value in x):
             x = [str(value) for value in x]
-        elif name and min(x) > 0 and max(x) > 30 * min(x):
+        elif name and min(x) > 0 and np.median(x) < max(x) / 5:
             x, name = np.log10(x).tolist(), f"log10 of {name}"
         fills = [COLOURS[0] if trial["state"] == "complete" else "white" for trial in shown]
         axes.scatter(x, [trial["score"] for trial in shown], c=fills, edgecolors=COLOURS[0])

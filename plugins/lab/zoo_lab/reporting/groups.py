@@ -74,12 +74,10 @@ class Problem:
 
     @property
     def axis(self) -> str:
-        """Samples, if every group draws them as it goes; else iterations."""
-        growing = all(
-            any(rows and rows[0]["steps"] < rows[-1]["steps"] for rows in group.metrics)
-            for group in self.groups
-        )
-        return "steps" if growing else "iteration"
+        """Samples, if all of the runs draw some and any draws them as it goes; else iterations."""
+        runs = [rows for group in self.groups for rows in group.metrics if rows]
+        growing = any(rows[0]["steps"] < rows[-1]["steps"] for rows in runs)
+        return "steps" if growing and all(rows[-1]["steps"] for rows in runs) else "iteration"
 
 
 def sort_runs(runs: Sequence[Run], labels: Mapping[Path, str]) -> list[Problem]:

@@ -61,7 +61,7 @@ def _parent(parent: Run, colours: Mapping[str, str]) -> dict[str, Any]:
         "kind": "Tuning" if tuned else "Comparison",
         "verdict": result["verdict"],
         "failures": result["failures"],
-        "settings": results.settings_text(result["settings"]) if tuned else None,
+        "settings": results.settings_text(result["settings"]) if result.get("settings") else None,
         "trials": _picture(charts.trials(result["trials"])) if tuned else None,
         "rankings": [
             {

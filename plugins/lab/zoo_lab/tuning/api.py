@@ -17,7 +17,8 @@ from zoo_core.storage import write_atomically
 from zoo_lab.arguments import require_count
 from zoo_lab.comparison.ranking import Heat, rank
 from zoo_lab.jobs.files import by_name, find_files
-from zoo_lab.jobs.job import Job, common_options, recipe_of
+from zoo_lab.jobs.identity import identity
+from zoo_lab.jobs.job import Job, common_options
 from zoo_lab.jobs.workshop import (
     Outcome,
     Placement,
@@ -71,9 +72,10 @@ def tune(
     name, problem = plan.algorithm.name, problem_name(plan.plain())
     ranges = {k: repr(v) if isinstance(v, Range) else plain(list(v)) for k, v in space.items()}
     about = {"command": "tune", "contestants": [name], "problems": [problem], "search": ranges}
-    recipe, files = [recipe_of(plan), ranges, prune], find_files(base | {"search": space}, send)
+    files = find_files(base | {"search": space}, send)
+    about["identity"] = identity([plan], files, [ranges, prune])
     where, measure = Placement(out, jobs, cluster, track), Measure.of([plan])
-    with open_workshop(f"{name}-{problem}", about, recipe, files, where, trials) as workshop:
+    with open_workshop(f"{name}-{problem}", about, files, where, trials) as workshop:
         tuner = Tuner(workshop, base, plan, measure)
         done, outcomes = tuner.explore(Search(space, plan), trials, where.width, prune)
         result = tuner.confirm(done, outcomes, seeds)
@@ -166,13 +168,12 @@ class Tuner:
         return asdict(trial) | {"score": score, "stages": stages, "rank": place}
 
     def _write(self, trial: Trial) -> None:
-        """Every setting, since a preset that gave some would not apply on another MDP."""
-        values = make_plan(self._options(trial, 0)).plain()
-        usual = Config().plain()
-        kept = {k: v for k, v in values.items() if v != usual[k] and k != "settings"}
+        """With what a preset gave, since that would not apply on another MDP."""
+        plan, usual = make_plan(self._options(trial, 0)), Config().plain()
+        changed = {key: value for key, value in plan.plain().items() if value != usual[key]}
         kept, settings = (
             {key: value for key, value in each.items() if IN_MEMORY not in str(value)}
-            for each in (kept, values["settings"])
+            for each in (changed, plain(plan.config.settings))
         )
         text = config_text(kept | {"settings": settings})
         write_atomically(self.workshop.parent.path / FILE, text)
