@@ -214,3 +214,9 @@ def test_a_critic_that_runs_away_stops_the_run(train, algorithm):
     options = quick(algorithm, hidden=[], gamma=0.5, **{rate: 1e6})
     with pytest.raises(Diverged, match="where the rewards explain at most"):
         train(algorithm, lambda: Match("box"), **options)
+
+
+def test_a_runs_config_repeats_it(train):
+    first = train("actor-critic", "FrozenLake-v1", **quick("actor-critic", steps=256))
+    again = train(None, None, config=first.path)
+    assert again.config == first.config

@@ -48,7 +48,7 @@ class ActorCriticSettings(AscentSettings):
         "compatible, natural: their ridge; with hidden=[], the default is a hundredth of this",
         gt=0,
     )
-    behaviour: Any = setting(
+    behaviour: Any | None = setting(
         None, "A policy that acts in the actor's place: uniform, one of the MDP's own, or a run"
     )
     own_share: float = setting(
