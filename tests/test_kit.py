@@ -31,6 +31,11 @@ class Undescribed(QLearner):
         momentum: float = 0.9
 
 
+class Unwritable(QLearner):
+    class settings_class(QSettings):  # noqa: N801
+        shape: object = zoo_core.setting([1, None], "A list with a hole")
+
+
 class OutOfRange(GreedyPolicy):
     def act(self, observations, masks=None, rng=None):
         return super().act(observations, masks) - 2
@@ -129,6 +134,7 @@ def test_a_sound_learner_passes():
     ("learner", "check", "advice"),
     [
         (Undescribed, "settings are described", "Declare momentum"),
+        (Unwritable, "settings survive the config file", "Give shape"),
         (SeedsNumpy, "global generators are untouched", "numpy.random"),
         (DrawsFromRandom, "global generators are untouched", "generator of random"),
         (SharesItsTable, "earlier policies stay as they were", "Copy arrays"),

@@ -72,12 +72,11 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         if file.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB")
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a TOML file in UTF-8: {error}") from error
-    return values | {key: None for key in ("mdp", "dataset", "init") if values.get(key) == "none"}
 
 
 def config_text(values: Mapping[str, Any]) -> str:

@@ -64,10 +64,11 @@ def find_policy(name: RunLike | Policy, spaces: Spaces, named: Mapping[str, Poli
     """`uniform`, one of the `named` policies or a run, acting in `spaces`."""
     if isinstance(name, Policy):
         return translate(name, spaces)
+    name = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
     known = {"uniform": UniformPolicy(spaces), **named}
-    if str(name) in known:
-        return translate(known[str(name)], spaces)
-    if not Path(name).expanduser().exists() and re.fullmatch(r"[\w-]{1,31}", str(name)):
-        hint = did_you_mean(str(name), known) or f" Give a run, or one of: {', '.join(known)}."
-        raise InputError(f"Unknown policy {str(name)!r}.{hint}")
+    if name in known:
+        return translate(known[name], spaces)
+    if not Path(name).expanduser().exists() and re.fullmatch(r"[\w-]{1,31}", name):
+        hint = did_you_mean(name, known) or f" Give a run, or one of: {', '.join(known)}."
+        raise InputError(f"Unknown policy {name!r}.{hint}")
     return translate(load_policy(name), spaces)

@@ -50,9 +50,7 @@ class Settings(pydantic.BaseModel):
         for name in values:
             if name not in cls.model_fields:
                 raise ValueError(f"unknown name {name!r}.{did_you_mean(name, cls.model_fields)}")
-        return {
-            name: _tidy(v, cls.model_fields[name].annotation, name) for name, v in values.items()
-        }
+        return {name: _tidy(v, cls.model_fields[name], name) for name, v in values.items()}
 
     @classmethod
     def search_space(cls) -> dict[str, Range | Sequence[Any]]:
@@ -65,11 +63,12 @@ class Settings(pydantic.BaseModel):
         return {name: plain(getattr(self, name)) for name in type(self).model_fields}
 
 
-def _tidy(value: Any, annotation: Any, name: str) -> Any:
-    options = list(_alternatives(annotation))
+def _tidy(value: Any, field: pydantic.fields.FieldInfo, name: str) -> Any:
+    options = list(_alternatives(field.annotation))
+    optional = type(None) in options or field.default is None
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, str) and value.lower() == "none" and type(None) in options:
+    if isinstance(value, str) and value.lower() == "none" and optional:
         return None
     if isinstance(value, bool) and bool not in options and (int in options or float in options):
         raise ValueError(f"{name} needs a number, not {str(value).lower()}")

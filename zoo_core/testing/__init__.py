@@ -44,6 +44,7 @@ def checks_for(algorithm: object) -> list[Check]:
     if found in registry().algorithms.all():
         add(declaration.registration_is_light, found)
     add(declaration.settings_are_described, found)
+    add(declaration.settings_survive_the_config_file, found)
     first_access, *other_access = found.access
     first_sort, *other_sorts = found.actions
     trials = [Trial(found, access, first_sort) for access in (first_access, *other_access)]

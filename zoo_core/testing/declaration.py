@@ -2,8 +2,9 @@
 
 import subprocess
 import sys
+import tomllib
 
-from zoo_core.config import Config
+from zoo_core.config import Config, config_text
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import load_target, registry
 from zoo_core.testing.trial import CheckFailed
@@ -31,3 +32,12 @@ def settings_are_described(algorithm: Algorithm) -> None:
             raise CheckFailed(f'Declare {name} as `setting(default, "what it does")`.')
         if name in Config.model_fields:
             raise CheckFailed(f"Rename the setting {name}: every run has an option of that name.")
+
+
+def settings_survive_the_config_file(algorithm: Algorithm) -> None:
+    """A run's saved config has to repeat it."""
+    settings_class = load_target(algorithm.target).settings_class
+    before = settings_class().plain()
+    after = settings_class(**tomllib.loads(config_text(before))).plain()
+    if changed := [name for name in before if before[name] != after[name]]:
+        raise CheckFailed(f"Give {changed[0]} a type that TOML can hold: it comes back changed.")
