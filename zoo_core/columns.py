@@ -23,13 +23,13 @@ class Columns(Settings):
     reward: str | None = setting(None, "Column of the reward")
     cost: str | None = setting(None, "Column of a cost, which is a negative reward")
     episode: str | None = setting(None, "Column that says which episode a row belongs to")
-    time: str | None = setting(None, "Column that orders the rows of an episode")
+    time: str | None = setting(None, "Column that orders the rows of an episode; '' for none")
     terminated: str | None = setting(None, "Column that marks the true end of an episode")
     truncated: str | None = setting(None, "Column that marks where only the record stops")
     propensity: str | None = setting(None, "Column of the logged action's probability")
     mask: Names = setting((), "Columns that say which actions were allowed, one for each")
-    ends: Literal["truncated", "terminated"] = setting(
-        "truncated",
+    ends: Literal["truncated", "terminated"] | None = setting(
+        None,
         "What an episode's last row is where no column says: truncated (default) or terminated",
         title="HOW",
     )

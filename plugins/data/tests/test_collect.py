@@ -28,6 +28,7 @@ def test_nothing_is_overwritten_or_written_in_vain(zoo):
     assert "--overwrite" in zoo.refusal("collect CartPole-v1 --steps 5 --out log.csv")
     assert "never replaced" in zoo.refusal("collect CartPole-v1 --steps 5 --out folder --overwrite")
     assert ".parquet" in zoo.refusal("collect CartPole-v1 --steps 5 --out log.xlsx")
+    assert "not a folder" in zoo.refusal("collect CartPole-v1 --steps 5 --out log.csv/new.csv")
     assert "--steps" in zoo.refusal("collect CartPole-v1 --out new.csv")
     assert "epsilon" in zoo.refusal("collect CartPole-v1 --steps 5 --epsilon 2 --out new.csv")
     assert "--noise" in zoo.refusal("collect CartPole-v1 --steps 5 --noise 1 --out new.csv")

@@ -11,10 +11,15 @@ TRANSITIONS = "s,a,r,sp,done\n"
 
 
 def test_the_last_row_of_an_episode_is_only_a_successor_and_that_is_said(logs, caplog):
-    caplog.set_level(logging.INFO, "zoo")
+    caplog.set_level(logging.WARNING, "zoo")
     log = logs.read(STEPS + "x,0,1,0,5\nx,1,2,1,6\nx,2,3,0,7\ny,0,4,1,8\ny,1,5,0,9\nz,0,1,0,1\n")
     assert logs.steps(log) == [(1, 0, 5, 2, ""), (2, 1, 6, 3, "cut"), (4, 1, 8, 5, "cut")]
     assert "In 3 episodes the last row has no successor" in caplog.text
+
+
+def test_an_action_that_only_a_last_row_has_is_not_offered(logs):
+    log = logs.read(STEPS + "x,0,1,go,5\nx,1,2,stay,6\nx,2,3,NA,NA\n")
+    assert log.spaces.actions.space.labels == ["go", "stay"]
 
 
 def test_ends_terminated_keeps_the_last_reward(logs):
@@ -69,6 +74,35 @@ def test_a_repeated_time_is_refused_with_both_rows(logs):
     assert "--episode" in logs.refusal("t,s,a,r\n0,1,0,1\n0,2,1,2\n1,3,0,3\n1,4,1,4\n")
 
 
+@pytest.mark.parametrize(
+    ("times", "obs"), [("70 20 45", "T"), ("3 1 2", "T"), ("3 2 1", "s"), ("0.5 2 1.25", "s")]
+)
+def test_a_column_that_may_be_no_time_reorders_nothing_unasked(logs, times, obs):
+    text = "episode,T,s,a,r\n" + "".join(f"x,{t},0,0,{r}\n" for r, t in enumerate(times.split(), 1))
+    assert "--time T to sort by it, or --time ''" in logs.refusal(text, obs=obs)
+    assert logs.read(text, obs=obs, time="").transitions.rewards.tolist() == [1, 2]
+    assert logs.read(text, obs=obs, time="T").transitions.rewards.tolist() != [1, 2]
+
+
+def test_outcomes_in_last_rows_are_not_dropped_unasked(logs):
+    text = STEPS + "x,0,1,0,-1\nx,1,2,1,100\ny,0,4,1,-1\ny,1,4,1,0\n"
+    assert "--ends terminated" in logs.refusal(text)
+    assert logs.read(text, ends="terminated").returns().tolist() == [99, -1]
+    assert logs.read(text, ends="truncated").returns().tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("names", ["state_before,state_after", "state_t,state_t1", "s,s_new"])
+def test_the_next_state_is_known_by_its_name(logs, names):
+    log = logs.read(f"{names},a,r,done\n1,2,0,1,0\n2,3,0,1,1\n")
+    assert logs.steps(log) == [(1, 0, 1, 2, ""), (2, 0, 1, 3, "end")]
+
+
+def test_a_next_state_under_another_name_is_no_part_of_the_observation(logs):
+    text = "s1,s2,a,r,done\n" + "".join(f"{at},{at + 1},0,1,0\n" for at in range(20))
+    assert "'s2' holds the next row's 's1'" in logs.refusal(text)
+    assert len(logs.read(text, obs="s1", next_obs="s2")) == 20
+
+
 def test_a_skipped_step_is_mentioned(logs):
     log = logs.read(STEPS + "x,0,1,0,5\nx,1,2,1,6\nx,2,3,0,7\nx,4,3,0,7\n")
     assert "'t' skips ahead in 1 place" in log.notes["remarks"][0]
@@ -83,6 +117,12 @@ def test_a_transition_that_does_not_follow_on_starts_an_episode(logs):
         (8, "end"),
         (9, "cut"),
     ]
+
+
+def test_rounding_and_rereading_split_no_episode(logs):
+    rounded = "s,a,r,sp\n0.0,0,1,0.50004\n0.5,0,1,1.00003\n1.0,0,1,1.5\n"
+    reread = "episode,t,s,a,r,sp\nx,0,0.0,0,1,0.6\nx,1,0.5,0,1,1.2\nx,2,1.0,0,1,1.5\n"
+    assert logs.read(rounded).n_episodes == logs.read(reread).n_episodes == 1
 
 
 def test_shuffled_transitions_are_not_joined_by_chance(logs):
@@ -114,7 +154,7 @@ def test_rows_that_are_decisions_of_their_own(logs):
 )
 def test_times_are_ordered_by_meaning(logs, times, time_format):
     rows = [f"x,{time},{state},0,1\n" for state, time in enumerate(times.split())]
-    log = logs.read(STEPS + "".join(reversed(rows)), time_format=time_format)
+    log = logs.read(STEPS + "".join(reversed(rows)), time="t", time_format=time_format)
     assert [step[0] for step in logs.steps(log)] == [0, 1]
 
 
@@ -135,7 +175,7 @@ def test_any_order_of_rows_gives_the_same_episodes(episodes, data):
             if ended or not last:
                 expected.append((name * 10 + time, name * 10 + time + (not last), last))
     shuffled = zip(*data.draw(st.permutations(rows)), strict=True)
-    log = load_dataset(dict(zip(("episode", "t", "s", "a", "r", "done"), shuffled, strict=True)))
+    log = load_dataset(dict(zip(("episode", "step", "s", "a", "r", "done"), shuffled, strict=True)))
     steps = log.transitions
     found = zip(
         steps.observations[:, 0], steps.next_observations[:, 0], steps.terminated, strict=True

@@ -43,6 +43,7 @@ def test_files_json_and_the_policy_agree(zoo, run):
     expected = zoo_core.load_policy(run).predict(rows)
     assert [row["action"] for row in zoo.json("predict", run, "today.csv")][:2] == expected
     assert predict(run, pd.DataFrame(rows))["action"].tolist() == expected
+    assert predict(run, "today.csv", {"obs": "duty,wear"})["action"].tolist()[:2] == expected
     assert zoo.json("predict", run, "today.csv --out advice.parquet")["rows"] == 3
     assert pd.read_parquet("advice.parquet")["action"].tolist()[:2] == expected
     assert "--overwrite" in zoo.refusal("predict", run, "today.csv --out today.csv")
@@ -81,3 +82,12 @@ def test_a_policy_from_a_simulator_keeps_to_masks_and_to_the_input(zoo):
     assert "input_action" in rows[0]
     only_one = {f"action_mask_{at}": [at == 1] for at in range(21)}
     assert predict(policy, {"state": [0]} | only_one)["action"] == [1]
+
+
+def test_the_masks_of_the_log_are_read_again(logs):
+    logs.read("s,a,r,done,can_0,can_1\n" + "0,1,5,1,1,1\n0,0,1,1,1,0\n" * 50)
+    run = zoo_core.train("vi-lcb", dataset="log.csv", columns={"mask": "can_0,can_1"}, **QUIET)
+    rows = {"s": [0, 0], "can_0": [1, 1], "can_1": [1, 0]}
+    assert predict(run.path, rows)["action"].tolist() == [1, 0]
+    with pytest.raises(zoo_core.InputError, match="--mask"):
+        predict(run.path, {"s": [0]})

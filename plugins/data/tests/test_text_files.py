@@ -75,7 +75,7 @@ def test_a_name_is_no_pattern_and_no_sql(logs):
         ("0.5", '"0,5"', "row 4, column 'profit': '0,5'"),
         ("0.5,false", "0.5,maybe", "row 4, column 'done': 'maybe' is no flag"),
         ("0.5,false", "0,5,false", "row 4 has more cells than the header"),
-        ("900,run", "900,Run", "row 4, column 'decision': 'Run' is written 'run' elsewhere"),
+        ("900,run", "900,run.", "row 4, column 'decision': 'run.' is written 'run' elsewhere"),
         ("New York,900", ",900", "row 4, column 'site' is empty"),
         ("profit", "profits", "no column 'profit' (--reward). Did you mean 'profits'?"),
         ("done", "load", "2 columns named 'load'"),

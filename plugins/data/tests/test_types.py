@@ -50,7 +50,8 @@ def test_observations(columns, roles, expected):
         ([True, False], {}, Discrete(2)),
         (["yes", "no"], {}, Labels(["no", "yes"])),
         ([0.5, 1.0, 4.0], {}, Box(0.5, 4, (1,), np.float64)),
-        (list(range(200)), {}, Box(0, 199, (1,), np.float64)),
+        (list(range(200)), {"numeric": "a"}, Box(0, 199, (1,), np.float64)),
+        (["1.1", "1.10"], {"categorical": "a"}, Labels(["1.1", "1.10"])),
         ([1, 2, 3], {"numeric": "a"}, Box(1, 3, (1,), np.float64)),
         ([[0, 1], [1, 2], [0, 3]], {}, MultiDiscrete([2, 3], start=[0, 1])),
     ],
@@ -81,7 +82,7 @@ def test_declared_spaces_win_and_bind(logs):
     assert "row 2, column 'sp': '8' is an unknown value" in logs.refusal(
         "s,a,r,sp\n0,1,5,8", spaces
     )
-    assert "column 'a': '3' is outside" in logs.refusal("s,a,r,sp\n0,3,5,1\n", spaces)
+    assert "column 'a': '4' is outside" in logs.refusal("s,a,r,sp\n0,4,5,1\n", spaces)
     assert "need 1" in logs.refusal("s0,s1,a,r,done\n0,0,1,5,1\n", spaces)
 
 
@@ -99,6 +100,8 @@ def test_an_unknown_category_is_named(logs):
         ("s,a,r,done,propensity\n1,0,1,1,25\n", {}, "'25' cannot be the probability"),
         ("x,y,a,r,next_x\n1,1,0,1,1\n", {"obs": "x,y"}, "no next value of 'y'"),
         ("s,a,r,c,done\n1,0,1,1,1\n", {"reward": "r", "cost": "c"}, "not both"),
+        ("s,a,reward,cost,done\n1,0,1,1,1\n", {}, "a reward and a cost"),
+        ("s,a,r,done\n1,go,1,1\n1,#N/A,1,1\n", {}, "row 3, column 'a': '#N/A' stands for"),
         ("s,a,gain,done\n1,0,1,1\n", {}, "name it with --reward"),
         ("s,a,r,done,action_mask_0,action_mask_1\n1,0,1,1,0,1\n", {}, "forbidden by the row's"),
     ],
@@ -112,3 +115,16 @@ def test_a_state_and_an_action_that_the_log_lacks_do_not_break_evaluation(logs):
     run = zoo_core.train("vi-lcb", dataset="log.csv", track=False, diagnose=False)
     result = zoo_core.evaluate(run.path, "FrozenLake-v1", episodes=5)
     assert 0 < result["value"] < result["optimal_value"]
+
+
+def test_many_whole_actions_are_choices_or_a_question(logs):
+    rows = [f"0,{action},1,1,0.005" for action in range(200)]
+    assert "--numeric a" in logs.refusal("\n".join(["s,a,r,done,other", *rows]))
+    log = logs.read("\n".join(["s,a,r,done,propensity", *rows]))
+    assert log.spaces.actions.space == Discrete(200)
+
+
+def test_declared_columns_go_by_name_in_any_order(logs):
+    text = "x,y,a,r,u,v\n1,2,0,1,3,4\n"
+    log = logs.read(text, obs="x,y", next_obs="u,v")
+    logs.assert_same(logs.read(text, log.spaces, obs="y,x", next_obs="v,u"), log)

@@ -12,6 +12,7 @@ GROUPED = {
 """A number with its thousands set apart, by decimal mark."""
 PLAIN = {mark: rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?" for mark in GROUPED}
 NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£¥]?\s?[-+]?[\d.,'\s]*\d\s?[-%)$€£¥]?")
+NO_VALUE = re.compile(r"n/?a|nan|null|#(n/a|div/0!|name\?|null!|num!|ref!|value!)")
 TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
 TIME_FORMATS = ("%Y-%m", "%Y/%m", "%d.%m.%Y", "%d.%m.%Y %H:%M", "%d %b %Y", "%b %Y")
 """Beside ISO 8601, the ways to write a date that cannot be read in two ways."""

@@ -34,7 +34,15 @@ class Column:
         """The cells that hold no usable value."""
         if self.labels is not None:
             return self.values < 0
-        return ~np.isfinite(self.values).reshape(len(self.values), self.width).all(axis=1)
+        return np.asarray(~np.isfinite(self.values).reshape(-1, self.width).all(axis=1))
+
+    def only(self, kept: Array) -> "Column":
+        """With every other cell empty, and without the labels that only those held."""
+        if self.labels is None:
+            return Column(self.name, np.where(kept, self.values.T, np.nan).T)
+        present = np.unique(self.values[kept])
+        codes = np.where(kept, np.searchsorted(present, self.values), -1).astype(np.int32)
+        return Column(self.name, codes, [self.labels[at] for at in present])
 
 
 class Sink(Protocol):
@@ -51,7 +59,8 @@ class Numbers:
     """Numbers in one growing buffer, which can go back to the system whole, unlike chunks."""
 
     def __init__(self) -> None:
-        self.buffer, self.dtype = bytearray(), np.dtype(np.float64)
+        self.buffer = bytearray()
+        self.dtype: np.dtype[Any] = np.dtype(np.float64)
 
     def add(self, chunk: Any) -> None:
         """Arrow's own `to_numpy` would import pandas."""
@@ -75,7 +84,8 @@ class Texts:
         """Number the texts that are new."""
         encoded = chunk.dictionary_encode()
         codes = np.fromiter(map(self.texts.__getitem__, encoded.dictionary.to_pylist()), np.int32)
-        self.codes.add(codes[np.from_dlpack(encoded.indices)])
+        positions: Array = np.from_dlpack(encoded.indices)
+        self.codes.add(codes[positions])
 
     def column(self, name: str) -> Column:
         """Texts that are alike once tidied are one label."""

@@ -8,7 +8,8 @@ from scipy.cluster.vq import kmeans2, vq
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.spaces import Encoder
+from zoo_core.spaces import Decoder, Encoder
+from zoo_data.encoding import action_slots
 
 SAMPLE_CELLS = 10**6
 MOST_ROWS, MOST_COLUMNS = 20_000, 64
@@ -49,11 +50,9 @@ class Coverage:
             size = min(len(rows), MOST_ROWS, max(SAMPLE_CELLS // encoder.size, 200))
             chosen = rng.choice(len(rows), size, replace=False)
             regions, actions = outline._cluster(encoder, rows[chosen]), actions[chosen]
-        starts = [block.start for block in decoder.blocks]
-        taken = actions.reshape(len(actions), -1) + starts if starts else 0 * regions[:, None]
         n_regions = regions.max() + 1 if outline.radii is None else len(outline.radii)
         counts = np.zeros((n_regions, max(decoder.n_actions, 1)))
-        np.add.at(counts, (regions[:, None], taken), 1)
+        np.add.at(counts, (regions[:, None], action_slots(decoder, actions)), 1)
         outline.counts = np.rint(counts * len(rows) / len(regions)).astype(np.int32)
         return outline
 
@@ -68,11 +67,17 @@ class Coverage:
         near = distances <= REACH * self.radii[nearest] + 1e-6
         return np.where(near & ~self.outside(encoder, rows).any(axis=1), nearest, -1)
 
+    def support(self, decoder: Decoder, regions: Array, actions: Array) -> Array:
+        """How often each action was taken in its region; for real actions, any action."""
+        counts = np.take_along_axis(self.counts[regions], action_slots(decoder, actions), 1)
+        return np.where(regions < 0, 0, counts.min(axis=1))
+
     def outside(self, encoder: Encoder, rows: Array) -> Array:
         """Which cells hold a number beyond the log's range."""
         margin = 0.0 if self.states is not None else MARGIN * (self.high - self.low)
         beyond: Array = (rows < self.low - margin) | (rows > self.high + margin)
-        return beyond & ~encoder.categorical
+        beyond &= ~encoder.categorical
+        return beyond
 
     def _cluster(self, encoder: Encoder, rows: Array) -> Array:
         spread = rows[:, ~encoder.categorical].std(axis=0, dtype=np.float64)

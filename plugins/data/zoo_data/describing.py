@@ -9,7 +9,7 @@ from zoo_core.arrays import Array
 from zoo_core.spaces import Decoder, Encoder
 from zoo_core.summary import counted, number
 from zoo_data.coverage import Coverage
-from zoo_data.encoding import field_names, volume
+from zoo_data.encoding import action_slots, field_names, volume
 from zoo_data.writing import observation_names
 
 FEW = 5
@@ -83,7 +83,7 @@ def _actions(dataset: Dataset) -> dict[str, Any]:
     if decoder.continuous:
         parts = decoder.decode_batch(actions).reshape(len(actions), -1).T
         return {"type": decoder.sort, "parts": [_spread(part) for part in parts]}
-    taken = actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
+    taken = action_slots(decoder, actions)
     counts = np.bincount(taken.ravel(), minlength=decoder.n_actions).tolist()
     return {"type": decoder.sort, "counts": dict(zip(action_labels(decoder), counts, strict=True))}
 

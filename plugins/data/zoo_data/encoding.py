@@ -14,8 +14,10 @@ from zoo_data.column import Column
 from zoo_data.kinds import as_number
 from zoo_data.table import Reading, Table
 
-SLACK = 1e-5
-"""Rounding may put an action this share of its range beyond a bound."""
+SLACK = 0.5
+"""A real action may exceed a bound by this share of half its range, since the bounds may be
+those of another log. More than that suggests other units."""
+GUESSED = "If the column is a quantity, train with --numeric."
 
 
 def field_names(encoder: Encoder) -> list[str]:
@@ -66,6 +68,14 @@ def encode_actions(table: Table, columns: list[Column], decoder: Decoder) -> Arr
     return actions
 
 
+def action_slots(decoder: Decoder, actions: Array) -> Array:
+    """Where each part of each action lies in a mask or a row of counts. Real ones share a slot."""
+    if decoder.continuous:
+        return np.zeros((len(actions), 1), np.int64)
+    slots: Array = actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
+    return slots
+
+
 def volume(decoder: Decoder) -> float:
     """What turns a density over the user's actions into one over learner actions."""
     return float(np.prod(decoder.radius[decoder.radius > 0])) if decoder.continuous else 1.0
@@ -110,7 +120,8 @@ def _positions(table: Table, column: Column, space: Labels) -> Array:
     for at in np.flatnonzero((positions < 0) & ~column.missing)[:1]:
         hint = did_you_mean(str(found[codes[at]]), map(str, space.labels))
         table.refuse(column.name, at, f"is an unknown category: {space} are known.{hint}")
-    return np.maximum(positions, 0)
+    found_or_first: Array = positions.clip(min=0)
+    return found_or_first
 
 
 def _numbers(table: Table, column: Column, owners: Sequence[tuple[Leaf, int]]) -> Array:
@@ -126,5 +137,5 @@ def _numbers(table: Table, column: Column, owners: Sequence[tuple[Leaf, int]]) -
         wrong |= values != np.rint(values)
     for position, part in np.argwhere(wrong & integral)[:1]:
         known = f"whole numbers from {low[part]:.0f} to {high[part]:.0f} are known"
-        table.refuse(column.name, position, f"is an unknown value: {known}.")
+        table.refuse(column.name, position, f"is an unknown value: {known}. {GUESSED}")
     return values - starts if starts.any() else values

@@ -6,9 +6,13 @@ import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
+from zoo_core.spaces import Encoder
 from zoo_core.summary import counted
 from zoo_data.column import Column
 from zoo_data.table import Table
+
+ROUNDING = 1e-3
+"""As a share of a column's range."""
 
 
 @dataclass
@@ -48,16 +52,16 @@ def order(
         time = None if whole_rows else time
     groups = np.zeros(count, np.int32) if episode is None else _ranks(episode)
     keys = (groups,) if time is None else (time.values, groups)
-    rows = np.lexsort(keys).astype(np.int32 if count < 2**31 else np.int64)
+    rows: Array = np.lexsort(keys).astype(np.int32 if count < 2**31 else np.int64)
     last = np.append(np.diff(groups[rows]) != 0, True)
     ordering = Ordering(rows, last, divided=episode is not None)
     if time is None:
         return ordering
     steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
     for at in np.flatnonzero(steps == 0)[:1]:
-        fix = "Remove one." if episode else "If they are different episodes, give --episode."
+        fix = "Remove one" if episode else "Give --episode"
         complaint = f"is also the time of row {table.row_number(rows[at])} in the same episode."
-        table.refuse(time.name, rows[at + 1], f"{complaint} {fix}")
+        table.refuse(time.name, rows[at + 1], f"{complaint} {fix}, or --time '' for no time.")
     if 0 < (gaps := int(np.sum(steps > 1))) < np.sum(steps == 1):
         places = counted(gaps, "place")
         ordering.remarks.append(f"{time.name!r} skips ahead in {places}; each counts as one step.")
@@ -71,6 +75,18 @@ def _ranks(episode: Column) -> Array:
     ranks[np.argsort([len(each) for each in labels], kind="stable")] = np.arange(len(labels))
     ranked: Array = ranks[episode.values]
     return ranked
+
+
+def follow_on(
+    ordering: Ordering, observations: Array, successors: Array, encoder: Encoder
+) -> Array:
+    """Whether each row ends where the next one starts, but for rounding."""
+    rows, same = ordering.rows, np.ones(len(ordering.rows), bool)
+    for at, (now, later) in enumerate(zip(observations.T, successors.T, strict=True)):
+        real = now.dtype.kind == "f" and not encoder.categorical[at]
+        tolerance = ROUNDING * np.ptp(now) if real else 0
+        same[:-1] &= np.isclose(later[rows[:-1]], now[rows[1:]], rtol=0, atol=tolerance)
+    return same
 
 
 def link_transitions(

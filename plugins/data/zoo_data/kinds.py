@@ -23,7 +23,7 @@ MAX_LABELS = 1000
 MAX_STATE = 10_000
 MAX_GRID_SIDE, MAX_GRID = 100, 100_000
 MAX_CHOICES = 100
-"""More different whole numbers than this are a quantity."""
+"""More different whole numbers than this may be a quantity."""
 MAX_LEVELS = 10
 """So few different fractions, each often repeated, are levels to choose from."""
 
@@ -39,6 +39,8 @@ def check_labels(table: Table, column: Column) -> None:
         plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
         if cells.NUMBER_LIKE.fullmatch(plain):
             complaint = f"is neither a plain number nor a word. Write plain numbers, {keep}"
+        elif cells.NO_VALUE.fullmatch(plain):
+            complaint = f"stands for a missing value. Fill it in, {keep}"
         elif spellings.setdefault(plain, text) != text:
             complaint = f"is written {spellings[plain]!r} elsewhere. Spell them alike, {keep}"
         if complaint:
@@ -84,13 +86,19 @@ def action_space(columns: Sequence[Column], roles: Columns, offered: int) -> Spa
     if not {column.name for column in columns} & {*roles.numeric}:
         levels = [np.unique(part) for part in parts]
         sizes = np.array([len(each) for each in levels])
-        whole = all(map(_whole, levels)) and sizes.max() <= MAX_CHOICES
+        whole = all(map(_whole, levels))
         if offered and len(parts) == 1 and np.isin(levels[0], np.arange(offered)).all():
             return spaces.Discrete(offered)
-        if whole and (sizes == high - low + 1).all():
-            if len(parts) == 1:
-                return spaces.Discrete(int(sizes[0]), start=int(low[0]))
-            return spaces.MultiDiscrete(sizes, start=low.astype(np.int64))
+        if whole and sizes.max() > MAX_CHOICES and not roles.propensity:
+            names = ",".join(column.name for column in columns)
+            raise InputError(
+                f"The action takes {sizes.max():,} different whole numbers. If they are a "
+                f"quantity, give --numeric {names}; if they name choices, --categorical {names}."
+            )
+        if whole and len(parts) > 1 and np.max(high - low) < MAX_CHOICES:
+            return spaces.MultiDiscrete(high - low + 1, start=low.astype(np.int64))
+        if whole and len(parts) == 1 and sizes[0] == high[0] - low[0] + 1:
+            return spaces.Discrete(int(sizes[0]), start=int(low[0]))
         if len(parts) == 1 and (whole or sizes[0] <= min(MAX_LEVELS, len(parts[0]) / 10)):
             return Labels([_plain(level) for level in levels[0].tolist()])
     return spaces.Box(low.astype(np.float64), high.astype(np.float64), dtype=np.float64)
@@ -108,7 +116,10 @@ def as_number(text: str) -> int | float | None:
 def _labels(columns: Sequence[Column]) -> Labels:
     texts = sorted({text for column in columns for text in column.labels or []})
     numbers = [number for number in map(as_number, texts) if number is not None]
-    return Labels(sorted(set(numbers)) if len(numbers) == len(texts) else texts)
+    # 2 and 2.0 are one label, but 1.1 and 1.10 may be two.
+    fractions = [number for number in numbers if isinstance(number, float)]
+    faithful = len(numbers) == len(texts) and len(set(fractions)) == len(fractions)
+    return Labels(sorted(set(numbers)) if faithful else texts)
 
 
 def _states(columns: Sequence[Column]) -> Space[Any] | None:

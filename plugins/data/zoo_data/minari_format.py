@@ -72,11 +72,11 @@ def _transitions(episode: dict[str, Any], own: Spaces, spaces: Spaces) -> Transi
     truncated = (truncated | (np.arange(count) == count - 1)) & ~terminated
     steps = Transitions(rows[:-1], actions, rewards, rows[1:], terminated, truncated)
     infos = episode.get("infos") or {}
-    if np.shape(infos.get("propensity")) == (count + 1,):
+    if np.shape(infos.get("propensity", ())) == (count + 1,):
         steps.propensities = np.asarray(infos["propensity"])[1:] * volume(spaces.actions)
         if not (steps.propensities > 0).all():
             raise ValueError("a propensity is not positive")
-    if np.shape(infos.get("action_mask")) == (count + 1, spaces.actions.n_actions):
+    if np.shape(infos.get("action_mask", ())) == (count + 1, spaces.actions.n_actions):
         masks = np.asarray(infos["action_mask"], bool)
         steps.masks, steps.next_masks = masks[:-1], masks[1:] | terminated[:, None]
     return steps

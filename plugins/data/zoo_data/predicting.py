@@ -17,7 +17,7 @@ from zoo_core.summary import number
 from zoo_data import encoding
 from zoo_data.coverage import Coverage
 from zoo_data.describing import action_labels, column_names
-from zoo_data.roles import Header
+from zoo_data.roles import Header, has_role, known_order, numbered
 from zoo_data.sources import open_table
 from zoo_data.table import Table
 from zoo_data.writing import action_columns
@@ -67,34 +67,48 @@ def _read(table: Table, policy: Policy, options: Columns) -> tuple[list[str], Ar
     )
     if not names:
         raise InputError(f"Name the columns of the observation with --obs. {header.listing}")
-    flags = (
-        []
-        if policy.known_masks is None and not options.mask
-        else _columns(header, "mask", options.mask, [])
-    )
-    wanted = encoding.readings(encoder.leaves, names) | dict.fromkeys(flags, "number")
+    flags = _mask_columns(header, policy, options.mask, learned.get("mask", []))
+    wanted = encoding.readings(encoder.leaves, names)
+    wanted.update((name, "number") for name in flags)
     fetched = table.fetch(wanted)
     for column in fetched.values():
         encoding.require(table, column)
     observations = encoding.encode_observations(table, [fetched[name] for name in names], encoder)
     observations = np.ascontiguousarray(observations)
-    if flags:
-        masks = np.column_stack([fetched[name].values != 0 for name in flags])
-        if masks.shape[1] != policy.spaces.actions.n_actions:
-            raise InputError(f"--mask needs a column for each of {policy.spaces.actions}.")
-        for position in np.flatnonzero(~masks.any(axis=1))[:1]:
-            raise InputError(f"{table.place(position)}: the mask allows no action.")
-    else:
-        masks = policy.allowed(observations)
+    if not flags:
+        return column_names(encoder, names), observations, policy.allowed(observations)
+    masks = np.column_stack([fetched[name].values != 0 for name in flags])
+    if masks.shape[1] != policy.spaces.actions.n_actions:
+        raise InputError(f"--mask needs a column for each of {policy.spaces.actions}.")
+    for position in np.flatnonzero(~masks.any(axis=1))[:1]:
+        raise InputError(f"{table.place(position)}: the mask allows no action.")
     return column_names(encoder, names), observations, masks
 
 
 def _columns(header: Header, role: str, given: Sequence[str], learned: Sequence[str]) -> list[str]:
     """Those that the user names, else those of the training data, else conventional ones."""
-    if not given and not any(map(header.find, learned)) and (usual := header.conventional(role)):
+    nameless = all(map(has_role, learned)) or numbered(learned)
+    absent = not given and not any(map(header.find, learned))
+    if absent and nameless and (usual := header.conventional(role)):
         return list(usual)
     why = f"--{role}" if given else "the policy was trained on it"
-    return [header.named(name, why) for name in given or learned]
+    names = [header.named(name, why) for name in given or learned]
+    return [names[at] for at in known_order(names, learned)]
+
+
+def _mask_columns(
+    header: Header, policy: Policy, given: Sequence[str], learned: Sequence[str]
+) -> list[str]:
+    """None will do if the policy has no masks, or knows the one that each state has."""
+    if policy.known_masks is None and not given:
+        return []
+    found = _columns(header, "mask", given, learned if any(map(header.find, learned)) else [])
+    if not found and policy.known_masks is not None and policy.known_masks.table is None:
+        raise InputError(
+            f"The policy learned with action masks, and {header.title} has none. "
+            f"Name a column for each action with --mask. {header.listing}"
+        )
+    return found
 
 
 def _answer(
@@ -112,11 +126,7 @@ def _answer(
     if "coverage" in policy.origin:
         coverage, encoder = Coverage(**policy.origin["coverage"]), policy.spaces.observations
         regions = coverage.regions(encoder, rows)
-        taken = actions[:, None] if decoder.sort == "discrete" else np.zeros((len(rows), 1), int)
-        if decoder.sort == "multi-discrete":
-            taken = actions + [block.start for block in decoder.blocks]
-        counts = np.take_along_axis(coverage.counts[regions], taken, 1).min(axis=1)
-        answer["support"] = np.where(regions < 0, 0, counts)
+        answer["support"] = coverage.support(decoder, regions, actions)
         answer["unfamiliar"] = regions < 0
         answer["reason"] = _reasons(coverage, encoder, names, rows, regions < 0)
     return answer

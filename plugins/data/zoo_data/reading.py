@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from zoo_core import Dataset, InputError, Transitions
-from zoo_core.arrays import Array
+from zoo_core.arrays import Array, Tree
 from zoo_core.columns import Columns
 from zoo_core.spaces import Spaces
-from zoo_data import encoding, episodes, kinds
+from zoo_data import doubts, encoding, episodes, kinds
 from zoo_data.column import Column
 from zoo_data.encoding import require
 from zoo_data.roles import CONVENTIONS, Header, key, resolve
@@ -24,27 +24,29 @@ logger = logging.getLogger("zoo")
 def read(source: object, columns: Columns, spaces: Spaces | None) -> Dataset:
     """The reader of every format that is a table."""
     table = open_table(source, columns)
-    header = Header(table.title, table.header)
-    roles = resolve(header, columns, encoding.field_names(spaces.observations) if spaces else ())
-    declared = [name for name in table.categorical if name not in roles.numeric]
-    roles = roles.model_copy(update={"categorical": (*roles.categorical, *declared)})
-    dataset = Reader(table, header, roles, spaces).dataset()
+    dataset = Reader(table, columns, spaces).dataset()
     for remark in dataset.notes["remarks"]:
-        logger.info(f"{table.title}: {remark}")
+        logger.warning(f"{table.title}: {remark}")
     return dataset
 
 
 class Reader:
     """One reading of a table. Each column is let go once it is used, to keep memory low."""
 
-    def __init__(self, table: Table, header: Header, roles: Columns, spaces: Spaces | None) -> None:
-        self.table, self.header, self.roles, self.declared = table, header, roles, spaces
+    def __init__(self, table: Table, given: Columns, spaces: Spaces | None) -> None:
+        self.table, self.given, self.declared = table, given, spaces
+        self.header = header = Header(table.title, table.header)
+        roles = resolve(header, given, encoding.field_names(spaces.observations) if spaces else ())
+        labelled = [name for name in table.categorical if name not in roles.numeric]
+        self.roles = roles.model_copy(update={"categorical": (*roles.categorical, *labelled)})
         self.next_mask = tuple(filter(None, map(header.successor, roles.mask)))
         if roles.next_obs and len(self.next_mask) != len(roles.mask):
             raise InputError(f"{table.title} needs a next_{roles.mask[0]} beside its next state.")
         wanted = self._wanted()
-        self.uses = Counter(name for name, _ in wanted)
-        self.fetched = table.fetch(dict(wanted))
+        self.uses, self.readings = Counter(name for name, _ in wanted), dict(wanted)
+        for name, _ in set(wanted) - set(self.readings.items()):
+            raise InputError(f"The column {name!r} has two roles that do not go together.")
+        self.fetched = table.fetch(self.readings)
         self.count = len(self.fetched[roles.action[0]].values)
 
     def dataset(self) -> Dataset:
@@ -60,18 +62,21 @@ class Reader:
             used = np.bincount(links.rows, minlength=self.count) > 0
         for name in roles.action:
             require(table, self.fetched[name], used, self._if_labels(name))
+            self.fetched[name] = self.fetched[name].only(used)
         spaces = self.declared or self._guess_spaces()
         observations = successors = self._observations(roles.obs, spaces)
         if roles.next_obs:
             successors = self._successors(observations, spaces)
-            continues = _continues(observations, successors, ordering.rows)
+            continues = np.ones(self.count, bool)
+            if not (roles.episode and roles.time):
+                continues = episodes.follow_on(
+                    ordering, observations, successors, spaces.observations
+                )
             links = episodes.link_transitions(ordering, terminated, truncated, continues)
         actions = encoding.encode_actions(table, self._take(roles.action), spaces.actions)
         masks, next_masks = self._masks(spaces, actions, used, links)
-        rewards, propensities = (
-            self._rewards(used, acted, links),
-            self._propensities(spaces, used, links),
-        )
+        rewards = self._rewards(used, acted, links)
+        propensities = self._propensities(spaces, used, links)
         actions = actions[links.rows]
         observations = _gather(observations, links.rows)
         if roles.next_obs:
@@ -83,18 +88,23 @@ class Reader:
             del successors
             successors = np.roll(observations, -1, axis=0)
             successors[ended] = finals
+            if not (self.given.obs or self.declared) and len(roles.obs) == observations.shape[1]:
+                going = np.flatnonzero(~links.terminated[: doubts.SAMPLE_ROWS])
+                doubts.check_foresight(table, roles.obs, observations[going], successors[going])
         steps = Transitions(
             observations, actions, rewards, successors, links.terminated, links.truncated
         )
         steps = replace(steps, masks=masks, next_masks=next_masks, propensities=propensities)
-        named = {role: value for role, value in roles.plain().items() if role in CONVENTIONS}
-        notes = {
-            "columns": named | {"next_obs": list(roles.next_obs)},
+        return Dataset(steps, spaces, self._notes(ordering.remarks + links.remarks))
+
+    def _notes(self, remarks: list[str]) -> dict[str, Tree]:
+        roles = self.roles.plain()
+        return {
+            "columns": {role: roles[role] for role in (*CONVENTIONS, "next_obs")},
             "rows": self.count,
-            "unused": [name for name in table.header if name not in self.uses],
-            "remarks": ordering.remarks + links.remarks,
+            "unused": [name for name in self.table.header if name not in self.uses],
+            "remarks": remarks,
         }
-        return Dataset(steps, spaces, notes)
 
     def _wanted(self) -> list[tuple[str, Reading]]:
         roles, declared = self.roles, self.declared
@@ -114,9 +124,6 @@ class Reader:
             wanted.append((roles.time, "moment" if dated else "number"))
         if roles.episode:
             wanted.append((roles.episode, "label"))
-        for name, reading in wanted:
-            if dict(wanted)[name] != reading:
-                raise InputError(f"The column {name!r} has two roles that do not go together.")
         return wanted
 
     def _guess(self, name: str) -> Reading:
@@ -150,7 +157,11 @@ class Reader:
         for position in np.flatnonzero(time.missing)[:1] if time else ():
             how = "Write dates as 2024-01-31, or give a --time-format such as %d/%m/%Y."
             self.table.refuse(str(roles.time), position, f"is not a number or a clear date. {how}")
-        return episodes.order(self.table, self.count, episode, time, whole_rows)
+        ordering = episodes.order(self.table, self.count, episode, time, whole_rows)
+        guessed = time and not self.given.time and key(time.name) in ("t", "time")
+        if time and guessed and self.readings[time.name] == "number":
+            doubts.check_time(self.table, time, ordering, observed=time.name in roles.obs)
+        return ordering
 
     def _arrangement(self) -> tuple[episodes.Ordering, Array, Array]:
         """The order of the rows, and which of them are terminated and truncated."""
@@ -223,6 +234,8 @@ class Reader:
         for position in np.flatnonzero(~acted & (abs(column.values) > 0))[:1]:
             complaint = "has no action in its row. Add it to the row of the last action."
             self.table.refuse(column.name, position, complaint)
+        if not (self.roles.ends or self.roles.terminated):
+            doubts.check_last_rewards(self.table, column, used, acted)
         rewards: Array = column.values[links.rows]
         return rewards if self.roles.reward else 0.0 - rewards
 
@@ -246,7 +259,7 @@ class Reader:
         masks = next_masks = self._allowed(self.roles.mask, spaces, used)
         if self.roles.next_obs:
             next_masks = self._allowed(self.next_mask, spaces, used)
-        chosen = actions.reshape(self.count, -1) + [block.start for block in spaces.actions.blocks]
+        chosen = encoding.action_slots(spaces.actions, actions)
         for position in np.flatnonzero(used & ~np.take_along_axis(masks, chosen, 1).all(1))[:1]:
             self.table.refuse(self.roles.action[0], position, "is forbidden by the row's mask.")
         next_masks = next_masks[links.next_rows]
@@ -261,14 +274,6 @@ class Reader:
                 f"{spaces.actions}. If some were never taken, name the MDP that declares them."
             )
         return masks
-
-
-def _continues(observations: Array, successors: Array, rows: Array) -> Array:
-    """Whether each row, in this order, ends where the next one starts."""
-    same = np.ones(len(rows), bool)
-    for now, later in zip(observations.T, successors.T, strict=True):
-        same[:-1] &= later[rows[:-1]] == now[rows[1:]]
-    return same
 
 
 def _gather(array: Array, rows: Array) -> Array:

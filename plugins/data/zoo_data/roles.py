@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from zoo_core.columns import Columns
 from zoo_core.errors import InputError, did_you_mean
@@ -13,13 +14,14 @@ CONVENTIONS = {
     "reward": "reward rewards rew r",
     "cost": "cost costs",
     "episode": "episode episodes episode_id episode_index ep trajectory trajectory_id traj",
-    "time": "step timestep time_step t time timestamp",
+    "time": "step timestep time_step t time timestamp datetime date",
     "terminated": "terminated terminations termination terminal terminals done dones",
     "truncated": "truncated truncations truncation timeout timeouts",
     "propensity": "propensity propensities pscore action_prob action_probability",
     "mask": "action_mask action_masks",
 }
 SUCCESSORS = ("next_{}", "next{}", "{}_next", "{}'", "{}_prime")
+TENSES = (("_before", "_after"), ("_old", "_new"), ("_t", "_t1"), ("_t", "_t+1"), ("_t", "_tp1"))
 SEVERAL = ("obs", "next_obs", "action", "mask")
 """The roles that several columns may share."""
 MEANINGS = {"obs": "observation", "reward": "reward (or a --cost)"}
@@ -49,10 +51,13 @@ class Header:
         self.title = title
         self.names = list(names)
         self.keys = {name: key(name) for name in names}
+        self._alike: dict[str, list[str]] = {}
+        for name, found in self.keys.items():
+            self._alike.setdefault(found, []).append(name)
 
     def find(self, name: str) -> str | None:
         """The column that this name means."""
-        alike = [each for each, found in self.keys.items() if found == key(name)]
+        alike = self._alike.get(key(name), [])
         exact = [each for each in alike if each.strip() == name.strip()] or alike
         if len(exact) > 1:
             raise InputError(f"{self.title} has {len(exact)} columns named {name!r}. Rename one.")
@@ -65,7 +70,7 @@ class Header:
             raise InputError(f"{self.title} has no column {name!r} ({flag}).{hint} {self.listing}")
         return found
 
-    def conventional(self, role: str, taken: Sequence[str] = ()) -> tuple[str, ...]:
+    def conventional(self, role: str, taken: Collection[str] = ()) -> tuple[str, ...]:
         """The columns whose names give them this role."""
         free = {name: found for name, found in self.keys.items() if name not in taken}
         for stem in CONVENTIONS[role].split():
@@ -85,7 +90,10 @@ class Header:
         own = key(name)
         candidates = [pattern.format(own) for pattern in SUCCESSORS]
         if own in CONVENTIONS["obs"].split():
-            candidates += [f"new_{own}"]
+            candidates += [f"new_{own}", f"{own}_new", f"{own}_after"]
+        for now, later in TENSES:
+            if own.endswith(now):
+                candidates.append(own.removesuffix(now) + later)
         if re.fullmatch(r"s(_?\d+)?", own):
             candidates += [f"sp{own[1:]}", f"ns{own[1:]}"]
         return next(filter(None, map(self.find, candidates)), None)
@@ -109,11 +117,14 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
     roles = {role: _given(header, given, role) for role in (*CONVENTIONS, "next_obs")}
     if not roles["obs"] and known_obs and all(map(header.find, known_obs)):
         roles["obs"] = tuple(header.named(name, "--obs") for name in known_obs)
+    if not (given.reward or given.cost) and all(map(header.conventional, ("reward", "cost"))):
+        raise InputError(f"{header.title} has a reward and a cost. Choose: --reward or --cost.")
     for role in CONVENTIONS:
-        if not roles[role] and not (role in ("reward", "cost") and roles["reward"] + roles["cost"]):
+        settled = roles["reward"] + roles["cost"] if role in ("reward", "cost") else roles[role]
+        if not settled and getattr(given, role) != "":
             # The time may well be a part of the observation too.
             others = [each for each in roles if role != "time" or each != "obs"]
-            roles[role] = header.conventional(role, [n for each in others for n in roles[each]])
+            roles[role] = header.conventional(role, {n for each in others for n in roles[each]})
     for role in ("obs", "action", "reward"):
         if not roles[role] and not (role == "reward" and roles["cost"]):
             raise InputError(
@@ -121,14 +132,25 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
                 f"name it with --{role}. {header.listing}"
             )
     roles["next_obs"] = _successors(header, roles["obs"], roles["next_obs"])
-    for role in ("obs", "action"):
-        if repeated := {n for n in roles[role] if (roles["obs"] + roles["action"]).count(n) > 1}:
-            raise InputError(f"The column {repeated.pop()!r} is named twice in --obs and --action.")
+    order = known_order(roles["obs"], known_obs)
+    for role in ("obs", "next_obs"):
+        roles[role] = tuple(roles[role][at] for at in order if roles[role])
+    [(name, count)] = Counter(roles["obs"] + roles["action"]).most_common(1)
+    if count > 1:
+        raise InputError(f"The column {name!r} is named twice in --obs and --action.")
     lone = {role: (names or [None])[0] for role, names in roles.items() if role not in SEVERAL}
     types = {role: _given(header, given, role) for role in ("categorical", "numeric")}
     if both := set(types["categorical"]) & set(types["numeric"]):
         raise InputError(f"The column {both.pop()!r} cannot be --categorical and --numeric.")
     return given.model_copy(update=roles | lone | types)
+
+
+def known_order(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Columns go by name if they have the names that a policy knows, and else by position."""
+    keys = list(map(key, names))
+    if sorted(keys) != sorted(map(key, known)) or len(set(keys)) < len(keys):
+        return list(range(len(names)))
+    return [keys.index(key(name)) for name in known]
 
 
 def _given(header: Header, given: Columns, role: str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from zoo_data.formats import format_of
 from zoo_data.roles import has_role
 from zoo_data.table import Table, explained
 
-MAX_COLUMNS = 10_000
+MAX_COLUMNS = 5000
 HEADER_WITHIN = 100
 DIALECT = (
     "header = false, null_padding = true, strict_mode = false, parallel = false, comment = '', "
@@ -59,7 +59,11 @@ def open_table(source: Any, options: Columns) -> Table:
 def _connect() -> duckdb.DuckDBPyConnection:
     # Without these, DuckDB may download extensions and spill into the working folder.
     quiet = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    frugal = {"threads": 1, "temp_directory": "", "enable_external_file_cache": False}
+    frugal: dict[str, Any] = {
+        "threads": 1,
+        "temp_directory": "",
+        "enable_external_file_cache": False,
+    }
     connection = duckdb.connect(config=quiet | frugal)
     return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
@@ -83,6 +87,9 @@ def _text_file(path: Path, options: Columns) -> Table:
     [(separator, width)] = connection.execute(sniffed).fetchall()
     if width > MAX_COLUMNS:
         raise InputError(f"{path.name} has over {MAX_COLUMNS:,} columns. Use .npz or Minari.")
+    if path.suffix.lower() != ".gz":
+        # DuckDB keeps what it has read until it meets a limit. It cannot let go of unzipped text.
+        connection.execute(f"SET memory_limit = '{200 + width // 2}MB'")
     # One column to spare catches a row with too many cells, wherever in the file it is.
     columns = [f"cell{at}" for at in range(width + 1)]
     types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
@@ -104,11 +111,8 @@ def _text_file(path: Path, options: Columns) -> Table:
     width = columns.index(named[-1][1]) + 1
     # A quote that is never closed takes the rows below it into its cell.
     row = cells.literal(rf"\n([^\n]*[{separator}]){{{min(width - 1, 100)}}}")
-    swallowed = [
-        f"CASE WHEN contains({column}, chr(10)) THEN regexp_matches({column}, {row}) END"
-        for column in columns[:width]
-    ]
-    faults = " OR ".join([f"{_any_text(columns[width:])} IS NOT NULL", *swallowed])
+    whole, beyond = (f"concat({', '.join(each)})" for each in (columns, columns[width:]))
+    swallowed = f"CASE WHEN contains({whole}, chr(10)) THEN regexp_matches({whole}, {row}) END"
     return Table(
         path.name,
         rows.limit(2**62, at + 1),
@@ -116,8 +120,8 @@ def _text_file(path: Path, options: Columns) -> Table:
         options,
         separator=separator,
         first_row=at + 2,
-        blank=f"{_any_text(columns)} IS NULL",
-        overflow=f"({faults}) IS TRUE",
+        blank=rf"NOT regexp_matches({whole}, '\S')",
+        overflow=rf"regexp_matches({beyond}, '\S') OR ({swallowed}) IS TRUE",
     )
 
 
@@ -128,10 +132,6 @@ def _header_position(path: Path, top: list[list[str]]) -> int:
         raise InputError(f"{path.name} is empty.")
     usual = statistics.median_high(count for count in filled if count)
     return next(at for at, count in enumerate(filled) if count > usual / 2)
-
-
-def _any_text(columns: list[str]) -> str:
-    return f"""coalesce({", ".join(f"nullif(trim({column}), '')" for column in columns)})"""
 
 
 def _arrays(title: str, given: Mapping[Any, Any], options: Columns) -> Table:
@@ -200,7 +200,7 @@ def check_hdf5(file: Any, title: str) -> None:
     file.visititems_links(links.__setitem__)
     total = 0
     for name, link in links.items():
-        item = file[name] if isinstance(link, h5py.HardLink) else None
+        item: Any = file[name] if isinstance(link, h5py.HardLink) else None
         stored = isinstance(item, h5py.Dataset)
         if isinstance(link, h5py.ExternalLink) or (stored and (item.external or item.is_virtual)):
             raise InputError(f"{title}: {name!r} points into another file. Copy the data in.")

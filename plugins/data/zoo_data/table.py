@@ -16,7 +16,7 @@ from zoo_data import cells
 from zoo_data.column import Arrays, Column, Numbers, Sink, Texts
 
 Reading: TypeAlias = Literal["number", "label", "moment"]
-SAMPLE_ROWS = 1000
+SAMPLE_ROWS, SAMPLE_CELLS = 1000, 20_000
 BATCH_ROWS = 100_000
 
 
@@ -45,9 +45,10 @@ class Table:
         self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=False))
         self._filled: Array | None = None
         self._mark: str = self.options.decimal or "."
+        rows = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(self.header), 20))
         with explained(self.title):
             texts = [f"{sql}::VARCHAR" for sql in self.names.values()]
-            top = self._select([self.blank, *texts]).limit(SAMPLE_ROWS).fetchall()
+            top = self._select([self.blank, *texts]).limit(rows).fetchall()
         if all(row[0] for row in top):
             raise InputError(f"{self.title} has no rows of data.")
         self._sample = {

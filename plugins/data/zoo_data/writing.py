@@ -29,6 +29,9 @@ def check_destination(path: Path, overwrite: bool, suffixes: Sequence[str] = TAB
         raise InputError(f"Cannot write {path}: the ending chooses the format ({endings}).")
     if path.is_dir() or (path.exists() and not path.suffix):
         raise InputError(f"{path} exists, and a folder is never replaced. Choose another name.")
+    folder = next(each for each in path.resolve().parents if each.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that may be written to.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or give --overwrite.")
 
@@ -78,7 +81,9 @@ def log_columns(dataset: Dataset) -> dict[str, Array]:
     steps, encoder = dataset.transitions, dataset.spaces.observations
     names = observation_names(encoder)
     following = [f"next_{name}" for name in names]
-    columns = {"episode": np.repeat(np.arange(dataset.n_episodes), dataset.lengths)}
+    columns: dict[str, Array] = {
+        "episode": np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
+    }
     columns["step"] = dataset.times()
     columns |= zip(names, encoder.to_columns(steps.observations), strict=True)
     columns |= action_columns(dataset.spaces, steps.actions) | {"reward": steps.rewards}

@@ -167,10 +167,26 @@ def test_an_action_that_the_log_never_took():
     spaces = Spaces.of(Discrete(2), Discrete(3))
     states, actions = np.arange(4000) % 2, np.arange(4000) // 2 % 2
     found = judge(
-        tabular(spaces, [[0, 1, 0], [0, 0.98, 0.02]]), log_of(spaces, states, actions, actions)
+        tabular(spaces, [[0, 1, 0], [0, 0.96, 0.04]]), log_of(spaces, states, actions, actions)
     )
     assert found.gain.value > 0.4
     assert (found.verdict, "never taken" in found.reason) == ("cannot tell", True)
+    rarely = tabular(spaces, [[0, 0.998, 0.002]] * 2)
+    assert judge(rarely, log_of(spaces, states, actions, actions)).verdict == "better"
+
+
+@pytest.mark.parametrize("category", [False, True])
+def test_a_confounder_among_many_columns_gives_no_false_verdict(category):
+    rng = np.random.default_rng(0)
+    space = MultiDiscrete([60, 200]) if category else Box(-9, 9, (60,))
+    rows = rng.integers([60, 200], size=(8000, 2)) if category else rng.normal(size=(8000, 60))
+    illness = rng.normal(size=60)[rows[:, 0]] if category else rows[:, 0]
+    treated = rng.random(8000) < 1 / (1 + np.exp(-1.5 * illness))
+    spaces = Spaces.of(space, Discrete(2))
+    never = GreedyPolicy(spaces, linear(spaces, np.zeros((spaces.observations.size, 2)), [1, 0]))
+    found = judge(never, log_of(spaces, rows, treated, 0.4 * treated - illness))
+    assert found.verdict != "better"
+    assert holds(found.estimators["dr"] - found.logged, -0.2) if category else not found.reliable
 
 
 @pytest.mark.parametrize("propensities", [None, np.ones(2000)])

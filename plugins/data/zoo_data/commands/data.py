@@ -35,7 +35,7 @@ def main(arguments: argparse.Namespace) -> Output:
 
     columns = validate(Columns, options.column_options(arguments), "column")
     mdp = load_mdp(arguments.mdp, options.mdp_arguments(arguments)) if arguments.mdp else None
-    logging.getLogger("zoo").setLevel(logging.WARNING)  # The reader's remarks are in the result.
+    logging.getLogger("zoo").setLevel(logging.ERROR)  # The reader's remarks are in the result.
     facts = describe(load_dataset(arguments.file, columns, mdp.spaces if mdp else None))
     sizes = (
         f"{counted(facts['episodes'], 'episode')}, {counted(facts['transitions'], 'transition')}"

@@ -155,11 +155,11 @@ class Appraisal:
         heading = (
             f"Discounted return (gamma {self.discount:g}), from {unit} that it did not learn on"
         )
-        notes = [_wrapped(note, "  ") for note in self.notes]
+        notes = [_wrapped(note, "  - ") for note in self.notes]
         verdict = f"{self.verdict} than the logged policy"
         verdict += f" over {counted(self.horizon, 'step')}" if self.limited else ""
         verdict = "the data cannot tell" if self.verdict == "cannot tell" else verdict
-        ending = [_wrapped(self.reason, "  "), f"Verdict: {verdict}."]
+        ending = ["", _wrapped(self.reason, ""), f"Verdict: {verdict}."]
         return "\n".join([heading, table(rows, "  "), *notes, *ending])
 
     @staticmethod
@@ -182,4 +182,4 @@ def _figures(estimate: Estimate) -> list[str]:
 
 
 def _wrapped(text: str, indent: str) -> str:
-    return textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=indent)
+    return textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent))

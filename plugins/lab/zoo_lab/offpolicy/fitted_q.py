@@ -94,7 +94,7 @@ class FittedQ:
             visits = back @ visits
             if not abs(visits).max() > TOLERANCE:
                 break
-        busy = np.flatnonzero(staged.any(axis=1))
+        busy = np.flatnonzero(staged.any(axis=1)).tolist()
         effects = sum((self.fit.T @ staged[stage]) * self.residuals(stage) for stage in busy)
         # A fit follows its own data, so residuals are too small where data are few.
         leverage = self.fit.T.multiply(design.taken).sum(axis=1)

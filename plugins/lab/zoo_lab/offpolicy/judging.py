@@ -20,7 +20,7 @@ MOST_STEPS, MOST_NUMBERS = 1_000_000, 2_500_000
 MIN_EPISODES = 20
 MIN_EFFECTIVE = 30
 MOST_UNSUPPORTED = 0.05
-MOST_UNTRIED = 1e-4
+MOST_UNTRIED = 0.01
 MOST_BLUR = 0.05
 MOST_MEMORY = 0.1
 
@@ -92,7 +92,7 @@ def _appraise(policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng) -> Appra
         }
         for name, estimate in found.items():
             estimators[name] = replace(estimate, size=size, slack=missing * model.spread)
-        doubts["dr"] = _doubt_weights(size, missing)
+        doubts["dr"] = doubts["dr"] or _doubt_weights(size, missing)
     if fatal := _doubt_log(log, layout):
         doubts = dict.fromkeys(doubts, fatal)
     return Appraisal(
@@ -156,7 +156,7 @@ def _remembers(log: Log, model: FittedQ) -> bool:
 def _ratios(
     chances: Array | None, log: Log, layout: Layout, rng: Rng
 ) -> tuple[Array | None, str | None, str | None]:
-    """π / μ, where μ came from, and otherwise why there is no ratio."""
+    """π / μ, where μ came from, and why it is missing or doubtful."""
     if chances is None:
         return None, None, "a fixed real action never equals a logged one, so there are no weights"
     if log.steps.propensities is not None:
@@ -167,7 +167,10 @@ def _ratios(
             None,
             "the log gives no densities for its real actions, so there are no weights",
         )
-    return chances / weighting.estimated_propensities(layout, rng), "estimated", None
+    wide = layout.projected and log.dataset.spaces.observations.width > MOST_COLUMNS
+    doubt = f"propensities cannot be estimated well from over {MOST_COLUMNS} columns"
+    estimated = weighting.estimated_propensities(log, layout, rng)
+    return chances / estimated, "estimated", doubt if wide else None
 
 
 def _missing(weights: Weights, unsupported: float) -> float:
@@ -179,7 +182,7 @@ def _missing(weights: Weights, unsupported: float) -> float:
 def _doubt_log(log: Log, layout: Layout) -> str | None:
     """What no estimator can make up for."""
     if layout.untried > MOST_UNTRIED:
-        return f"in {_percent(layout.untried)} of the steps it takes an action that was never taken"
+        return f"{_percent(layout.untried)} of its actions were never taken in these episodes"
     if (count := log.dataset.n_episodes) < MIN_EPISODES:
         return f"{count} episodes are too few to judge by, and {MIN_EPISODES} are needed"
     return None

@@ -29,9 +29,10 @@ class Log:
         """Whether episodes end by the clock, which is then a part of the state."""
         watched = still_watched(lengths, finished)
         self.horizon = _full_horizon(discount, longest)
+        limit = longest if self.clocked else self.horizon
         # One episode that was cut off, such as the last of a collection, sets no limit.
-        limits = np.flatnonzero(watched < 0.5) if np.sum(~finished) >= min(2, len(lengths)) else []
-        limit = longest if self.clocked else int(limits[0]) if len(limits) else self.horizon
+        if not self.clocked and watched[-1] < 0.5 and np.sum(~finished) > 1:
+            limit = int(np.argmax(watched < 0.5))
         self.limited = limit < self.horizon and not self.scattered and not self.clocked
         """Whether the horizon is where the record stops, and not where the future stops."""
         if not self.scattered:

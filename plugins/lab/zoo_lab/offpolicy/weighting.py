@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from zoo_core.arrays import Array, Rng
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
-from zoo_lab.offpolicy.cells import Design, Layout
+from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
 from zoo_lab.offpolicy.fitted_q import FittedQ
 from zoo_lab.offpolicy.log import Log, Situations
 
@@ -17,7 +17,7 @@ FAINT = 0.05
 CLASSIFIER_CELLS = 100_000
 
 
-def estimated_propensities(layout: Layout, rng: Rng) -> Array:
+def estimated_propensities(log: Log, layout: Layout, rng: Rng) -> Array:
     """The logged policy's chance of each logged action: by counting, or by boosted trees."""
     actions = np.unique(layout.action_numbers[: layout.n_steps], return_inverse=True)[1]
     if layout.points is None or layout.n_actions == 1:
@@ -26,7 +26,11 @@ def estimated_propensities(layout: Layout, rng: Rng) -> Array:
         return shares
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    points = layout.points[layout.here]
+    points, categories = layout.points[layout.here], None
+    encoder = log.dataset.spaces.observations
+    if layout.projected and encoder.width <= MOST_COLUMNS:
+        # A projection of one-hot vectors may lose the very category that decisions went by.
+        points, categories = log.steps.observations, encoder.categorical & (encoder.high < 255)
     one_of_each = np.unique(actions, return_index=True)[1]
     sample = rng.permutation(len(points))[: max(CLASSIFIER_CELLS // layout.n_actions, 2000)]
     sample = np.union1d(sample, one_of_each)
@@ -36,12 +40,14 @@ def estimated_propensities(layout: Layout, rng: Rng) -> Array:
         max_leaf_nodes=int(np.clip(len(sample) // 500, 3, 16)),
         min_samples_leaf=max(len(sample) // 200, 20),
         l2_regularization=1.0,
+        categorical_features=categories,
         early_stopping=False,
         random_state=0,
     )
     with threadpool_limits(1, "openmp"):
         chances = classifier.fit(points[sample], actions[sample]).predict_proba(points)
-    return np.maximum(chances[np.arange(len(actions)), actions], 1 / len(sample))
+    taken: Array = chances[np.arange(len(actions)), actions]
+    return taken.clip(min=1 / len(sample))
 
 
 @dataclass(frozen=True)
