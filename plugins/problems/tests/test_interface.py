@@ -58,6 +58,13 @@ def test_the_picture_follows_the_agent(name, arguments, rightwards, steps):
     assert agent()[1] > before[1] + 2
 
 
+@pytest.mark.parametrize("keyword", ["target", "problem"])
+def test_no_argument_of_an_environment_names_code(keyword, tmp_path):
+    with pytest.raises(InputError):
+        load_mdp("zoo_problems.envs:zoo/Baird-v0", {keyword: "os:mkdir", "path": "made"})
+    assert not (tmp_path / "made").exists()
+
+
 def test_an_unknown_action_or_render_mode_is_refused():
     with pytest.raises(InputError, match="only 'rgb_array'"):
         load_mdp("mountain-car").make_env("ansi")

@@ -11,17 +11,20 @@ from zoo_core.mdp import MDP
 from zoo_core.registry import load_target
 from zoo_problems.plugin import PROBLEMS
 
+CLASSES = {problem.name: load_target(problem.target) for problem in PROBLEMS}
 
-def make(target: str, render_mode: str | None = None, **arguments: Any) -> gymnasium.Env[Any, Any]:
+
+def make(problem: str, render_mode: str | None = None, **arguments: Any) -> gymnasium.Env[Any, Any]:
     """The environment of a problem. The keywords are those of `--mdp-arg`."""
-    mdp: MDP = load_target(target)(**arguments)
+    # A policy file can set any of these keywords, so none of them may name code.
+    mdp: MDP = CLASSES[problem](**arguments)
     return mdp.make_env(render_mode)
 
 
-for problem in PROBLEMS:
+for name, mdp_class in CLASSES.items():
     gymnasium.register(
-        f"zoo/{problem.name.title().replace('-', '')}-v0",
+        f"zoo/{name.title().replace('-', '')}-v0",
         f"{__name__}:make",
-        kwargs={"target": problem.target},
-        max_episode_steps=load_target(problem.target).max_episode_steps,
+        kwargs={"problem": name},
+        max_episode_steps=mdp_class.max_episode_steps,
     )
