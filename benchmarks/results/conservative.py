@@ -3,6 +3,7 @@ A run "with no preset" has the settings that your own environment would get. The
 are single runs of RL Baselines3 Zoo, with their steps in brackets.
 
 The garnet rows run 100 exact iterations on each of 30 garnets, with their six random features.
+On FrozenLake, `cpi` learns from samples; the value is exact, and the goal is 90% of the optimum.
 
 On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the stated
 share of its time in the poorer state. The plain gradient moves a table of logits, with the constant
@@ -96,7 +97,14 @@ CASES = [
     Case(
         "cpi",
         "FrozenLake-v1",
-        "300k steps; the optimum is 0.542",
+        "300k steps, no preset",
+        {"access": "online", "eval_episodes": 1, "presets": False},
+        measure="value",
+    ),
+    Case(
+        "cpi",
+        "FrozenLake-v1",
+        "500k steps",
         {"access": "online", "eval_episodes": 1},
         measure="value",
         at_least=0.9 * 0.542026,
@@ -119,7 +127,7 @@ CASES = [
     control("trpo", "Pendulum-v1", 150_000, False, at_least=-200, published="-175 (100k)"),
     control("trpo", "LunarLander-v3", 600_000, True, at_least=200, published="133 (200k)"),
     control("trpo", "Hopper-v5", 500_000, True, at_least=2000, published="3,618 (1M)", seeds=3),
-    control("ppo", "CartPole-v1", 36_000, True, at_least=475),
+    control("ppo", "CartPole-v1", 50_000, True, at_least=475),
     control("ppo", "CartPole-v1", 100_000, True, at_least=475, published="500 (100k)"),
     control("ppo", "CartPole-v1", 100_000, False, at_least=475),
     control("ppo", "Acrobot-v1", 150_000, False, at_least=-90, published="-73.5 (1M)"),

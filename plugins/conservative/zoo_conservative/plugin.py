@@ -21,6 +21,16 @@ ALGORITHMS = [
         "Policy iteration that mixes in only a share of each greedy policy",
         family="conservative",
         access={"model": Budget(iterations=200), "online": Budget(steps=300_000)},
+        presets={
+            "FrozenLake-v1": {
+                "steps": 500_000,
+                "alpha": 0.3,
+                "rollout_steps": 256,
+                "epsilon": 0.35,
+                "gae_lambda": 0.3,
+                "sweeps": 10,
+            }
+        },
         quick={
             "n_envs": 8,
             "rollout_steps": 16,
@@ -65,7 +75,14 @@ ALGORITHMS = [
         actions=ANY_ACTIONS,
         devices=("cpu", "cuda"),
         presets={
-            "CartPole-v1": {"steps": 36_000, "rollout_steps": 128},
+            "CartPole-v1": {
+                "steps": 50_000,
+                "n_envs": 16,
+                "rollout_steps": 64,
+                "batch_size": 256,
+                "epochs": 6,
+                "learning_rate": 0.002,
+            },
             "LunarLander-v3": LANDER
             | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},
             "Hopper-v5": HOPPER | {"learning_rate": 5e-4},
