@@ -13,7 +13,7 @@ import pytest
 import zoo_core
 import zoo_data
 from zoo_core.plugin import Algorithm, Budget
-from zoo_core.registry import Plugin, registry
+from zoo_core.registry import registry
 from zoo_lab import compare
 
 pytestmark = pytest.mark.usefixtures("toys")
@@ -138,9 +138,7 @@ class TestRunningAgain:
         Path("elsewhere/mine_helper.py").write_text("")
         monkeypatch.syspath_prepend("elsewhere")
         mine = Algorithm("mine", "mine:Dial", "", "own", {"online": Budget(10)})
-        monkeypatch.setitem(
-            registry().algorithms.claims, "mine", [(Plugin("mine", "mine", "1"), mine)]
-        )
+        monkeypatch.setitem(registry().algorithms.claims, "mine", [(registry().plugins[0], mine)])
 
         def folder():
             return compare(["mine"], "chain-walk", seeds=1, **QUIET).path

@@ -94,8 +94,10 @@ def test_api_is_flagged_on_garnets_and_cpi_is_not():
 def test_td_on_baird_is_flagged(zoo):
     answer = zoo("train td baird --no-track")
     assert answer.status == 1
-    assert "Divergence:" in answer.err
-    assert "gtd2, tdc" in answer.err
+    [note] = [line for line in answer.err.splitlines() if "Divergence:" in line]
+    assert "gtd2, tdc" in note
+    assert "on-policy data" in note
+    assert "smaller step" not in note
 
 
 def test_planning_without_pessimism_is_flagged_on_sepsis_logs():

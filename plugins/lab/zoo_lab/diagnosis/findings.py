@@ -68,21 +68,22 @@ def divergence(evidence: Evidence) -> str | None:
     """Values far beyond what the rewards allow, and growing faster than linearly."""
     plan = evidence.plan
     looks = [look for look in evidence.looks if "size" in look]
-    stopped = "the estimates blew up, and the run was stopped" if evidence.diverged else None
+    if evidence.diverged:  # The run's error has the figures.
+        return "the estimates blew up, and the run was stopped"
     if not looks:
-        return stopped
+        return None
     horizon = 1 / (1 - plan.discount) if plan.discount < 1 else math.inf
     if plan.discount == 1 and plan.mdp:
         horizon = plan.mdp.episode_limit
     possible = evidence.largest_reward and evidence.largest_reward * horizon
     first, middle, last = looks[0]["size"], (late(looks) or looks)[0]["size"], looks[-1]["size"]
     unbounded = last > 3 * middle or last > 1000 * possible > 0
-    if last > 10 * possible and (stopped or (unbounded and last > 10 * first)):
+    if unbounded and last > 10 * max(possible, first):
         return (
             f"the critic's values reached {number(last, 3)}, and the rewards allow at most "
             f"{number(possible, 3)}"
         )
-    return stopped
+    return None
 
 
 def overestimation(evidence: Evidence) -> str | None:
@@ -221,13 +222,19 @@ def cures(plan: Plan, step: bool) -> str:
     """What to do, naming algorithms that can learn from the same source."""
     algorithm, advice = plan.algorithm, []
     family = "pessimistic" if plan.split else "conservative"
-    if step and "learning_rate" in type(plan.settings).model_fields:
+    # Off-policy prediction can diverge at any step size.
+    off_policy = algorithm.goal == "prediction" and (
+        plan.split or getattr(plan.settings, "behaviour", None)
+    )
+    if step and not off_policy and "learning_rate" in type(plan.settings).model_fields:
         advice.append("a smaller step (learning_rate)")
     others = fitting(plan.spaces, offered_access(plan.mdp, plan.split is not None))
     others = [each for each in others if each.goal == algorithm.goal and each != algorithm]
     if algorithm.goal == "prediction":
         names = ", ".join(each.name for each in others)
-        advice.insert(0, f"another predictor{names and f' ({names})'}, on-policy data")
+        advice += [f"another predictor{names and f' ({names})'}"] + ["on-policy data"] * bool(
+            off_policy
+        )
     elif algorithm.family == family and algorithm.goal == "control":
         stronger = "more pessimism" if plan.split else "more cautious updates"
         advice.append(f"{stronger} (see `zoo info {algorithm.name}`)")

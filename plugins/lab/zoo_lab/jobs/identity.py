@@ -6,7 +6,6 @@ import importlib.util
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +48,7 @@ def _installed_code(plans: Sequence[Plan], own_files: Iterable[Path]) -> set[Pat
     Also of what they and the user's files import, if it is a plugin or is installed editable.
     """
     named = {package for plan in plans for package in _named_packages(plan)}
-    plugins = {point.module.partition(".")[0] for point in metadata.entry_points(group="zoo")}
+    plugins = {plugin.module.partition(".")[0] for plugin in registry().plugins}
     found: set[Path] = set()
     seen = {"__main__", *sys.stdlib_module_names}
 
@@ -79,9 +78,8 @@ def _named_packages(plan: Plan) -> set[str]:
     elif spec := gymnasium.registry.get((config["mdp"] or "").rpartition(":")[2]):
         targets.append(spec.entry_point)
     if plan.split:
-        targets += [
-            each.target for each in (*registry().formats.all(), *registry().evaluators.all())
-        ]
+        targets += [each.target for each in registry().formats.all()]
+        targets += [each.target for each in registry().evaluators.all()]
     convert([config["mdp"], config["settings"]], targets.append)
     matches = (re.match(r"(\w+)[\w.]*:", name_of(each)) for each in targets)
     return {match[1] for match in matches if match}
