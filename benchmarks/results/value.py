@@ -4,7 +4,7 @@ exact, at gamma 0.99. The published `dqn` returns are single runs of RL Baseline
 settings and other budgets.
 
 On Baird's counterexample the error is computed from the model, and starts at 8.2. The
-car-on-the-hill preset fits 20 trees for each action 30 times, where the paper has 50 and 50.
+car-on-the-hill preset fits 25 trees for each action 36 times, where the paper has 50 and 50.
 """
 
 import tempfile

@@ -92,15 +92,12 @@ def test_saved_tiles_are_taken_over_with_their_scale(train):
     assert after == pytest.approx(before, abs=1e-5)
 
 
-def test_a_policy_of_another_form_guides_until_its_values_are_learned(
-    train, tabular, ring, draws, monkeypatch
-):
-    monkeypatch.setattr("zoo_value.starting.GUIDED_STEPS", 1000)
+def test_a_policy_of_another_form_guides_until_its_values_are_learned(train, tabular, ring, draws):
     mdp = tabular(ring)
     guide = zoo_core.load_policy(train("value-iteration", mdp, gamma=0.7).path)
     guide.critic = None
-    options = {"steps": 1000, "gamma": 0.7, "epsilon": 0.3, "listeners": [draws]}
+    options = {"steps": 2000, "gamma": 0.7, "epsilon": 0.3, "listeners": [draws]}
     run = train("q-learning", mdp, init=guide, **options)
-    [batch] = draws.batches
+    batch = draws.batches[0]
     assert np.mean(guide.act(batch.observations, batch.masks) == batch.actions) > 0.8
     assert run.result["value"] == pytest.approx(run.result["optimal_value"])

@@ -106,11 +106,14 @@ def test_values_from_a_log_are_refined_online(train, tabular, ring, random_log, 
     assert learned_q(online) == pytest.approx(learned_q(offline), rel=1e-3)
 
 
-def test_a_table_guides_online_and_is_refused_on_a_log(train, tabular, ring, random_log):
+def test_a_table_guides_online_and_is_refused_on_a_log(train, tabular, ring, random_log, draws):
     mdp = tabular(ring)
     best = train("value-iteration", mdp)
-    run = train("dqn", mdp, init=best.path, steps=50, **SMALL)
-    assert run.result["value"] == best.result["value"]
+    run = train("dqn", mdp, init=best.path, steps=100, listeners=[draws], **SMALL)
+    [batch], guide = draws.batches, zoo_core.load_policy(best.path)
+    assert np.mean(guide.act(batch.observations, batch.masks) == batch.actions) > 0.75
+    assert zoo_core.load_policy(run.path).scores.kind == "mlp"
+    assert "learned anew" in run.result["findings"][0]
     with pytest.raises(InputError, match="same hidden layers"):
         train("dqn", dataset=random_log(mdp, 20), init=best.path)
     with pytest.raises(InputError, match="n_step must be 1"):

@@ -15,7 +15,7 @@ from zoo_core.policies import GreedyPolicy
 from zoo_value.compiling import compiled
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.linear import Estimate, LinearSettings, learning_rate_setting, weights_on
-from zoo_value.starting import guiding, saved_q
+from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 from zoo_value.traces import Step, Vector, dot, squared_length
 
 
@@ -88,6 +88,8 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         if source.iterations == 0 and self.unscaled:
             self.pairs = self.pairs.fitted(survey(self.pairs, source, self.rng))
         self.epsilon = falling_epsilon(settings.epsilon, self.exploration_share, source.progress)
+        if guiding(self.guide, source):
+            self.epsilon = max(self.epsilon, GUIDED_EPSILON)
         batch = source.collect(self._act, settings.rollout_steps, on_round=self._observe)
         values = self.pairs.linear(self.estimate.weights)(batch.observations)
         self.estimate.guard(batch, values, self.cure)
@@ -148,7 +150,7 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         self.exploration_share = 0.0
         found = weights_on(self.pairs.features, saved_q(policy))
         if found is None or not isinstance(self.pairs, PerAction):
-            self.guide = policy
+            self.guide, self.remark = policy, GUIDED_REMARK
         else:
             self.pairs, self.unscaled = PerAction(found[0], self.pairs.n_actions), False
             self.estimate.begin_with(found[1].T)

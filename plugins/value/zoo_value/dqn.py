@@ -37,7 +37,7 @@ from zoo_value.exploration import (
     falling_epsilon,
 )
 from zoo_value.reward_unit import RewardUnit
-from zoo_value.starting import guiding, saved_q
+from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 from zoo_value.values import best_values, check_bounded, horizon
 
 BLOCK_NUMBERS = 2**20
@@ -153,7 +153,8 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
     def _explore(self, source: OnlineSource) -> float:
         assert self.replay is not None
         epsilon = falling_epsilon(self.settings.epsilon, self.exploration_share, source.progress)
-        guide = guiding(self.guide, source)
+        if guide := guiding(self.guide, source):
+            epsilon = max(epsilon, GUIDED_EPSILON)
 
         def greedy(observations: Array, masks: Array | None) -> Array:
             if guide is not None:
@@ -222,7 +223,7 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             self.target.track(self.q)
             self.unit.meant = True
         elif isinstance(self.source, OnlineSource):
-            self.guide = policy
+            self.guide, self.remark = policy, GUIDED_REMARK
         else:
             raise InputError(
                 "On a log, dqn can start only from action values in a network with the same "

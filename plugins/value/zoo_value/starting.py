@@ -6,7 +6,14 @@ from zoo_core.functions import Function
 from zoo_core.policies import GreedyPolicy
 from zoo_core.sources import Source
 
-GUIDED_STEPS = 10_000
+GUIDED_STEPS, GUIDED_SHARE = 10_000, 1 / 3
+"""A guide leaves after the sooner of these, so that the learner has time on its own."""
+GUIDED_EPSILON = 0.2
+"""At least this much exploring shows the actions that the guide never takes."""
+GUIDED_REMARK = (
+    "The initial policy has no action values of this form to copy, so it only chose the first "
+    "actions. The result was learned anew, and may be worse: compare the two with zoo eval."
+)
 
 
 def saved_q(policy: Policy) -> Function | None:
@@ -18,4 +25,6 @@ def saved_q(policy: Policy) -> Function | None:
 
 def guiding(guide: Policy | None, source: Source) -> Policy | None:
     """A policy that cannot be copied stands in for the greedy one, while its values are learned."""
-    return guide if source.steps < GUIDED_STEPS else None
+    if guide is None or source.steps >= GUIDED_STEPS or source.progress >= GUIDED_SHARE:
+        return None
+    return guide
