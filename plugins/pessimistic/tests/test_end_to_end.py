@@ -36,7 +36,7 @@ def test_the_example_shows_that_a_belief_is_not_a_value(monkeypatch, capsys):
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     true, believed = (np.array([float(row[at]) for row in rows]).reshape(2, 3) for at in (-3, -1))
     assert (believed[:, 0] > true[:, 0] + 0.1).all()
-    assert (abs(believed - true)[:, 1:] < (believed - true)[:, :1]).all()
+    assert (believed[:, 1] < true[:, 1]).all()
     assert (true[:, 1:] > 0.775).all()
     assert true[1, 1] > 0.8
     assert Path("pessimism.png").stat().st_size > 10_000

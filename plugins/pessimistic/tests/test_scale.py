@@ -25,11 +25,30 @@ def test_a_chance_of_survival_lies_between_zero_and_one(table_log):
     assert (scale.floor, scale.ceiling, scale.discount) == pytest.approx((0, 1, 1))
 
 
-def test_endless_episodes_without_a_discount_get_their_length_as_the_horizon(table_log):
-    log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 50, 1, 2)
-    log.transitions.truncated = np.arange(100) % 20 == 19
+@pytest.mark.parametrize(("length", "horizon"), [(1, 100), (200, 200)])
+def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horizon):
+    log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 200, 1, 2)
+    log.transitions.truncated = np.arange(400) % length == length - 1
     scale = ValueScale.of(Dataset(log.transitions, log.spaces), 1.0)
-    assert (scale.floor, scale.ceiling, scale.discount) == pytest.approx((-40, -20, 0.95))
+    assert (scale.floor, scale.ceiling) == pytest.approx((-2 * horizon, -horizon))
+    assert f"used gamma {1 - 1 / horizon}." in scale.remark
+
+
+@pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql", "iql"])
+def test_the_summary_names_that_discount(table_log, learn, name):
+    log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 30, 1, 2)
+    assert "used gamma 0.99." in learn(name, log, gamma=1, iterations=1).remark
+
+
+@pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql"])
+@pytest.mark.parametrize(("toll", "prize"), [(0, 10), (2, 0), (-1, 15)])
+def test_scattered_rows_of_ending_episodes_are_not_discounted(table_log, learn, name, toll, prize):
+    walking = [(state, 1, toll, state + 1) for state in range(5)] + [(5, 1, prize, None)]
+    quitting = [(state, 0, -1, None) for state in range(6)]
+    settings = {"hidden": [32], "conservatism": 0, "iterations": 8} if name == "cql" else {}
+    learner = learn(name, table_log((walking + quitting) * 30, 6, 2), gamma=1, **settings)
+    assert (learner.policy(0), learner.remark) == (1, None)
+    assert learner.critic.v(np.array([[0]])) == pytest.approx(10, abs=0.3)
 
 
 @pytest.mark.parametrize("reward", [-3.0, 0.0, 0.1])

@@ -134,6 +134,8 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
     def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.log = Log(source)
+        if isinstance(settings, CriticSettings):
+            self.remark = self.log.scale.remark
         self.require_room(settings.batch_size)
         one_pass = len(source.data) // settings.batch_size
         self.updates = settings.updates or min(max(one_pass, LEAST_UPDATES), MOST_UPDATES)

@@ -115,7 +115,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         if horizon is not None:
             self.scale = self.scale.within(steps, source.discount, horizon)
         self.limit = horizon or math.ceil(HORIZONS * self.scale.horizon)
-        self.backups = 0
+        self.backups, self.remark = 0, self.scale.remark
         self.bounds: list[LowerBound] = []
         """The latest; with a clock, one for each stage from the latest fitted to the last."""
         self.next_values = np.full(len(steps), self.scale.centre if self.endless else 0.0)
@@ -138,7 +138,8 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
             self.next_values, self.backups = values, self.backups + 1
         self.converged = self.endless and residual <= TOLERANCE * self.scale.unit
         if self.endless and self.backups == self.limit and residual > UNSETTLED * self.scale.unit:
-            self.remark = "The values kept moving. A larger penalty or other features may help."
+            moving = "The values kept moving. A larger penalty or other features may help."
+            self.remark = f"{self.scale.remark or ''} {moving}".strip()
         return {"residual": residual}
 
     def _stage(self, clock: Clock) -> dict[str, float]:

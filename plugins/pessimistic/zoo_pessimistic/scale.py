@@ -9,6 +9,11 @@ from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array
 from zoo_core.exact import ALMOST_ONE
 
+LONG_EPISODE = 1000.0
+"""With gamma 1, values have room for the rewards of at least this many steps."""
+ENDLESS_HORIZON = 100.0
+"""The least horizon that stands in for gamma 1 where nothing terminates."""
+
 
 @dataclass(frozen=True)
 class ValueScale:
@@ -23,17 +28,25 @@ class ValueScale:
     """The constant value that leaves the log's temporal differences with a mean of zero."""
     unit: float
     """The standard deviation of those differences."""
+    remark: str | None
+    """For the summary, if the discount is not the user's."""
 
     @classmethod
     def of(cls, data: Dataset, gamma: float) -> Self:
         """Measure a log."""
         steps = data.transitions
-        discount, horizon = gamma, 1 / (1 - min(gamma, ALMOST_ONE))
-        if gamma == 1:
-            # Undiscounted values are infinite where episodes never end. Discounting by the
-            # chance that a record is cut keeps them finite, and is no discount if none is.
-            cuts = np.mean(steps.truncated & ~steps.terminated)
-            discount, horizon = min(1 - float(cuts), ALMOST_ONE), float(data.lengths.max())
+        discount, horizon, remark = gamma, 1 / (1 - min(gamma, ALMOST_ONE)), None
+        # Records may be fragments of episodes, so their lengths only bound the horizon from below.
+        longest, ending = float(data.lengths.max()), float(steps.terminated.mean())
+        if gamma == 1 and ending:
+            discount, horizon = ALMOST_ONE, max(longest, 10 / ending, LONG_EPISODE)
+        elif gamma == 1:
+            horizon = max(longest, ENDLESS_HORIZON)
+            discount = 1 - 1 / horizon
+            remark = (
+                "No episode in the log terminates, so values with gamma 1 would be infinite. "
+                f"The learner used gamma {discount:.6g}."
+            )
         going = discount * ~steps.terminated
         centre = float(steps.rewards.mean() / (1 - going.mean()))
         unit = float(np.std(steps.rewards - (1 - going) * centre))
@@ -43,14 +56,16 @@ class ValueScale:
             # Every logged step is as good as any other, so only the unknown can be worse.
             unit = size or 1.0
             floor = min(floor, centre - unit * horizon)
-        return cls(discount, horizon, floor, ceiling, centre, unit)
+        return cls(discount, horizon, floor, ceiling, centre, unit, remark)
 
     def within(self, steps: Transitions, gamma: float, limit: int) -> Self:
         """The scale of values that count the rewards of at most `limit` steps."""
         horizon = limit if gamma == 1 else (1 - gamma**limit) / (1 - gamma)
         floor = min(_bound(steps, horizon, -1), 0.0) - self.unit
         ceiling = max(_bound(steps, horizon, 1), 0.0)
-        return replace(self, discount=gamma, horizon=horizon, floor=floor, ceiling=ceiling)
+        return replace(
+            self, discount=gamma, horizon=horizon, floor=floor, ceiling=ceiling, remark=None
+        )
 
     def clip(self, values: Array) -> Array:
         """Values held within the bounds."""

@@ -84,7 +84,9 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         self.trusted = model.counts >= settings.min_count
         self.q = np.full(model.shape, model.scale.floor)
         self.values = self.q[:, 0].copy()
-        if not (self.trusted.sum(axis=1) > 1).any():
+        if (self.trusted.sum(axis=1) > 1).any():
+            self.remark = model.scale.remark
+        else:
             self.remark = (
                 f"No state has two actions that were each logged {settings.min_count} times "
                 "(min_count), so the policy is the baseline."

@@ -58,6 +58,7 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
     def __init__(self, settings: VILCBSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.model = CountModel(source)
+        self.remark = self.model.scale.remark
         self.q = np.full(self.model.shape, self.model.scale.floor)
         self.values = self.q[:, 0].copy()
 
