@@ -2,23 +2,22 @@
 
 from zoo_conservative.exact_gradient import ExactAgent
 from zoo_conservative.natural import NaturalSettings, natural_step, sampled_step
-from zoo_core import Critic, Learner, ModelSource, OnlineSource, Policy
+from zoo_core import ModelSource, OnlineSource
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_neural.agent import Agent
+from zoo_neural.learner import AgentLearner
 
 
-class NPG(Learner[NaturalSettings, OnlineSource | ModelSource]):
+class NPG(AgentLearner[NaturalSettings, OnlineSource | ModelSource, Agent | ExactAgent]):
     """θ <- θ + √(2δ / x F x) x, where F x = ∇J. Nothing checks the step."""
 
     settings_class = NaturalSettings
-    remembers = ("agent",)
 
     def __init__(
         self, settings: NaturalSettings, source: OnlineSource | ModelSource, rng: Rng
     ) -> None:
         super().__init__(settings, source, rng)
-        self.agent: Agent | ExactAgent
         if isinstance(source, ModelSource):
             self.agent = ExactAgent(settings, source, rng)
         else:
@@ -45,17 +44,3 @@ class NPG(Learner[NaturalSettings, OnlineSource | ModelSource]):
             "kl": float(before.shares @ agent.head.kl(old, new)),
             "entropy": float(before.shares @ agent.head.entropy(new)),
         }
-
-    @property
-    def policy(self) -> Policy:
-        """The actor's mode."""
-        return self.agent.policy
-
-    @property
-    def critic(self) -> Critic | None:
-        """State values, when learning from samples."""
-        return self.agent.critic
-
-    def start_from(self, policy: Policy) -> None:
-        """Take its weights, or imitate it."""
-        self.agent.start_from(policy)

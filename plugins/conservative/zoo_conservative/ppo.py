@@ -3,11 +3,13 @@
 from typing import Literal
 
 from zoo_conservative.settings import OnPolicySettings
-from zoo_core import Critic, Learner, OnlineSource, Policy, Range, setting
+from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_neural.adam import Adam, batches_of
 from zoo_neural.advantages import standardised
+from zoo_neural.agent import Agent
+from zoo_neural.learner import AgentLearner
 from zoo_neural.surrogate import Surrogate
 
 PENALTY_RANGE = (1e-4, 1e6)
@@ -35,11 +37,11 @@ def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
     return min(max(factor * penalty, PENALTY_RANGE[0]), PENALTY_RANGE[1])
 
 
-class PPO(Learner[PPOSettings, OnlineSource]):
+class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
     """Climbs min(ρ A, clip(ρ, 1 ± ε) A), or ρ A - β KL, for some epochs of each rollout."""
 
     settings_class = PPOSettings
-    remembers = ("agent", "adam", "penalty")
+    remembers = ("adam", "penalty")
 
     def __init__(self, settings: PPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -66,17 +68,3 @@ class PPO(Learner[PPOSettings, OnlineSource]):
             metrics["kl_penalty"] = self.penalty
             self.penalty = adapted_penalty(self.penalty, metrics["kl"], settings.kl_radius)
         return metrics
-
-    @property
-    def policy(self) -> Policy:
-        """The actor's mode."""
-        return self.agent.policy
-
-    @property
-    def critic(self) -> Critic | None:
-        """State values."""
-        return self.agent.critic
-
-    def start_from(self, policy: Policy) -> None:
-        """Take its weights, or imitate it."""
-        self.agent.start_from(policy)

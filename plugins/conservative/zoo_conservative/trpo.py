@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Literal
 
 from zoo_conservative.natural import NaturalSettings, sampled_step
-from zoo_core import Critic, Learner, OnlineSource, Policy, setting
+from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
 from zoo_neural.advantages import standardised
-from zoo_neural.agent import Rollout
+from zoo_neural.agent import Agent, Rollout
+from zoo_neural.learner import AgentLearner
 from zoo_neural.weights import Weights
 
 SHRINK = 0.8
@@ -34,11 +35,10 @@ def line_search(weights: Weights, step: Array, acceptable: Callable[[], bool], t
     return 0.0
 
 
-class TRPO(Learner[TRPOSettings, OnlineSource]):
+class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
     """The natural step, shortened until the surrogate gains and the KL is within the radius."""
 
     settings_class = TRPOSettings
-    remembers = ("agent",)
 
     def __init__(self, settings: TRPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -64,17 +64,3 @@ class TRPO(Learner[TRPOSettings, OnlineSource]):
         if settings.q_estimate == "gae":
             return self.agent.collect(settings.rollout_steps, settings.gae_lambda)
         return self.agent.collect_episodes(at_least=settings.rollout_steps * self.source.n_envs)
-
-    @property
-    def policy(self) -> Policy:
-        """The actor's mode."""
-        return self.agent.policy
-
-    @property
-    def critic(self) -> Critic | None:
-        """State values."""
-        return self.agent.critic
-
-    def start_from(self, policy: Policy) -> None:
-        """Take its weights, or imitate it."""
-        self.agent.start_from(policy)
