@@ -12,7 +12,7 @@ CONSTRAINTS = ("--constraint", "tests/constraints.txt")
 
 def install(session: nox.Session, *more: str) -> None:
     """Every distribution, editable, and the test tools."""
-    session.env |= {"MLFLOW_DISABLE_TELEMETRY": "true", "PYTHONDONTWRITEBYTECODE": None}
+    session.env.update({"MLFLOW_DISABLE_TELEMETRY": "true", "PYTHONDONTWRITEBYTECODE": None})
     # pip chooses the build of torch, as it does for users; uv is quicker for all the rest.
     session.install("--no-compile", *CONSTRAINTS, "torch", "uv")
     folders = [".", *sorted(str(path.parent) for path in Path("plugins").glob("*/pyproject.toml"))]

@@ -26,6 +26,8 @@ SAME = {
     "thousands spaces": EUROPEAN.replace("13400", "13\u00a0400"),
     "thousands commas": CLEAN.replace("13400", '"13,400"'),
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "quotes and semicolons": re.sub(r"[^;\n]+", r'"\g<0>"', EUROPEAN),
+    "quotes and tabs": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", "\t"),
     "spaces": CLEAN.replace(",", " , "),
     "title": "Fleet report,,,,,,\n,,,,,,\n" + CLEAN,
     "notes": "sep=,\n# Exported today\n\n" + CLEAN,
@@ -76,6 +78,7 @@ def test_a_name_is_no_pattern_and_no_sql(logs):
         ("0.5,false", "0.5,maybe", "row 4, column 'done': 'maybe' is no flag"),
         ("0.5,false", "0,5,false", "row 4 has more cells than the header"),
         ("900,run", "900,run.", "row 4, column 'decision': 'run.' is written 'run' elsewhere"),
+        ("New York,900", '"New York,900', "row 4 has more cells than the header, or a quote"),
         ("New York,900", ",900", "row 4, column 'site' is empty"),
         ("profit", "profits", "no column 'profit' (--reward). Did you mean 'profits'?"),
         ("done", "load", "2 columns named 'load'"),
@@ -103,6 +106,11 @@ def test_a_number_open_to_two_readings_asks_for_the_mark(logs, text):
     assert "--decimal" in logs.refusal(text)
     rewards = {logs.read(text, decimal=mark).transitions.rewards[0] for mark in ".,"}
     assert rewards == {1.25, 1250}
+
+
+def test_decimal_commas_in_every_cell(logs):
+    log = logs.read("t;s;a;r\n0,5;1,5;0,25;2,5\n1,5;2,5;0,75;3,5\n")
+    assert logs.steps(log) == [(1.5, [0.25], 2.5, 2.5, "cut")]
 
 
 def test_amounts_with_units_are_not_taken_for_labels(logs):

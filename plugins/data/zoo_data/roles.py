@@ -102,8 +102,6 @@ class Header:
     def listing(self) -> str:
         """A sentence with the names."""
         shown = ", ".join(repr(name[:40]) for name in self.names[:20])
-        if len(self.names) == 1 and re.search("[,;\t]", self.names[0]):
-            return f"Its only column is {shown}: look for a quote that is never closed."
         return f"Its columns are {shown}{', ...' if len(self.names) > 20 else ''}."
 
 

@@ -1,6 +1,7 @@
 """Opens each kind of source as a `Table`. Nothing in a source can name code or another file."""
 
 import glob
+import re
 import statistics
 import zipfile
 from collections.abc import Mapping
@@ -21,8 +22,8 @@ from zoo_data.table import Table, explained
 MAX_COLUMNS = 5000
 HEADER_WITHIN = 100
 DIALECT = (
-    "header = false, null_padding = true, strict_mode = false, parallel = false, comment = '', "
-    "quote = '\"', escape = '\"', hive_partitioning = false"
+    "auto_detect = false, header = false, null_padding = true, strict_mode = false, "
+    "parallel = false, comment = '', hive_partitioning = false"
 )
 
 
@@ -83,8 +84,8 @@ def _text_file(path: Path, options: Columns) -> Table:
         raise InputError(f"{path.name} is empty.")
     connection = _connect()
     file = f"{cells.literal(_exactly(path))}, encoding = '{options.encoding}', {DIALECT}"
-    sniffed = f"SELECT Delimiter, len(Columns) FROM sniff_csv({file}, all_varchar = true)"
-    [(separator, width)] = connection.execute(sniffed).fetchall()
+    lines = f"FROM read_csv({file}, sep = '\x01', quote = '', columns = {{line: 'VARCHAR'}})"
+    separator, width = _separator(connection.sql(lines).limit(HEADER_WITHIN).fetchall())
     if width > MAX_COLUMNS:
         raise InputError(f"{path.name} has over {MAX_COLUMNS:,} columns. Use .npz or Minari.")
     if path.suffix.lower() != ".gz":
@@ -94,7 +95,7 @@ def _text_file(path: Path, options: Columns) -> Table:
     columns = [f"cell{at}" for at in range(width + 1)]
     types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
     rows = connection.sql(
-        f"FROM read_csv({file}, auto_detect = false, sep = {cells.literal(separator)}, "
+        f"FROM read_csv({file}, sep = '{separator}', quote = '\"', escape = '\"', "
         f"columns = {{{types}}})"
     )
     top = [
@@ -123,6 +124,19 @@ def _text_file(path: Path, options: Columns) -> Table:
         blank=rf"NOT regexp_matches({whole}, '\S')",
         overflow=rf"regexp_matches({beyond}, '\S') OR ({swallowed}) IS TRUE",
     )
+
+
+def _separator(rows: list[tuple[str | None]]) -> tuple[str, int]:
+    """The one that most lines have, and the most cells in a line.
+
+    DuckDB's own guess takes decimal commas for separators, and misreads `"a";"b"`.
+    """
+    lines = re.sub(r'"[^"]*"(?=[,;\t|\n]|$)', "", "\n".join(row or "" for (row,) in rows)).split(
+        "\n"
+    )
+    found = {each: sum(each in line for line in lines) for each in "\t;|,"}
+    separator = max(found, key=found.__getitem__) if any(found.values()) else ","
+    return separator, 1 + max(line.count(separator) for line in lines)
 
 
 def _header_position(path: Path, top: list[list[str]]) -> int:
