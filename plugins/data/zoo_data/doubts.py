@@ -46,9 +46,9 @@ def check_foresight(table: Table, names: Sequence[str], now: Array, later: Array
     """Of columns that were guessed to be the observation, none may be another's next value."""
     now, later = now[:, :MOST_COLUMNS], later[:, :MOST_COLUMNS]
     changes = now != later
-    for at in np.flatnonzero(changes.sum(axis=0) >= FEWEST_CHANGES):
+    for at in np.flatnonzero(changes.sum(axis=0) >= FEWEST_CHANGES).tolist():
         foretold = (now == later[:, [at]])[changes[:, at]].mean(axis=0) > 0.95
-        for other in np.flatnonzero(foretold)[:1]:
+        for other in np.flatnonzero(foretold)[:1].tolist():
             raise InputError(
                 f"{table.title}: {names[other]!r} holds the next row's {names[at]!r}, which is not "
                 "known when the action is chosen. Name the columns with --obs and --next-obs."
