@@ -301,6 +301,13 @@ def test_any_log_gets_an_answer_in_its_own_units(
     )
 
 
+def test_a_small_log_may_lack_the_last_of_many_actions():
+    spaces = Spaces.of(Discrete(1), Discrete(50))
+    log = log_of(spaces, [0] * 4, [0, 1, 0, 1], [1] * 4, 1)
+    found = judge(tabular(spaces, np.eye(50)[[-1]]), log)
+    assert found.reason == "100% of its actions were never taken in these episodes."
+
+
 def test_one_episode_has_no_interval():
     with pytest.raises(InputError, match="at least two episodes"):
         judge(UniformPolicy(TWO_BY_TWO), log_of(TWO_BY_TWO, [0, 1], [0, 1], [1, 1], 2))

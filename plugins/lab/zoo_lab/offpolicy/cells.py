@@ -93,7 +93,8 @@ class Layout:
         self.logged = np.arange(self.n_steps)
         self.action_numbers = distinct(actions)[1] if decoder.shape else actions
         self.action_points = _standardised(actions, self.logged) if decoder.continuous else None
-        taken = np.bincount(self.action_numbers[: self.n_steps], minlength=len(actions))
+        highest = self.action_numbers.max()
+        taken = np.bincount(self.action_numbers[: self.n_steps], minlength=highest + 1)
         self.n_actions = int(np.count_nonzero(taken))
         if decoder.continuous:
             self.n_actions = int(np.clip(self.n_steps**0.25, 2, MOST_ACTION_CELLS))
