@@ -103,6 +103,61 @@ def test_a_next_state_under_another_name_is_no_part_of_the_observation(logs):
     assert len(logs.read(text, obs="s1", next_obs="s2")) == 20
 
 
+@pytest.mark.parametrize("names", ["s,s_", "s,s2", "obs,obs2", "x,new_x", "x,x_after"])
+def test_a_column_that_may_be_the_next_state_is_not_passed_over(logs, names):
+    now, later = names.split(",")
+    text = f"{names},a,r,done\n1,2,0,1,0\n7,8,0,1,1\n"
+    assert f"--next-obs {later}." in logs.refusal(text, obs=now)
+    assert logs.steps(logs.read(text, obs=now, next_obs=later))[0] == (1, 0, 1, 2, "cut")
+    assert logs.steps(logs.read(text, obs=now, next_obs=""))[0] == (1, 0, 1, 7, "")
+
+
+def test_an_empty_name_gives_any_role_to_no_column(logs):
+    text = "s,next_s,a,reward,cost,done,action_mask_0\n1,5,0,2,3,0,0\n2,9,0,2,3,1,0\n"
+    log = logs.read(text, next_obs="", mask="", cost="")
+    assert logs.steps(log) == [(1, 0, 2, 2, ""), (2, 0, 2, 2, "end")]
+
+
+def test_a_time_of_day_does_not_mix_days(logs):
+    text = "episode,date,time,s,a,r\nx,2024-01-01,14:00,1,0,1\nx,2024-01-02,09:00,2,0,1\n"
+    assert "'time', which has no date" in logs.refusal(text)
+    assert logs.steps(logs.read(text, time="date")) == [(1, 0, 1, 2, "cut")]
+    assert logs.steps(logs.read(text.replace("09:", "19:"))) == [(1, 0, 1, 2, "cut")]
+
+
+def test_rows_that_lack_an_episode_are_not_joined(logs):
+    text = "episode,s,a,r\n1,1,0,1\nNA,3,0,1\n1,2,0,1\nNA,6,0,1\n"
+    assert "row 3, column 'episode': 'NA' stands for a missing value" in logs.refusal(text)
+    assert logs.read(text, categorical="episode").n_episodes == 2
+
+
+@pytest.mark.parametrize("last", ["sp", "unused"])
+def test_an_end_inside_an_episode_is_mentioned(logs, last):
+    log = logs.read(f"episode,s,a,r,done,{last}\nx,1,0,0,1,2\nx,2,0,0,1,3\nx,3,0,1,1,4\n")
+    assert log.n_episodes == 3
+    assert "In 2 places an end is marked before" in log.notes["remarks"][0]
+
+
+def test_the_advice_on_a_last_row_can_be_followed(logs):
+    [remark] = logs.read("s,a,r,done\n1,0,1,0\n2,0,1,0\n").notes["remarks"]
+    assert remark.endswith("mark it in 'done'.")
+
+
+@pytest.mark.parametrize("time", ["{}", "2024-0{}"])
+def test_missing_transitions_split_an_episode(logs, time):
+    rows = "".join(f"x,{time.format(at)},{at},0,1,{at + 1}\n" for at in (1, 2, 3, 7, 8))
+    log = logs.read("episode,t,s,a,r,sp\n" + rows)
+    assert log.lengths.tolist() == [3, 2]
+    [remark] = log.notes["remarks"]
+    assert "a new episode begins" in remark
+
+
+@pytest.mark.parametrize("drift", [0, 0.5])
+def test_uneven_times_split_no_episode(logs, drift):
+    rows = (f"x,{time},{at},0,1,{at + 1 + drift}\n" for at, time in enumerate((1, 2, 7, 30)))
+    assert logs.read("episode,t,s,a,r,sp\n" + "".join(rows)).n_episodes == 1
+
+
 def test_a_skipped_step_is_mentioned(logs):
     log = logs.read(STEPS + "x,0,1,0,5\nx,1,2,1,6\nx,2,3,0,7\nx,4,3,0,7\n")
     assert "'t' skips ahead in 1 place" in log.notes["remarks"][0]
@@ -147,6 +202,7 @@ def test_rows_that_are_decisions_of_their_own(logs):
         ("1999-9 1999-10 2000-01", None),
         ("2024-1-9 2024-1-10 2024/02/01", None),
         ("31.12.2023 01.01.2024 02.01.2024", None),
+        ("11.2023 12.2023 01.2024", None),
         ("9:30 10:15 10:15:30", None),
         ("2024-10-27T02:30:00+02:00 2024-10-27T02:10:00+01:00 2024-10-27T01:20:00Z", None),
         ("02/01/24 01/02/24 01/01/25", "%d/%m/%y"),
@@ -156,6 +212,12 @@ def test_times_are_ordered_by_meaning(logs, times, time_format):
     rows = [f"x,{time},{state},0,1\n" for state, time in enumerate(times.split())]
     log = logs.read(STEPS + "".join(reversed(rows)), time="t", time_format=time_format)
     assert [step[0] for step in logs.steps(log)] == [0, 1]
+
+
+@pytest.mark.parametrize("days", [("31.12.2023", "01.01.2024"), ("31 Dec 2023", "1 Jan 2024")])
+def test_a_date_may_have_a_time_to_the_second(logs, days):
+    log = logs.read(STEPS + "x,{1} 09:30:00,2,0,1\nx,{0} 14:00:05,1,0,1\n".format(*days))
+    assert logs.steps(log) == [(1, 0, 1, 2, "cut")]
 
 
 @pytest.mark.parametrize("date", ["01/02/2024", "15/01/24", "15-01-24"])

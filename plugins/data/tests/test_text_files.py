@@ -108,6 +108,12 @@ def test_a_number_open_to_two_readings_asks_for_the_mark(logs, text):
     assert rewards == {1.25, 1250}
 
 
+def test_the_first_decimal_may_be_far_down(logs):
+    text = "s;a;r;done\n" + "1;0;0;1\n" * 1100 + "1;0;1,250;1\n"
+    assert "--decimal" in logs.refusal(text)
+    assert logs.read(text + "1;0;0,5;1\n").transitions.rewards[-2:].tolist() == [1.25, 0.5]
+
+
 def test_decimal_commas_in_every_cell(logs):
     log = logs.read("t;s;a;r\n0,5;1,5;0,25;2,5\n1,5;2,5;0,75;3,5\n")
     assert logs.steps(log) == [(1.5, [0.25], 2.5, 2.5, "cut")]

@@ -14,8 +14,14 @@ PLAIN = {mark: rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?" for mark in
 NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£¥]?\s?[-+]?[\d.,'\s]*\d\s?[-%)$€£¥]?")
 NO_VALUE = re.compile(r"n/?a|nan|null|#(n/a|div/0!|name\?|null!|num!|ref!|value!)")
 TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
-TIME_FORMATS = ("%Y-%m", "%Y/%m", "%d.%m.%Y", "%d.%m.%Y %H:%M", "%d %b %Y", "%b %Y")
+TIME_FORMATS = (
+    *("%Y-%m", "%Y/%m", "%m.%Y", "%b %Y"),
+    *(day + hour for day in ("%d.%m.%Y", "%d %b %Y") for hour in ("", " %H:%M", " %H:%M:%S")),
+)
 """Beside ISO 8601, the ways to write a date that cannot be read in two ways."""
+MONTH = re.compile(r"(0?[1-9]|1[0-2])\.(19|20)\d\d")
+"""A date that would pass for a number, and sort by its month."""
+TIME_OF_DAY = re.compile(r"\d\d?:[^/-]+")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

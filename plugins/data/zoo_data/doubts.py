@@ -6,6 +6,7 @@ import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
+from zoo_data import cells
 from zoo_data.column import Column
 from zoo_data.episodes import Ordering
 from zoo_data.table import Table
@@ -17,16 +18,27 @@ SAMPLE_ROWS, MOST_COLUMNS, FEWEST_CHANGES = 2000, 32, 10
 def check_time(table: Table, time: Column, ordering: Ordering, observed: bool) -> None:
     """A number under `t` or `time` may be a temperature, a duration or the time that is left.
 
-    It may reorder an episode only if it counts steps, and not just backwards.
+    It may reorder an episode only if it counts steps, and not just backwards. A time of day never
+    may, since an episode can span days.
     """
     within = ~ordering.last[:-1]
     backwards = np.diff(ordering.rows)[within] < 0
     counts = (np.diff(time.values[ordering.rows])[within] == 1).all()
     if backwards.any() and (observed or backwards.all() or not counts):
+        undated = ", which has no date" if table.looks_like(time.name, cells.TIME_OF_DAY) else ""
         raise InputError(
-            f"{table.title}: the rows of an episode are not in the order of {time.name!r}. "
-            f"Give --time {time.name} to sort by it, or --time '' to keep their order."
+            f"{table.title}: the rows of an episode are not in the order of {time.name!r}{undated}."
+            f" Give --time {time.name} to sort by it, or --time '' to keep their order."
         )
+
+
+def check_episodes(table: Table, episode: Column) -> None:
+    """Rows that lack an episode's name would all be joined into one episode."""
+    for at, label in enumerate(episode.labels or []):
+        if cells.NO_VALUE.fullmatch(label.lower()):
+            fix = f"Fill it in, or give --categorical {episode.name}."
+            position = int(np.argmax(episode.values == at))
+            table.refuse(episode.name, position, f"stands for a missing value. {fix}")
 
 
 def check_last_rewards(table: Table, reward: Column, used: Array, acted: Array) -> None:

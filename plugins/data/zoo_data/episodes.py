@@ -13,6 +13,8 @@ from zoo_data.table import Table
 
 ROUNDING = 1e-3
 """As a share of a column's range."""
+UNEVEN = 1.5
+"""Steps such as months differ in length, but by less than this factor."""
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Ordering:
     divided: bool
     """Whether a column, or a time that starts again, divides the rows into episodes."""
     remarks: list[str] = field(default_factory=list)
+    skips: Array | None = None
+    """Whether the time to the next row of the episode is longer than the shortest such time."""
 
 
 @dataclass
@@ -65,6 +69,9 @@ def order(
     if 0 < (gaps := int(np.sum(steps > 1))) < np.sum(steps == 1):
         places = counted(gaps, "place")
         ordering.remarks.append(f"{time.name!r} skips ahead in {places}; each counts as one step.")
+    if whole_rows:
+        shortest = np.min(steps, initial=np.inf, where=~last[:-1])
+        ordering.skips = np.append(steps > UNEVEN * shortest, False)
     return ordering
 
 
@@ -89,6 +96,18 @@ def follow_on(
     return same
 
 
+def without_gaps(ordering: Ordering, follows: Array) -> Array:
+    """With episode and time columns, an episode goes on unless rows are missing from it.
+
+    They are where the time skips and the next row does not follow, if elsewhere it does.
+    """
+    skips = ordering.skips
+    if skips is None or not skips.any() or follows[~skips & ~ordering.last].mean() < 0.9:
+        return np.ones(len(follows), bool)
+    continues: Array = follows | ~skips
+    return continues
+
+
 def link_transitions(
     ordering: Ordering, terminated: Array, truncated: Array, continues: Array
 ) -> Links:
@@ -105,16 +124,17 @@ def link_transitions(
     elif breaks.any():
         places = counted(int(breaks.sum()), "place")
         remarks = [f"In {places} a row does not start where the last ended: a new episode begins."]
+    remarks += _early_ends(ordering, ~open_ended)
     return Links(rows, rows, terminated, ~terminated & (breaks | ~open_ended), remarks)
 
 
 def link_steps(
-    table: Table, ordering: Ordering, terminated: Array, truncated: Array, acted: Array
+    table: Table, ordering: Ordering, terminated: Array, truncated: Array, acted: Array, fix: str
 ) -> Links:
     """For a row per time step, whose successor is the next row of its episode.
 
     An episode's last row is a transition only if it is a true end. It may also hold just the
-    final observation, with no action.
+    final observation, with no action. `fix` says how to make it a true end.
     """
     rows, last = ordering.rows, ordering.last.copy()
     terminated, truncated, acted = terminated[rows], truncated[rows], acted[rows]
@@ -128,7 +148,7 @@ def link_steps(
     if len(positions) == 0:
         raise InputError(
             f"{table.title} holds no transition, since no row has a successor. If the last row "
-            "of an episode is its true end, give --ends terminated."
+            f"of an episode is its true end, {fix}."
         )
     final = (last | ~np.append(kept[1:], False))[positions]
     links = Links(
@@ -136,10 +156,19 @@ def link_steps(
         rows[positions + ~last[positions]],
         terminated[positions],
         final & ~terminated[positions],
+        _early_ends(ordering, last),
     )
     if unused := int(np.sum(~kept & acted)):
         links.remarks.append(
             f"In {counted(unused, 'episode')} the last row has no successor, so its action and "
-            "reward are not used. If episodes truly end there, give --ends terminated."
+            f"reward are not used. If episodes truly end there, {fix}."
         )
     return links
+
+
+def _early_ends(ordering: Ordering, ends: Array) -> list[str]:
+    """An outcome that is repeated in every row of an episode looks like this."""
+    if not ordering.divided or not (count := int(np.sum(ends & ~ordering.last))):
+        return []
+    places = counted(count, "place")
+    return [f"In {places} an end is marked before the episode's last row: a new episode begins."]

@@ -11,7 +11,7 @@ from zoo_core import Dataset, InputError, Transitions
 from zoo_core.arrays import Array, Tree
 from zoo_core.columns import Columns
 from zoo_core.spaces import Spaces
-from zoo_data import doubts, encoding, episodes, kinds
+from zoo_data import cells, doubts, encoding, episodes, kinds
 from zoo_data.column import Column
 from zoo_data.encoding import require
 from zoo_data.roles import CONVENTIONS, Header, key, resolve
@@ -58,7 +58,10 @@ class Reader:
         if roles.next_obs:
             used = np.ones(self.count, bool)
         else:
-            links = episodes.link_steps(table, ordering, terminated, truncated, acted)
+            fix = (
+                f"mark it in {roles.terminated!r}" if roles.terminated else "give --ends terminated"
+            )
+            links = episodes.link_steps(table, ordering, terminated, truncated, acted, fix)
             used = np.bincount(links.rows, minlength=self.count) > 0
         for name in roles.action:
             require(table, self.fetched[name], used, self._if_labels(name))
@@ -67,11 +70,11 @@ class Reader:
         observations = successors = self._observations(roles.obs, spaces)
         if roles.next_obs:
             successors = self._successors(observations, spaces)
-            continues = np.ones(self.count, bool)
-            if not (roles.episode and roles.time):
-                continues = episodes.follow_on(
-                    ordering, observations, successors, spaces.observations
-                )
+            continues = episodes.follow_on(ordering, observations, successors, spaces.observations)
+            if roles.episode and roles.time:
+                continues = episodes.without_gaps(ordering, continues)
+                # A skip that ends an episode does not count as one step.
+                ordering.remarks = ordering.remarks if continues.all() else []
             links = episodes.link_transitions(ordering, terminated, truncated, continues)
         actions = encoding.encode_actions(table, self._take(roles.action), spaces.actions)
         masks, next_masks = self._masks(spaces, actions, used, links)
@@ -121,6 +124,7 @@ class Reader:
         wanted += [(name, "number") for name in (*numbers, *roles.mask, *self.next_mask) if name]
         if roles.time:
             dated = roles.time_format or self.table.guess(roles.time) == "label"
+            dated = dated or self.table.looks_like(roles.time, cells.MONTH)
             wanted.append((roles.time, "moment" if dated else "number"))
         if roles.episode:
             wanted.append((roles.episode, "label"))
@@ -154,13 +158,16 @@ class Reader:
         time = self._single(roles.time) if roles.time else None
         if episode:
             require(self.table, episode)
+            if episode.name not in roles.categorical:
+                doubts.check_episodes(self.table, episode)
         for position in np.flatnonzero(time.missing)[:1] if time else ():
             how = "Write dates as 2024-01-31, or give a --time-format such as %d/%m/%Y."
             self.table.refuse(str(roles.time), position, f"is not a number or a clear date. {how}")
         ordering = episodes.order(self.table, self.count, episode, time, whole_rows)
-        guessed = time and not self.given.time and key(time.name) in ("t", "time")
-        if time and guessed and self.readings[time.name] == "number":
-            doubts.check_time(self.table, time, ordering, observed=time.name in roles.obs)
+        if time and not self.given.time:
+            vague = key(time.name) in ("t", "time") and self.readings[time.name] == "number"
+            if vague or self.table.looks_like(time.name, cells.TIME_OF_DAY):
+                doubts.check_time(self.table, time, ordering, observed=time.name in roles.obs)
         return ordering
 
     def _arrangement(self) -> tuple[episodes.Ordering, Array, Array]:

@@ -1,6 +1,7 @@
 """Finds which column plays which role, from the user's flags and from conventional headers."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -22,8 +23,12 @@ CONVENTIONS = {
 }
 SUCCESSORS = ("next_{}", "next{}", "{}_next", "{}'", "{}_prime")
 TENSES = (("_before", "_after"), ("_old", "_new"), ("_t", "_t1"), ("_t", "_t+1"), ("_t", "_tp1"))
+TWINS = ("{}", "{}1", "{}_1", "{}2", "{}_2", "{}\u2019", "new_{}", "{}_new", "{}_after")
+"""Names that may hold a next value, or something else. The first finds `s_` beside `s`."""
 SEVERAL = ("obs", "next_obs", "action", "mask")
 """The roles that several columns may share."""
+DECLINED = ("", ("",))
+"""What a flag holds if it gives its role to no column."""
 MEANINGS = {"obs": "observation", "reward": "reward (or a --cost)"}
 
 
@@ -98,6 +103,11 @@ class Header:
             candidates += [f"sp{own[1:]}", f"ns{own[1:]}"]
         return next(filter(None, map(self.find, candidates)), None)
 
+    def twin(self, name: str, taken: Collection[str]) -> str | None:
+        """A free column that may hold this one's next value."""
+        alike = (each for form in TWINS for each in self._alike.get(form.format(key(name)), []))
+        return next((each for each in alike if each not in taken), None)
+
     @property
     def listing(self) -> str:
         """A sentence with the names."""
@@ -115,11 +125,11 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
     roles = {role: _given(header, given, role) for role in (*CONVENTIONS, "next_obs")}
     if not roles["obs"] and known_obs and all(map(header.find, known_obs)):
         roles["obs"] = tuple(header.named(name, "--obs") for name in known_obs)
-    if not (given.reward or given.cost) and all(map(header.conventional, ("reward", "cost"))):
+    if given.reward is given.cost is None and all(map(header.conventional, ("reward", "cost"))):
         raise InputError(f"{header.title} has a reward and a cost. Choose: --reward or --cost.")
     for role in CONVENTIONS:
         settled = roles["reward"] + roles["cost"] if role in ("reward", "cost") else roles[role]
-        if not settled and getattr(given, role) != "":
+        if not settled and getattr(given, role) not in DECLINED:
             # The time may well be a part of the observation too.
             others = [each for each in roles if role != "time" or each != "obs"]
             roles[role] = header.conventional(role, {n for each in others for n in roles[each]})
@@ -129,7 +139,10 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
                 f"{header.title} has no column for the {MEANINGS.get(role, role)}: "
                 f"name it with --{role}. {header.listing}"
             )
-    roles["next_obs"] = _successors(header, roles["obs"], roles["next_obs"])
+    if given.next_obs not in DECLINED:
+        roles["next_obs"] = _successors(header, roles["obs"], roles["next_obs"])
+        if not (roles["next_obs"] or roles["time"]):
+            _check_twins(header, roles["obs"], {name for each in roles.values() for name in each})
     order = known_order(roles["obs"], known_obs)
     for role in ("obs", "next_obs"):
         roles[role] = tuple(roles[role][at] for at in order if roles[role])
@@ -154,9 +167,8 @@ def known_order(names: Sequence[str], known: Sequence[str]) -> list[int]:
 def _given(header: Header, given: Columns, role: str) -> tuple[str, ...]:
     names = getattr(given, role) or ()
     flag = "--" + role.replace("_", "-")
-    return tuple(
-        header.named(name, flag) for name in ([names] if isinstance(names, str) else names)
-    )
+    names = [names] if isinstance(names, str) else names
+    return tuple(header.named(name, flag) for name in names if name)
 
 
 def _successors(header: Header, obs: Sequence[str], given: tuple[str, ...]) -> tuple[str, ...]:
@@ -170,6 +182,17 @@ def _successors(header: Header, obs: Sequence[str], given: tuple[str, ...]) -> t
             "each column with --next-obs; a column that does not change is its own next value."
         )
     return found
+
+
+def _check_twins(header: Header, obs: Sequence[str], taken: Collection[str]) -> None:
+    """Shuffled transitions, taken for time steps, would each get a stranger's successor."""
+    twins = [twin for name in obs if (twin := header.twin(name, taken))]
+    if len(twins) == len(obs):
+        raise InputError(
+            f"{header.title}: {twins[0]!r} may be the next value of {obs[0]!r}. If so, give "
+            f"--next-obs {shlex.quote(','.join(twins))}. If the next row holds that value, give "
+            "--next-obs ''."
+        )
 
 
 def _natural(name: str) -> list[str]:

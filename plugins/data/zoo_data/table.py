@@ -1,6 +1,7 @@
 """Named columns from any source, fetched in one pass as numbers or labels."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NoReturn, TypeAlias
@@ -67,6 +68,11 @@ class Table:
             return "number"
         sample = set(self._sample[name])
         return "number" if not sample or any(map(cells.marks_of, sample)) else "label"
+
+    def looks_like(self, name: str, pattern: re.Pattern[str]) -> bool:
+        """Whether the first cells all have this form."""
+        sample = self._sample.get(name, [])
+        return bool(sample) and all(map(pattern.fullmatch, sample))
 
     def fetch(self, wanted: Mapping[str, Reading]) -> dict[str, Column]:
         """These columns, without the rows that hold nothing."""
@@ -137,9 +143,10 @@ class Table:
     def _settle_mark(self, names: Sequence[str]) -> None:
         if self.options.decimal is not None:
             return
-        sample = {
-            cell: name for name in names if self._is_text(name) for cell in self._sample[name]
-        }
+        texts = list(filter(self._is_text, names))
+        sample = {cell: name for name in texts for cell in self._sample[name]}
+        if texts and not {*"".join(sample)} & {*".,"}:
+            sample = self._first_marked(texts)
         mark = cells.decimal_mark(sample, self.separator)
         if mark is None:
             cell = next(each for each in sample if cells.marks_of(each) and {*each} & {*".,"})
@@ -148,6 +155,15 @@ class Table:
                 "thousands. Give the decimal mark: --decimal . or --decimal ,"
             )
         self._mark = mark
+
+    def _first_marked(self, names: Sequence[str]) -> dict[str, str]:
+        """The cells of the first rows with a point or a comma, which may be far down."""
+        texts = [f"{self.names[name]}::VARCHAR" for name in names]
+        row = f"concat({', '.join(f'c{at}' for at in range(len(names)))})"
+        with explained(self.title):
+            marked = self._select(texts).filter(f"regexp_matches({row}, '[.,]')")
+            rows = marked.limit(max(SAMPLE_CELLS // len(names), 20)).fetchall()
+        return {cell: name for each in rows for name, cell in zip(names, each, strict=True) if cell}
 
     def _sql(self, name: str, reading: Reading) -> str:
         sql = self.names[name]
