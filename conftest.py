@@ -2,7 +2,9 @@
 
 import json
 import os
+import runpy
 from dataclasses import dataclass
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -71,3 +73,17 @@ class Zoo:
 @pytest.fixture
 def zoo(capsys):
     return Zoo(capsys)
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    """Runs a script of examples/, sees that it drew its figure, and gives each line's words."""
+
+    def run(name):
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        monkeypatch.setattr("sys.argv", [name, "--quick"])
+        runpy.run_path(Path(__file__).parent / "examples" / f"{name}.py", run_name="__main__")
+        assert Path(f"{name}.png").stat().st_size > 5000
+        return [line.split() for line in capsys.readouterr().out.splitlines()]
+
+    return run

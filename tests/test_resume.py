@@ -126,3 +126,13 @@ def test_init_starts_from_a_saved_policy_and_outlives_it(zoo):
     Path("best/policy.safetensors").unlink()
     assert zoo.json("resume next --iterations 5")["value"] == refined["value"]
     assert "cannot start from" in zoo.refusal("train", Q_LEARNER, "Taxi-v4 --init next")
+
+
+def test_a_policy_that_a_setting_names_is_kept_for_resuming():
+    zoo_core.train("value-iteration", "chain-walk", out="base", **QUIET)
+    options = {"policy": "base", "anneal": False, "rollout_steps": 50, **QUIET}
+    zoo_core.train("td", "chain-walk", iterations=4, out="whole", **options)
+    zoo_core.train("td", "chain-walk", iterations=2, out="cut", **options)
+    Path("base").rename("gone")
+    zoo_core.resume("cut", iterations=4)
+    assert policy_bytes("cut") == policy_bytes("whole")

@@ -25,7 +25,7 @@ from zoo_core.parts import Code, supplied_code
 from zoo_core.plan import Plan, make_plan, place_of
 from zoo_core.policy import Policy
 from zoo_core.policy_file import read_policy, save_policy
-from zoo_core.run import CONFIG, INITIAL_POLICY, RESULT_KEYS, Run, finite_json, refuse_occupied
+from zoo_core.run import CONFIG, GIVEN_POLICY, RESULT_KEYS, Run, finite_json, refuse_occupied
 from zoo_core.settings import overlay, validate
 from zoo_core.storage import write_atomically
 from zoo_core.training import Training
@@ -55,11 +55,11 @@ def train(
     code: dict[str, Code] = {}
     with supplied_code(code):
         plan = make_plan(base, _given({"algorithm": algorithm, "mdp": mdp, **options}))
-        with _learner(plan, plan.config.init) as (learner, initial):
+        with _learner(plan, {}) as (learner, given):
             values = plan.plain()
             with Run.create(out, _run_name(plan, values), values, track) as run:
-                if initial is not None:
-                    save_policy(initial, run.path / INITIAL_POLICY)
+                for role, policy in given.items():
+                    save_policy(policy, run.path / GIVEN_POLICY.format(role))
                 _execute(Training(plan, learner, run, listeners), None, code)
     return run
 
@@ -82,9 +82,10 @@ def resume(run: RunLike, *, listeners: Sequence[object] = (), **options: Any) ->
         with supplied_code(code):
             plan = make_plan(opened.config, changes)
             _check_continues(opened.config, plan.plain(), checkpoint)
-            copy = opened.path / INITIAL_POLICY
-            initial = read_policy(copy, code) if copy.exists() else plan.config.init
-            with _learner(plan, initial) as (learner, _):
+            roles = ("init", *plan.settings.plain())
+            files = {role: opened.path / GIVEN_POLICY.format(role) for role in roles}
+            kept = {role: read_policy(file, code) for role, file in files.items() if file.exists()}
+            with _learner(plan, kept) as (learner, _):
                 _execute(Training(plan, learner, opened, listeners), checkpoint, code)
     return opened
 
@@ -171,15 +172,21 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _learner(plan: Plan, init: Any) -> Iterator[tuple[Learner[Any, Any], Policy | None]]:
+def _learner(
+    plan: Plan, kept: Mapping[str, Policy]
+) -> Iterator[tuple[Learner[Any, Any], dict[str, Policy]]]:
+    """The learner, and the saved policies that `init` and its settings name, or that were kept."""
+    names = {role: name for role, name in plan.settings.plain().items() if isinstance(name, str)}
     # One BLAS thread is quickest at these sizes, and gives the same bits on any number of cores.
     with contextlib.closing(plan.make_source()) as source, threadpool_limits(1, "blas"):
+        source.loaded = {name: kept[role] for role, name in names.items() if role in kept}
         learner = plan.make_learner(source)
-        initial = None if init is None else source.policy(init)
-        if initial is not None:
-            learner.start_from(initial)
+        given = {role: source.loaded[name] for role, name in names.items() if name in source.loaded}
+        if (init := kept.get("init", plan.config.init)) is not None:
+            given["init"] = source.policy(init)
+            learner.start_from(given["init"])
         with threadpool_limits(1, "blas"):  # The constructor may have loaded another BLAS.
-            yield learner, initial
+            yield learner, given
 
 
 def _execute(training: Training, checkpoint: Any, code: Mapping[str, Code]) -> None:

@@ -42,6 +42,12 @@ def sample_rows(probabilities: Array, rng: Rng) -> Array:
     return indices
 
 
+def small_reward(rewards: Array) -> float:
+    """A unit for tolerances. The largest reward may be a huge cost that only forbids an action."""
+    sizes = np.unique(abs(rewards[rewards != 0]))
+    return float(sizes[len(sizes) // 20]) if len(sizes) else 0.0
+
+
 def global_generators() -> dict[str, object]:
     """The state of each generator that a whole process shares, to see whether code used one."""
     _, keys, position, *_ = np.random.get_state()

@@ -59,7 +59,7 @@ def improve(model: Model, actions: Array, q: Array) -> Array:
     """The greedy actions, keeping the old one unless another is better beyond rounding."""
     q = masked(q, model.masks)
     best = q.max(axis=1)
-    slack = 1e-12 * abs(best) + 1e-14 * abs(model.rewards).max()
+    slack = 1e-12 * abs(best) + 1e-13 * model.small_reward
     return np.where(q[np.arange(len(q)), actions] >= best - slack, actions, q.argmax(axis=1))
 
 

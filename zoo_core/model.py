@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.errors import InputError
 
 TOLERANCE = 1e-5
@@ -88,6 +88,11 @@ class Model:
     def rewards(self) -> Array:
         """Expected rewards, `(n_states, n_actions)`."""
         return self._total(self.probability * self.reward)
+
+    @cached_property
+    def small_reward(self) -> float:
+        """The unit for tolerances on this model's values."""
+        return small_reward(self.rewards)
 
     @cached_property
     def terminal(self) -> Array:

@@ -32,7 +32,7 @@ CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
 POLICY = "policy.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
-INITIAL_POLICY = "initial-policy.safetensors"
+GIVEN_POLICY = "given-{}.safetensors"
 RESULT_KEYS = (
     *("steps", "iterations", "learn_seconds", "converged", "gamma"),
     *("return_mean", "return_std", "return_interval", "episodes", "value", "optimal_value"),
@@ -171,9 +171,9 @@ def refuse_occupied(path: Path) -> None:
         raise InputError(
             f"{path} already holds a run. Choose another --out, or continue it: zoo resume {path}"
         )
-    for name in (CONFIG, METRICS, POLICY, CHECKPOINT, INITIAL_POLICY):
-        if (path / name).exists():
-            raise InputError(f"{path} already holds a {name}. Choose another --out.")
+    for pattern in (CONFIG, METRICS, POLICY, CHECKPOINT, GIVEN_POLICY.format("*")):
+        for file in path.glob(pattern):
+            raise InputError(f"{path} already holds a {file.name}. Choose another --out.")
 
 
 def find_runs(root: Path) -> Iterator[Path]:

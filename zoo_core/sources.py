@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar
@@ -50,6 +51,8 @@ class Source(Stateful):
         """Called with each batch that the learner draws. They must not change it."""
         self.seen: list[Seen] = []
         """The logged episodes behind the policies that the learner asked for."""
+        self.loaded: dict[str, Policy] = {}
+        """The saved policies among those, by name. A run keeps a copy of each, to resume with."""
         self._named: Callable[[], Mapping[str, Policy]] = mdp.policies if mdp else dict
 
     @property
@@ -68,7 +71,9 @@ class Source(Stateful):
         """The policy that a setting names: `uniform`, one of the MDP's own, or a run."""
         from zoo_core.loading import find_policy
 
-        policy = find_policy(name, self.spaces, self._named())
+        policy = find_policy(name, self.spaces, {**self._named(), **self.loaded})
+        if "algorithm" in policy.origin and not isinstance(name, Policy):
+            self.loaded[os.fspath(name)] = policy
         self.seen += policy.origin.get("seen", [])
         return policy
 

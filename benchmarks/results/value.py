@@ -81,6 +81,7 @@ CASES = [
         seeds=3,
         at_least=-12.49,
     ),
+    Case("api", "FrozenLake-v1", "online; optimum 0.542", {"access": "online"}, measure="value"),
     Case("sarsa", "MountainCar-v0", "100k steps, tiles", seeds=3, at_least=-120),
     Case(
         "td",

@@ -161,12 +161,31 @@ class Encoder(Part):
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
-        """The shape of a lone Box with three axes, or of bytes with two: a picture."""
+        """The shape of a lone Box with three or four axes, or of bytes with two: a picture."""
         leaf = self._only
         if leaf is None or not isinstance(leaf.space, spaces.Box):
             return None
-        picture = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)
+        picture = len(leaf.shape) in (3, 4) or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)
         return leaf.shape if picture else None
+
+    def channels_first(self, vectors: Any) -> Any:
+        """An array or tensor of pictures as `(n, channels, height, width)`; others unchanged.
+
+        The channels are the shorter of a frame's end axes. Stacked frames add to the channels.
+        """
+        shape = self.image_shape
+        if shape is None:
+            return vectors
+        frames, *frame = (1,) * (4 - len(shape)) + shape
+        pictures = vectors.reshape(len(vectors) * frames, *frame)
+        if frame[2] < frame[0]:
+            pictures = pictures.swapaxes(1, 3).swapaxes(2, 3)
+        return pictures.reshape(len(vectors), frames * pictures.shape[1], *pictures.shape[2:])
+
+    @cached_property
+    def pixels(self) -> Array:
+        """The column of each pixel of a picture, as `(channels, height, width)`."""
+        return np.asarray(self.channels_first(np.arange(self.width)[None])[0])
 
     def _decoded(self, rows: Array) -> Iterator[Array]:
         pairs = zip(self.leaves, self.blocks, strict=True)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 from zoo_conservative.ppo import adapted_penalty
 from zoo_conservative.standing import Standing
@@ -227,10 +227,56 @@ def test_what_cannot_work_is_refused_before_a_run_opens(zoo, words, message):
     assert not list(Path().iterdir())
 
 
-def test_the_example(monkeypatch, capsys):
-    pytest.importorskip("matplotlib")
-    monkeypatch.setattr(sys, "argv", ["poor_features.py", "--quick"])
-    runpy.run_path(Path(__file__).parents[3] / "examples/poor_features.py", run_name="__main__")
-    api, cpi, npg = (float(line.split()[-2]) for line in capsys.readouterr().out.splitlines()[1:])
+def test_the_example(example):
+    api, cpi, npg = (float(words[-2]) for words in example("poor_features")[1:])
     assert max(cpi, npg) < api / 5
-    assert Path("poor_features.png").stat().st_size > 10_000
+
+
+class Attention(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.embed = nn.Linear(1, 4)
+        self.attend = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+
+    def forward(self, inputs):
+        return self.attend(self.embed(inputs[..., None]))
+
+
+def test_attention_has_the_second_derivatives_that_trpo_needs(learner_for):
+    metrics = learner_for("trpo", "CartPole-v1", network=Attention, n_envs=1, epochs=1).step()
+    assert 0 < metrics["kl"] <= 0.02
+
+
+class Clock(gymnasium.Env):
+    """Counts to 100, with no declared bounds."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.time]), 0.0, self.time == 100, False, {}
+
+
+def test_features_cover_whole_episodes_however_short_the_first_rollout(learner_for):
+    learner = learner_for("ppo", Clock, features="tiles", hidden=[], rollout_steps=4)
+    learner.step()
+    middle, late = learner.agent.inputs(np.float32([[50], [90]]))
+    assert not np.array_equal(middle, late)
+
+
+def test_rollouts_of_endless_episodes_are_cut_at_the_horizon(learner_for):
+    options = {"q_estimate": "rollouts", "gamma": 0.5, "n_envs": 2, "rollout_steps": 10}
+    learner = learner_for("trpo", Clock, **options)
+    learner.step()
+    assert learner.source.steps == 2 * 20
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
+def test_a_rollout_of_one_step_is_refused(zoo, algorithm):
+    message = zoo.refusal("train", algorithm, "CartPole-v1 --set n_envs=1 --set rollout_steps=1")
+    assert "Raise n_envs or rollout_steps" in message

@@ -79,7 +79,8 @@ class ExactJudge(Stateful):
     def changes_nothing(self, policy: Policy) -> bool:
         """Whether it has the same values, in every state."""
         gains = (self._table(policy) * self.now.advantages).sum(axis=1)
-        return bool(abs(gains).max() <= 1e-10 * abs(self.now.q).max())
+        values = (self.now.policy * self.now.q).sum(axis=1)
+        return bool((abs(gains) <= 1e-10 * (abs(values) + self.model.small_reward)).all())
 
     def _table(self, policy: Policy) -> Array:
         return policy.probabilities(self.rows, self.model.masks)

@@ -1,10 +1,15 @@
 """The settings that NPG, TRPO and PPO share."""
 
+from typing import Self
+
+import pydantic
+
 from zoo_approx import FeatureSettings
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.functions import Function
 from zoo_core.sources import Source
+from zoo_neural.advantages import check_rollout
 from zoo_neural.agent import Agent, AgentSettings
 
 
@@ -21,6 +26,11 @@ class OnPolicySettings(AgentSettings):
     gae_lambda: float = setting(
         0.95, "GAE's λ: 0 trusts the critic, 1 the rewards", ge=0, le=1, search=Range(0.8, 1.0)
     )
+
+    @pydantic.model_validator(mode="after")
+    def _has_steps_to_compare(self) -> Self:
+        check_rollout(self.n_envs, self.rollout_steps)
+        return self
 
     def build_features(self, source: Source, rng: Rng) -> Function | None:
         """The features, if any were asked for."""

@@ -123,7 +123,7 @@ def collect(
     acting = acting.sampling() if stochastic else acting
     encoder = loaded.spaces.observations
     if noise:
-        anywhere = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
+        anywhere = encoder.some_row()
         if not loaded.spaces.actions.continuous or draws(acting, anywhere):
             raise InputError(
                 "--noise is for a --policy that takes fixed real actions. Use --epsilon."

@@ -101,7 +101,7 @@ class Interface:
     def example(self) -> dict[str, Array]:
         """A valid batch of one."""
         encoder = self.policy.spaces.observations
-        return self.inputs_for(np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None])
+        return self.inputs_for(encoder.some_row())
 
 
 def blocks(ports: Sequence[Port]) -> Iterator[tuple[Port, slice]]:

@@ -215,7 +215,7 @@ def test_an_interrupted_comparison_keeps_its_progress_and_ends_with_the_same_pol
         try:
             while process.poll() is None and len(list(Path().glob("*.stalled"))) < 2:
                 time.sleep(0.05)
-            workers = psutil.Process(process.pid).children()
+            workers = [psutil.Process(int(file.stem)) for file in Path().glob("*.stalled")]
         finally:
             process.send_signal(signal.SIGTERM)
         out, err = process.communicate()

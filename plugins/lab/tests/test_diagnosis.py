@@ -1,6 +1,4 @@
 import json
-import runpy
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -223,10 +221,7 @@ def test_a_long_fall_counts_once():
     assert drawdowns([0, 1, 0.5, 2, 1.5, 3], 1.0) == []
 
 
-def test_the_example_draws_three_faults_beside_their_cures(monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["diagnosis.py", "--quick"])
-    runpy.run_path(str(Path(__file__).parents[3] / "examples/diagnosis.py"), run_name="__main__")
-    out = capsys.readouterr().out
+def test_the_example_draws_three_faults_beside_their_cures(example):
+    out = "\n".join(map(" ".join, example("diagnosis")))
     for line in ("api: oscillation", "td: divergence", "fqi: overestimation", "cpi: no finding"):
         assert line in out
-    assert Path("diagnosis.png").stat().st_size > 10_000

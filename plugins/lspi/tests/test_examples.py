@@ -1,19 +1,4 @@
-import runpy
-from pathlib import Path
-
 import pytest
-
-
-@pytest.fixture
-def example(monkeypatch, capsys):
-    def run(name):
-        monkeypatch.setenv("MPLBACKEND", "agg")
-        monkeypatch.setattr("sys.argv", [name, "--quick"])
-        runpy.run_path(Path(__file__).parents[3] / "examples" / f"{name}.py", run_name="__main__")
-        assert Path(f"{name}.png").stat().st_size > 5000
-        return [line.split() for line in capsys.readouterr().out.splitlines()]
-
-    return run
 
 
 def test_state_values_oscillate_on_four_states_where_lspi_does_not(example):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import zoo_core
 from zoo_approx import FeatureSettings, chunks
 from zoo_approx import features as approx_features
+from zoo_approx.ranges import value_range
 from zoo_core import Dataset, InputError, OnlineSource, Transitions
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
@@ -19,7 +20,6 @@ from zoo_core.spaces import Spaces
 from zoo_core.testing.problems import make_log
 from zoo_lspi import remarks
 from zoo_lspi.bellman import BellmanSystem
-from zoo_lspi.improvement import value_range
 from zoo_lspi.sampling import follow
 
 seeds = st.integers(0, 2**31)

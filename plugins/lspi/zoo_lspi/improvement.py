@@ -5,7 +5,6 @@ import numpy as np
 from zoo_approx import Joint, PairFeatures, Tabular
 from zoo_approx.categories import Separate
 from zoo_core.arrays import Array
-from zoo_core.transitions import Transitions
 
 ROUNDING = 1e-10
 
@@ -18,12 +17,6 @@ def improve(values: Array, choices: Array, unit: float) -> tuple[Array, Array]:
         best[column > top] = action
         np.maximum(top, column, out=top)
     return best, np.where(best == choices, kept, top)
-
-
-def value_range(samples: Transitions, discount: float) -> tuple[float, float]:
-    """What any policy can earn: a last reward comes once, and the others may recur."""
-    totals = samples.rewards * np.where(samples.terminated, 1, 1 / (1 - discount))
-    return min(totals.min(), 0.0), max(totals.max(), 0.0)
 
 
 def shun_untried(pairs: PairFeatures, weights: Array, tried: Array) -> tuple[Array, Array]:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from zoo_approx import Linear, Tabular
+from zoo_approx.ranges import value_range
 from zoo_approx.systems import check_solvable
 from zoo_core import Learner, Policy, Range, setting
-from zoo_core.arrays import Array, Rng, masked
+from zoo_core.arrays import Array, Rng, masked, small_reward
 from zoo_core.critic import Critic, QCritic
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.functions import Function
@@ -14,7 +15,7 @@ from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_lspi import remarks
 from zoo_lspi.bellman import BellmanSystem
 from zoo_lspi.history import History
-from zoo_lspi.improvement import improve, shun_untried, value_range
+from zoo_lspi.improvement import improve, shun_untried
 from zoo_lspi.rounds import Rounds, RoundSettings, Source
 from zoo_lspi.settings import has_plenty
 
@@ -81,14 +82,15 @@ class LSPI(Learner[LSPISettings, Source]):
             weights, bias = shun_untried(pairs, weights, system.squares > 0)
         q = pairs.linear(weights)
         self.q = Linear(q.features, q.weights, bias) if isinstance(q, Linear) else q
-        choices, masks, unit = self.choices.copy(), samples.next_masks, abs(samples.rewards).max()
+        choices, masks = self.choices.copy(), samples.next_masks
+        unit = small_reward(samples.rewards)
         for at, values in system.next_values(weights):
             allowed = masked(values + bias, None if masks is None else masks[at])
             choices[at], self.values[at] = improve(allowed, choices[at], unit)
         choices[samples.terminated], self.values[samples.terminated] = 0, 0.0
         change = float(np.mean(choices != self.choices))
         self.choices = choices
-        self._decide(change, unit)
+        self._decide(change, abs(samples.rewards).max())
         return {"policy_change": change, "q_mean": self.values.mean()}
 
     def _begin_round(self) -> None:

@@ -47,6 +47,7 @@ SORTS = {
     "features": (spaces.Discrete(4), {"hidden": []}),
     "large picture": (picture(38, 36, 3), {}),
     "channels first": (picture(2, 16, 17), {}),
+    "stacked frames": (picture(2, 5, 6, 3), {}),
     "grey": (picture(2, 5), {}),
     "own module": (VECTOR, {"network": Mine}),
     "own module on pictures": (picture(4, 5, 3), {"network": Mine}),
@@ -190,3 +191,22 @@ def test_inputs_are_standard_at_any_scale_and_in_any_batches(scale, offset, cuts
     inputs.refresh()
     expected = [(numbers - numbers.mean()) / numbers.std(), 0 * numbers, 1 - rows[:, 0], rows[:, 0]]
     np.testing.assert_allclose(inputs(rows), np.column_stack(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5), (4, 5, 2), (2, 4, 5, 1), (1, 2, 4, 5)])
+def test_each_channel_of_a_picture_is_scaled_to_the_range_seen(shape):
+    encoder = Encoder(picture(*shape))
+    assert encoder.pixels.shape == (2, 4, 5)
+    rows = np.zeros((2, encoder.width), np.uint8)
+    rows[0, encoder.pixels[0, 1, 2]], rows[1, encoder.pixels[1, 3, 4]] = 1, 200
+    inputs = Inputs(encoder)
+    for row in rows:
+        inputs.observe(row[None])
+    inputs.refresh()
+    np.testing.assert_allclose(inputs(rows), rows > 0, atol=1e-6)
+
+
+def test_stacked_frames_become_channels():
+    frames = np.arange(2 * 4 * 5 * 3, dtype=np.uint8).reshape(2, 4, 5, 3)
+    shaped = Encoder(picture(*frames.shape)).channels_first(frames.reshape(1, -1))
+    assert np.array_equal(shaped[0, 4], frames[1, :, :, 1])

@@ -12,6 +12,16 @@ from zoo_core.arrays import Array
 from zoo_core.parts import Stateful
 from zoo_neural.kernels import kernel
 
+NEGLIGIBLE = 1e-6
+"""An episode is cut where the discount has shrunk its rewards to this share."""
+
+
+def horizon(discount: float) -> int | None:
+    """The steps after which nothing more can matter to the return."""
+    if discount == 1:
+        return None
+    return math.ceil(math.log(NEGLIGIBLE) / math.log(max(discount, NEGLIGIBLE)))
+
 
 @kernel
 def _accumulate(sums: Array, decays: Array, stride: int) -> None:
@@ -48,6 +58,15 @@ def standardised(advantages: Array) -> Array:
     deviation = math.sqrt(centred @ centred / len(centred))
     varies = deviation > 1e-9 * abs(advantages).max()
     return np.asarray(centred / deviation if varies else 0 * centred, np.float32)
+
+
+def check_rollout(n_envs: int, rollout_steps: int) -> None:
+    """For a validator of settings whose learner standardises each rollout."""
+    if n_envs * rollout_steps == 1:
+        raise ValueError(
+            "a rollout of one step has no other to compare it with, so nothing would be learned. "
+            "Raise n_envs or rollout_steps"
+        )
 
 
 class RewardScale(Stateful):

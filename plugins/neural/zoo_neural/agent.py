@@ -11,7 +11,7 @@ from zoo_core.critic import VCritic
 from zoo_core.functions import Function
 from zoo_core.parts import Stateful
 from zoo_neural.adam import Adam, batches_of
-from zoo_neural.advantages import RewardScale, gae
+from zoo_neural.advantages import RewardScale, gae, horizon
 from zoo_neural.heads import head_for
 from zoo_neural.imitation import goals_of, imitate
 from zoo_neural.inputs import Inputs
@@ -21,6 +21,8 @@ from zoo_neural.settings import NetworkSettings
 
 IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""
+SURVEY_LIMIT = 1000
+"""The longest random episode that shows features where states lie."""
 
 
 class AgentSettings(NetworkSettings):
@@ -99,13 +101,13 @@ class Agent(Stateful):
         self.prepare()
         return self.assess(self.source.collect(self.act, rounds), gae_lambda, self.source.n_envs)
 
-    def collect_episodes(self, at_least: int, limit: int | None = None) -> Rollout:
-        """Whole episodes, cut at `limit`, until there are `at_least` steps; and their returns."""
+    def collect_episodes(self, at_least: int) -> Rollout:
+        """Whole episodes, each cut at the horizon, until there are `at_least` steps."""
         self.prepare()
         source = self.source
         enough, batches = source.steps + at_least, list[Transitions]()
         while not batches or (source.steps < enough and source.remaining >= source.n_envs):
-            batches.append(source.collect_episodes(self.act, limit=limit))
+            batches.append(source.collect_episodes(self.act, limit=horizon(source.discount)))
         return self.assess(Transitions.concatenate(batches), gae_lambda=1.0, stride=1)
 
     def distribution(self, rollout: Rollout) -> Array:
@@ -165,7 +167,9 @@ class Agent(Stateful):
         self.teacher = None if self.head.adopt(self.actor, policy) else policy
 
     def prepare(self) -> None:
-        """What comes before gathering: imitate a starting policy, and move the normalisation."""
+        """What comes before gathering: survey, imitate a starting policy, and normalise."""
+        if self.inputs.awaits_a_survey:
+            self._survey()
         if self.teacher is not None:
             self._imitate(self.teacher)
             self.teacher = None
@@ -196,6 +200,16 @@ class Agent(Stateful):
             array.astype(np.float32) for array in (values, advantages, values + advantages)
         )
         return Rollout(batch, inputs, old, self.head.encode(batch.actions), *estimates)
+
+    def _survey(self) -> None:
+        """A first rollout may show only the start of each episode, so play whole ones."""
+        source, sample = self.source, self.source.spaces.actions.sample
+        if limit := min(SURVEY_LIMIT, source.remaining // 10 // source.n_envs):
+            batch = source.collect_episodes(
+                lambda rows, masks: sample(len(rows), self.rng, masks), limit=limit
+            )
+            self.inputs.observe(batch.observations)
+            source.restart()
 
     def _imitate(self, teacher: Policy) -> None:
         """Fit the actor to the teacher where that goes, and the critic to its returns."""

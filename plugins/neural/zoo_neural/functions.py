@@ -10,20 +10,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from zoo_core.arrays import Array
 from zoo_core.functions import MLP, Function
 from zoo_core.parts import UserCode
-from zoo_core.spaces import Encoder
-
-
-def channels_first(vectors: Any, encoder: Encoder) -> Any:
-    """An array or tensor of pictures as `(n, channels, height, width)`; other vectors unchanged.
-
-    The channels are the shorter of a picture's first and last axes.
-    """
-    shape = encoder.image_shape
-    if shape is None:
-        return vectors
-    pictures = vectors.reshape(len(vectors), *(1,) * (3 - len(shape)), *shape)
-    last = len(shape) == 3 and shape[2] < shape[0]
-    return pictures.swapaxes(1, 3).swapaxes(2, 3) if last else pictures
 
 
 @dataclass(eq=False)
@@ -67,7 +53,7 @@ class Convolutions(Function):
         return np.concatenate([self._convolve(piece) for piece in pieces])
 
     def _convolve(self, observations: Array) -> Array:
-        maps: Array = channels_first(self.reader.inputs(observations), self.reader.encoder)
+        maps: Array = self.reader.encoder.channels_first(self.reader.inputs(observations))
         for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
             windows = sliding_window_view(maps, kernel.shape[2:], (2, 3))[:, :, ::stride, ::stride]
             sums = np.tensordot(windows, kernel, ((1, 4, 5), (1, 2, 3))) + bias

@@ -18,6 +18,10 @@ CLIP = 10.0
 class Scalable(Protocol):
     """Features that can take their range from data."""
 
+    @property
+    def adaptive(self) -> bool:
+        """Whether `fitted` can change anything."""
+
     def fitted(self, rows: Array) -> Function:
         """The same features, scaled to where these rows lie."""
 
@@ -25,12 +29,12 @@ class Scalable(Protocol):
 class Inputs(Stateful):
     """Gives float32 vectors of length `size`. Several networks may share one.
 
-    Bounded pictures are scaled from 0 to 1. Other numbers are left alone until `refresh` takes up
-    the moments of what `observe` has seen. One-hot columns are never normalised. Features are
-    scaled once, to the first rows that `observe` sees.
+    `refresh` takes up what `observe` has seen: the moments of each number, or the range of each
+    channel of a bounded picture. Until then that is scaled by its bounds, and other numbers are
+    left alone. One-hot columns never change. Features are scaled once, to the first rows seen.
     """
 
-    remembers = ("count", "mean", "variance", "reader", "features", "adapts")
+    remembers = ("count", "mean", "variance", "ranges", "reader", "features", "adapts")
 
     def __init__(self, encoder: Encoder, features: Function | None = None) -> None:
         self.encoder = encoder
@@ -39,17 +43,18 @@ class Inputs(Stateful):
         """The normalisation in force, as a network with no layers."""
         self._numeric = ~encoder.categorical
         span = encoder.high - encoder.low
-        picture = encoder.image_shape is not None and bool(np.isfinite(span).all())
-        if picture:
+        self.ranges: Array | None = None
+        """The least and the most of each channel of a picture."""
+        self._picture = encoder.image_shape is not None and bool(np.isfinite(span).all())
+        if self._picture:
             scale = 1 / np.where(span > 0, span, 1)
             self.reader = replace(self.reader, shift=encoder.low, scale=scale)
-        self.adapts = features is not None or (not picture and bool(self._numeric.any()))
+        self.adapts = features is not None or bool(self._numeric.any())
         """Whether what `observe` sees can still change how observations are read."""
         self.count = 0
-        self.mean: Array = np.zeros(self._numeric.sum() if self.adapts else 0)
+        self.mean: Array = np.zeros(0 if self._picture else self._numeric.sum())
         self.variance: Array = np.zeros_like(self.mean)
-        any_row = np.clip(0, encoder.low, encoder.high).astype(encoder.dtype)[None]
-        self.size: int = encoder.size if features is None else features(any_row).shape[1]
+        self.size: int = encoder.size if features is None else features(encoder.some_row()).shape[1]
 
     def __call__(self, observations: Array) -> Array:
         """The inputs for some rows."""
@@ -57,32 +62,52 @@ class Inputs(Stateful):
             return self.reader.inputs(observations)
         return np.asarray(self.features(observations), np.float32)
 
+    @property
+    def awaits_a_survey(self) -> bool:
+        """Whether the next rows that `observe` sees will fix the range of the features."""
+        return self.adapts and isinstance(self.features, Scalable) and self.features.adaptive
+
     def require_room(self, count: int) -> None:
         """Refuse if this many inputs, and the copies that make them, would not fit the memory."""
         require_memory(16 * count * self.size, f"{count:,} inputs of {self.size:,} numbers each")
 
     def observe(self, observations: Array) -> None:
-        """Add rows to the running moments (Chan et al. 1979). Only `refresh` puts them to use."""
+        """Take in more rows. Only `refresh` puts them to use."""
         self.count += len(observations)
         if self.adapts and self.features is not None:
             self.adapts = False
             if isinstance(self.features, Scalable):
                 self.features = self.features.fitted(observations)
-        if not self.adapts:
-            return
+        if self.adapts and self._picture:
+            self._widen_ranges(observations)
+        elif self.adapts:
+            self._move_moments(observations)
+
+    def _widen_ranges(self, observations: Array) -> None:
+        extremes = self.encoder.channels_first(np.stack([observations.min(0), observations.max(0)]))
+        seen = extremes.swapaxes(0, 1).reshape(extremes.shape[1], -1).astype(np.float64)
+        seen = seen if self.ranges is None else np.hstack([seen, self.ranges])
+        self.ranges = np.column_stack([seen.min(axis=1), seen.max(axis=1)])
+
+    def _move_moments(self, observations: Array) -> None:
+        """Chan et al. (1979)."""
         numbers = observations[:, self._numeric].astype(np.float64)
         share, gap = len(numbers) / self.count, numbers.mean(axis=0) - self.mean
         self.mean = self.mean + share * gap
         self.variance = (1 - share) * (self.variance + share * gap**2) + share * numbers.var(axis=0)
 
     def refresh(self) -> None:
-        """Normalise by the moments so far. A column that has not varied is only centred."""
+        """Normalise by the rows so far. What has not varied is only centred."""
         if self.count == 0 or not self.adapts:
             return
-        deviation = np.sqrt(self.variance)
         shift, scale = np.zeros(self.size), np.ones(self.size)
-        shift[: len(self.mean)] = self.mean
-        scale[: len(self.mean)] /= np.where(deviation > 1e-12 * abs(self.mean), deviation, 1)
+        if self.ranges is None:
+            columns, centre, spread = np.arange(len(self.mean)), self.mean, np.sqrt(self.variance)
+        else:
+            low, high = self.ranges.T[..., None, None]
+            columns, centre, spread = self.encoder.pixels, low, high - low
+        shift[columns] = centre
+        scale[columns] /= np.where(spread > 1e-12 * abs(centre), spread, 1)
         self.reader = replace(self.reader, shift=shift, scale=scale, clip=CLIP)
 
     def adopt(self, saved: Function) -> bool:

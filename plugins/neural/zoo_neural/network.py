@@ -111,6 +111,13 @@ class Network(Weights):
             inputs = torch.cat([inputs, actions], dim=1)
         return self.layout.definition(flat.view(self.members, -1), inputs).squeeze(0)
 
+    def twice_differentiable(self, inputs: Array) -> Tensor:
+        """The definition, without the fused attention that has no second derivative."""
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        with sdpa_kernel(SDPBackend.MATH):
+            return self.tensor(self.put(inputs))
+
     def gradient(
         self, loss: Loss, inputs: Array, *data: Array, actions: Array | None = None
     ) -> tuple[float, Array]:
@@ -138,7 +145,7 @@ class Network(Weights):
         import torch
 
         # The gradient is linear in the slopes at the outputs, and its slope in them is the answer.
-        outputs = self.tensor(self.put(inputs))
+        outputs = self.twice_differentiable(inputs)
         slopes = torch.zeros_like(outputs, requires_grad=True)
         [gradient] = torch.autograd.grad(outputs, self.flat, slopes, create_graph=True)
         return torch.autograd.grad(gradient, slopes, self.put(direction))[0].cpu().numpy()

@@ -55,27 +55,33 @@ class Replay(Stateful):
         room = min(capacity, source.budget.steps or capacity)
         row = Transitions.empty(1, source.spaces, source.masks is not None)
         n_bytes = room * sum(array.nbytes for array in row.arrays().values())
-        require_memory(n_bytes, f"A replay buffer of {room:,} transitions")
+        require_memory(n_bytes, f"A buffer_size of {room:,} transitions")
         self.data = Transitions.empty(room, source.spaces, source.masks is not None)
+        self.strayed = np.zeros(room, bool)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, batch: Transitions) -> None:
-        """Write over the oldest transitions."""
+    def add(self, batch: Transitions, strayed: Array | None = None) -> None:
+        """Write over the oldest transitions. `strayed` marks actions that were not the policy's."""
         rows = np.arange(self.added, self.added + len(batch))[-self.capacity :] % self.capacity
         for name, array in self.data.arrays().items():
             array[rows] = getattr(batch, name)[-self.capacity :]
+        self.strayed[rows] = False if strayed is None else strayed[-self.capacity :]
         self.added += len(batch)
 
     def sample(self, count: int, rng: Rng, n_step: int = 1) -> Sample:
-        """Uniformly, with replacement. An n-step return stops at an end, or at the newest step."""
+        """Uniformly, with replacement.
+
+        An n-step return stops at an end, at the newest step, and before an action that strayed.
+        """
         data, times = self.data, rng.integers(self.added - len(self), self.added, count)
         first = last = times % self.capacity
         rewards, discounts = data.rewards[first], np.full(count, self.discount)
         for _ in range(n_step - 1):
             going = ~(data.terminated[last] | data.truncated[last])
             going &= times + self.stride < self.added
+            going &= ~self.strayed[(times + going * self.stride) % self.capacity]
             times = times + going * self.stride
             last = times % self.capacity
             rewards += going * discounts * data.rewards[last]
@@ -84,11 +90,14 @@ class Replay(Stateful):
 
     def state(self) -> dict[str, Tree]:
         """Only the part that is filled."""
-        filled = self.data[: len(self)].arrays()
-        return super().state() | {"data": {name: array.copy() for name, array in filled.items()}}
+        filled = {name: array[: len(self)].copy() for name, array in self._arrays().items()}
+        return super().state() | {"data": filled}
 
     def restore(self, state: Mapping[str, Tree]) -> None:
         """Into the same arrays."""
         super().restore(state)
-        for name, array in self.data.arrays().items():
+        for name, array in self._arrays().items():
             array[: len(self)] = state["data"][name]
+
+    def _arrays(self) -> dict[str, Array]:
+        return self.data.arrays() | {"strayed": self.strayed}

@@ -80,7 +80,7 @@ def fisher_product(
     from torch.autograd import grad
 
     allowed = None if masks is None else actor.put(masks)
-    new = head.distribution(actor.tensor(actor.put(inputs)), allowed)
+    new = head.distribution(actor.twice_differentiable(inputs), allowed)
     [slope] = grad(head.kl(new.detach(), new) @ actor.put(weights), actor.flat, create_graph=True)
     return lambda vector: (
         grad(slope @ actor.put(vector), actor.flat, retain_graph=True)[0].cpu().numpy()

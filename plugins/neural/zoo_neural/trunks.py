@@ -12,7 +12,7 @@ from zoo_core.errors import InputError
 from zoo_core.functions import MLP, Function
 from zoo_core.parts import UserCode
 from zoo_core.spaces import Encoder
-from zoo_neural.functions import Convolutions, UserModule, channels_first
+from zoo_neural.functions import Convolutions, UserModule
 
 LARGE_PICTURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """Channels, kernel and stride (Mnih et al. 2015), for sides of 36 and more."""
@@ -43,7 +43,7 @@ class Trunk:
     def __init__(self, code: UserCode | None, encoder: Encoder, seed: int) -> None:
         self.code = code
         self.encoder = encoder
-        example = channels_first(torch.zeros(2, encoder.size), encoder)
+        example = encoder.channels_first(torch.zeros(2, encoder.size))
         shape = tuple(example.shape[1:])
         try:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -72,14 +72,14 @@ class Trunk:
         """The module's outputs, flat, with these parameters."""
         pairs = zip(self._trained.items(), torch.split(weights, self._lengths), strict=True)
         named = {name: piece.view_as(parameter) for (name, parameter), piece in pairs}
-        shaped = channels_first(inputs, self.encoder).contiguous()
+        shaped = self.encoder.channels_first(inputs).contiguous()
         outputs: Tensor = torch.func.functional_call(self.module, named, shaped)
         return outputs.reshape(len(inputs), self.size)
 
     @torch.no_grad()
     def evaluate(self, inputs: Array) -> Array:
         """The module's outputs with the parameters that it holds itself."""
-        outputs = self.module(channels_first(torch.tensor(inputs), self.encoder).contiguous())
+        outputs = self.module(self.encoder.channels_first(torch.tensor(inputs)).contiguous())
         return np.asarray(outputs.reshape(len(inputs), self.size).numpy())
 
     def function(self, reader: MLP, weights: Array) -> Function:

@@ -1,6 +1,4 @@
 import csv
-import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,13 +28,10 @@ def test_a_new_engine_is_kept(zoo, command):
     assert [row["action"] for row in rows] == ["keep"] * 3
 
 
-def test_the_example_shows_that_a_belief_is_not_a_value(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["pessimism.py", "--quick"])
-    runpy.run_path(Path(__file__).parents[3] / "examples" / "pessimism.py", run_name="__main__")
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+def test_the_example_shows_that_a_belief_is_not_a_value(example):
+    rows = example("pessimism")
     true, believed = (np.array([float(row[at]) for row in rows]).reshape(2, 3) for at in (-3, -1))
     assert (believed[:, 0] > true[:, 0] + 0.1).all()
     assert (believed[:, 1] < true[:, 1]).all()
     assert (true[:, 1:] > 0.775).all()
     assert true[1, 1] > 0.8
-    assert Path("pessimism.png").stat().st_size > 10_000

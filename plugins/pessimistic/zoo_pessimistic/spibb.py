@@ -84,13 +84,12 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         self.trusted = model.counts >= settings.min_count
         self.q = np.full(model.shape, model.scale.floor)
         self.values = self.q[:, 0].copy()
-        if (self.trusted.sum(axis=1) > 1).any():
-            self.remark = model.scale.remark
-        else:
+        self.remark = model.scale.remark
+        if not (self.trusted.sum(axis=1) > 1).any():
             self.remark = (
-                f"No state has two actions that were each logged {settings.min_count} times "
-                "(min_count), so the policy is the baseline."
-            )
+                f"{self.remark or ''} No state has two actions that were each logged "
+                f"{settings.min_count} times (min_count), so the policy is the baseline."
+            ).strip()
 
     def step(self) -> Metrics:
         """Several sweeps."""

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from zoo_core import Transitions
 from zoo_core.spaces import Spaces
+from zoo_neural.advantages import horizon
 from zoo_neural.heads import head_for
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
@@ -15,7 +16,7 @@ from zoo_neural.settings import NetworkSettings
 from zoo_policy_gradient.a2c import A2CSettings
 from zoo_policy_gradient.cem import elites
 from zoo_policy_gradient.critics import ActionValues, Choices, WeightedError
-from zoo_policy_gradient.episodes import episode_returns, episode_times, horizon
+from zoo_policy_gradient.episodes import episode_returns, episode_times
 from zoo_policy_gradient.population import Lineup
 from zoo_policy_gradient.sac import soft_targets
 

@@ -1,8 +1,12 @@
 """The batched advantage actor-critic (Mnih et al. 2016), with GAE (Schulman et al. 2016)."""
 
+from typing import Self
+
+import pydantic
+
 from zoo_core import Range, setting
 from zoo_core.learner import Metrics
-from zoo_neural.advantages import standardised
+from zoo_neural.advantages import check_rollout, standardised
 from zoo_policy_gradient.ascent import Ascent, AscentSettings
 
 
@@ -16,6 +20,11 @@ class A2CSettings(AscentSettings):
         0.9, "0 trusts the critic after one step, 1 the rewards", ge=0, le=1, search=Range(0.7, 1)
     )
     critic_epochs: int = setting(4, "The critic's steps on each rollout", ge=1)
+
+    @pydantic.model_validator(mode="after")
+    def _has_steps_to_compare(self) -> Self:
+        check_rollout(self.n_envs, self.rollout_steps)
+        return self
 
 
 class A2C(Ascent[A2CSettings]):

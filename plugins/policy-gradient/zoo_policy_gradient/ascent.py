@@ -6,10 +6,11 @@ from typing import Any, ClassVar, TypeVar
 import pydantic
 
 from zoo_approx import FeatureSettings
-from zoo_core import Critic, Learner, OnlineSource, Policy, setting
+from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
 from zoo_neural.agent import Agent, AgentSettings, Rollout
+from zoo_neural.learner import AgentLearner
 from zoo_neural.settings import Activation, activation_setting
 from zoo_neural.surrogate import Surrogate
 from zoo_policy_gradient.level import ValueLevel
@@ -55,7 +56,7 @@ class AscentSettings(AgentSettings):
 SettingsT = TypeVar("SettingsT", bound=AscentSettings)
 
 
-class Ascent(Learner[SettingsT, OnlineSource]):
+class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
     """All of such a learner but `step`, which finds a weight for each action taken."""
 
     remembers: ClassVar[tuple[str, ...]] = ("agent", "adam", "bound")
@@ -85,17 +86,3 @@ class Ascent(Learner[SettingsT, OnlineSource]):
         self.bound.observe(rollout.batch.rewards)
         self.bound.check(rollout.values, self.level.unit)
         return self.agent.diagnostics(rollout)
-
-    @property
-    def policy(self) -> Policy:
-        """The actor's mode."""
-        return self.agent.policy
-
-    @property
-    def critic(self) -> Critic | None:
-        """The state values."""
-        return self.agent.critic
-
-    def start_from(self, policy: Policy) -> None:
-        """Take its weights, or imitate it."""
-        self.agent.start_from(policy)

@@ -1,22 +1,10 @@
 """Batches of whole episodes, one after another, for the methods that learn from returns."""
 
-import math
-
 import numpy as np
 
 from zoo_core import Transitions
 from zoo_core.arrays import Array
 from zoo_neural.advantages import discounted_sums
-
-NEGLIGIBLE = 1e-6
-"""An episode is cut where the discount has shrunk its rewards to this share."""
-
-
-def horizon(discount: float) -> int | None:
-    """The steps after which nothing more can matter to the return."""
-    if discount == 1:
-        return None
-    return math.ceil(math.log(NEGLIGIBLE) / math.log(max(discount, NEGLIGIBLE)))
 
 
 def episode_returns(batch: Transitions, discount: float) -> Array:

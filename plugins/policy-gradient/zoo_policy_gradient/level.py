@@ -1,6 +1,5 @@
 """Keeps critics at the level of the values, so that they need to learn only the differences."""
 
-
 from zoo_core import OnlineSource, Transitions
 from zoo_core.arrays import Array
 from zoo_neural.advantages import RewardScale

@@ -12,6 +12,7 @@ from zoo_core.policies import (
     GaussianPolicy,
     SoftmaxPolicy,
 )
+from zoo_neural.advantages import horizon
 from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.layout import Layout
 from zoo_neural.network import Network
@@ -21,7 +22,7 @@ from zoo_neural.settings import (
     activation_setting,
     hidden_setting,
 )
-from zoo_policy_gradient.episodes import episode_returns, horizon
+from zoo_policy_gradient.episodes import episode_returns
 from zoo_policy_gradient.settings import build_features, optional_features
 
 LOOK_STEPS = 1000

@@ -7,7 +7,7 @@ from zoo_core.arrays import Array
 from zoo_core.learner import Metrics
 from zoo_neural.agent import Rollout
 from zoo_policy_gradient.ascent import Ascent, AscentSettings
-from zoo_policy_gradient.episodes import episode_times, horizon
+from zoo_policy_gradient.episodes import episode_times
 from zoo_policy_gradient.settings import n_envs_setting, rate_setting
 
 CRITIC_BATCH_SIZE = 256
@@ -43,7 +43,7 @@ class Reinforce(Ascent[ReinforceSettings]):
         """A batch of episodes, and one step of the actor."""
         settings, agent, source = self.settings, self.agent, self.source
         steps = settings.rollout_steps * source.n_envs
-        rollout = agent.collect_episodes(steps, horizon(source.discount))
+        rollout = agent.collect_episodes(steps)
         state_discount = source.discount if settings.discount_states else 1.0
         each = weights(rollout, settings.baseline, state_discount)
         size = np.sqrt(np.square(each).mean()) or 1.0

@@ -99,3 +99,9 @@ def test_a_policy_that_repeats_before_its_values_have_settled_goes_on(train, tab
     mdp = tabular(Model.from_arrays(p, r), limit=1)
     result = train("api", mdp, access="online", gamma=0.9, steps=3000, samples=100).result
     assert result["value"] == pytest.approx(result["optimal_value"])
+
+
+def test_online_a_policy_that_is_kept_once_has_not_converged(train):
+    assert (
+        train("api", "FrozenLake-v1", access="online", steps=40_000, samples=10_000).steps == 40_000
+    )

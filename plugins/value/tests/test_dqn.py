@@ -123,3 +123,10 @@ def test_a_table_guides_online_and_is_refused_on_a_log(train, tabular, ring, ran
 def test_divergence_is_named(train, tabular, ring):
     with pytest.raises(Diverged, match="smaller learning_rate"):
         train("dqn", tabular(ring), steps=3000, gamma=0.5, learning_rate=1e5)
+
+
+def test_the_cost_of_exploring_is_not_charged_to_earlier_steps(train, tabular, learned_q):
+    """One action pays 1 and the other costs 30. Exploring takes the second half of the time."""
+    mdp = tabular(Model.from_arrays(np.ones((1, 2, 1)), np.array([[1.0, -30]])))
+    q = learned_q(train("dqn", mdp, steps=2000, gamma=0.5, epsilon=1, rollout_steps=50, **SMALL))
+    assert q[0] == pytest.approx([2, -29], abs=0.3)

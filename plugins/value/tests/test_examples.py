@@ -1,21 +1,3 @@
-import runpy
-from pathlib import Path
-
-import pytest
-
-
-@pytest.fixture
-def example(monkeypatch, capsys):
-    def run(name):
-        monkeypatch.setenv("MPLBACKEND", "agg")
-        monkeypatch.setattr("sys.argv", [name, "--quick"])
-        runpy.run_path(Path(__file__).parents[3] / "examples" / f"{name}.py", run_name="__main__")
-        assert Path(f"{name}.png").stat().st_size > 5000
-        return [line.split() for line in capsys.readouterr().out.splitlines()]
-
-    return run
-
-
 def test_on_baird_only_td_diverges_and_the_others_near_no_error(example):
     """The exact projected Bellman error starts at 8.2."""
     td, gtd2, tdc = example("baird")

@@ -4,10 +4,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import zoo_core
+from zoo_approx.ranges import value_range
 from zoo_core import InputError, Transitions
 from zoo_core.model import Model
 from zoo_core.policies import UniformPolicy
-from zoo_value.values import value_range
 
 seeds = st.integers(0, 10**6)
 
@@ -47,7 +47,7 @@ def test_no_value_lies_outside_the_range(tabular, random_model, optimal_q, seed,
     mdp = tabular(random_model(seed, ends=True))
     steps = independent_log(mdp, 200, np.random.default_rng(seed))
     steps.rewards += 3 * shift
-    low, high = value_range(steps, 1 / (1 - gamma))
+    low, high = value_range(steps, gamma)
     q = optimal_q(empirical_model(steps, mdp.model), gamma)
     v_max = abs(steps.rewards).max() / (1 - gamma)
     assert -v_max - 1e-9 <= low <= q.min() <= q.max() <= high <= v_max + 1e-9

@@ -83,3 +83,15 @@ def test_value_iteration_stops_once_only_a_constant_is_missing(train, tabular, r
 def test_a_planner_that_starts_from_the_optimum_stops_at_once(train, planner):
     best = train("policy-iteration", "FrozenLake-v1")
     assert train(planner, "FrozenLake-v1", init=best.path).result["iterations"] == 1
+
+
+@pytest.mark.parametrize("cost", [1e6, 1e15])
+@pytest.mark.parametrize("algorithm", [*PLANNERS, "fqi", "api", "lspi", "cpi"])
+def test_a_huge_cost_that_forbids_an_action_hides_no_other_reward(train, tabular, algorithm, cost):
+    """Stay for 0.1 a step, or walk for nothing to the end, where a step pays 1."""
+    here = np.arange(12)
+    p = np.eye(12)[np.column_stack([here, np.minimum(here + 1, 11), here])]
+    r = np.column_stack([np.full(12, 0.1), here == 11, np.full(12, -cost)])
+    options = {"iterations": 400} if algorithm == "cpi" else {}
+    result = train(algorithm, tabular(Model.from_arrays(p, r, np.eye(12)[0])), **options).result
+    assert [result["value"], result["optimal_value"]] == pytest.approx([100 * 0.99**11] * 2)

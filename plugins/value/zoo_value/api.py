@@ -31,6 +31,8 @@ from zoo_value.values import steps_to_forget
 Simulated: TypeAlias = ModelSource | GenerativeSource | OnlineSource
 ONLINE_ITERATIONS = 20
 LONGEST_ROLLOUT = 1000
+ONLINE_REPEATS = 3
+"""Online returns are so noisy that a policy is often kept once by chance."""
 
 
 class APISettings(Settings):
@@ -84,7 +86,7 @@ class API(Learner[APISettings, Simulated]):
     """Regress Q on the returns of the policy, and become greedy for it."""
 
     settings_class = APISettings
-    remembers = ("q", "witnesses", "history", "doubt")
+    remembers = ("q", "witnesses", "history", "repeats", "doubt")
 
     def __init__(self, settings: APISettings, source: Simulated, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -94,6 +96,7 @@ class API(Learner[APISettings, Simulated]):
         self.witnesses: tuple[Array, Array | None] | None = None
         """The states, with their masks, on which policies are told apart."""
         self.history: list[str] = []
+        self.repeats = 0
         self.doubt = float(isinstance(source, OnlineSource))
         """The share of the returns that still rests on the first guess of what follows a cut."""
         wanted = settings.samples
@@ -134,8 +137,10 @@ class API(Learner[APISettings, Simulated]):
     def _stop_on_repeat(self, changed: float) -> None:
         assert self.witnesses is not None
         digest = hashlib.sha256(self.policy.act(*self.witnesses).tobytes()).hexdigest()
-        if changed == 0:
-            self.converged = True
+        self.repeats = self.repeats + 1 if changed == 0 else 0
+        if self.repeats:
+            online = isinstance(self.source, OnlineSource)
+            self.converged = self.repeats >= ONLINE_REPEATS or not online
         elif digest in self.history and digest != self.history[-1]:
             period = self.history[::-1].index(digest) + 1
             self.remark = (

@@ -4,12 +4,13 @@ import numpy as np
 
 from zoo_approx import PairRegressor, Probe
 from zoo_approx.least_squares import OnFeatures
+from zoo_approx.ranges import value_range
 from zoo_core import Transitions, exact
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.functions import Function
 from zoo_core.sources import Source
 from zoo_core.spaces import Encoder
-from zoo_value.values import best_values, horizon, value_range
+from zoo_value.values import best_values
 
 
 class Backup:
@@ -17,8 +18,8 @@ class Backup:
 
     def __init__(self, batch: Transitions, regressor: PairRegressor, source: Source) -> None:
         encoder = source.spaces.observations
-        self.limits = value_range(batch, horizon(source))
-        self.largest_reward = float(abs(batch.rewards).max())
+        self.limits = value_range(batch, source.discount)
+        self.small_reward = small_reward(batch.rewards)
         distinct, self.places = _distinct_successors(batch, encoder)
         self.probe = Probe(batch.next_observations[distinct])
         self.masks = None if batch.next_masks is None else batch.next_masks[distinct]

@@ -156,14 +156,19 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
         if guide := guiding(self.guide, source):
             epsilon = max(epsilon, GUIDED_EPSILON)
 
+        choices: list[Array] = []
+
         def greedy(observations: Array, masks: Array | None) -> Array:
-            if guide is not None:
-                return guide.act(observations, masks, self.rng)
-            return np.asarray(masked(self.q.act(observations), masks).argmax(axis=1))
+            if guide is None:
+                choices.append(masked(self.q.act(observations), masks).argmax(axis=1))
+            else:
+                choices.append(guide.act(observations, masks, self.rng))
+            return choices[-1]
 
         actor = epsilon_greedy(greedy, source.spaces.actions, epsilon, self.rng)
         batch = source.collect(actor, self.settings.rollout_steps)
-        self.replay.add(batch)
+        untrained = self.adam.count == 0 and guide is None
+        self.replay.add(batch, strayed=untrained | (batch.actions != np.concatenate(choices)))
         self._observe(batch)
         return epsilon
 

@@ -59,7 +59,7 @@ class FQISettings(Settings):
         None, "The most fits after a draw; by default enough to forget the start", ge=1
     )
     tolerance: float = setting(
-        1e-6, "Fitting stops once no value changes by this share of the largest reward", ge=0
+        1e-6, "Fitting stops once no value changes by this share of a small reward", ge=0
     )
     epsilon: float = epsilon_setting(0.2)
     n_envs: int = setting(4, "Environments side by side", ge=1)
@@ -129,7 +129,7 @@ class FQI(Learner[FQISettings, Sampled]):
         self.values = fitted.clip(low, high)
 
         residual = abs(self.values - before).max()
-        settled = residual <= self.settings.tolerance * backup.largest_reward
+        settled = residual <= self.settings.tolerance * backup.small_reward
         self.fits_left = 0 if settled else self.fits_left - 1
         self.converged = bool(settled and self.draws == self.schedule.rounds)
         runaway = np.mean(abs(fitted - self.values) > (high - low) / 10 + 1e-9 * abs(fitted))

@@ -19,7 +19,7 @@ class ValueIterationSettings(Settings):
     """When to stop."""
 
     tolerance: float = setting(
-        1e-8, "Stop once values are within this share of the largest reward from the optimum", gt=0
+        1e-8, "Stop once values are within this share of a small reward from the optimum", gt=0
     )
 
 
@@ -35,7 +35,7 @@ class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
         self.q = np.zeros((model.n_states, model.n_actions))
         self.values = np.zeros(model.n_states)
         self.discount = min(source.discount, exact.ALMOST_ONE)
-        self.threshold = abs(model.rewards).max() * settings.tolerance * (1 - self.discount)
+        self.threshold = model.small_reward * settings.tolerance * (1 - self.discount)
         self.episodic = bool(model.terminated.any())
         # With one action after another in memory, the maximum over actions costs next to nothing.
         by_action = np.arange(self.q.size).reshape(self.q.shape).T.ravel()
@@ -53,7 +53,8 @@ class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
         low, high = float(change.min()), float(change.max())
         if self.episodic:  # The end is one more state, whose value never changes.
             low, high = min(low, 0.0), max(high, 0.0)
-        settled = bool(high - low <= max(self.threshold, 1e-15 * abs(values).max()))
+        rounding = 1e-15 * abs(model.initial @ values)
+        settled = bool(high - low <= max(self.threshold, rounding))
         if self.discount > SLOW_DISCOUNT:
             if settled or (self.source.iterations + 1) % SWEEPS_BETWEEN_SOLVES == 0:
                 self._solve_for_greedy_policy()

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from zoo_core import Transitions
 from zoo_core.arrays import Array, masked
 from zoo_core.errors import Diverged
 from zoo_core.mdp import EPISODE_CAP
@@ -31,17 +30,6 @@ def steps_to_forget(source: Source, share: float) -> int:
     if source.discount == 1:
         return source.episode_limit or EPISODE_CAP
     return math.ceil(math.log(share) / math.log(source.discount)) if source.discount else 1
-
-
-def value_range(batch: Transitions, horizon: float) -> tuple[float, float]:
-    """From -V_max to V_max, narrowed by the rewards' signs and by those that end an episode."""
-
-    def highest(rewards: Array) -> float:
-        ongoing = rewards[~batch.terminated].max(initial=0)
-        final = rewards[batch.terminated].max(initial=0)
-        return float(min(ongoing * horizon + final, max(ongoing, final) * horizon))
-
-    return -highest(-batch.rewards), highest(batch.rewards)
 
 
 def check_bounded(estimate: float, possible: float, cure: str) -> None:

@@ -37,10 +37,7 @@ def _layers(network: MLP, inputs: Tensor) -> Tensor:
 
 
 def _convolutions(part: Any, rows: Tensor) -> Tensor:
-    shape = part.reader.encoder.image_shape
-    maps = _inputs(part.reader, rows).reshape(*(1,) * (3 - len(shape)), *shape)
-    if len(shape) == 3 and shape[2] < shape[0]:  # The shorter end axis holds the channels.
-        maps = maps.apply("Transpose", perm=[0, 3, 1, 2])
+    maps = _inputs(part.reader, rows).columns(part.reader.encoder.pixels)
     for kernel, bias, stride in zip(part.kernels, part.biases, part.strides, strict=True):
         maps = maps.apply("Conv", kernel, bias, strides=[stride, stride]).apply("Relu")
     return maps.apply("Flatten")
