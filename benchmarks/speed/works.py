@@ -58,6 +58,7 @@ LONG = Side("ten times the steps", "zoo:learn", stretch=10, seeds=1)
 COMPILED = Side("compiled returns", "zoo:learn", options={"track": False}, seeds=5)
 TORCH = Side("torch returns", "zoo:learn", options={"track": False, "compiled": False}, seeds=5)
 FIRST_RUN = Side("compile time", "zoo:compile_time", seeds=1)
+EQUAL_STEPS = Side("equal steps", "zoo:command", options={"equal_steps": True})
 HOPPER_SIZED = "11 observations, 3 actions, 256-256, batch 256, two critics"
 
 WORKS = [
@@ -174,12 +175,12 @@ WORKS = [
     Work(
         "command",
         "PPO, the whole command",
-        "CartPole with each side's shipped settings, from start to exit, in an empty folder",
+        "CartPole from start to exit with each side's shipped settings; zoo's stop at 50,000 steps",
         100_000,
         "steps",
         Side("zoo", "zoo:command"),
         ((Side("RL Baselines3 Zoo", "baselines:command", "baselines"), 5),),
-        (FIRST_RUN,),
+        (EQUAL_STEPS, FIRST_RUN),
         rate=False,
         least_result=475,
     ),

@@ -84,7 +84,8 @@ def _short_run() -> Measurement:
 def command(job: Job) -> Measurement:
     """`zoo train` with no other option, once the kernels are in their cache."""
     _short_run()
-    measured = time_command(f"{COMMAND} --steps {job.length} --seed {job.seed} --out run")
+    budget = f"--steps {job.length}" if job.options.get("equal_steps") else ""
+    measured = time_command(f"{COMMAND} {budget} --seed {job.seed} --out run")
     from zoo_core import load_policy
 
     return measured | {"result": play(load_policy("run"), "CartPole-v1")}

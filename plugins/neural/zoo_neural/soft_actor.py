@@ -96,6 +96,10 @@ class SoftActor(Stateful):
         """The worth of a nat of entropy, in the critics' units."""
         return math.exp(self.log_temperature.values[0])
 
+    def distribution(self, states: Array) -> Array:
+        """The Gaussian before tanh, which has the same KL to another as the one after."""
+        return np.hstack(_moments(self.network(states)))
+
     def sample(self, states: Array, *draws: int) -> tuple[Array, Array]:
         """Actions of shape `(*draws, n, width)`, and their log densities."""
         return squash(self.network(states), self._noise(*draws, len(states)))

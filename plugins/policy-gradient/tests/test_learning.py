@@ -198,6 +198,9 @@ def test_sac_learns_the_values_and_steers_the_entropy_to_its_target(train):
     )
     q = load_policy(run.path).critic.q(np.array([[0.0], [100.0]]), np.array([[0.0], [0.0]]))
     assert q == pytest.approx([0, -100], abs=20)
+    last = metrics_of(run)[-2]
+    assert 0.9 < last["explained_variance"] <= 1
+    assert 0 < last["kl"] < 10
 
 
 @pytest.mark.parametrize("algorithm", ["reinforce", *SEARCHES])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from zoo_approx import FeatureSettings
-from zoo_core import Critic, Learner, OnlineSource, Policy, Range, setting
+from zoo_core import Critic, Learner, OnlineSource, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import ContinuousCritic
 from zoo_core.learner import Metrics
@@ -100,30 +100,37 @@ class SAC(Learner[SACSettings, OnlineSource]):
         """Some steps, and then as many updates."""
         if self.source.steps == 0:
             return self._warm_up()
-        drawn = self._gather(self._act, self.settings.rollout_steps)
-        results = [self._update() for _ in range(self.settings.updates or drawn)]
-        critic_loss, entropy = np.mean(results, axis=0)
-        temperature = self.actor.temperature * self.rewards.unit
-        return {"critic_loss": critic_loss, "entropy": entropy, "temperature": temperature}
+        states = self.inputs(self._gather(self._act, self.settings.rollout_steps).observations)
+        before = self.actor.distribution(states)
+        results = [self._update() for _ in range(self.settings.updates or len(states))]
+        critic_loss, variance, entropy = np.mean(results, axis=0)
+        return {
+            "critic_loss": critic_loss,
+            "explained_variance": 1 - 2 * critic_loss / variance if variance else 0.0,
+            "kl": Gaussian(self.source.spaces).kl(before, self.actor.distribution(states)).mean(),
+            "entropy": entropy,
+            "temperature": self.actor.temperature * self.rewards.unit,
+        }
 
-    def _update(self) -> tuple[float, float]:
+    def _update(self) -> tuple[float, float, float]:
         rate = self.settings.learning_rate
-        states, critic_loss = self._update_critics()
-        return critic_loss, self.actor.improve(self.critics, states, rate, rate)
+        states, critic_loss, variance = self._update_critics()
+        return critic_loss, variance, self.actor.improve(self.critics, states, rate, rate)
 
-    def _update_critics(self) -> tuple[Array, float]:
+    def _update_critics(self) -> tuple[Array, float, float]:
+        """Gives the states, the loss and the variance of the targets."""
         settings, critics = self.settings, self.critics
         batch = self.replay.sample(settings.batch_size, self.rng)
-        states = self.inputs(batch.observations)
+        states, targets = self.inputs(batch.observations), self._targets(batch)
         loss = critics.adam.descend(
             SquaredError(),
             states,
-            self._targets(batch),
+            targets,
             actions=batch.actions,
             learning_rate=settings.learning_rate,
         )
         critics.target.track(critics.network, settings.tau)
-        return states, loss
+        return states, loss, float(targets.var())
 
     def _targets(self, batch: Sample) -> Array:
         following = self.inputs(batch.next_observations)
@@ -137,7 +144,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
         outputs = self.actor.network.act(observations)
         return squash(outputs, self.rng.standard_normal((len(outputs), self.actor.width)))[0]
 
-    def _gather(self, actor: Actor, rounds: int) -> int:
+    def _gather(self, actor: Actor, rounds: int) -> Transitions:
         batch = self.source.collect(actor, rounds)
         self.replay.add(batch)
         self.bound.observe(batch.rewards)
@@ -146,7 +153,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
             self.inputs.refresh()
         if self.settings.normalise_rewards:
             self.rewards.observe(batch, self.source.n_envs)
-        return len(batch)
+        return batch
 
     def _warm_up(self) -> Metrics:
         source, rng = self.source, self.rng

@@ -53,8 +53,8 @@ class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
         low, high = float(change.min()), float(change.max())
         if self.episodic:  # The end is one more state, whose value never changes.
             low, high = min(low, 0.0), max(high, 0.0)
-        rounding = 1e-15 * abs(model.initial @ values)
-        settled = bool(high - low <= max(self.threshold, rounding))
+        rounding = 1e-15 * abs(float(model.initial @ values))
+        settled = high - low <= max(self.threshold, rounding)
         if self.discount > SLOW_DISCOUNT:
             if settled or (self.source.iterations + 1) % SWEEPS_BETWEEN_SOLVES == 0:
                 self._solve_for_greedy_policy()
