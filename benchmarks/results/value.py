@@ -4,7 +4,7 @@ exact, at gamma 0.99. The published `dqn` returns are single runs of RL Baseline
 settings and other budgets.
 
 On Baird's counterexample the error is computed from the model, and starts at 8.2. The
-car-on-the-hill preset fits 25 trees for each action 36 times, where the paper has 50 and 50.
+car-on-the-hill preset is the paper's: 50 trees for each action, fitted 50 times.
 """
 
 import tempfile
@@ -64,6 +64,14 @@ CASES = [
         seeds=3,
         at_least=0.25,
         published="0.29",
+    ),
+    Case(
+        "fqi",
+        "car-on-the-hill",
+        "20,000 uniform states, no preset",
+        {"presets": False},
+        measure="grid_score",
+        seeds=3,
     ),
     Case(
         "q-learning",

@@ -85,7 +85,7 @@ ALGORITHMS = [
             },
             "LunarLander-v3": LANDER
             | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},
-            "Hopper-v5": HOPPER | {"learning_rate": 5e-4},
+            "Hopper-v5": HOPPER | {"steps": 1_000_000, "learning_rate": 5e-4},
         },
         quick=QUICK,
     ),

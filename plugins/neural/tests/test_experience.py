@@ -108,3 +108,11 @@ def test_a_rollout_bootstraps_from_true_successors_in_the_mdps_units(rng):
     assert batch.truncated.any()
     expected = batch.rewards + DISCOUNT * ~batch.terminated * v(batch.next_observations)
     np.testing.assert_allclose(rollout.returns * agent.rewards.unit, expected, atol=1e-4)
+
+
+def test_the_measures_of_a_huge_step_are_finite(rng):
+    agent = Agent(AgentSettings(), source_of("CartPole-v1", 3), rng)
+    rollout = agent.collect(50, gae_lambda=0.9)
+    rollout.old = np.full_like(rollout.old, -200)
+    agent.diagnostics(rollout)
+    assert np.isfinite(list(agent.diagnostics(agent.collect(50, gae_lambda=0.9)).values())).all()

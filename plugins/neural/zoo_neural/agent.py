@@ -21,6 +21,8 @@ from zoo_neural.settings import NetworkSettings
 
 IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""
+MOST_LOG_RATIO = 30.0
+"""Keeps a measure of a huge step finite, where it would otherwise stop the run as diverged."""
 SURVEY_LIMIT = 1000
 """The longest random episode that shows features where states lie."""
 
@@ -117,7 +119,7 @@ class Agent(Stateful):
     def ratios(self, rollout: Rollout, new: Array) -> Array:
         """How much likelier each action is under `new` than when it was taken."""
         after, before = (self.head.log_probability(d, rollout.taken) for d in (new, rollout.old))
-        return np.asarray(np.exp(after - before))
+        return np.asarray(np.exp(np.minimum(after - before, MOST_LOG_RATIO)))
 
     def fit_critic(
         self, rollout: Rollout, epochs: int, batch_size: int, learning_rate: float

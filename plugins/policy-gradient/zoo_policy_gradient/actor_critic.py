@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pydantic
 
 from zoo_core import Critic, OnlineSource, Transitions, setting
 from zoo_core.arrays import Array, Rng
@@ -24,6 +25,9 @@ from zoo_policy_gradient.settings import entropy_setting, rate_setting
 
 ROUNDS = 32
 """Updates in an iteration. Normalisation moves, and metrics are logged, between iterations."""
+ACTOR_BOOST = 100
+"""A deep actor must be much slower than its critic, or it collapses. A linear one need not."""
+NATURAL_RATE = 1e-3
 
 
 class ActorCriticSettings(AscentSettings):
@@ -34,9 +38,9 @@ class ActorCriticSettings(AscentSettings):
         "What weighs an action: the TD error of V; Q; Q - V; compatible features; "
         "or natural, which steps along the compatible weights",
     )
-    learning_rate: float = rate_setting(1e-3)
+    learning_rate: float = rate_setting(1e-4, boost=ACTOR_BOOST)
     critic_learning_rate: float = rate_setting(1e-3, "critic")
-    entropy_bonus: float = entropy_setting(0.003)
+    entropy_bonus: float = entropy_setting(0.01)
     compatible_rate: float = setting(
         0.5,
         "compatible, natural: the step of their weights; 1 is about the largest stable one",
@@ -57,8 +61,17 @@ class ActorCriticSettings(AscentSettings):
 
     linear_factors: ClassVar[Mapping[str, float]] = {
         **AscentSettings.linear_factors,
+        "learning_rate": ACTOR_BOOST,
         "damping": 0.01,
     }
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _suit_natural_steps(cls, values: Any) -> Any:
+        """Their rate is a length in the Fisher metric, and not Adam's step for each weight."""
+        natural = isinstance(values, Mapping) and values.get("critic") == "natural"
+        deep = natural and values.get("hidden") not in ([], ())
+        return {"learning_rate": NATURAL_RATE, **values} if deep else values
 
 
 class ActorCritic(Ascent[ActorCriticSettings]):

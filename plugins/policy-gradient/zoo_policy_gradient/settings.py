@@ -10,10 +10,10 @@ LINEAR_BOOST = 10
 """Adam moves each weight by about its step size, and a linear model has few that add up."""
 
 
-def rate_setting(default: float, whose: str = "actor") -> Any:
+def rate_setting(default: float, whose: str = "actor", boost: int = LINEAR_BOOST) -> Any:
     """A learning rate of Adam."""
-    meaning = f"The {whose}'s step size; with hidden=[], the default is {LINEAR_BOOST} times this"
-    return setting(default, meaning, gt=0, search=Range(1e-4, 3e-2, log=True))
+    meaning = f"The {whose}'s step size; with hidden=[], the default is {boost} times this"
+    return setting(default, meaning, gt=0, search=Range(3e-5, 3e-2, log=True))
 
 
 def entropy_setting(default: float) -> Any:

@@ -47,8 +47,8 @@ ALGORITHMS = [
             "pendulum-balance": {"episodes": 1000},
             "car-on-the-hill": {
                 "episodes": 1000,
-                "backups": 36,
-                "regressor": {"kind": "extra-trees", "trees": 25, "leaf_size": 1},
+                "backups": 50,
+                "regressor": {"kind": "extra-trees", "trees": 50, "leaf_size": 1},
             },
         },
         quick={"steps": 600, "backups": 4, "regressor": "ridge"},
