@@ -22,6 +22,8 @@ from zoo_core.tracking.stores import LINK, address, database_file, public_name, 
 
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED"}
 BATCH = 900
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+"""Without it the UI opens on its pages for language models, which show no runs."""
 ARTIFACTS = (CONFIG, RECORD, METRICS, POLICY, "report.html")
 
 
@@ -65,7 +67,7 @@ def connect() -> Store:
         if (experiment := store.get_experiment_by_name(name)) is None:
             artifacts = (file.parent / "mlartifacts").as_uri() if file else None
             with contextlib.suppress(MlflowException):  # Another run may have been quicker.
-                store.create_experiment(name, artifacts)
+                store.create_experiment(name, artifacts, EXPERIMENT_TAGS)
             experiment = store.get_experiment_by_name(name)
         if experiment.lifecycle_stage == "deleted":
             raise MlflowException(f"the experiment {name!r} is deleted", "INVALID_STATE")
