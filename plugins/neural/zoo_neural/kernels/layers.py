@@ -45,7 +45,7 @@ def _activate(sums: Array, bias: Array, activation: int) -> None:
             flat[at] = _tanh(flat[at])
     elif activation == RELU:
         for at in range(len(flat)):
-            flat[at] = f32(0) if flat[at] < 0 else flat[at]
+            flat[at] *= f32(1) if flat[at] > 0 else f32(0)  # A conditional store is far slower.
 
 
 @helper
@@ -59,6 +59,22 @@ def _times_slope(changes: Array, outputs: Array, activation: int) -> None:
             flat[at] *= f32(1) if at_output[at] > 0 else f32(0)
 
 
+@helper
+def _multiply(rows: Array, matrix: Array, products: Array) -> None:
+    """BLAS first copies the matrix into its own layout, which one row does not repay."""
+    if len(rows) != 1:
+        np.dot(rows, matrix, products)
+        return
+    sums = products[0]
+    for unit in range(len(sums)):
+        sums[unit] = 0
+    for source in range(len(matrix)):
+        factor, line = rows[0, source], matrix[source]
+        if factor != 0:
+            for unit in range(len(sums)):
+                sums[unit] += factor * line[unit]
+
+
 @kernel
 def forward(weights: Array, sizes: Array, activation: int, inputs: Array, trace: Array) -> None:
     """Fill the trace."""
@@ -66,7 +82,7 @@ def forward(weights: Array, sizes: Array, activation: int, inputs: Array, trace:
     for layer in range(1, len(sizes)):
         fan_in, width = sizes[layer - 1], sizes[layer]
         sums = _block(trace, used, count, width)
-        np.dot(below, _block(weights, at, fan_in, width), sums)
+        _multiply(below, _block(weights, at, fan_in, width), sums)
         bias = _block(weights, at + fan_in * width, i64(1), width)
         _activate(sums, bias, activation if layer < len(sizes) - 1 else LINEAR)
         below, at, used = sums, at + (fan_in + 1) * width, used + count * width
