@@ -49,6 +49,7 @@ def row(case: Case, numbers: list[float]) -> str:
         result = f"**{number(case.statistic(numbers))}**"
         result += f" ({case.statistic.__name__})" if len(numbers) > 1 else ""
         spread = f"{number(min(numbers))} to {number(max(numbers))}" if len(numbers) > 1 else ""
+        spread = "" if case.statistic is sum else spread
         goal += "" if case.reaches(numbers) else " (missed)"
     measure = case.measure.replace("return_mean", "return").replace("_", " ")
     about = [f"`{case.algorithm}`", case.problem, case.conditions, measure, str(len(numbers))]

@@ -41,7 +41,7 @@ def test_n_step_returns_carry_a_reward_further(train, tabular, learned_q):
     p, r = np.eye(6)[np.minimum(np.arange(6) + 1, 5), None], 1.0 * (np.arange(6) == 4)[:, None]
     mdp = tabular(Model.from_arrays(p, r, np.eye(6)[0], np.arange(6) == 5))
     options = SMALL | {"hidden": [], "target_interval": 10**6, "rollout_steps": 50, "gamma": 0.5}
-    q = learned_q(train("dqn", mdp, steps=600, n_step=3, **options))
+    q = learned_q(train("dqn", mdp, steps=600, n_step=3, buffer_size=100, **options))
     assert q[:5, 0] == pytest.approx([0, 0, 0.25, 0.5, 1], abs=0.02)
 
 
