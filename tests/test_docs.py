@@ -15,6 +15,7 @@ from zoo_core.cli import command_parser
 from zoo_core.registry import load_target, registry
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BRIEFLY = ["--iterations", "3", "--eval-episodes", "1", "--no-track"]
 FENCE = re.compile(r"(?:^<!-- ([^\n]*) -->\n)?^```(\w*)\n(.*?)^```", re.S | re.M)
 
 
@@ -49,6 +50,8 @@ def test_the_code_of_a_page_runs(page, zoo, monkeypatch):
             for line in filter(None, text.replace("\\\n", " ").splitlines()):
                 if line.startswith("zoo ") and not re.search(r"[|>$*&;]", line):
                     words = shlex.split(line, comments=True)[1:]
+                    if page.parent.name == "algorithms" and words[0] == "train":
+                        words += BRIEFLY
                     assert zoo(words).status == 0, line
                 else:
                     subprocess.run(["bash", "-ec", line], check=True)
