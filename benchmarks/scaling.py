@@ -4,6 +4,8 @@ Run it on a machine with two idle cores: `python -m benchmarks.scaling`.
 """
 
 import argparse
+import functools
+import os
 import statistics
 import subprocess
 import sys
@@ -28,12 +30,13 @@ RUNS: list[tuple[str, str, dict[str, Any]]] = [
 
 
 def comparison_seconds(jobs: int, seeds: int, steps: int) -> float:
-    """The wall time of the whole command, start-up and tracking included."""
+    """The wall time of the whole command on as many cores as jobs, with start-up and tracking."""
+    pin = functools.partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:jobs])
     words = f"compare ppo trpo --mdp CartPole-v1 --steps {steps} --seeds {seeds} --jobs {jobs}"
     with tempfile.TemporaryDirectory() as scratch:
         began = time.perf_counter()
         command = [sys.executable, "-m", "zoo_core", *words.split()]
-        subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.DEVNULL, preexec_fn=pin)
         return time.perf_counter() - began
 
 
@@ -73,7 +76,7 @@ def main() -> int:
     timings = [[comparison_seconds(jobs, seeds, steps) for jobs in (1, 2)] for _ in range(repeats)]
     one, two = (statistics.median(times) for times in zip(*timings, strict=True))
     print(
-        f"zoo compare, {2 * seeds} runs: {one:.1f} s with one job and {two:.1f} s with two, "
+        f"zoo compare, {2 * seeds} runs: {one:.1f} s on one core and {two:.1f} s on two, "
         f"{one / two:.2f} times the throughput (goal: {LEAST_SPEEDUP})"
     )
     reached = one / two >= LEAST_SPEEDUP and max(shares) < MOST_SHARE
