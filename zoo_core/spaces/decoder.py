@@ -98,7 +98,8 @@ class Decoder(Part):
         if self.continuous:
             return rng.uniform(-1, 1, (count, self.width)).astype(self.dtype)
         if masks is None:
-            choices = rng.integers(self.sizes, size=(count, self.width))
+            sizes = self.sizes if self.shape else self.n_actions  # A number is far quicker.
+            choices = rng.integers(sizes, size=(count, self.width))
         else:
             choices = np.stack([sample_rows(masks[:, block], rng) for block in self.blocks], 1)
         return choices.reshape(count, *self.shape)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from operator import le
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ class Leaf:
             False: declared if self.categorical else (-largest, largest),
         }
         self._short_limits = {
-            strict: (low.tolist(), high.tolist())
+            strict: list(zip(low.tolist(), high.tolist(), strict=True))
             for strict, (low, high) in self._limits.items()
             if self.width <= SHORT
         }
@@ -69,8 +68,8 @@ class Leaf:
     def encode(self, value: Any, strict: bool) -> Any:
         """One value as its columns. `strict` also holds a Box to its bounds."""
         if self._discrete and isinstance(value, int | np.integer):
-            low, high = self._short_limits[strict]
-            if low[0] <= value <= high[0]:
+            [(low, high)] = self._short_limits[strict]
+            if low <= value <= high:
                 return int(value) - self._first
         elif (
             self._short_limits
@@ -78,10 +77,12 @@ class Leaf:
             and value.shape == self.shape
             and value.dtype == self.dtype
         ):
-            low, high = self._short_limits[strict]
             flat = value.ravel()
             numbers = flat.tolist()
-            if all(map(le, low, numbers)) and all(map(le, numbers, high)):
+            for at, (low, high) in enumerate(self._short_limits[strict]):
+                if not low <= numbers[at] <= high:
+                    break
+            else:
                 return flat - self.start if self.categorical else flat
         return self.encode_batch([value], strict)[0]
 

@@ -1,6 +1,7 @@
 """An actor and a state-value critic that gather their own rollouts."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""
 MOST_LOG_RATIO = 30.0
 """Keeps a measure of a huge step finite, where it would otherwise stop the run as diverged."""
+NOISE_ROUNDS = 64
 SURVEY_LIMIT = 1000
 """The longest random episode that shows features where states lie."""
 
@@ -101,7 +103,11 @@ class Agent(Stateful):
     def collect(self, rounds: int, gae_lambda: float) -> Rollout:
         """Step every environment `rounds` times."""
         self.prepare()
-        return self.assess(self.source.collect(self.act, rounds), gae_lambda, self.source.n_envs)
+        source, actor, head, noises = self.source, self.actor, self.head, self._noises(rounds)
+        batch = source.collect(
+            lambda rows, masks: head.choose(actor.act(rows), masks, next(noises)), rounds
+        )
+        return self.assess(batch, gae_lambda, source.n_envs)
 
     def collect_episodes(self, at_least: int) -> Rollout:
         """Whole episodes, each cut at the horizon, until there are `at_least` steps."""
@@ -181,7 +187,8 @@ class Agent(Stateful):
     def assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
         """What comes after it: values and advantages. Row `i + stride` follows row `i`."""
         first = self.inputs.count == 0
-        self.inputs.observe(batch.observations)
+        if first or self.settings.normalise_observations:
+            self.inputs.observe(batch.observations)
         if first and self.settings.normalise_observations:
             self.inputs.refresh()  # The actor all but ignores its input yet, so it stays the same.
         if self.settings.normalise_rewards:
@@ -202,6 +209,13 @@ class Agent(Stateful):
             array.astype(np.float32) for array in (values, advantages, values + advantages)
         )
         return Rollout(batch, inputs, old, self.head.encode(batch.actions), *estimates)
+
+    def _noises(self, rounds: int) -> Iterator[Array]:
+        """Drawn for many rounds at once, since a call costs more than its numbers."""
+        n_envs = self.source.n_envs
+        for start in range(0, rounds, NOISE_ROUNDS):
+            count = min(NOISE_ROUNDS, rounds - start)
+            yield from self.head.noise(count * n_envs, self.rng).reshape(count, n_envs, -1)
 
     def _survey(self) -> None:
         """A first rollout may show only the start of each episode, so play whole ones."""

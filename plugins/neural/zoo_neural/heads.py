@@ -50,8 +50,16 @@ class Head(ABC):
         """The inverse of `policy`, if the saved policy has the actor's shape."""
 
     @abstractmethod
+    def noise(self, count: int, rng: Rng) -> Array:
+        """The luck of `count` actions, a row each."""
+
+    @abstractmethod
+    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+        """The learner actions that this noise gives."""
+
     def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
         """Learner actions, drawn straight from the outputs."""
+        return self.choose(outputs, masks, self.noise(len(outputs), rng))
 
     @abstractmethod
     def encode(self, actions: Array) -> Array:
@@ -103,12 +111,16 @@ class Categorical(Head):
         """Only a softmax policy has logits: another's scores may have any scale."""
         return isinstance(policy, SoftmaxPolicy) and actor.adopt(policy.logits)
 
-    def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
-        """The largest logit after Gumbel noise is a draw from the softmax."""
-        noisy = masked(outputs + rng.gumbel(size=outputs.shape), masks)
+    def noise(self, count: int, rng: Rng) -> Array:
+        """Gumbel noise for each logit."""
+        return rng.gumbel(size=(count, self.decoder.n_actions)).astype(np.float32)
+
+    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+        """The largest logit after the noise is a draw from the softmax."""
+        noisy = masked(outputs + noise, masks)
         if self.decoder.sort == "discrete":
-            return np.asarray(noisy.argmax(axis=1))
-        return np.stack([noisy[:, block].argmax(axis=1) for block in self.decoder.blocks], axis=1)
+            return np.asarray(noisy.argmax(1))
+        return np.stack([noisy[:, block].argmax(1) for block in self.decoder.blocks], axis=1)
 
     def encode(self, actions: Array) -> Array:
         """A one at each choice."""
@@ -175,10 +187,14 @@ class Gaussian(Head):
             actor.output_bias = np.hstack([actor.output_bias[: self.decoder.width], policy.log_std])
         return adopted
 
-    def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
+    def noise(self, count: int, rng: Rng) -> Array:
+        """Standard normal."""
+        return rng.standard_normal((count, self.decoder.width), np.float32)
+
+    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
         """The decoder clips them; their probability is that before clipping."""
         mean, log_std = self._moments(outputs)
-        return np.asarray(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+        return np.asarray(mean + np.exp(log_std) * noise)
 
     def encode(self, actions: Array) -> Array:
         """The actions themselves."""

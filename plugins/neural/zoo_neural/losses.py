@@ -37,8 +37,18 @@ class SquaredError(Loss):
 
     def derivative(self, outputs: Array, targets: Array) -> tuple[float, Array]:
         """The errors, averaged."""
-        errors = outputs - targets.reshape(len(targets), -1)
-        return float(np.vdot(errors, errors)) / (2 * errors.size), errors / errors.size
+        slopes = np.subtract(outputs, targets.reshape(len(targets), -1), order="C")
+        return _averaged(slopes.ravel()), slopes
+
+
+@kernel
+def _averaged(errors: Array) -> float:
+    """Divides the errors by their number, and gives half their mean square."""
+    total = 0.0
+    for at in range(len(errors)):
+        total += np.float64(errors[at]) ** 2
+        errors[at] /= len(errors)
+    return total / (2 * len(errors))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from zoo_neural import devices
 from zoo_neural.functions import LayersOver
 from zoo_neural.inputs import Inputs
 from zoo_neural.layout import Layout
-from zoo_neural.passes import Passes, Record
+from zoo_neural.passes import Passes, Record, StackedPasses
 from zoo_neural.settings import BUILT_IN, NetworkSettings
 from zoo_neural.weights import Weights
 
@@ -75,7 +75,8 @@ class Network(Weights):
     def _hold(self, values: Array, device: str, compiled: bool) -> None:
         Weights.__init__(self, values, device, compiled)
         if self.compiled:
-            self._passes = Passes(self.layout, self.values)
+            passes = Passes if self.members == 1 else StackedPasses
+            self._passes = passes(self.layout, self.values)
 
     def act(self, observations: Array) -> Array:
         """The outputs for a few rows. Only a trunk needs torch, or the device, for this."""
@@ -166,6 +167,7 @@ class Network(Weights):
 
     def tangent(self, record: Record, direction: Array) -> Array:
         """`slope_along`, without another forward pass."""
+        assert isinstance(self._passes, Passes), "a stack has no tangent"
         return self._passes.tangent(record, direction)
 
     @property

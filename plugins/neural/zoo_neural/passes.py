@@ -1,6 +1,6 @@
-"""The compiled passes through stacked MLPs, with the checks that the kernels leave out."""
+"""The compiled passes through MLPs, with the checks that the kernels leave out."""
 
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,73 +10,78 @@ from zoo_neural.layout import Layout
 NO_WEIGHTS = np.empty(0, np.float32)
 NO_ROWS = np.empty((0, 0), np.float32)
 
-
-class Record(NamedTuple):
-    """What a forward pass leaves for the other passes."""
-
-    inputs: Array
-    traces: Array
+Record: TypeAlias = tuple[Array, ...]
+"""What a forward pass leaves for the other passes: the inputs, and each member's trace."""
 
 
 class Passes:
-    """Runs the kernels on live weights, which have a row for each member."""
+    """Runs the kernels on the live weights of one MLP."""
 
     def __init__(self, layout: Layout, weights: Array) -> None:
         from zoo_neural.kernels import layers
 
-        self._kernels, self._layout = layers, layout
-        shape = (np.array(layout.widths), layers.ACTIVATIONS[layout.activation])
-        self._members = [(member, *shape) for member in weights.reshape(-1, layout.size)]
+        self._kernels, self._layout, self._mix = layers, layout, layout.mix
+        self._mlp = (weights, np.array(layout.widths), layers.ACTIVATIONS[layout.activation])
         self._fan_in, *_, self._width = layout.widths
         self._units = sum(layout.widths[1:])
         # This loads SciPy's BLAS now, so that the run can hold it to one thread.
         self.forward(np.zeros((1, self._fan_in)))
 
     def forward(self, inputs: Array) -> tuple[Array, Record]:
-        """The outputs, with a first axis for the members if there are several."""
-        count, members = len(inputs), self._members
+        """The outputs."""
+        count, width = len(inputs), self._width
         inputs = np.ascontiguousarray(inputs, np.float32)
         if inputs.shape != (count, self._fan_in):
             raise ValueError(f"inputs of shape {inputs.shape} are not {self._fan_in} wide")
-        traces = np.empty((len(members), count * self._units), np.float32)
-        for at, member in enumerate(members):
-            self._kernels.forward(*member, inputs, traces[at])
-        start = count * (self._units - self._width)
-        outputs: Array
-        if len(members) == 1:
-            outputs = traces[0, start:].reshape(count, self._width)
-        else:
-            outputs = traces[:, start:].reshape(len(members), count, self._width)
-        mix = self._layout.mix
-        return (outputs if mix is None else outputs @ mix), Record(inputs, traces)
+        trace = np.empty(count * self._units, np.float32)
+        self._kernels.forward(*self._mlp, inputs, trace)
+        outputs = trace[count * (self._units - width) :].reshape(count, width)
+        return (outputs if self._mix is None else outputs @ self._mix), (inputs, trace)
 
     def backward(self, record: Record, slopes: Array) -> Array:
         """The flat gradient of a loss that has these slopes at the outputs."""
-        gradient = np.empty((len(self._members), self._layout.size), np.float32)
-        slopes = self._by_member(record, slopes)
-        for at, member in enumerate(self._members):
-            done = (record.inputs, record.traces[at], slopes[at])
-            self._kernels.backward(*member, *done, gradient[at], NO_ROWS)
-            self._layout.hold_constants(gradient[at])
-        return gradient.ravel()
+        gradient = np.empty(self._layout.size, np.float32)
+        self._kernels.backward(*self._mlp, *record, self._last(record, slopes), gradient, NO_ROWS)
+        return self._layout.hold_constants(gradient)
 
     def input_slopes(self, record: Record, slopes: Array) -> Array:
         """The slopes of that loss at the inputs."""
-        below = np.empty((len(self._members), *record.inputs.shape), np.float32)
-        slopes = self._by_member(record, slopes)
-        for at, member in enumerate(self._members):
-            done = (record.inputs, record.traces[at], slopes[at])
-            self._kernels.backward(*member, *done, NO_WEIGHTS, below[at])
-        return np.asarray(below.sum(axis=0))
+        below = np.empty_like(record[0])
+        self._kernels.backward(*self._mlp, *record, self._last(record, slopes), NO_WEIGHTS, below)
+        return below
 
     def tangent(self, record: Record, direction: Array) -> Array:
-        """How fast the outputs of a lone MLP change as its weights move along `direction`."""
-        [member], layout = self._members, self._layout
+        """How fast the outputs change as the weights move along `direction`."""
+        layout = self._layout
         direction = layout.hold_constants(np.array(direction, np.float32).reshape(layout.size))
-        changes = self._kernels.tangent(*member, record.inputs, record.traces[0], direction)
-        return changes if layout.mix is None else changes @ layout.mix
+        changes = self._kernels.tangent(*self._mlp, *record, direction)
+        return changes if self._mix is None else changes @ self._mix
 
-    def _by_member(self, record: Record, slopes: Array) -> Array:
-        slopes = slopes if self._layout.mix is None else slopes @ self._layout.mix.T
-        shape = (len(self._members), len(record.inputs), self._width)
-        return np.ascontiguousarray(slopes, np.float32).reshape(shape)
+    def _last(self, record: Record, slopes: Array) -> Array:
+        slopes = slopes if self._mix is None else slopes @ self._mix.T
+        return np.ascontiguousarray(slopes, np.float32).reshape(len(record[0]), self._width)
+
+
+class StackedPasses:
+    """The same for several MLPs, whose outputs and slopes have a first axis for the members."""
+
+    def __init__(self, layout: Layout, weights: Array) -> None:
+        self._members = [Passes(layout, member) for member in weights.reshape(-1, layout.size)]
+
+    def forward(self, inputs: Array) -> tuple[Array, Record]:
+        """Each member's outputs."""
+        outputs, records = zip(*(member.forward(inputs) for member in self._members), strict=True)
+        return np.array(outputs), (records[0][0], *(trace for _, trace in records))
+
+    def backward(self, record: Record, slopes: Array) -> Array:
+        """The members' gradients, end to end."""
+        return np.concatenate([Passes.backward(*each) for each in self._each(record, slopes)])
+
+    def input_slopes(self, record: Record, slopes: Array) -> Array:
+        """Summed over the members."""
+        return np.asarray(sum(Passes.input_slopes(*each) for each in self._each(record, slopes)))
+
+    def _each(self, record: Record, slopes: Array) -> list[tuple[Passes, Record, Array]]:
+        inputs, *traces = record
+        members = zip(self._members, traces, slopes, strict=True)
+        return [(member, (inputs, trace), own) for member, trace, own in members]

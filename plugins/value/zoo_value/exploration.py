@@ -32,7 +32,7 @@ def epsilon_greedy(greedy: Actor, decoder: Decoder, epsilon: float, rng: Rng) ->
     def act(observations: Array, masks: Array | None) -> Array:
         actions = greedy(observations, masks)
         luck = rng.random(len(actions))
-        if min(luck) >= epsilon:
+        if min(luck.tolist()) >= epsilon:
             return actions
         return np.where(luck < epsilon, decoder.sample(len(actions), rng, masks), actions)
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_neural.kernels import helper, kernel
+from zoo_neural.kernels.products import multiply, multiply_turned
 
-LINEAR, TANH, RELU = 0, 1, 2
+TANH, RELU = 1, 2
 ACTIVATIONS = {"tanh": TANH, "relu": RELU}
 f32 = np.float32
 i64: Any = np.int64
@@ -35,15 +36,12 @@ def _block(flat: Array, start: int, rows: int, columns: int) -> Array:
 
 
 @helper
-def _activate(sums: Array, bias: Array, activation: int) -> None:
-    for row in range(sums.shape[0]):
-        for unit in range(sums.shape[1]):
-            sums[row, unit] += bias[0, unit]
+def _activate(sums: Array, activation: int) -> None:
     flat = sums.reshape(sums.size)
     if activation == TANH:
         for at in range(len(flat)):
             flat[at] = _tanh(flat[at])
-    elif activation == RELU:
+    else:
         for at in range(len(flat)):
             flat[at] *= f32(1) if flat[at] > 0 else f32(0)  # A conditional store is far slower.
 
@@ -59,22 +57,6 @@ def _times_slope(changes: Array, outputs: Array, activation: int) -> None:
             flat[at] *= f32(1) if at_output[at] > 0 else f32(0)
 
 
-@helper
-def _multiply(rows: Array, matrix: Array, products: Array) -> None:
-    """BLAS first copies the matrix into its own layout, which one row does not repay."""
-    if len(rows) != 1:
-        np.dot(rows, matrix, products)
-        return
-    sums = products[0]
-    for unit in range(len(sums)):
-        sums[unit] = 0
-    for source in range(len(matrix)):
-        factor, line = rows[0, source], matrix[source]
-        if factor != 0:
-            for unit in range(len(sums)):
-                sums[unit] += factor * line[unit]
-
-
 @kernel
 def forward(weights: Array, sizes: Array, activation: int, inputs: Array, trace: Array) -> None:
     """Fill the trace."""
@@ -82,9 +64,9 @@ def forward(weights: Array, sizes: Array, activation: int, inputs: Array, trace:
     for layer in range(1, len(sizes)):
         fan_in, width = sizes[layer - 1], sizes[layer]
         sums = _block(trace, used, count, width)
-        _multiply(below, _block(weights, at, fan_in, width), sums)
-        bias = _block(weights, at + fan_in * width, i64(1), width)
-        _activate(sums, bias, activation if layer < len(sizes) - 1 else LINEAR)
+        multiply(below, _block(weights, at, fan_in, width), weights[at + fan_in * width :], sums)
+        if layer < len(sizes) - 1:
+            _activate(sums, activation)
         below, at, used = sums, at + (fan_in + 1) * width, used + count * width
 
 
@@ -106,7 +88,7 @@ def backward(
         at, used = at - (fan_in + 1) * width, used - count * width
         below = _block(trace, used - count * fan_in, count, fan_in) if layer > 1 else inputs
         if len(gradient):
-            np.dot(below.T, slopes, _block(gradient, at, fan_in, width))
+            multiply(below.T, slopes, weights[:0], _block(gradient, at, fan_in, width))
             bias = gradient[at + fan_in * width :]
             for unit in range(width):
                 bias[unit] = 0
@@ -115,7 +97,7 @@ def backward(
                     bias[unit] += slopes[row, unit]
         if layer > 1 or len(input_slopes):
             lower = np.empty((count, fan_in), f32) if layer > 1 else input_slopes
-            np.dot(slopes, _block(weights, at, fan_in, width).T, lower)
+            multiply_turned(slopes, _block(weights, at, fan_in, width), lower)
             if layer > 1:
                 _times_slope(lower, below, activation)
             slopes = lower
@@ -130,11 +112,11 @@ def tangent(
     for layer in range(1, len(sizes)):
         fan_in, width = sizes[layer - 1], sizes[layer]
         sums = np.empty((count, width), f32)
-        np.dot(below, _block(direction, at, fan_in, width), sums)
-        _activate(sums, _block(direction, at + fan_in * width, i64(1), width), i64(LINEAR))
+        bias = direction[at + fan_in * width :]
+        multiply(below, _block(direction, at, fan_in, width), bias, sums)
         if layer > 1:
             carried = np.empty((count, width), f32)
-            np.dot(changes, _block(weights, at, fan_in, width), carried)
+            multiply(changes, _block(weights, at, fan_in, width), weights[:0], carried)
             for row in range(count):
                 for unit in range(width):
                     sums[row, unit] += carried[row, unit]
