@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -42,6 +43,8 @@ def command_parser(name: str) -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and give its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # The process is ours, and its imports make many objects that last.
+        gc.set_threshold(20_000)
     logger, handler = logging.getLogger("zoo"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -32,6 +32,7 @@ def follow(folder: str, waited_for: threading.Event) -> dict[str, Any]:
             mirror = None  # The next one asks the store what arrived.
         if last:
             return {}
+        gc.enable()
         waited_for.wait(FOLLOW_SECONDS)
 
 
@@ -40,6 +41,7 @@ def sync(folders: list[str]) -> dict[str, Any]:
     from zoo_core.tracking.mirror import Mirror, connect
 
     store = connect()
+    gc.enable()
     return {"runs": [Mirror(store, Path(folder)).update() for folder in folders]}
 
 
@@ -71,7 +73,7 @@ def give_up_on_silence(waited_for: threading.Event, patience: float) -> None:
 
 def main(task: str) -> None:
     """Do one task."""
-    gc.set_threshold(200_000)  # Importing MLflow makes many objects, and no garbage.
+    gc.disable()  # Until the store is open: MLflow starts with many objects, and little garbage.
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
     arguments = json.loads(sys.stdin.readline())
     waited_for = threading.Event()

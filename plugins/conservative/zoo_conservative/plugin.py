@@ -82,6 +82,7 @@ ALGORITHMS = [
                 "batch_size": 256,
                 "epochs": 6,
                 "learning_rate": 0.002,
+                "gae_lambda": 0.98,
             },
             "LunarLander-v3": LANDER
             | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},

@@ -28,7 +28,7 @@ class PPOSettings(OnPolicySettings):
     anneal: bool = setting(True, "Lower the step size evenly to zero over the budget")
     epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
-    max_grad_norm: float | None = setting(0.5, "Longer gradients of the actor are cut", gt=0)
+    max_grad_norm: float | None = setting(0.5, "Longer gradients of either network are cut", gt=0)
 
 
 def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
@@ -47,6 +47,7 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         super().__init__(settings, source, rng)
         self.agent = settings.build_agent(source, rng)
         self.adam = Adam(self.agent.actor, settings.max_grad_norm, epsilon=1e-5)
+        self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm)
         self.penalty = 1.0
 
     def step(self) -> Metrics:
