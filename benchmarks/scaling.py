@@ -4,6 +4,7 @@ Run it on a machine with two idle cores: `python -m benchmarks.scaling`.
 """
 
 import argparse
+import contextlib
 import functools
 import os
 import statistics
@@ -11,14 +12,24 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import zoo_core
 import zoo_data
 from zoo_core.cli.output import table
+from zoo_lab.diagnosis.experience import Footage, TrainingData
+from zoo_lab.diagnosis.observer import Observer
 
 LEAST_SPEEDUP = 1.7
 MOST_SHARE = 0.1
+ENTRANCES = [
+    *((Observer, name) for name in ("__init__", "progress", "finish")),
+    (TrainingData, "add"),
+    (Footage, "__call__"),
+]
+"""Every way from a run into the diagnosis."""
 RUNS: list[tuple[str, str, dict[str, Any]]] = [
     ("ppo", "CartPole-v1", {"steps": 100_000}),
     ("dqn", "CartPole-v1", {"steps": 10_000}),
@@ -40,21 +51,32 @@ def comparison_seconds(jobs: int, seeds: int, steps: int) -> float:
         return time.perf_counter() - began
 
 
-def run_seconds(algorithm: str, mdp: str, options: dict[str, Any], diagnose: bool) -> float:
-    """The CPU time of `zoo_core.train`, in a process that has already imported everything."""
-    with tempfile.TemporaryDirectory() as scratch:
-        began = time.process_time()
-        zoo_core.train(algorithm, mdp, out=scratch, track=False, diagnose=diagnose, **options)
-        return time.process_time() - began
+def diagnosis_cost(algorithm: str, mdp: str, options: dict[str, Any]) -> tuple[float, float]:
+    """The seconds of `zoo_core.train`, and the share of them in which the diagnosis runs.
 
+    Both come from one run, since two runs differ by more than that share.
+    """
+    spans: list[float] = []
+    depth = 0
 
-def diagnosis_cost(algorithm: str, mdp: str, options: dict[str, Any], repeats: int) -> list[float]:
-    """The least time without the diagnosis and with it, from runs in turn after a warm-up."""
-    run_seconds(algorithm, mdp, options, diagnose=True)
-    pairs = [
-        [run_seconds(algorithm, mdp, options, on) for on in (False, True)] for _ in range(repeats)
-    ]
-    return [min(times) for times in zip(*pairs, strict=True)]
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            nonlocal depth
+            depth, began = depth + 1, time.perf_counter()
+            result = method(*arguments)
+            if (depth := depth - 1) == 0:
+                spans.append(time.perf_counter() - began)
+            return result
+
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for owner, name in ENTRANCES:
+            stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        scratch, began = stack.enter_context(tempfile.TemporaryDirectory()), time.perf_counter()
+        zoo_core.train(algorithm, mdp, out=scratch, track=False, **options)
+        seconds = time.perf_counter() - began
+    return seconds, sum(spans) / seconds
 
 
 def main() -> int:
@@ -66,12 +88,12 @@ def main() -> int:
     repeats, seeds, steps = (1, 1, 2000) if arguments.quick else (arguments.repeats, 10, 100_000)
     log = zoo_data.collect("icu-sepsis", episodes=2000, policy="clinicians")
     runs = RUNS[-2:] if arguments.quick else [*RUNS, ("fqi", "icu-sepsis", {"dataset": log})]
-    rows, shares = [("run", "without", "with", "share")], []
+    rows, shares = [("run", "time", "share")], []
     for algorithm, mdp, options in runs:
-        alone, watched = diagnosis_cost(algorithm, mdp, options, repeats)
-        shares.append(1 - alone / watched)
-        times = (f"{alone:.2f} s", f"{watched:.2f} s")
-        rows.append((f"{algorithm} on {mdp}", *times, f"{shares[-1]:.1%}"))
+        _, *warm = (diagnosis_cost(algorithm, mdp, options) for _ in range(1 + repeats))
+        seconds, share = map(statistics.median, zip(*warm, strict=True))
+        rows.append((f"{algorithm} on {mdp}", f"{seconds:.2f} s", f"{share:.1%}"))
+        shares.append(share)
     print(f"The diagnosis (goal: under {MOST_SHARE:.0%} of a run)\n{table(rows, '  ')}", flush=True)
     timings = [[comparison_seconds(jobs, seeds, steps) for jobs in (1, 2)] for _ in range(repeats)]
     one, two = (statistics.median(times) for times in zip(*timings, strict=True))

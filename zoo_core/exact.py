@@ -44,9 +44,14 @@ def state_values(model: Model, policy: Array, discount: float) -> Array:
 
 def value(model: Model, policy: Array, discount: float) -> float:
     """The expected discounted return from the initial distribution."""
+    return from_the_start(model, state_values(model, policy, discount))
+
+
+def from_the_start(model: Model, values: Array) -> float:
+    """The mean of state values under the initial distribution."""
     starts = model.initial > 0
     with np.errstate(invalid="ignore"):
-        return float(model.initial[starts] @ state_values(model, policy, discount)[starts])
+        return float(model.initial[starts] @ values[starts])
 
 
 def occupancy(model: Model, policy: Array, discount: float) -> Array:
@@ -93,7 +98,9 @@ def _solve(transitions: Any, rewards: Array, discount: float) -> Array:
     if sparse.issparse(transitions) and well_connected:
         transitions = transitions.toarray()
     if isinstance(transitions, np.ndarray):
-        return np.linalg.solve(np.eye(len(rewards)) - discount * transitions, rewards)
+        dense = -discount * transitions
+        np.fill_diagonal(dense, 1 + dense.diagonal())
+        return np.linalg.solve(dense, rewards)
     system = sparse.eye_array(len(rewards)) - discount * transitions
     if len(rewards) > DIRECT_LIMIT:
         # A factorisation fills in on a well-connected graph, which is where Krylov is quick.

@@ -99,6 +99,7 @@ class TabularMDP(GenerativeMDP):
         self.action_space = gymnasium.spaces.Discrete(model.n_actions)
         self.reward_range = (float(model.reward.min()), float(model.reward.max()))
         self._optima: dict[float, tuple[Array, float]] = {}
+        self._solved: tuple[Array, float, Array] | None = None
 
     def sample_starts(self, count: int, rng: Rng) -> Any:
         """From the initial distribution."""
@@ -135,7 +136,17 @@ class TabularMDP(GenerativeMDP):
         """The exact discounted value of a policy from the start, with no step limit."""
         from zoo_core import exact
 
-        return exact.value(self.model, self.table(policy), discount)
+        return exact.from_the_start(self.model, self.state_values(self.table(policy), discount))
+
+    def state_values(self, table: Array, discount: float) -> Array:
+        """`exact.state_values`. The last answer is kept, since several parts of a run ask for it."""
+        from zoo_core import exact
+
+        last = self._solved
+        if last is None or last[1] != discount or not np.array_equal(last[0], table):
+            values = exact.state_values(self.model, table, discount)
+            last = self._solved = table.copy(), discount, values
+        return last[2].copy()
 
     def optimal_policy(self, discount: float) -> Array:
         """The best policy, as a table of probabilities."""

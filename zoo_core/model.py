@@ -98,6 +98,11 @@ class Model:
     def terminal(self) -> Array:
         """The states that an episode can end in and can never be in before its end."""
         entered = np.bincount(self.next_state[self.terminated], minlength=self.n_states) > 0
+        return np.asarray(entered & ~self.live)
+
+    @cached_property
+    def live(self) -> Array:
+        """The states that an episode can be in before its end, were every action allowed."""
         links = self.transitions.tocoo()
         root = np.full(np.count_nonzero(self.initial), self.n_states)
         origins = np.concatenate([links.row // self.n_actions, root])
@@ -105,9 +110,8 @@ class Model:
         graph = sparse.csr_array(
             (np.ones(len(origins)), (origins, targets)), shape=(self.n_states + 1,) * 2
         )
-        live = sparse.csgraph.breadth_first_order(graph, self.n_states, return_predecessors=False)
-        entered[live[1:]] = False
-        return entered
+        found = sparse.csgraph.breadth_first_order(graph, self.n_states, return_predecessors=False)
+        return np.bincount(found[1:], minlength=self.n_states) > 0
 
     def backup(self, values: Array, discount: float) -> Array:
         """Q(s, a) = R(s, a) + discount * E[V(s')]."""

@@ -75,7 +75,7 @@ def run(python: Path, function: str, job: Job) -> Any:
 def measure(python: Path, work: Work, side: Side, seed: int, scale: float, data: Path) -> Any:
     """One run of one side, with its data made first if need be."""
     inputs = str(data / f"{work.inputs}.npz") if work.inputs else ""
-    length = max(round(work.length * side.stretch * scale), 2)
+    length = max(round(work.length * scale), 2)
     job = Job(work.name, length, seed, inputs, dict(side.options))
     if inputs and not Path(inputs).exists():
         run(Path(sys.executable), f"inputs:{work.inputs}", job)
@@ -129,7 +129,7 @@ def main() -> int:
         PAGE.write_text(page.fill(PAGE.read_text(), stored["machine"], measured))
         if any(page.contests(measured)):
             page.draw(measured, CHART)
-    return int(failed or (real and "(missed)" in page.peers(measured)))
+    return int(failed or (real and any("(missed)" in text for text in texts)))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from typing import Any
 Measurement = dict[str, Any]
 WARM_UP = 0.2
 """The share of a run that is not timed. Lazy imports and compilation fall in it."""
+STRETCH = 10
+"""How many times a work's length a long run has."""
 EPISODES = 10
 RESULT = "result.json"
 

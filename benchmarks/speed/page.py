@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import works
+from benchmarks.speed.job import STRETCH
 from benchmarks.speed.works import WORKS, Side, Work
 
 MISSING = "Not measured."
+MOST_TRACKING, MOST_TIMES = 0.03, 11
 Measured = dict[str, dict[str, list[dict[str, Any]]]]
 """The runs of each side of each work."""
 
@@ -71,7 +73,7 @@ def contests(measured: Measured) -> Iterator[tuple[Runs, Side, Runs, float | Non
                 yield ours, peer, theirs, goal
 
 
-def pairs(measured: Measured, side: Side, base: Side = works.ZOO) -> Iterator[tuple[Runs, Runs]]:
+def pairs(measured: Measured, side: Side, base: Side) -> Iterator[tuple[Runs, Runs]]:
     """The runs of `base` and of `side`, for each work that has both."""
     for work in WORKS:
         both = Runs.of(measured, work, base), Runs.of(measured, work, side)
@@ -117,25 +119,32 @@ def workloads(_: Measured) -> str:
     return table("Work|Length|Settings", rows)
 
 
+def within(measure: float, most: float, form: str) -> tuple[str, str]:
+    """A figure and its limit."""
+    return form.format(measure), form.format(most) + " (missed)" * (measure > most)
+
+
 def tracking(measured: Measured) -> str:
-    """What tracking adds to the loop and to the whole call."""
+    """What tracking costs while a run learns, and once for each run."""
     rows = []
-    for on, off in pairs(measured, works.UNTRACKED):
-        added = on.median("whole_seconds") - off.median("whole_seconds")
-        share = f"{on.cost() / off.cost() - 1:+.1%}"
-        rows.append((on.work.title, on.speed(), off.speed(), share, f"{added:+.1f} s"))
-    return table("Work|Tracked|Untracked|Learning time|Whole call", rows)
+    for work in WORKS:
+        if runs := Runs.of(measured, work, works.TRACKING):
+            share = within(runs.median("share"), MOST_TRACKING, "{:.1%}")
+            steps, once = f"{STRETCH * work.length:,}", f"{runs.median('fixed_seconds'):.1f} s"
+            rows.append((work.title, steps, *share, once))
+    return table("Work|Steps|Share of learning time|Goal|CPU time in the first half", rows)
 
 
 def scaling(measured: Measured) -> str:
     """Time and memory for ten times the steps."""
     rows = []
-    for short, long in pairs(measured, works.LONG):
-        steps = f"{short.work.length:,} to {short.work.length * works.LONG.stretch:,}"
-        memory = " to ".join(f"{side.median('megabytes'):.0f}" for side in (short, long))
-        times = figure(works.LONG.stretch * long.cost() / short.cost())
-        rows.append((short.work.title, steps, f"× {times}", memory))
-    return table("Work|Steps|Time|Peak MB", rows)
+    for work in WORKS:
+        if runs := Runs.of(measured, work, works.LONG):
+            steps = f"{work.length:,} to {work.length * STRETCH:,}"
+            memory = f"{runs.median('short_megabytes'):.0f} to {runs.median('megabytes'):.0f}"
+            times = within(runs.median("times"), MOST_TIMES, "× {:.1f}")
+            rows.append((work.title, steps, *times, memory))
+    return table("Work|Steps|Time|Goal|Peak MB", rows)
 
 
 def paths(measured: Measured) -> str:

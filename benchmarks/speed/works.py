@@ -14,8 +14,6 @@ class Side:
     environment: str | None = None
     """None is zoo's own."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    stretch: int = 1
-    """How many times the work's length it does."""
     seeds: int | None = None
     """A number of runs that `--repeats` does not change."""
 
@@ -53,8 +51,8 @@ SB3 = Side("Stable-Baselines3", "baselines:learn", "baselines", {"library": "sta
 SBX = Side("SBX", "baselines:learn", "baselines", {"library": "sbx"})
 CONTRIB = Side("sb3-contrib", "baselines:learn", "baselines", {"library": "sb3_contrib"})
 D3RLPY = Side("d3rlpy", "d3rlpy:learn", "d3rlpy")
-UNTRACKED = Side("untracked", "zoo:learn", options={"track": False})
-LONG = Side("ten times the steps", "zoo:learn", stretch=10, seeds=1)
+TRACKING = Side("tracking", "overheads:tracking", seeds=1)
+LONG = Side("ten times the steps", "overheads:longer", options={"track": False}, seeds=1)
 COMPILED = Side("compiled returns", "zoo:learn", options={"track": False}, seeds=5)
 TORCH = Side("torch returns", "zoo:learn", options={"track": False, "compiled": False}, seeds=5)
 FIRST_RUN = Side("compile time", "zoo:compile_time", seeds=1)
@@ -70,7 +68,7 @@ WORKS = [
         "steps",
         ZOO,
         ((SB3, 7), (SBX, 4)),
-        (UNTRACKED,),
+        (TRACKING,),
     ),
     Work(
         "ppo-plain",

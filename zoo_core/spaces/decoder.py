@@ -85,12 +85,14 @@ class Decoder(Part):
 
     def encode_mask(self, mask: Any) -> Array:
         """An `info["action_mask"]`, indexed from zero, as `n_actions` booleans."""
-        parts = mask if isinstance(mask, tuple) else [mask]
-        flat = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+        if isinstance(mask, tuple):
+            mask = np.concatenate([np.ravel(part) for part in mask])
+        flat = np.array(mask, bool).ravel()
         if len(flat) != self.n_actions:
             raise InputError(f"action_mask has {len(flat)} entries, not {self.n_actions}")
-        if not all(flat[block].any() for block in self.blocks):
-            raise InputError("action_mask allows no action")
+        for block in self.blocks:
+            if not np.count_nonzero(flat[block]):
+                raise InputError("action_mask allows no action")
         return flat
 
     def sample(self, count: int, rng: Rng, masks: Array | None = None) -> Array:

@@ -4,6 +4,7 @@ So learning never waits for a store, and MLflow is never imported into the user'
 """
 
 import atexit
+import contextlib
 import json
 import os
 import shutil
@@ -34,9 +35,15 @@ class Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # It outlives Ctrl-C, to record the interruption.
         )
+        self.send(*arguments)
+
+    def send(self, *arguments: object) -> None:
+        """Give it a line. To `follow`, each line after the first names more runs to mirror."""
+        line = json.dumps([str(each) for each in arguments]).encode() + b"\n"
         assert self.process.stdin is not None
-        self.process.stdin.write(json.dumps([str(each) for each in arguments]).encode() + b"\n")
-        self.process.stdin.flush()
+        with contextlib.suppress(OSError):  # If it has ended, `finish` says why.
+            self.process.stdin.write(line)
+            self.process.stdin.flush()
 
     def finish(self) -> dict[str, Any]:
         """Let it do what remains, and give its answer. `error` says what went wrong."""

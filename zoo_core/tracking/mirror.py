@@ -83,7 +83,7 @@ class Mirror:
         self.run = Run(folder)
         self._offset = 0
         self._points: Counter[str] = Counter()
-        self._newest: dict[str, Metric] = {}
+        self._newest: dict[str, tuple[float, int, int]] = {}
         self._link: dict[str, Any] = {}
 
     def update(self) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Mirror:
             result, step = self.run.record["result"], self.run.record["result"].get("iterations", 0)
             numbers = {k: v for k, v in _flat(result).items() if type(v) in (int, float)}
             now = int(time.time() * 1000)
-            points += self._newest.values()
+            points += [Metric(_key(key), *point) for key, point in self._newest.items()]
             points += [Metric(_key(key), value, now, step) for key, value in numbers.items()]
         missing = {(p.key, p.step): p for p in points if (p.key, p.step) not in self._sent}
         batch = list(missing.values())
@@ -152,12 +152,13 @@ class Mirror:
                     break
                 self._offset += len(line)
                 row = json.loads(line)
-                step, when = row.pop("iteration"), self.run.record["started"] + row["seconds"]
+                step = row.pop("iteration")
+                when = int(1000 * (self.run.record["started"] + row["seconds"]))
                 for key, value in row.items():
                     self._points[key] = count = self._points[key] + 1
-                    self._newest[key] = Metric(_key(key), value, int(when * 1000), step)
+                    self._newest[key] = (value, when, step)
                     if count % 10 ** max(len(str(count)) - 3, 0) == 0:
-                        yield self._newest[key]
+                        yield Metric(_key(key), value, when, step)
 
     def _send_files(self, ended: bool) -> list[str]:
         sent = []

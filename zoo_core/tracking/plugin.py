@@ -14,7 +14,7 @@ from zoo_core.tracking.stores import home_of
 if TYPE_CHECKING:
     from zoo_core.training import Training
 
-ONE_CORE_DELAY = 120.0
+ONE_CORE_DELAY = 180.0
 """With no core to spare, MLflow starts only once that is a small share of the learning time."""
 
 _workers: WeakKeyDictionary[Training, Worker] = WeakKeyDictionary()

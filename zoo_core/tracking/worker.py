@@ -1,11 +1,13 @@
-"""The tracking process. A line of JSON comes in, and one goes out."""
+"""The tracking process. Lines of JSON come in, and one goes out."""
 
+import contextlib
 import gc
 import json
 import os
 import sys
 import threading
 import time
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,11 @@ PATIENCE = {"follow": 5.0, "sync": 15.0, "fetch": 15.0}
 """How long a remote store may stay silent once someone is waiting for it."""
 
 
-def follow(folder: str, waited_for: threading.Event) -> dict[str, Any]:
-    """Mirror a run until its process closes our input, by finishing or by dying."""
+def follow(folder: str, children: deque[str], waited_for: threading.Event) -> dict[str, Any]:
+    """Mirror a run until its process closes our input, by finishing or by dying.
+
+    `children` is a queue of runs that have ended, each to be mirrored once.
+    """
     from zoo_core.tracking.mirror import Mirror, connect
 
     mirror = None
@@ -26,6 +31,9 @@ def follow(folder: str, waited_for: threading.Event) -> dict[str, Any]:
         try:
             mirror = mirror or Mirror(connect(), Path(folder))
             mirror.update()
+            while children:
+                Mirror(mirror.store, Path(children[0])).update()
+                children.popleft()
         except Exception:
             if last:
                 raise
@@ -76,10 +84,12 @@ def main(task: str) -> None:
     gc.disable()  # Until the store is open: MLflow starts with many objects, and little garbage.
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
     arguments = json.loads(sys.stdin.readline())
-    waited_for = threading.Event()
+    children, waited_for = deque[str](), threading.Event()
 
     def wait_for_parent() -> None:
-        sys.stdin.read()
+        with contextlib.suppress(ValueError):  # It may die within a line.
+            for line in sys.stdin:
+                children.extend(json.loads(line))
         waited_for.set()
 
     threading.Thread(target=wait_for_parent, daemon=True).start()
@@ -90,7 +100,7 @@ def main(task: str) -> None:
             watch = (waited_for, PATIENCE[task])
             threading.Thread(target=give_up_on_silence, args=watch, daemon=True).start()
         if task == "follow":
-            answer(follow(arguments[0], waited_for))
+            answer(follow(arguments[0], children, waited_for))
         answer(sync(arguments) if task == "sync" else fetch(*arguments))
     except Exception as error:
         # The text of an error may quote the address, credentials and all.

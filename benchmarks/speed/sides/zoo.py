@@ -1,7 +1,6 @@
 """zoo's side. Time is read from outside the learner, so logging and tracking are in it."""
 
 import os
-import time
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +27,15 @@ class Timer(Stopwatch):
         self.mark(source.iterations * self.each if self.each else source.steps)
 
 
-def _train(job: Job, timer: Timer, **options: Any) -> tuple[Any, Measurement]:
+def train(job: Job, timer: Timer, **options: Any) -> tuple[Any, Measurement]:
+    """The policy and the timer's reading, of a run with no presets, diagnosis or curve."""
     import zoo_core
 
     plain = {"presets": False, "diagnose": False, "evaluations": 0, "eval_episodes": 1}
-    began = time.perf_counter()
     run = zoo_core.train(seed=job.seed, listeners=[timer], **plain | job.options | options)
-    whole = time.perf_counter() - began
     if run.record["track"] and run.mlflow_run_id is None:
         raise SystemExit("The run did not reach MLflow.")
-    return run.policy, timer.read() | {"whole_seconds": whole}
+    return run.policy, timer.read()
 
 
 def learn(job: Job) -> Measurement:
@@ -48,7 +46,7 @@ def learn(job: Job) -> Measurement:
         each = max(job.length // OFFLINE_ITERATIONS, 1)
         budget = {"dataset": job.inputs, "iterations": OFFLINE_ITERATIONS, "updates": each}
         budget["holdout"] = 0
-    policy, measured = _train(job, Timer(WARM_UP * job.length, each), **settings, **budget)
+    policy, measured = train(job, Timer(WARM_UP * job.length, each), **settings, **budget)
     return measured | {"result": play(policy, settings["mdp"]) if "mdp" in settings else None}
 
 
@@ -60,8 +58,8 @@ def lspi(job: Job) -> Measurement:
     log = zoo_core.load_dataset(job.inputs, spaces=mdp.spaces)
     options = {"algorithm": "lspi", "dataset": log, "holdout": 0, "iterations": job.length}
     options |= {"gamma": mdp.discount, "inertia": 0, "ridge": 1e-12, **mdp.preset("lspi")}
-    _train(job, Timer(0, 1), track=False, **options)
-    policy, measured = _train(job, Timer(0, 1), **options)
+    train(job, Timer(0, 1), track=False, **options)
+    policy, measured = train(job, Timer(0, 1), **options)
     if measured["count"] != job.length:
         raise SystemExit(f"LSPI settled after {measured['count']} solves: shorten the work.")
     return measured | {"result": policy.critic.v(log.transitions.observations).mean().item()}
@@ -73,7 +71,7 @@ def value_iteration(job: Job) -> Measurement:
 
     mdp, timer = large_garnet(), Timer(WARM_UP * job.length, 1)
     options = {"iterations": job.length, "gamma": 0.99, "tolerance": 1e-300}
-    policy, measured = _train(job, timer, algorithm="value-iteration", mdp=mdp, **options)
+    policy, measured = train(job, timer, algorithm="value-iteration", mdp=mdp, **options)
     return measured | {"result": policy.critic.v(mdp.spaces.observations.rows()).mean().item()}
 
 

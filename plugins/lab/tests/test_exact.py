@@ -3,12 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import zoo_core
+from zoo_approx import Linear, Matrix
 from zoo_core import TabularMDP
-from zoo_core.critic import QCritic
+from zoo_core.critic import QCritic, VCritic
 from zoo_core.functions import Table
 from zoo_core.model import Model
 from zoo_core.policies import GreedyPolicy, ProbabilityPolicy
-from zoo_lab.diagnosis.exact import Yardstick
+from zoo_lab.diagnosis.exact import Standing, Yardstick
+from zoo_lab.diagnosis.projection import lstd_bounds
 
 seeds, discounts = st.integers(0, 10**6), st.sampled_from([0.0, 0.3, 0.9, 0.99])
 
@@ -72,3 +75,40 @@ def test_two_states_worked_by_hand():
     assert yardstick.measures(stay, None, counts) == pytest.approx(
         {"earned": 0, "loss": 1, "uncovered": 0, "concentrability": 8 / 6}
     )
+
+
+@given(seeds, discounts, st.sampled_from([0.0, 1e-3, 10.0]), st.booleans(), st.booleans())
+def test_the_lstd_bound_holds_for_any_linear_critic(seed, discount, noise, has_q, greedy):
+    rng = np.random.default_rng(seed)
+    mdp = random_mdp(rng)
+    features = Matrix(mdp.spaces.observations, rng.normal(size=(6, 3)) * [1e-3, 1, 1e3])
+    scores = table(mdp, rng.random((6, 3)))
+    policy = (GreedyPolicy if greedy else ProbabilityPolicy)(mdp.spaces, scores)
+    standing = Yardstick(mdp, discount).standing(policy)
+    true = mdp.model.backup(standing.values, discount) if has_q else standing.values[:, None]
+    weights = np.linalg.lstsq(features.values, true + noise * rng.normal(size=true.shape))[0]
+    critic = (QCritic if has_q else VCritic)(Linear(features, weights, noise))
+    [found] = lstd_bounds(standing, critic, mdp.spaces.observations.rows())
+    assert 0 <= found["loss"] <= found["bound"] * (1 + 1e-6) + 1e-7
+
+
+def test_at_the_fixed_point_of_td_the_lstd_bound_is_the_published_one():
+    rng = np.random.default_rng(0)
+    p, rewards, phi = rng.dirichlet(np.ones(6), 6), rng.normal(size=6), rng.normal(size=(6, 2))
+    mdp = TabularMDP(Model.from_arrays(p[:, None], rewards[:, None]))
+    law, true = np.linalg.matrix_power(p, 500)[0], np.linalg.solve(np.eye(6) - 0.9 * p, rewards)
+    weights = np.linalg.solve(phi.T * law @ (phi - 0.9 * p @ phi), phi.T * law @ rewards)
+    best = phi @ np.linalg.solve(phi.T * law @ phi, phi.T * law @ true)
+    standing, rows = Standing(mdp, 0.9, np.ones((6, 1))), mdp.spaces.observations.rows()
+    critic = VCritic(Linear(Matrix(mdp.spaces.observations, phi), weights[:, None]))
+    [found] = lstd_bounds(standing, critic, rows)
+    assert found["loss"] == pytest.approx((law @ (phi @ weights - true) ** 2) ** 0.5, rel=1e-5)
+    assert found["bound"] == pytest.approx((law @ (best - true) ** 2 / 0.19) ** 0.5, rel=1e-5)
+    assert lstd_bounds(standing, VCritic(table(mdp, true[:, None])), rows) == []
+
+
+@pytest.mark.parametrize("algorithm", ["lstd", "td", "lspi"])
+def test_a_linear_run_reports_the_lstd_bound(algorithm):
+    run = zoo_core.train(algorithm, "garnet", steps=2000, track=False, eval_episodes=1)
+    [found] = [each for each in run.diagnosis["bounds"] if each["name"] == "LSTD"]
+    assert 0 < found["loss"] < found["bound"]

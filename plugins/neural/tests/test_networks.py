@@ -210,3 +210,21 @@ def test_stacked_frames_become_channels():
     frames = np.arange(2 * 4 * 5 * 3, dtype=np.uint8).reshape(2, 4, 5, 3)
     shaped = Encoder(picture(*frames.shape)).channels_first(frames.reshape(1, -1))
     assert np.array_equal(shaped[0, 4], frames[1, :, :, 1])
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Box(-np.inf, np.inf, (3,)),
+        spaces.Tuple([spaces.Discrete(3), spaces.Box(-5, 5, (2,), float)]),
+    ],
+)
+def test_training_reads_observations_exactly_as_the_saved_policy_does(space):
+    encoder = Encoder(space)
+    space.seed(0)
+    rows, inputs = np.vstack([encoder.encode(space.sample()) for _ in range(50)]), Inputs(encoder)
+    inputs.observe(rows)
+    inputs.refresh()
+    rows[:2, ~encoder.categorical] = [[1e6], [-1e6]]
+    np.testing.assert_array_equal(inputs(rows), inputs.reader.inputs(rows))
+    assert (inputs(rows).min(), inputs(rows).max()) == (-10, 10)

@@ -15,7 +15,6 @@ from zoo_core import exact
 from zoo_core.arrays import Array, masked
 from zoo_core.critic import Critic
 from zoo_core.mdp import TabularMDP
-from zoo_core.model import Model
 from zoo_core.policy import Policy
 from zoo_lab.diagnosis.sampled import ENOUGH_SAMPLES
 
@@ -27,24 +26,24 @@ NEGLIGIBLE = 1e-10
 class Standing:
     """A policy in a model. Each solve is made when it is first needed."""
 
-    model: Model
+    mdp: TabularMDP
     discount: float
     table: Array
 
     @cached_property
     def values(self) -> Array:
         """V(s)."""
-        return exact.state_values(self.model, self.table, self.discount)
+        return self.mdp.state_values(self.table, self.discount)
 
     @cached_property
     def value(self) -> float:
         """J."""
-        return float(expectation(self.model.initial, self.values))
+        return exact.from_the_start(self.mdp.model, self.values)
 
     @cached_property
     def occupancy(self) -> Array:
         """ρ(s)."""
-        return exact.occupancy(self.model, self.table, self.discount)
+        return exact.occupancy(self.mdp.model, self.table, self.discount)
 
     @cached_property
     def pairs(self) -> Array:
@@ -85,7 +84,7 @@ class Yardstick:
     def _standing(self, table: Array) -> Standing:
         if self._last and np.array_equal(table, self._last.table):
             return self._last
-        return Standing(self.model, self.discount, table)
+        return Standing(self.mdp, self.discount, table)
 
     @cached_property
     def landmarks(self) -> tuple[Array, Array | None]:
@@ -98,8 +97,9 @@ class Yardstick:
     def reachable(self) -> Array:
         """The states that some policy can be in."""
         model = self.model
-        allowed = np.ones(model.rewards.shape) if model.masks is None else model.masks * 1.0
-        links, starts = exact.chain(model, allowed)[0], np.flatnonzero(model.initial)
+        if model.masks is None:
+            return model.live
+        links, starts = exact.chain(model, model.masks * 1.0)[0], np.flatnonzero(model.initial)
         return np.asarray(np.isfinite(csgraph.dijkstra(links, indices=starts, min_only=True)))
 
     def update(self, old: Standing, new: Standing) -> dict[str, float]:

@@ -23,6 +23,7 @@ from zoo_lab.diagnosis import sampled
 from zoo_lab.diagnosis.exact import Yardstick, bound, concentrability
 from zoo_lab.diagnosis.experience import Footage, TrainingData, affordable, some
 from zoo_lab.diagnosis.findings import Evidence, findings, late
+from zoo_lab.diagnosis.projection import lstd_bounds
 from zoo_lab.diagnosis.visits import Visits, save_visits
 
 PROBE_SIZE = 256
@@ -69,8 +70,8 @@ class Observer:
         else:
             training.spectators.append(self.footage)
         training.source.watchers.append(self.data.add)
-        # Sweeps over a model are so quick that a look costs several of them.
-        self.digits = 3 if plan.config.access == "model" else 4
+        # Sweeps over a model, or over a log of one, are so quick that a look costs as much.
+        self.digits = 3 if self.yardstick and plan.config.access in ("model", "dataset") else 4
         self.previous = training.policy
 
     def progress(self, training: Training, metrics: Mapping[str, float]) -> None:
@@ -219,18 +220,19 @@ class Observer:
         final: dict[str, Any] = yardstick.measures(policy, training.critic, counts)
         final["earned_sampling"] = yardstick.standing(training.policy.sampling()).value
         looks = [look["exact"] for look in self.memory["looks"] if "exact" in look]
-        bounds = []
+        bounds, rows = [], self.plan.spaces.observations.rows()
         if training.critic and self.plan.algorithm.goal == "control":
             last = [look.get("exact", {}) for look in late(self.memory["looks"])]
             last = [each for each in last if "critic_error" in each]
             bounds = yardstick.bounds(policy, training.critic, counts, [*last, final])
+        if training.critic:
+            bounds += lstd_bounds(policy, training.critic, rows)
         if guaranteed := [each for each in looks if "guaranteed_gain" in each]:
             worst = min(guaranteed, key=lambda each: each["gain"])
             losses = (0.0 - worst["gain"], 0.0 - worst["guaranteed_gain"])
             bounds.append(bound("surrogate", "the worst update", *losses))
         if counts is not None:
             final["optimal_concentrability"] = concentrability(yardstick.best.pairs, counts)
-        rows = self.plan.spaces.observations.rows()
         data = None if counts is None else Visits(rows, counts.sum(axis=1))
         save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))
         return final | {"bounds": bounds}

@@ -19,18 +19,18 @@ import cloudpickle
 import loky
 from tqdm import tqdm
 
-from zoo_core import tracking
 from zoo_core.catalogue import install_command
 from zoo_core.errors import InputError, Interrupted, ZooError
 from zoo_core.registry import load_target, registry
 from zoo_core.run import RECORD, Run
 from zoo_core.signals import Signals
 from zoo_core.summary import counted, shown
+from zoo_core.tracking import Worker
+from zoo_core.tracking.stores import home_of
 from zoo_lab.arguments import require_count
 from zoo_lab.jobs.files import Parcel
 from zoo_lab.jobs.job import Answer, Job, run_elsewhere, run_here
 
-SYNC_SECONDS = 300.0
 logger = logging.getLogger("zoo")
 
 
@@ -80,8 +80,8 @@ class Workshop:
         self._parcel = parcel
         self._pending: dict[Future[Answer], str] = {}
         self._ready: list[Outcome] = []
-        self._unsynced: list[Path] = []
-        self._synced = time.monotonic()
+        self.tracker: Worker | None = None
+        """Mirrors the parent and its runs in MLflow, beside the jobs."""
 
     def __len__(self) -> int:
         """The number of jobs whose outcome has not been collected."""
@@ -109,8 +109,6 @@ class Workshop:
         if outcome.run:
             self._adopt(outcome.run)
         self.progress.update()
-        if time.monotonic() - self._synced > SYNC_SECONDS:
-            self.sync()
         return outcome
 
     def run_all(self, jobs: Mapping[str, Job]) -> dict[str, Outcome]:
@@ -119,17 +117,6 @@ class Workshop:
             self.submit(name, job)
         outcomes = {each.name: each for each in (self.collect() for _ in jobs)}
         return {name: outcomes[name] for name in jobs}
-
-    def sync(self) -> None:
-        """Mirror the parent and its new runs in MLflow, all from one process."""
-        if self.parent.record["track"]:
-            if error := tracking.sync([self.parent.path, *self._unsynced])["error"]:
-                logger.warning(
-                    f"{error} The runs are whole in their folders; `zoo sync` uploads them."
-                )
-            else:
-                self._unsynced.clear()
-        self._synced = time.monotonic()
 
     def _find(self, name: str) -> Run | None:
         return Run(self.parent.path / name) if (self.parent.path / name / RECORD).exists() else None
@@ -163,7 +150,8 @@ class Workshop:
         links = {"parent": self.parent.record["id"], "track": self.parent.record["track"]}
         if any(run.record[key] != value for key, value in links.items()):
             run.update(**links)
-        self._unsynced.append(run.path)
+        if self.tracker:
+            self.tracker.send(run.path.resolve())
 
 
 @contextlib.contextmanager
@@ -181,13 +169,16 @@ def open_workshop(
     parcel = None if where.cluster is None else Parcel.of(files)
     signals = Signals()
     signals.patient = False
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as last, contextlib.ExitStack() as stack:
         pool = stack.enter_context(_executor(where))
         parent = stack.enter_context(_parent(folder.expanduser(), about, where.track))
         stack.enter_context(signals.watching())
         bar = tqdm(desc=about["command"], total=size, unit="run", leave=False, disable=None)
         workshop = Workshop(parent, pool, parcel, stack.enter_context(bar))
         parent.update(status="running", ended=None, error=None, track=where.track)
+        if where.track:
+            workshop.tracker = Worker("follow", [parent.path.resolve()], home_of(parent.path))
+            last.callback(_finish_tracking, workshop.tracker)
         try:
             yield workshop
         except BaseException as error:
@@ -201,7 +192,11 @@ def open_workshop(
         parent.update(status="failed" if parent.record["error"] else "finished", ended=time.time())
     if workshop.reused:
         logger.info(f"Reused {counted(workshop.reused, 'finished run')} in {shown(parent.path)}.")
-    workshop.sync()
+
+
+def _finish_tracking(tracker: Worker) -> None:
+    if error := tracker.finish().get("error"):
+        logger.warning(f"{error} The runs are whole in their folders; `zoo sync` uploads them.")
 
 
 def _executor(where: Placement) -> contextlib.AbstractContextManager[Executor]:
