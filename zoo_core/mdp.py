@@ -139,7 +139,7 @@ class TabularMDP(GenerativeMDP):
         return exact.from_the_start(self.model, self.state_values(self.table(policy), discount))
 
     def state_values(self, table: Array, discount: float) -> Array:
-        """`exact.state_values`. The last answer is kept, since several parts of a run ask for it."""
+        """`exact.state_values`. The last answer is kept, since a run asks for it twice."""
         from zoo_core import exact
 
         last = self._solved
