@@ -280,3 +280,12 @@ def test_rollouts_of_endless_episodes_are_cut_at_the_horizon(learner_for):
 def test_a_rollout_of_one_step_is_refused(zoo, algorithm):
     message = zoo.refusal("train", algorithm, "CartPole-v1 --set n_envs=1 --set rollout_steps=1")
     assert "Raise n_envs or rollout_steps" in message
+
+
+@pytest.mark.parametrize(("limit", "clipped"), [(0.5, True), (None, False)])
+def test_ppo_clips_the_gradient_of_its_critic(learner_for, limit, clipped):
+    options = {"epochs": 1, "batch_size": 256, "normalise_rewards": False, "max_grad_norm": limit}
+    ppo = learner_for("ppo", "CartPole-v1", **SMALL | options)
+    ppo.step()
+    length = np.linalg.norm(ppo.agent.value_adam.mean.values) / 0.1  # Adam's mean, after one step.
+    assert length == pytest.approx(0.5, rel=1e-3) if clipped else length > 2

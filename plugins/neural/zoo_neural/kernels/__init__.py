@@ -1,7 +1,7 @@
 """Compiling with numba: on first use, and once for each machine.
 
 numba's cache notices a change only in the file of the function that it holds. So a kernel calls
-helpers of its own file and nothing else, and Python strings kernels together, at about a
+helpers of its own file and of `products`, and Python strings kernels together, at about a
 microsecond a call.
 """
 
@@ -43,7 +43,7 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A function that only the kernels of its own file call. This imports numba at once."""
+    """A function that only compiled code calls. This imports numba at once."""
     import numba
 
     compiled = numba.njit(function, no_cpython_wrapper=True, **OPTIONS)
