@@ -29,7 +29,7 @@ ENTRANCES = [
     (TrainingData, "add"),
     (Footage, "__call__"),
 ]
-"""Every way from a run into the diagnosis."""
+"""Where a run calls the diagnosis."""
 RUNS: list[tuple[str, str, dict[str, Any]]] = [
     ("ppo", "CartPole-v1", {"steps": 100_000}),
     ("dqn", "CartPole-v1", {"steps": 10_000}),

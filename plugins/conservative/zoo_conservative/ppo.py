@@ -13,6 +13,8 @@ from zoo_neural.learner import AgentLearner
 from zoo_neural.surrogate import Surrogate
 
 PENALTY_RANGE = (1e-4, 1e6)
+ADAM_EPSILON = 1e-5
+"""With Adam's usual 1e-8 in the critic, runs lose a good policy again far more often."""
 
 
 class PPOSettings(OnPolicySettings):
@@ -46,8 +48,8 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
     def __init__(self, settings: PPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.agent = settings.build_agent(source, rng)
-        self.adam = Adam(self.agent.actor, settings.max_grad_norm, epsilon=1e-5)
-        self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm)
+        self.adam = Adam(self.agent.actor, settings.max_grad_norm, ADAM_EPSILON)
+        self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm, ADAM_EPSILON)
         self.penalty = 1.0
 
     def step(self) -> Metrics:

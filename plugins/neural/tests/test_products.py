@@ -1,5 +1,9 @@
 """The kernels' own matrix products give NumPy's, at every edge of a tile."""
 
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -54,3 +58,17 @@ def test_every_small_shape(count, depth, form):
 @pytest.mark.parametrize("count", [256, 257])
 def test_both_sides_of_the_change_to_blas(count, form):
     check(count, 256, products.MOST_WORK // 256**2, form)
+
+
+def test_the_passes_also_run_as_plain_python():
+    code = """
+import numpy as np
+from zoo_neural.layout import Layout
+from zoo_neural.passes import Passes
+passes = Passes(Layout([2, 20, 1], "relu"), np.ones(81, "f4"))
+outputs, record = passes.forward(np.ones((9, 2)))
+print(outputs.sum(), passes.input_slopes(record, np.ones((9, 1))).sum())
+"""
+    plain = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=plain, text=True)
+    assert printed.split() == [str(9 * 61.0), str(9 * 2 * 20.0)]

@@ -128,7 +128,7 @@ def _group(group: Group, with_maps: bool) -> dict[str, Any]:
         "runs": _runs(group.runs),
         "notes": [(", ".join(names), sentence) for sentence, names in notes.items()],
         "estimates": [each["summary"] for each in (first.result["estimates"] or {}).values()],
-        "bounds": bounds and [["Bound", "On the loss in", "Real loss", "At most"], *bounds],
+        "bounds": bounds and [["Bound", "Measured in", "Real loss or error", "At most"], *bounds],
         "maps": picture,
         "no_maps": why_not,
         "settings": [(k, v) for k, v in flat_config(first).items() if v not in (None, [])],

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -21,8 +21,8 @@ from zoo_neural.kernels import helper
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 ROWS, COLUMNS = 6, 2 * LANES
 """Of a tile. With its factors, it fills sixteen registers."""
-MOST_WORK = 2**24
-"""With more multiply-adds than this, BLAS is as quick or quicker."""
+MOST_WORK = -1 if config.DISABLE_JIT else 2**24  # type: ignore[attr-defined]
+"""With more multiply-adds than this, BLAS is as quick or quicker. Tiles exist only compiled."""
 
 
 def _place(context: Any, code: Any, kind: Any, matrix: Any, at: Any, holding: Any) -> Any:
@@ -113,7 +113,7 @@ def _multiply_row(left: Array, right: Array, sums: Array) -> None:
 
 @helper
 def multiply(left: Array, right: Array, bias: Array, sums: Array) -> None:
-    """sums = left @ right + bias. Only `left` may be transposed, and an empty bias is zero."""
+    """sums = left @ right + bias[:width], or no bias if empty. Only `left` may be transposed."""
     count, (depth, width) = len(left), right.shape
     if count == 1 or count * depth * width > MOST_WORK:
         if count == 1:
