@@ -41,25 +41,27 @@ class Passes:
     def backward(self, record: Record, slopes: Array) -> Array:
         """The flat gradient of a loss that has these slopes at the outputs."""
         gradient = np.empty(self._layout.size, np.float32)
-        self._kernels.backward(*self._mlp, *record, self._last(record, slopes), gradient, NO_ROWS)
+        self._back(record, slopes, gradient, NO_ROWS)
         return self._layout.hold_constants(gradient)
 
     def input_slopes(self, record: Record, slopes: Array) -> Array:
         """The slopes of that loss at the inputs."""
         below = np.empty_like(record[0])
-        self._kernels.backward(*self._mlp, *record, self._last(record, slopes), NO_WEIGHTS, below)
+        self._back(record, slopes, NO_WEIGHTS, below)
         return below
 
     def tangent(self, record: Record, direction: Array) -> Array:
         """How fast the outputs change as the weights move along `direction`."""
-        layout = self._layout
+        layout, (inputs, trace) = self._layout, record
         direction = layout.hold_constants(np.array(direction, np.float32).reshape(layout.size))
-        changes = self._kernels.tangent(*self._mlp, *record, direction)
+        changes = self._kernels.tangent(*self._mlp, inputs, trace, direction)
         return changes if self._mix is None else changes @ self._mix
 
-    def _last(self, record: Record, slopes: Array) -> Array:
+    def _back(self, record: Record, slopes: Array, gradient: Array, below: Array) -> None:
+        inputs, trace = record
         slopes = slopes if self._mix is None else slopes @ self._mix.T
-        return np.ascontiguousarray(slopes, np.float32).reshape(len(record[0]), self._width)
+        slopes = np.ascontiguousarray(slopes, np.float32).reshape(len(inputs), self._width)
+        self._kernels.backward(*self._mlp, inputs, trace, slopes, gradient, below)
 
 
 class StackedPasses:

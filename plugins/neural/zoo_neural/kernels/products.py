@@ -21,7 +21,7 @@ from zoo_neural.kernels import helper
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 ROWS, COLUMNS = 6, 2 * LANES
 """Of a tile. With its factors, it fills sixteen registers."""
-MOST_WORK = -1 if config.DISABLE_JIT else 2**24  # type: ignore[attr-defined]
+MOST_WORK = -1 if config.DISABLE_JIT else 2**24
 """With more multiply-adds than this, BLAS is as quick or quicker. Tiles exist only compiled."""
 
 
@@ -31,7 +31,7 @@ def _place(context: Any, code: Any, kind: Any, matrix: Any, at: Any, holding: An
     return code.bitcast(pointer, holding.as_pointer())
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _copy_line(_: Any, right: Any, row: Any, start: Any, panel: Any) -> Any:
     """panel[row] = right[row, start:], in whole vectors."""
 
@@ -50,7 +50,7 @@ def _tile_of(columns: int) -> Any:
     fused = (ir.FunctionType(line, [line] * 3), f"llvm.fmuladd.v{columns}f32")
     first_lane = ir.VectorType(ir.IntType(32), columns)(None)
 
-    @intrinsic
+    @intrinsic  # type: ignore[untyped-decorator]
     def tile(_: Any, left: Any, panel: Any, sums: Any, top: Any, start: Any) -> Any:
         """sums[top:, start:] = left[top:] @ panel[:-1] + panel[-1], for one tile."""
 
