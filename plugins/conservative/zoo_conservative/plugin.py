@@ -86,7 +86,9 @@ ALGORITHMS = [
             },
             "LunarLander-v3": LANDER
             | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},
-            "Hopper-v5": HOPPER | {"steps": 1_000_000, "learning_rate": 5e-4},
+            # With a longer horizon, it often settles for standing still.
+            "Hopper-v5": HOPPER
+            | {"steps": 1_000_000, "learning_rate": 5e-4, "gamma": 0.99, "gae_lambda": 0.98},
         },
         quick=QUICK,
     ),
