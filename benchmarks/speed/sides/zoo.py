@@ -1,6 +1,8 @@
 """zoo's side. Time is read from outside the learner, so logging and tracking are in it."""
 
+import contextlib
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -76,11 +78,13 @@ def value_iteration(job: Job) -> Measurement:
 
 
 def _short_run() -> Measurement:
-    return time_command(f"{COMMAND} --steps 2048 --eval-episodes 1 --no-track")
+    """In a folder of its own, so that the next run finds no MLflow database."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return time_command(f"{COMMAND} --steps 2048 --eval-episodes 1")
 
 
 def command(job: Job) -> Measurement:
-    """`zoo train` with no other option, once the kernels are in their cache."""
+    """`zoo train` with no other option, once its kernels and modules are in their caches."""
     _short_run()
     budget = f"--steps {job.length}" if job.options.get("equal_steps") else ""
     measured = time_command(f"{COMMAND} {budget} --seed {job.seed} --out run")
@@ -91,6 +95,7 @@ def command(job: Job) -> Measurement:
 
 def compile_time(job: Job) -> Measurement:
     """How much longer a short run takes with an empty cache than with a full one."""
+    _short_run()
     os.environ["NUMBA_CACHE_DIR"] = str(Path("kernels").resolve())
     first, second = _short_run(), _short_run()
     return first | {key: first[key] - second[key] for key in ("seconds", "cpu_seconds")}
