@@ -49,9 +49,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def machine() -> str:
     """The processor, and our side's libraries."""
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    about = Path("/proc/cpuinfo").read_text()
+    found = re.search(r"model name\s*: (.*)", about)
     versions = [f"{name} {metadata.version(name)}" for name in ("torch", "numba", "gymnasium")]
     processor = found[1] if found else platform.machine()
+    processor += " (AVX-512)" if "avx512f" in about else " (AVX2)" if "avx2" in about else ""
     return f"{processor}, with Python {platform.python_version()}, {', '.join(versions)}."
 
 
