@@ -12,14 +12,19 @@ from hypothesis import strategies as st
 
 import zoo_core
 from tests.support import QUIET
-from zoo_core import InputError, load_policy, save_policy
+from zoo_core import InputError, journal, load_policy, save_policy
 from zoo_core.functions import MLP
+from zoo_core.migrations import Format
 from zoo_core.policies import GaussianPolicy
-from zoo_core.policy_file import policy_tree
+from zoo_core.policy_file import FORMAT, policy_tree
 from zoo_core.spaces import Spaces
 from zoo_core.storage import load_tree, save_tree
 
 FILE = Path("policy.safetensors")
+
+
+def newer(known):
+    return Format(known.name, [*known.migrations, dict])
 
 
 @pytest.fixture
@@ -57,7 +62,7 @@ def test_a_cut_or_altered_file_is_refused_or_means_the_same(policy, where, trunc
 
 
 def test_a_newer_format_asks_for_an_upgrade(zoo, policy):
-    save_tree(FILE, policy_tree(policy), "policy", 2)
+    save_tree(FILE, policy_tree(policy), newer(FORMAT))
     assert "Upgrade zoo" in zoo.refusal("eval", FILE, "Pendulum-v1")
 
 
@@ -66,9 +71,9 @@ def test_a_damaged_or_newer_run_is_refused_and_left_alone(zoo, name):
     run = zoo_core.train("value-iteration", "FrozenLake-v1", iterations=3, **QUIET)
     path, words = run.path / name, ("resume --iterations 9", run.path)
     if name == "run.json":
-        run.update(version=2)
+        run.update(version=99)
     else:
-        save_tree(path, load_tree(path, "checkpoint", 1), "checkpoint", 2)
+        save_tree(path, load_tree(path, journal.FORMAT), newer(journal.FORMAT))
     assert "Upgrade zoo" in zoo.refusal(*words)
     path.write_bytes(path.read_bytes()[:-20])
     before = {each: each.read_bytes() for each in run.path.iterdir()}
@@ -79,13 +84,13 @@ def test_a_damaged_or_newer_run_is_refused_and_left_alone(zoo, name):
 def test_absurd_sizes_are_refused(policy):
     header = json.dumps({"x": {"dtype": "F64", "shape": [10**12], "data_offsets": [0, 8 * 10**12]}})
     Path("huge").write_bytes(len(header).to_bytes(8, "little") + header.encode())
-    save_tree(Path("repeats"), {"policy": [np.zeros(20_000)] * 3000}, "policy", 1)
+    save_tree(Path("repeats"), {"policy": [np.zeros(20_000)] * 3000}, FORMAT)
     tree = policy_tree(policy)
     tree["policy"]["spaces"]["actions"] = {"$kind": "decoder", "type": "multi-binary", "n": 10**12}
-    save_tree(Path("wide"), tree, "policy", 1)
+    save_tree(Path("wide"), tree, FORMAT)
     for _ in range(70):
         tree = [tree]
-    save_tree(Path("deep"), tree, "policy", 1)
+    save_tree(Path("deep"), tree, FORMAT)
     for name in ("huge", "repeats", "wide", "deep"):
         with pytest.raises(InputError, match="damaged"):
             load_policy(name)
@@ -95,15 +100,15 @@ def test_a_policy_file_cannot_name_code(zoo, policy, monkeypatch):
     Path("trap.py").write_text("open('sprung', 'w')\ndef make(): pass")
     tree = policy_tree(policy)
     tree["origin"] = {"mdp": "trap:make", "mdp_args": {}}
-    save_tree(FILE, tree, "policy", 1)
+    save_tree(FILE, tree, FORMAT)
     assert "Name one" in zoo.refusal("eval", FILE)
     spec = gymnasium.envs.registration.EnvSpec("Opener-v0", lambda file: Path(file).touch())
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     tree["origin"] = {"mdp": spec.id, "mdp_args": {"file": "sprung"}}
-    save_tree(FILE, tree, "policy", 1)
+    save_tree(FILE, tree, FORMAT)
     assert "Name one" in zoo.refusal("eval", FILE)
     tree["policy"]["$kind"] = "trap:make"
-    save_tree(FILE, tree, "policy", 1)
+    save_tree(FILE, tree, FORMAT)
     assert "No installed plugin provides" in zoo.refusal("eval", FILE)
     assert not Path("sprung").exists()
 

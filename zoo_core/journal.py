@@ -7,19 +7,20 @@ from collections.abc import Mapping
 
 from zoo_core.arrays import Tree
 from zoo_core.errors import InputError
+from zoo_core.migrations import Format, added
 from zoo_core.policy import Policy
 from zoo_core.policy_file import save_policy
 from zoo_core.run import CHECKPOINT, METRICS, POLICY, Run
 from zoo_core.storage import load_tree, save_tree
 
-CHECKPOINT_VERSION = 1
+FORMAT = Format("checkpoint", [added(inputs={})])
 FLUSH_SECONDS = 1.0
 
 
 def read_checkpoint(run: Run) -> Tree | None:
     """The latest checkpoint, if the run got as far as one."""
     path = run.path / CHECKPOINT
-    return load_tree(path, "checkpoint", CHECKPOINT_VERSION) if path.exists() else None
+    return load_tree(path, FORMAT) if path.exists() else None
 
 
 class Journal:
@@ -58,5 +59,5 @@ class Journal:
     def save_checkpoint(self, state: Mapping[str, Tree]) -> None:
         """Replace the checkpoint."""
         tree = {**state, "metrics_bytes": self.flush(durably=True)}
-        save_tree(self.run.path / CHECKPOINT, tree, "checkpoint", CHECKPOINT_VERSION)
+        save_tree(self.run.path / CHECKPOINT, tree, FORMAT)
         self.checkpointed = time.monotonic()

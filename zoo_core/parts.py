@@ -12,6 +12,7 @@ import numpy as np
 from zoo_core.arrays import Tree
 from zoo_core.code import load_code, name_of
 from zoo_core.errors import InputError
+from zoo_core.migrations import Migration, migrate, stamp
 from zoo_core.registry import load_target, registry
 
 Code = str | Callable[..., Any]
@@ -24,10 +25,12 @@ class Part:
     """A dataclass that can be stored: its fields are trees or other parts.
 
     Register `kind` with the hook `zoo_policy_kinds`. The kind and the field names are the stored
-    format. Tuples come back as lists.
+    format: a change of the fields needs a migration. Tuples come back as lists.
     """
 
     kind: ClassVar[str]
+    migrations: ClassVar[Mapping[str, Migration]] = {}
+    """Functions from older fields to newer ones, oldest first, under names that never change."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -48,7 +51,7 @@ class Part:
 def pack(value: object) -> Tree:
     """A plain tree that shares its arrays with `value`."""
     if isinstance(value, Part):
-        return {"$kind": value.kind, **pack(value.fields())}
+        return {"$kind": value.kind, **stamp(type(value)), **pack(value.fields())}
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise TypeError(f"only text keys can be stored, not {list(value)[:3]}")
@@ -69,7 +72,10 @@ def unpack(tree: Tree) -> Any:
     if not isinstance(tree, dict):
         return tree
     fields = {key: unpack(item) for key, item in tree.items() if key != "$kind"}
-    return _find_kind(tree["$kind"]).from_fields(fields) if "$kind" in tree else fields
+    if "$kind" not in tree:
+        return fields
+    kind = _find_kind(tree["$kind"])
+    return kind.from_fields(migrate(kind, fields))
 
 
 def holds_nan(value: object) -> bool:
@@ -103,17 +109,20 @@ class Stateful:
     """
 
     remembers: ClassVar[tuple[str, ...]] = ()
+    migrations: ClassVar[Mapping[str, Migration]] = {}
+    """Functions from an older state to a newer one, as for a `Part`."""
 
     def state(self) -> dict[str, Tree]:
         """An independent copy of everything that changes."""
-        return {name: _state_of(getattr(self, name)) for name in self._remembered()}
+        state = {name: _state_of(getattr(self, name)) for name in self._remembered()}
+        return state | stamp(type(self))
 
     def restore(self, state: Mapping[str, Tree]) -> None:
         """Continue exactly where the object that gave `state` was."""
         for name in self._remembered():
             current = getattr(self, name, None)
             if isinstance(current, Stateful):
-                current.restore(state[name])
+                restore(current, state[name])
             elif isinstance(current, np.random.Generator):
                 current.bit_generator.state = state[name]
             else:
@@ -122,6 +131,11 @@ class Stateful:
     def _remembered(self) -> list[str]:
         classes = reversed(type(self).__mro__)
         return list(dict.fromkeys(n for cls in classes for n in vars(cls).get("remembers", ())))
+
+
+def restore(target: Stateful, state: Mapping[str, Tree]) -> None:
+    """`target.restore`, for a state that any release may have stored."""
+    target.restore(migrate(type(target), state))
 
 
 def _state_of(value: object) -> Tree:

@@ -7,12 +7,13 @@ import numpy as np
 
 from zoo_core.arrays import Tree
 from zoo_core.errors import InputError
+from zoo_core.migrations import Format
 from zoo_core.parts import Code, pack, supplied_code, unpack
 from zoo_core.policy import Policy
 from zoo_core.storage import load_tree, save_tree
 
-FORMAT = "policy"
-VERSION = 1
+# Version 2 has the same layout. Its parts may have had migrations, which release 0.1 would miss.
+FORMAT = Format("policy", [dict])
 
 
 def policy_tree(policy: Policy) -> dict[str, Tree]:
@@ -27,12 +28,12 @@ def policy_tree(policy: Policy) -> dict[str, Tree]:
 
 def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
     """Write a policy, with its critic, atomically."""
-    save_tree(Path(path), policy_tree(policy), FORMAT, VERSION)
+    save_tree(Path(path), policy_tree(policy), FORMAT)
 
 
 def read_policy(path: Path, code: dict[str, Code]) -> Policy:
     """Read a policy file. `code` has the user's own functions, by role."""
-    tree = load_tree(path, FORMAT, VERSION)
+    tree = load_tree(path, FORMAT)
     try:
         with supplied_code(code):
             parts = unpack(tree)

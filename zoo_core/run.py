@@ -20,13 +20,14 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from zoo_core.errors import InputError
+from zoo_core.migrations import Format, added
 from zoo_core.registry import registry
-from zoo_core.storage import check_version, write_atomically
+from zoo_core.storage import write_atomically
 
 if TYPE_CHECKING:
     from zoo_core.policy import Policy
 
-VERSION = 1
+FORMAT = Format("run", [added(sources={})])
 RECORD = "run.json"
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
@@ -63,10 +64,10 @@ class Run:
             raise InputError(f"Cannot make {error.filename}: {error.strerror}.") from error
         with _writing(path):
             refuse_occupied(path)
-            record = {"format": "run", "version": VERSION, "id": uuid.uuid4().hex}
+            record = {"format": "run", "version": FORMAT.version, "id": uuid.uuid4().hex}
             record |= {"status": "running", "started": time.time(), "ended": None, "error": None}
             record |= {"track": track, "parent": None, "versions": versions(), "config": config}
-            record |= {"code": {}, "result": {}, "findings": []}
+            record |= {"code": {}, "sources": {}, "result": {}, "findings": []}
             write_atomically(path / RECORD, json.dumps(record, indent=1))
             yield cls(path)
 
@@ -75,7 +76,8 @@ class Run:
         file = self.path / RECORD
         try:
             record = json.loads(file.read_bytes())
-            check_version(file, record["version"], VERSION)
+            FORMAT.check(file, record["version"])
+            record = FORMAT.migrate(record, record["version"]) | {"version": FORMAT.version}
             if missing := {"id", "status", "config", "code", "result", "findings"} - set(record):
                 raise ValueError(f"it has no {min(missing)}")
         except InputError:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,12 @@ import safetensors.numpy
 
 from zoo_core.arrays import Array, Tree, require_memory
 from zoo_core.errors import InputError
+from zoo_core.migrations import Format
 
 MAX_NESTING = 64
 MAX_EXPANSION = 100
+MAX_HEADER = 10**7
+"""A longer tree is stored as an array, since safetensors limits its header."""
 
 
 @contextlib.contextmanager
@@ -38,7 +41,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def save_tree(path: Path, tree: Tree, format_name: str, version: int) -> None:
+def save_tree(path: Path, tree: Tree, file_format: Format) -> None:
     """Write a tree. Equal trees give equal bytes, and equal arrays are stored once."""
     arrays: dict[str, Array] = {}
 
@@ -50,21 +53,27 @@ def save_tree(path: Path, tree: Tree, format_name: str, version: int) -> None:
 
     body = json.dumps(tree, default=set_aside)
     checksum = hashlib.sha256(body.encode()).hexdigest()
-    header = {"format": format_name, "version": version, "sha256": checksum, "tree": body}
+    text = body if len(body) < MAX_HEADER else set_aside(np.frombuffer(body.encode(), np.uint8))
+    header = {"format": file_format.name, "version": file_format.version}
+    header |= {"sha256": checksum, "tree": text}
     # One metadata key, because safetensors orders several at random.
     write_atomically(path, safetensors.numpy.save(arrays, metadata={"zoo": json.dumps(header)}))
 
 
-def load_tree(path: Path, format_name: str, version: int) -> Tree:
-    """Read a tree, refusing one that is damaged, of another format or from a newer release."""
+def load_tree(path: Path, file_format: Format) -> Tree:
+    """Read and migrate a tree, refusing one that is damaged, of another format or too new."""
     try:
         size = path.stat().st_size
         require_memory(size, str(path))
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {}).get("zoo", "{}"))
-            _check_header(path, header, format_name, version)
+            if header.get("format") != file_format.name:
+                raise InputError(f"{path} is not a zoo {file_format.name}.")
+            file_format.check(path, header["version"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if hashlib.sha256(header["tree"].encode()).hexdigest() != header["sha256"] or any(
+        text = header["tree"]
+        body = text.encode() if isinstance(text, str) else arrays[text["$array"]].tobytes()
+        if hashlib.sha256(body).hexdigest() != header["sha256"] or any(
             _digest(array) != name for name, array in arrays.items()
         ):
             raise ValueError("its contents do not match its checksum")
@@ -78,30 +87,15 @@ def load_tree(path: Path, format_name: str, version: int) -> Tree:
                 raise ValueError(f"it claims over {MAX_EXPANSION} times its own size")
             return np.array(arrays[name])
 
-        return _with_arrays(json.loads(header["tree"]), own_copy, 0)
+        return file_format.migrate(_with_arrays(json.loads(body), own_copy, 0), header["version"])
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}") from error
     except Exception as error:
-        raise InputError(f"{path} is damaged or is not a zoo {format_name}: {error}") from error
-
-
-def _check_header(path: Path, header: Mapping[str, Tree], format_name: str, version: int) -> None:
-    if header.get("format") != format_name:
-        raise InputError(f"{path} is not a zoo {format_name}.")
-    check_version(path, header["version"], version)
-
-
-def check_version(path: Path, found: object, known: int) -> None:
-    """Refuse a file that a newer release wrote."""
-    if not isinstance(found, int) or found < 1:
-        raise InputError(f"{path} is damaged: it has no valid format version.")
-    if found > known:
         raise InputError(
-            f"{path} has format version {found}, and this release reads up to {known}. "
-            "Upgrade zoo to open it."
-        )
+            f"{path} is damaged or is not a zoo {file_format.name}: {error}"
+        ) from error
 
 
 def _digest(array: Array) -> str:

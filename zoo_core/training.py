@@ -15,7 +15,7 @@ from zoo_core.errors import BudgetSpent, Diverged, InputError, Interrupted, RunF
 from zoo_core.journal import Journal
 from zoo_core.learner import Learner
 from zoo_core.mdp_loading import is_safe_name
-from zoo_core.parts import holds_nan
+from zoo_core.parts import holds_nan, restore
 from zoo_core.plan import Plan
 from zoo_core.policy import Policy
 from zoo_core.registry import registry
@@ -72,8 +72,8 @@ class Training:
         if checkpoint["data"] != self._data_digest():
             raise InputError(f"{self.plan.config.dataset} has changed since this run began.")
         try:
-            self.source.restore(checkpoint["source"])
-            self.learner.restore(checkpoint["learner"])
+            restore(self.source, checkpoint["source"])
+            restore(self.learner, checkpoint["learner"])
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The checkpoint does not fit this run: {error!r}") from error
         self.learn_seconds, self.memory = checkpoint["learn_seconds"], checkpoint["memory"]

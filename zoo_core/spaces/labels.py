@@ -9,9 +9,11 @@ from gymnasium import Space
 class Labels(Space[Any]):
     """One of several labels, such as `keep` or `replace`. Labels are text or numbers."""
 
-    def __init__(self, labels: Sequence[str | int | float]) -> None:
+    def __init__(self, labels: Sequence[str | int | float], rest: int | None = None) -> None:
         super().__init__()
         self.labels = list(labels)
+        self.rest = rest
+        """The position that every other label takes, if rare ones were pooled."""
         self.positions = {label: position for position, label in enumerate(self.labels)}
         if not self.labels or len(self.positions) < len(self.labels):
             raise ValueError("labels must be distinct, and there must be at least one")

@@ -116,7 +116,8 @@ def _positions(table: Table, column: Column, space: Labels) -> Array:
             found = [as_number(text) for text in found]
     # Cells are tidied, and a declared label may not be.
     known = {cells.label(x) if isinstance(x, str) else x: at for x, at in space.positions.items()}
-    positions = np.array([*(known.get(each, -1) for each in found), -1])[codes]
+    other = -1 if space.rest is None else space.rest
+    positions = np.array([*(known.get(each, other) for each in found), -1])[codes]
     for at in np.flatnonzero((positions < 0) & ~column.missing)[:1]:
         hint = did_you_mean(str(found[codes[at]]), map(str, space.labels))
         table.refuse(column.name, at, f"is an unknown category: {space} are known.{hint}")

@@ -7,11 +7,12 @@ import numpy as np
 from zoo_core.arrays import Array
 from zoo_core.run import Run
 from zoo_core.spaces import Spaces
+from zoo_core.migrations import Format
 from zoo_core.storage import load_tree, save_tree
 from zoo_core.transitions import Transitions
 
 FILE = "visits.safetensors"
-FORMAT, VERSION = "visits", 1
+FORMAT = Format("visits")
 MOST_MAPPED_STATES = 10_000
 
 
@@ -40,10 +41,10 @@ def save_visits(run: Run, spaces: Spaces, data: Visits | None, own: Visits) -> N
     """Write both, if there will be a map."""
     if can_be_mapped(spaces):
         tree = {name: vars(each) for name, each in (("data", data), ("policy", own)) if each}
-        save_tree(run.path / FILE, tree, FORMAT, VERSION)
+        save_tree(run.path / FILE, tree, FORMAT)
 
 
 def load_visits(run: Run) -> dict[str, Visits]:
     """Those of `data` and `policy` that the run has."""
-    tree = load_tree(run.path / FILE, FORMAT, VERSION) if (run.path / FILE).exists() else {}
+    tree = load_tree(run.path / FILE, FORMAT) if (run.path / FILE).exists() else {}
     return {name: Visits(**fields) for name, fields in tree.items()}
