@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from zoo_core.arrays import Array
+from zoo_core.migrations import Format
 from zoo_core.run import Run
 from zoo_core.spaces import Spaces
-from zoo_core.migrations import Format
 from zoo_core.storage import load_tree, save_tree
 from zoo_core.transitions import Transitions
 
