@@ -1,7 +1,5 @@
 """Array types, and the few array operations that every family needs."""
 
-import random
-import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,17 +44,6 @@ def small_reward(rewards: Array) -> float:
     """A unit for tolerances. The largest reward may be a huge cost that only forbids an action."""
     sizes = np.unique(abs(rewards[rewards != 0]))
     return float(sizes[len(sizes) // 20]) if len(sizes) else 0.0
-
-
-def global_generators() -> dict[str, object]:
-    """The state of each generator that a whole process shares, to see whether code used one."""
-    _, keys, position, *_ = np.random.get_state()
-    torch = sys.modules.get("torch")
-    return {
-        "random": random.getstate(),
-        "numpy.random": (np.asarray(keys).tobytes(), position),
-        "torch": torch and torch.get_rng_state().numpy().tobytes(),
-    }
 
 
 def require_memory(n_bytes: float, what: str) -> None:

@@ -16,8 +16,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from zoo_core.arrays import global_generators
 from zoo_core.errors import InputError, cause_of
+from zoo_core.global_generators import global_generators
 from zoo_core.mdp import MDP
 
 COSTLY_STEP = 5e-4

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api import resume, train
-from zoo_core.arrays import Tree, global_generators
+from zoo_core.arrays import Tree
 from zoo_core.config import combine
 from zoo_core.dataset import Dataset
 from zoo_core.errors import RunFailed
+from zoo_core.global_generators import global_generators
 from zoo_core.mdp import MDP
 from zoo_core.parts import pack
 from zoo_core.plugin import Access, ActionKind, Algorithm
