@@ -14,7 +14,7 @@ def install(session: nox.Session, *more: str) -> None:
     """Every distribution, editable, and the test tools."""
     session.env.update({"MLFLOW_DISABLE_TELEMETRY": "true", "PYTHONDONTWRITEBYTECODE": None})
     # pip chooses the build of torch, as it does for users; uv is quicker for all the rest.
-    session.install("--no-compile", *CONSTRAINTS, "torch", "uv")
+    session.install("--no-compile", "--no-deps", *CONSTRAINTS, "torch", "uv")
     folders = [".", *sorted(str(path.parent) for path in Path("plugins").glob("*/pyproject.toml"))]
     editable = [word for folder in folders for word in ("--editable", folder)]
     tools = ("--requirement", "tests/requirements.txt")
@@ -29,6 +29,13 @@ def tests(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("lint-imports")
     session.run("mypy")
+    session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+
+
+@nox.session(reuse_venv=False)  # uv would keep a newer version that it found installed.
+def lowest(session: nox.Session) -> None:
+    """Run pytest on the lowest declared version of each dependency but torch."""
+    install(session, "--resolution", "lowest-direct")
     session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
 
 
