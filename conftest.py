@@ -10,7 +10,7 @@ import hypothesis
 import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "ZOO_TRUST_ALL_RUNS"):
     os.environ.pop(variable, None)
 
 hypothesis.settings.register_profile(
@@ -27,6 +27,7 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
 
 
 @dataclass

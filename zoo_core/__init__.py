@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from zoo_core.api import evaluate as evaluate
     from zoo_core.api import resume as resume
     from zoo_core.api import train as train
+    from zoo_core.api import trust as trust
     from zoo_core.critic import Critic as Critic
     from zoo_core.dataset import Dataset as Dataset
     from zoo_core.dataset import load_dataset as load_dataset
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 exports(
     __name__,
     {
-        "api": "train resume evaluate",
+        "api": "train resume evaluate trust",
         "critic": "Critic",
         "dataset": "Dataset load_dataset",
         "errors": "InputError RunFailed",

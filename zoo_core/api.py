@@ -1,6 +1,7 @@
 """Train, resume and evaluate: what the commands do, from Python."""
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,23 +11,37 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from zoo_core import evaluation
+from zoo_core import continuity, evaluation
 from zoo_core.code import name_of
 from zoo_core.columns import Columns
-from zoo_core.config import Config, config_text, read_config
+from zoo_core.config import Config, combine, config_text, read_config
 from zoo_core.dataset import load_dataset
 from zoo_core.errors import InputError
+from zoo_core.events import run_hooks
 from zoo_core.journal import Journal, read_checkpoint
 from zoo_core.learner import Learner
 from zoo_core.loading import RunLike, load_policy, locate, open_run, recorded_code
 from zoo_core.mdp import MDP
 from zoo_core.mdp_loading import MDPLike, is_safe_name, load_mdp
+from zoo_core.moving import relocated
 from zoo_core.parts import Code, supplied_code
+from zoo_core.permission import allow, allow_own, code_in, named_code, require_allowed
 from zoo_core.plan import Plan, make_plan, place_of
 from zoo_core.policy import Policy
-from zoo_core.policy_file import read_policy, save_policy
-from zoo_core.run import CONFIG, GIVEN_POLICY, RESULT_KEYS, Run, finite_json, refuse_occupied
+from zoo_core.policy_file import read_policy, save_policy, stored_spaces
+from zoo_core.run import (
+    CONFIG,
+    GIVEN_POLICY,
+    POLICY,
+    RECORD,
+    RESULT_KEYS,
+    Run,
+    find_runs,
+    finite_json,
+    refuse_occupied,
+)
 from zoo_core.settings import overlay, validate
+from zoo_core.signals import Signals
 from zoo_core.storage import write_atomically
 from zoo_core.training import Training
 from zoo_core.translation import translate
@@ -51,16 +66,22 @@ def train(
     """
     if out is not None:
         refuse_occupied(Path(out).expanduser())
-    base = config if isinstance(config, Mapping) else read_config(config) if config else {}
+    hooks = run_hooks(listeners)
     code: dict[str, Code] = {}
-    with supplied_code(code):
-        plan = make_plan(base, _given({"algorithm": algorithm, "mdp": mdp, **options}))
+    with Signals().watching() as signals, supplied_code(code):
+        plan = make_plan(
+            load_config(config), _given({"algorithm": algorithm, "mdp": mdp, **options})
+        )
         with _learner(plan, {}) as (learner, given):
+            signals.raise_if_received()
             values = plan.plain()
             with Run.create(out, _run_name(plan, values), values, track) as run:
-                for role, policy in given.items():
-                    save_policy(policy, run.path / GIVEN_POLICY.format(role))
-                _execute(Training(plan, learner, run, listeners), None, code)
+                with signals.deferred():
+                    for role, policy in given.items():
+                        save_policy(policy, run.path / GIVEN_POLICY.format(role))
+                    training = Training(plan, learner, run, hooks)
+                    journal = _open(training, None, code)
+                training.execute(journal, signals)
     return run
 
 
@@ -70,24 +91,61 @@ def resume(run: RunLike, *, listeners: Sequence[object] = (), **options: Any) ->
     `steps` and `iterations` set a new total budget. A run that was given Python objects, such as
     `mdp=` or `dataset=`, needs them again.
     """
-    opened = open_run(run)
-    with opened.writing():
+    opened, hooks = open_run(run), run_hooks(listeners)
+    with Signals().watching() as signals, opened.writing():
         if "algorithm" not in opened.config:
             raise InputError(f"{opened.path} holds several runs: repeat the command that made it.")
         changes = _given(options)
         if opened.status == "finished" and not changes.keys() & {"steps", "iterations"}:
             return opened
+        code: dict[str, Code] = {**recorded_code(opened)}
+        _require_allowed_to_resume(opened, changes)
         checkpoint = read_checkpoint(opened)
-        code = recorded_code(opened)
         with supplied_code(code):
             plan = make_plan(opened.config, changes)
-            _check_continues(opened.config, plan.plain(), checkpoint)
+            continuity.check_config(opened.config, plan.plain(), checkpoint)
+            if (
+                checkpoint and "spaces" not in checkpoint["inputs"]
+            ):  # Format 1 left it to the policy.
+                spaces = stored_spaces(opened.path / POLICY) or plan.spaces
+                checkpoint["inputs"]["spaces"] = continuity.spaces_digest(spaces)
             roles = ("init", *plan.settings.plain())
             files = {role: opened.path / GIVEN_POLICY.format(role) for role in roles}
             kept = {role: read_policy(file, code) for role, file in files.items() if file.exists()}
             with _learner(plan, kept) as (learner, _):
-                _execute(Training(plan, learner, opened, listeners), checkpoint, code)
+                training = Training(plan, learner, opened, hooks)
+                if checkpoint is not None:
+                    training.restore(checkpoint)
+                signals.raise_if_received()
+                with signals.deferred():
+                    journal = _open(training, checkpoint, code)
+                training.execute(journal, signals)
     return opened
+
+
+def trust(run: RunLike) -> list[str]:
+    """Let zoo import the code that someone else's run names, and give those names.
+
+    A folder that holds several runs, such as a comparison's, allows them all.
+    """
+    folder = Path(run).expanduser()
+    runs = [Run(each) for each in find_runs(folder)] or [open_run(run)]
+    for each in runs:
+        allow(each)
+    return sorted({name for each in runs for name in named_code(each)})
+
+
+def load_config(config: RunLike | Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """A dict, or a TOML file. One that lies in a run's folder is trusted as far as the run is."""
+    if isinstance(config, Mapping) or not config:
+        return config or {}
+    values, path = read_config(config), Path(config).expanduser()
+    folder = path if path.is_dir() else path.parent
+    if (folder / RECORD).exists():
+        run = Run(folder)
+        values = relocated(values, run.made_in, run.path)
+        require_allowed(run, code_in(combine(values)))
+    return values
 
 
 def evaluate(
@@ -148,6 +206,8 @@ def mdp_of(
     if name is None or not (isinstance(found, Run) or is_safe_name(name, recorded["mdp_args"])):
         instead = ", or judge it with `zoo eval --dataset`" if "dataset" in policy.origin else ""
         raise InputError(f"This policy does not say which MDP it is for. Name one{instead}.")
+    if isinstance(found, Run) and mdp is None:
+        require_allowed(found, code_in({key: recorded[key] for key in ("mdp", "mdp_args")}))
     return load_mdp(name, {**recorded["mdp_args"], **(mdp_args or {})})
 
 
@@ -189,38 +249,32 @@ def _learner(
             yield learner, given
 
 
-def _execute(training: Training, checkpoint: Any, code: Mapping[str, Code]) -> None:
+def _require_allowed_to_resume(run: Run, changes: Mapping[str, Any]) -> None:
+    """Code that the caller names again needs no other permission."""
+    given = combine(changes)
+    wanted = code_in(combine(run.config, changes)) + list(recorded_code(run).values())
+    own = {name_of(each) for each in (*given.values(), *given["settings"].values())}
+    require_allowed(run, set(wanted) - own - set(code_in(given)))
+
+
+def _open(training: Training, checkpoint: Any, code: Mapping[str, Code]) -> Journal:
+    """Mark the run as running, with its config and its code as they are now."""
     run, config = training.run, training.plan.plain()
-    if checkpoint is not None:
-        training.restore(checkpoint)
     journal = Journal(run, checkpoint)
+    sources = continuity.sources(training.plan, code.values())
+    edits = continuity.edits(run.record["sources"], sources) if checkpoint else []
+    for sentence in edits:
+        logging.getLogger("zoo").warning(sentence)
+    edits = [*run.record["edits"], *edits]
     names = {role: name_of(function) for role, function in code.items()}
-    fresh: dict[str, Any] = {"ended": None, "error": None, "result": {}, "findings": []}
-    run.update(status="running", config=config, code=names, **fresh)
+    fresh: dict[str, Any] = {"ended": None, "error": None, "result": {}, "findings": edits}
+    run.update(status="running", config=config, code=names, sources=sources, edits=edits, **fresh)
+    allow_own(run)
     write_atomically(run.path / CONFIG, config_text(config))
-    training.execute(journal)
+    return journal
 
 
 def _run_name(plan: Plan, values: Mapping[str, Any]) -> str:
     subject = re.split(r"[/\\ ]", values["dataset"] or values["mdp"])[-1]
     subject = re.sub(r"\.[a-z]\w*", "", subject)
     return f"{plan.algorithm.name}-{subject}-seed{plan.config.seed}"
-
-
-def _check_continues(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint: Any) -> None:
-    for key in ("seed", "gamma", "access", "holdout", "mdp_args", "settings"):
-        before, after = old[key], new[key]
-        if key == "settings":  # A later release may have added some.
-            after = {name: after.get(name) for name in before}
-        if before != after:
-            raise InputError(f"A run keeps its {key}. To change them, train anew with --init.")
-    if old["access"] == "dataset" and old["steps"] != new["steps"]:
-        raise InputError("A run on a log keeps its transitions: extend it with --iterations.")
-    for key in ("steps", "iterations") if checkpoint else ():
-        if new[key] is not None and new[key] < (done := checkpoint["source"][key]):
-            raise InputError(f"--{key} is the new total, and this run has done {done:,} already.")
-    raised = [key for key in ("steps", "iterations") if new[key] != old[key]]
-    for key in {"steps", "iterations"}.difference(raised) if raised and checkpoint else ():
-        drawn_again = key == "iterations" or old["access"] == "online"
-        if drawn_again and new[key] is not None and checkpoint["source"][key] >= new[key]:
-            raise InputError(f"This run has used all its {new[key]:,} {key}: raise --{key} too.")

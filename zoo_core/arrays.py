@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo_core.errors import InputError
+from zoo_core.memory import memory_limit
 
 Array: TypeAlias = NDArray[Any]
 Rng: TypeAlias = np.random.Generator
@@ -47,12 +48,10 @@ def small_reward(rewards: Array) -> float:
 
 
 def require_memory(n_bytes: float, what: str) -> None:
-    """Refuse, before allocating, what this machine could not hold."""
-    import psutil
-
-    total = psutil.virtual_memory().total
+    """Refuse, before allocating, what would not fit in memory."""
+    total = memory_limit()
     if n_bytes > total:
         raise InputError(
             f"{what} would need {min(n_bytes, 1e300) / 1e9:.3g} GB of memory, "
-            f"and this machine has {total / 1e9:.3g} GB."
+            f"and this process may have {total / 1e9:.3g} GB."
         )

@@ -40,6 +40,7 @@ def zoo_commands() -> list[Command]:
         Command("train", "zoo_core.cli.train", "Learn a policy from an MDP or a log"),
         Command("eval", "zoo_core.cli.evaluate", "Measure a policy in an MDP or on a log"),
         Command("resume", "zoo_core.cli.resume", "Continue a run, or extend its budget"),
+        Command("trust", "zoo_core.cli.trust", "Allow the code that another's run names"),
         Command("plugin", "zoo_core.cli.scaffold", "Start a plugin with a working algorithm"),
         Command("check", "zoo_core.cli.check", "Check that an algorithm keeps the contract"),
     ]

@@ -21,7 +21,7 @@ def load_code(reference: str | Callable[..., Any]) -> Callable[..., Any]:
         return reference
     refuse_in_memory(reference)
     place, _, name = reference.rpartition(":")
-    if not place or not name.isidentifier():
+    if not names_code(reference):
         raise InputError(f"{reference!r} does not name code: write path.py:name or module:name.")
     module = load_module(place)
     found: Callable[..., Any] | None = getattr(module, name, None)
@@ -29,6 +29,12 @@ def load_code(reference: str | Callable[..., Any]) -> Callable[..., Any]:
         hint = did_you_mean(name, dir(module))
         raise InputError(f"{place} has no function or class {name!r}.{hint}")
     return found
+
+
+def names_code(text: str) -> bool:
+    """Whether `load_code` would import anything for this text."""
+    place, _, name = text.rpartition(":")
+    return bool(place) and name.isidentifier()
 
 
 def refuse_in_memory(reference: str) -> None:

@@ -36,6 +36,13 @@ class EnvironmentFault(RunFailed):
     """An environment raised, or returned something outside its contract."""
 
 
+class CannotWrite(ZooError, OSError):
+    """The system refused a file: the disk is full, say, or the folder is read-only."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}."
+
+
 class BudgetSpent(Exception):
     """A learner asked for experience when none was left. The loop ends the run normally."""
 

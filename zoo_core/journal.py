@@ -7,14 +7,22 @@ from collections.abc import Mapping
 
 from zoo_core.arrays import Tree
 from zoo_core.errors import InputError
-from zoo_core.migrations import Format, added
+from zoo_core.migrations import Format
 from zoo_core.policy import Policy
 from zoo_core.policy_file import save_policy
 from zoo_core.run import CHECKPOINT, METRICS, POLICY, Run
 from zoo_core.storage import load_tree, save_tree
 
-FORMAT = Format("checkpoint", [added(inputs={})])
 FLUSH_SECONDS = 1.0
+
+
+def _with_inputs(checkpoint: dict[str, Tree]) -> dict[str, Tree]:
+    """Version 1 knew only a log's episodes, and was never made before an evaluation."""
+    episodes = checkpoint.pop("data")
+    return checkpoint | {"inputs": {} if episodes is None else {"episodes": episodes}, "row": None}
+
+
+FORMAT = Format("checkpoint", [_with_inputs])
 
 
 def read_checkpoint(run: Run) -> Tree | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from zoo_core.code import IN_MEMORY
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.parts import Code
+from zoo_core.permission import require_allowed
 from zoo_core.policies import UniformPolicy
 from zoo_core.policy import Policy
 from zoo_core.policy_file import read_policy
@@ -52,10 +53,12 @@ def load_policy(run: RunLike, **code: Code) -> Policy:
         return read_policy(found, code)
     if not (found.path / POLICY).exists():
         raise InputError(f"{found.path} has no policy yet: its status is {found.status}.")
-    return read_policy(found.path / POLICY, recorded_code(found) | code)
+    recorded = {role: name for role, name in recorded_code(found).items() if role not in code}
+    require_allowed(found, recorded.values())
+    return read_policy(found.path / POLICY, recorded | code)
 
 
-def recorded_code(run: Run) -> dict[str, Code]:
+def recorded_code(run: Run) -> dict[str, str]:
     """The user's functions that a run called, where they can be found again."""
     return {role: name for role, name in run.record["code"].items() if IN_MEMORY not in name}
 

@@ -112,6 +112,9 @@ class Stateful:
     migrations: ClassVar[Mapping[str, Migration]] = {}
     """Functions from an older state to a newer one, as for a `Part`."""
 
+    fixed_shapes: ClassVar[tuple[str, ...]] = ()
+    """The remembered arrays that keep their shape and type. A state with others is refused."""
+
     def state(self) -> dict[str, Tree]:
         """An independent copy of everything that changes."""
         state = {name: _state_of(getattr(self, name)) for name in self._remembered()}
@@ -126,6 +129,8 @@ class Stateful:
             elif isinstance(current, np.random.Generator):
                 current.bit_generator.state = state[name]
             else:
+                if name in self.fixed_shapes:
+                    _check_like(name, state[name], current)
                 setattr(self, name, unpack(copy.deepcopy(state[name])))
 
     def _remembered(self) -> list[str]:
@@ -136,6 +141,12 @@ class Stateful:
 def restore(target: Stateful, state: Mapping[str, Tree]) -> None:
     """`target.restore`, for a state that any release may have stored."""
     target.restore(migrate(type(target), state))
+
+
+def _check_like(name: str, stored: object, current: object) -> None:
+    found, needed = (f"{a.dtype} of shape {a.shape}" for a in map(np.asarray, (stored, current)))
+    if found != needed:
+        raise ValueError(f"it has {name} as {found}, where this run has {needed}")
 
 
 def _state_of(value: object) -> Tree:

@@ -10,6 +10,7 @@ from zoo_core.errors import InputError
 from zoo_core.migrations import Format
 from zoo_core.parts import Code, pack, supplied_code, unpack
 from zoo_core.policy import Policy
+from zoo_core.spaces import Spaces
 from zoo_core.storage import load_tree, save_tree
 
 # Version 2 has the same layout. Its parts may have had migrations, which release 0.1 would miss.
@@ -42,7 +43,7 @@ def read_policy(path: Path, code: dict[str, Code]) -> Policy:
             raise TypeError("it holds no policy")
         policy.critic, policy.known_masks = parts["critic"], parts["known_masks"]
         policy.origin = parts["origin"]
-        _try_out(policy)
+        try_out(policy)
     except InputError:
         raise
     except Exception as error:
@@ -50,7 +51,13 @@ def read_policy(path: Path, code: dict[str, Code]) -> Policy:
     return policy
 
 
-def _try_out(policy: Policy) -> None:
+def stored_spaces(path: Path) -> Spaces | None:
+    """The spaces alone, which need neither the policy's plugin nor the user's code."""
+    spaces = unpack(load_tree(path, FORMAT)["policy"].get("spaces")) if path.exists() else None
+    return spaces if isinstance(spaces, Spaces) else None
+
+
+def try_out(policy: Policy) -> None:
     """Act once, so that parts which do not fit each other are found now and not in use."""
     row, decoder = policy.spaces.observations.some_row(), policy.spaces.actions
     with np.errstate(all="ignore"):

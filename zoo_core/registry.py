@@ -1,7 +1,6 @@
 """Finds plugins and what they offer. A broken plugin is reported, and the rest work."""
 
 import functools
-import logging
 import pkgutil
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from zoo_core import catalogue, hooks, plugin
 from zoo_core.errors import InputError, did_you_mean
 
 Entry = TypeVar("Entry")
-logger = logging.getLogger("zoo")
 
 
 @dataclass
@@ -110,14 +108,6 @@ class Registry:
         )
         return [message for message in found if message]
 
-    def announce(self, event: str, **arguments: object) -> None:
-        """Tell each listener of a run event. One that raises is reported; the run goes on."""
-        for listener in reversed(getattr(self.manager.hook, event).get_hookimpls()):
-            try:
-                listener.function(*(arguments[name] for name in listener.argnames))
-            except Exception as error:
-                _warn_once(f"The plugin {listener.plugin_name} failed in {event}: {error!r}")
-
     def _load(self, point: metadata.EntryPoint) -> None:
         assert point.dist is not None
         about = point.dist.metadata
@@ -129,6 +119,9 @@ class Registry:
             module = point.load()
             self.manager.register(module, key)
             self.manager.check_pending()
+            for name in filter(vars(self.manager.hook).__contains__, dir(module)):
+                if self.manager.parse_hookimpl_opts(module, name) is None:
+                    raise TypeError(f"{name} lacks @hookimpl, so it would never be called")
             offers = [
                 (shelf, entry)
                 for hook, shelf in self._shelves.items()
@@ -158,11 +151,6 @@ def _check_core_version(requirements: list[str]) -> None:
             wanted = Requirement(line).specifier
             if not wanted.contains(installed, prereleases=True):
                 raise ImportError(f"it wants zoo-core{wanted}, and {installed} is installed")
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)
 
 
 @functools.cache

@@ -21,13 +21,14 @@ import filelock
 
 from zoo_core.errors import InputError
 from zoo_core.migrations import Format, added
+from zoo_core.moving import relocated
 from zoo_core.registry import registry
 from zoo_core.storage import write_atomically
 
 if TYPE_CHECKING:
     from zoo_core.policy import Policy
 
-FORMAT = Format("run", [added(sources={})])
+FORMAT = Format("run", [added(folder=None, sources={}, edits=[])])
 RECORD = "run.json"
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
@@ -67,7 +68,8 @@ class Run:
             record = {"format": "run", "version": FORMAT.version, "id": uuid.uuid4().hex}
             record |= {"status": "running", "started": time.time(), "ended": None, "error": None}
             record |= {"track": track, "parent": None, "versions": versions(), "config": config}
-            record |= {"code": {}, "sources": {}, "result": {}, "findings": []}
+            record |= {"folder": str(path.resolve()), "code": {}, "sources": {}, "edits": []}
+            record |= {"result": {}, "findings": []}
             write_atomically(path / RECORD, json.dumps(record, indent=1))
             yield cls(path)
 
@@ -80,6 +82,10 @@ class Run:
             record = FORMAT.migrate(record, record["version"]) | {"version": FORMAT.version}
             if missing := {"id", "status", "config", "code", "result", "findings"} - set(record):
                 raise ValueError(f"it has no {min(missing)}")
+            self.made_in: str | None = record["folder"]
+            if record["folder"] != str(self.path):
+                named = {key: record[key] for key in ("config", "code")}
+                record |= relocated(named, record["folder"], self.path) | {"folder": str(self.path)}
         except InputError:
             raise
         except OSError as error:
@@ -183,8 +189,8 @@ def find_runs(root: Path) -> Iterator[Path]:
     for folder, inner, files in os.walk(root):
         skip = "pyvenv.cfg" in files
         inner[:] = sorted(n for n in inner if not skip and not n.startswith("."))
-        # MLflow's copy of a run has the record too, but neither of these.
-        if RECORD in files and (".lock" in files or CHECKPOINT in files):
+        # MLflow's copy of a run has the record too.
+        if RECORD in files and (CHECKPOINT in files or Path(folder).name != "artifacts"):
             yield Path(folder)
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,11 +14,12 @@ import safetensors
 import safetensors.numpy
 
 from zoo_core.arrays import Array, Tree, require_memory
-from zoo_core.errors import InputError
+from zoo_core.errors import CannotWrite, InputError
 from zoo_core.migrations import Format
 
 MAX_NESTING = 64
 MAX_EXPANSION = 100
+REPLACE_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 MAX_HEADER = 10**7
 """A longer tree is stored as an array, since safetensors limits its header."""
 
@@ -30,9 +32,24 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        _replace(temporary, path)
+    except CannotWrite:
+        raise
+    except OSError as error:
+        raise CannotWrite(error.errno, error.strerror or str(error), str(path)) from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    """Windows refuses while another process, such as the tracker, is reading the old file."""
+    for pause in REPLACE_PAUSES:
+        with contextlib.suppress(PermissionError):
+            temporary.replace(path)
+            return
+        time.sleep(pause)
+    temporary.replace(path)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -4,32 +4,44 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pluggy
 
-from zoo_core import evaluation
+from zoo_core import continuity, evaluation
 from zoo_core.arrays import Tree
-from zoo_core.errors import BudgetSpent, Diverged, InputError, Interrupted, RunFailed, ZooError
+from zoo_core.errors import (
+    BudgetSpent,
+    CannotWrite,
+    Diverged,
+    InputError,
+    Interrupted,
+    RunFailed,
+    ZooError,
+)
 from zoo_core.journal import Journal
 from zoo_core.learner import Learner
 from zoo_core.mdp_loading import is_safe_name
 from zoo_core.parts import holds_nan, restore
 from zoo_core.plan import Plan
 from zoo_core.policy import Policy
-from zoo_core.registry import registry
+from zoo_core.policy_file import try_out
 from zoo_core.run import Run, finite_json
 from zoo_core.signals import Signals
 from zoo_core.sources import Source
 from zoo_core.summary import shown
+
+CHECKPOINT_SHARE = 0.01
+"""The most of a run's time that checkpoints before evaluations may take."""
 
 
 class Training:
     """A run in progress, as listeners see it. They read the learner and never change it."""
 
     def __init__(
-        self, plan: Plan, learner: Learner[Any, Any], run: Run, listeners: Sequence[object] = ()
+        self, plan: Plan, learner: Learner[Any, Any], run: Run, hooks: pluggy.HookRelay
     ) -> None:
         self.plan = plan
         self.learner = learner
@@ -45,11 +57,13 @@ class Training:
         self.spectators: list[evaluation.Spectator] = []
         """Listeners add to these to watch the evaluation episodes."""
         self.failure: BaseException | None = None
-        self._listeners = listeners
+        self._hooks = hooks
+        self._inputs = continuity.fingerprint(plan)
         self._row: dict[str, float] = {}
         self._stopped = False
-        self._signals = Signals()
-        self._evaluation_seconds = 0.0
+        self._evaluating = False
+        """Whether the latest iteration still lacks its evaluation, its event and its row."""
+        self._evaluation_seconds = self._checkpoint_cost = 0.0
 
     def log(self, metrics: Mapping[str, float]) -> None:
         """Add metrics to the current iteration. Those that are not finite are left out."""
@@ -69,27 +83,33 @@ class Training:
 
     def restore(self, checkpoint: Tree) -> None:
         """Take up where a checkpoint was made."""
-        if checkpoint["data"] != self._data_digest():
-            raise InputError(f"{self.plan.config.dataset} has changed since this run began.")
+        continuity.check_inputs(self.plan, checkpoint["inputs"], self._inputs)
         try:
             restore(self.source, checkpoint["source"])
             restore(self.learner, checkpoint["learner"])
+            self.policy, self.critic = self.learner.policy, self.learner.critic
+            try_out(self.policy)
+        except InputError:
+            raise
         except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"The checkpoint does not fit this run: {error!r}") from error
+            raise InputError(f"The checkpoint does not fit this run: {error}") from error
         self.learn_seconds, self.memory = checkpoint["learn_seconds"], checkpoint["memory"]
-        self.policy, self.critic = self.learner.policy, self.learner.critic
+        self._row, self._evaluating = checkpoint["row"] or {}, checkpoint["row"] is not None
 
-    def execute(self, journal: Journal) -> None:
+    def execute(self, journal: Journal, signals: Signals) -> None:
         """Learn, save and measure; leave the true status behind, whatever happens."""
-        self._journal = journal
-        with self._signals.watching(), self._recording_the_end():
-            self._announce("zoo_run_started")
-            while not self._done() and self._signals.received is None and self._iterate():
-                if time.monotonic() - journal.checkpointed >= self.plan.config.checkpoint_seconds:
-                    self._checkpoint()
-            self._checkpoint()
-            self._signals.patient = False
-            self._signals.raise_if_received()
+        self._journal, self._signals = journal, signals
+        with self._recording_the_end():
+            signals.raise_if_received()
+            self._hooks.zoo_run_started(training=self)
+            with signals.deferred():
+                if self._evaluating:
+                    self._close_iteration()
+                while not self._done() and signals.received is None and self._iterate():
+                    if self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
+                        self._checkpoint()
+                self._checkpoint()
+            signals.raise_if_received()
             self._conclude()
 
     def saved_policy(self) -> Policy:
@@ -125,11 +145,16 @@ class Training:
             self.learn_seconds += time.perf_counter() - began
         source.iterations += 1
         self._row = metrics | source.drain_metrics() | self._position()
-        if self._evaluation_is_due(before):
-            self._evaluate()
-        self._announce("zoo_run_progress", metrics=self._row)
-        self._journal.log(self._row)
+        self._evaluating = self._evaluation_is_due(before)
+        self._close_iteration()
         return True
+
+    def _close_iteration(self) -> None:
+        if self._evaluating:
+            self._evaluate()
+            self._evaluating = False
+        self._hooks.zoo_run_progress(training=self, metrics=self._row)
+        self._journal.log(self._row)
 
     def _accept(self, metrics: Mapping[str, float]) -> None:
         when = f"The learner diverged in iteration {self.source.iterations + 1}"
@@ -147,7 +172,7 @@ class Training:
 
     def _evaluation_is_due(self, progress_before: float) -> bool:
         source, count = self.source, self.plan.config.evaluations
-        if not count or self._done():
+        if not count or not self.plan.mdp or self._done():
             return False
         # A learner with an iteration cap often converges long before it.
         doubled = bool(source.budget.iterations) and source.iterations.bit_count() == 1
@@ -155,20 +180,35 @@ class Training:
         return (crossed or doubled) and self._evaluation_seconds < 1 + self.learn_seconds / 3
 
     def _evaluate(self) -> None:
-        if self.plan.mdp:
-            began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
-            mdp, discount = self.plan.mdp, self.plan.discount
-            self.log(evaluation.glance(self.policy, mdp, discount, rng, self.spectators))
-            self._evaluation_seconds += time.perf_counter() - began
+        """An episode may hang or fail, so the work is saved first, and Ctrl-C need not wait."""
+        assert self.plan.mdp is not None
+        saved = self._checkpoint_cost <= CHECKPOINT_SHARE * self._since_checkpoint()
+        if saved := saved or self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
+            self._checkpoint()
+        began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
+        mdp, discount = self.plan.mdp, self.plan.discount
+        try:
+            with self._signals.deferred(False):
+                self._signals.raise_if_received()
+                self.log(evaluation.glance(self.policy, mdp, discount, rng, self.spectators))
+        except BaseException:
+            if not saved:
+                self._checkpoint()
+            raise
+        self._evaluation_seconds += time.perf_counter() - began
+
+    def _since_checkpoint(self) -> float:
+        return time.monotonic() - self._journal.checkpointed
 
     def _checkpoint(self) -> None:
+        began = time.perf_counter()
         self._journal.save_policy(self.saved_policy())
         state = {"learner": self.learner.state(), "source": self.source.state()}
-        rest = {"memory": self.memory, "data": self._data_digest()}
-        self._journal.save_checkpoint(state | rest | {"learn_seconds": self.learn_seconds})
-
-    def _data_digest(self) -> int | None:
-        return int(self.plan.split.seen.fingerprints.sum()) if self.plan.split else None
+        rest = {"memory": self.memory, "inputs": self._inputs, "learn_seconds": self.learn_seconds}
+        self._journal.save_checkpoint(
+            state | rest | {"row": self._row if self._evaluating else None}
+        )
+        self._checkpoint_cost = time.perf_counter() - began
 
     def _conclude(self) -> None:
         result, findings = evaluation.conclude(self.saved_policy(), self.plan, self.spectators)
@@ -179,20 +219,28 @@ class Training:
         self._journal.log(self._row)
         if self.source.iterations == 0:
             findings.append("The budget is too small for one iteration: nothing was learned.")
-        for sentence in filter(None, [self.learner.remark, *findings]):
+        for sentence in filter(
+            None,
+            [
+                *getattr(self.plan, "notes", []),
+                *getattr(self.source, "notes", []),
+                self.learner.remark,
+                *findings,
+            ],
+        ):
             self.note(sentence)
 
     @contextlib.contextmanager
     def _recording_the_end(self) -> Iterator[None]:
         try:
             try:
-                yield
+                with self._signals.explaining():
+                    yield
                 self._journal.flush()
                 self._record("finished")
             except OSError as error:
-                raise RunFailed(
-                    f"The run stopped: {error}. Its last checkpoint is whole."
-                ) from error
+                cause = error if isinstance(error, CannotWrite) else f"The run stopped: {error}."
+                raise RunFailed(f"{cause} Its last checkpoint is whole.") from error
         except BaseException as error:
             self.failure = error
             interrupted = isinstance(error, KeyboardInterrupt)
@@ -205,10 +253,10 @@ class Training:
             if isinstance(error, RunFailed):
                 error.run = self.run
             if isinstance(error, Interrupted):
-                error.message += f" Continue it with: zoo resume {shown(self.run.path)}"
+                error.message += f" Continue the run with: zoo resume {shown(self.run.path)}"
             raise
         finally:
-            self._announce("zoo_run_finished")
+            self._hooks.zoo_run_finished(training=self)
 
     def _record(self, status: str) -> None:
         source, failure = self.source, self.failure
@@ -221,9 +269,3 @@ class Training:
             error=message if status == "failed" else None,
             result=self.run.record["result"] | result | extra | {"gamma": self.plan.discount},
         )
-
-    def _announce(self, event: str, **arguments: object) -> None:
-        registry().announce(event, training=self, **arguments)
-        for listener in self._listeners:
-            if hasattr(listener, event):
-                getattr(listener, event)(training=self, **arguments)

@@ -58,6 +58,26 @@ class Transitions(Part):
         """The fields that are present, by name."""
         return {name: array for name, array in vars(self).items() if array is not None}
 
+    def check(self, spaces: Spaces) -> None:
+        """Raise a ValueError unless the shapes, actions and categories are those of `spaces`."""
+        encoder, decoder = spaces.observations, spaces.actions
+        like = Transitions.empty(0, spaces, with_masks=True)
+        for name, array in self.arrays().items():
+            shape = (len(self), *np.shape(getattr(like, name))[1:])
+            if array.shape != shape:
+                raise ValueError(f"its {name} have shape {array.shape}, not {shape}")
+        codes = [
+            ("actions", self.actions.reshape(-1, decoder.width), dict(enumerate(decoder.sizes)))
+        ]
+        sizes = {at: encoder.high[at] + 1 for at in np.flatnonzero(encoder.categorical).tolist()}
+        codes += [("observations", self.observations, sizes)]
+        codes += [("next observations", self.next_observations, sizes)]
+        for name, array, limits in codes if len(self) else ():
+            if any(
+                not 0 <= array[:, at].min() <= array[:, at].max() < n for at, n in limits.items()
+            ):
+                raise ValueError(f"some of its {name} are outside {spaces}")
+
     @property
     def ended(self) -> Array:
         """Where an episode stops, for either reason."""

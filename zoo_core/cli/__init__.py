@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gc
+import io
 import logging
 import os
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from zoo_core.errors import InputError, Interrupted, ZooError, did_you_mean
-from zoo_core.registry import core_version, load_target, registry
+from zoo_core.signals import Signals
 
 EXAMPLES = """\
 zoo list                          the installed algorithms
@@ -31,6 +32,8 @@ class Parser(argparse.ArgumentParser):
 
 def command_parser(name: str) -> Parser:
     """The parser of one subcommand."""
+    from zoo_core.registry import load_target, registry
+
     command = registry().commands.get(name)
     module = load_target(command.target)
     parser = _parser(f"zoo {name}", f"{command.summary}.", module.EXAMPLES)
@@ -45,11 +48,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if argv is None:  # The process is ours, and its imports make many objects that last.
         gc.set_threshold(20_000)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("zoo"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        return _dispatch(words)
+        with Signals().watching():
+            return _dispatch(words)
     except (ZooError, Interrupted) as error:
         print(f"zoo: {error}", file=sys.stderr)
         return error.exit_code
@@ -66,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
+    from zoo_core.registry import core_version, registry
+
     if not words or words[0].startswith("-"):
         commands = "\n".join(f"  {c.name:9}{c.summary}" for c in registry().commands.all())
         about = f"Reinforcement learning that you can trust.\n\ncommands:\n{commands}"

@@ -15,6 +15,7 @@ zoo resume runs/ppo-Hopper-v5-seed0 --steps 2000000    extend it to this total
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments."""
     parser.add_argument("run", metavar="RUN", help="a run folder or its MLflow run id")
+    parser.add_argument("--mdp", metavar="MDP", help="where the run's MDP is now, if it has moved")
     add_config_options(parser, ["steps", "iterations", "dataset", "device", "checkpoint_seconds"])
 
 
@@ -23,5 +24,5 @@ def main(arguments: argparse.Namespace) -> Output:
     from zoo_core.api import resume
     from zoo_core.progress import ProgressBar
 
-    options = config_options(arguments)
+    options = config_options(arguments) | {"mdp": arguments.mdp}
     return summarise(lambda: resume(arguments.run, listeners=[ProgressBar()], **options))

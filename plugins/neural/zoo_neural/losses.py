@@ -77,6 +77,8 @@ def _huber(
 ) -> float:
     total = 0.0
     for row in range(len(outputs)):
+        if not 0 <= actions[row] < outputs.shape[1]:
+            raise IndexError("an action is outside the network's outputs")
         error = outputs[row, actions[row]] - targets[row]
         clipped = math.copysign(threshold, error) if abs(error) > threshold else error
         total += clipped * (error - clipped / 2)

@@ -49,7 +49,7 @@ class Replay(Stateful):
     remembers = ("added",)
 
     def __init__(self, source: OnlineSource, capacity: int) -> None:
-        self.capacity = capacity
+        self.capacity, self.spaces = capacity, source.spaces
         self.discount, self.stride = source.discount, source.n_envs
         self.added = 0
         room = min(capacity, source.budget.steps or capacity)
@@ -97,7 +97,8 @@ class Replay(Stateful):
         """Into the same arrays."""
         super().restore(state)
         for name, array in self._arrays().items():
-            array[: len(self)] = state["data"][name]
+            array[: len(self)] = np.reshape(state["data"][name], array[: len(self)].shape)
+        self.data[: len(self)].check(self.spaces)
 
     def _arrays(self) -> dict[str, Array]:
         return self.data.arrays() | {"strayed": self.strayed}

@@ -23,9 +23,9 @@ def compilable(function: Rule) -> Rule:
 
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function as machine code."""
+    """The function as machine code. Indices are checked, since features may be anyone's."""
     from numba.extending import register_jitable
 
     while _waiting:
-        register_jitable(_waiting.pop())
-    return kernel(function)
+        register_jitable(boundscheck=True)(_waiting.pop())
+    return kernel(function, check_indices=True)

@@ -49,6 +49,7 @@ class Estimate(Stateful):
     """
 
     remembers = ("weights", "helpers", "longest", "largest_reward")
+    fixed_shapes = ("weights", "helpers")
 
     def __init__(self, size: int, source: Source, anneal: bool) -> None:
         require_memory(64 * size, f"Weights and traces for {size:,} features")

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from zoo_core.api import load_config
 from zoo_core.cli.options import parse_pairs
-from zoo_core.config import combine, read_config
+from zoo_core.config import combine
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.matching import find_algorithm
 from zoo_core.plan import Plan, make_plan
@@ -53,7 +54,7 @@ def _read(contestant: object) -> dict[str, Any]:
     if isinstance(contestant, str | os.PathLike):
         name, *pairs = NEXT_SETTING.split(os.fspath(contestant))
         # A file, such as that of `zoo tune`, also says where it was tuned and for how long.
-        base = combine(read_config(name)) if name.endswith(".toml") else {"algorithm": name}
+        base = combine(load_config(name)) if name.endswith(".toml") else {"algorithm": name}
         base = {key: value for key, value in base.items() if key in OWN}
         own = combine(base, *({key: value} for key, value in parse_pairs(pairs, "A contestant")))
     else:

@@ -1,6 +1,5 @@
 """The user's files that a job needs: finding them, telling when they change, and moving them."""
 
-import ast
 import contextlib
 import inspect
 import os
@@ -12,6 +11,7 @@ from typing import Any
 
 from zoo_core.arrays import require_memory
 from zoo_core.code import IN_MEMORY, name_of
+from zoo_core.code_files import code_files, import_folders
 from zoo_core.errors import InputError
 from zoo_core.run import POLICY, RECORD
 
@@ -45,16 +45,12 @@ def find_files(options: Mapping[str, Any], extra: Iterable[str | os.PathLike[str
 
     def visit(value: Any) -> None:
         if isinstance(value, str | os.PathLike):
-            place = str(value).rpartition(":")[0]
-            if place.endswith(".py"):
-                _add_code(_absolute(place), found)
-            elif place:
-                _add_module(place, _import_folders(), found)
+            if ":" in str(value):
+                found.update(code_files(str(value)))
             paths = [str(value), f"{value}/{POLICY}", f"{value}/{RECORD}"]
             found.update(_absolute(path) for path in paths if value and os.path.isfile(path))  # noqa: PTH113 - any text may come here.
         elif callable(value):
-            with contextlib.suppress(TypeError, OSError):
-                _add_imports(Path(inspect.getfile(value)), found)
+            found.update(code_files(value) - {_defined_in(value)})
 
     convert({key: value for key, value in options.items() if key != "columns"}, visit)
     log = [options["dataset"]] if isinstance(options.get("dataset"), str) else []
@@ -69,35 +65,10 @@ def _absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 - links keep their place.
 
 
-def _import_folders() -> list[Path]:
-    """Where the user's own modules lie: the working folder, and beside the running script."""
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    beside = [_absolute(script).parent] if script and Path(script).name != "__main__.py" else []
-    return [Path.cwd(), *beside]
-
-
-def _add_code(file: Path, found: set[Path]) -> None:
-    if file not in found and file.is_file():
-        found.add(file)
-        _add_imports(file, found)
-
-
-def _add_imports(file: Path, found: set[Path]) -> None:
-    folders = [file.parent, *_import_folders()]
-    with contextlib.suppress(SyntaxError):  # Importing it will say so.
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    _add_module(alias.name, folders, found)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                _add_module(node.module, folders, found)
-
-
-def _add_module(name: str, folders: list[Path], found: set[Path]) -> None:
-    if (top := name.partition(".")[0]).isidentifier():
-        for folder in folders:
-            for file in (folder / f"{top}.py", *(folder / top).rglob("*.py")):
-                _add_code(file, found)
+def _defined_in(code: object) -> Path | None:
+    """An object travels pickled, so the rest of its own file decides nothing."""
+    file = getattr(inspect.getmodule(code), "__file__", None)
+    return Path(file).absolute() if file else None
 
 
 @dataclass(eq=False)
@@ -112,7 +83,7 @@ class Parcel:
     def of(cls, files: set[Path]) -> "Parcel":
         """Read the files."""
         require_memory(3 * sum(path.stat().st_size for path in files), "Sending the files")
-        return cls({str(p): p.read_bytes() for p in files}, list(map(str, _import_folders())))
+        return cls({str(p): p.read_bytes() for p in files}, list(map(str, import_folders())))
 
     @contextlib.contextmanager
     def unpacked(self, root: Path) -> Iterator[dict[str, str]]:

@@ -13,12 +13,11 @@ import cloudpickle
 import gymnasium
 
 from zoo_core.code import IN_MEMORY, name_of
+from zoo_core.code_files import INSTALLED, imported_by
 from zoo_core.errors import InputError
 from zoo_core.plan import Plan
 from zoo_core.registry import registry
 from zoo_lab.jobs.files import convert
-
-IMPORT = re.compile(rb"^[ \t]*(?:from|import) (\w+)", re.MULTILINE)
 
 
 def identity(plans: Sequence[Plan], files: set[Path], more: Any) -> str:
@@ -60,9 +59,8 @@ def _installed_code(plans: Sequence[Plan], own_files: Iterable[Path]) -> set[Pat
             follow(sources)
 
     def follow(files: Iterable[Path]) -> None:
-        imported = (IMPORT.findall(file.read_bytes()) for file in files if file.suffix == ".py")
-        for name in set().union(*imported):
-            add(name.decode())
+        for name in set().union(*(imported_by(file) for file in files if file.suffix == ".py")):
+            add(name)
 
     for package in named:
         add(package)
@@ -90,7 +88,7 @@ def _sources(package: str, wherever: bool) -> list[Path]:
         spec = importlib.util.find_spec(package)
         if spec and spec.origin and spec.has_location:
             origin = Path(spec.origin)
-            if wherever or not {"site-packages", "dist-packages"} & set(origin.parts):
+            if wherever or not INSTALLED & set(origin.parts):
                 return list(origin.parent.rglob("*.py")) if spec.parent else [origin]
     return []
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import cloudpickle
 
-from zoo_core.api import resume, train
-from zoo_core.config import combine, config_text, read_config
+from zoo_core.api import load_config, resume, train
+from zoo_core.config import combine, config_text
 from zoo_core.errors import Diverged, InputError, ZooError
 from zoo_core.loading import RunLike
 from zoo_core.run import CONFIG, RECORD, Run
@@ -43,8 +43,7 @@ def common_options(
     """The config that all jobs share. A saved config has a seed, and each job gets its own."""
     if "seed" in options:
         raise InputError("Each run gets a seed of its own. To choose how many, give seeds.")
-    base = config if isinstance(config, Mapping) else read_config(config) if config else {}
-    return combine(base, options) | {"seed": 0}
+    return combine(load_config(config), options) | {"seed": 0}
 
 
 def run_here(job: Job, folder: Path) -> Answer:
@@ -89,5 +88,5 @@ def _moved(value: Any, places: Mapping[str, str], root: Path) -> Any:
 def _restore_paths(run: Run, root: Path) -> None:
     """Make the record name the caller's files, so that the run can be used like any other."""
     record = convert(run.record, lambda v: v.replace(str(root), "") if isinstance(v, str) else v)
-    run.update(**record)
+    run.update(**record | {"folder": None})  # No path here is relative to the scratch folder.
     write_atomically(run.path / CONFIG, config_text(run.config))

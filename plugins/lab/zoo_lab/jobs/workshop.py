@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from zoo_core.catalogue import install_command
 from zoo_core.errors import InputError, Interrupted, ZooError
+from zoo_core.permission import allow_own
 from zoo_core.registry import load_target, registry
 from zoo_core.run import RECORD, Run
 from zoo_core.signals import Signals
@@ -145,6 +146,8 @@ class Workshop:
             if folder.exists():
                 shutil.rmtree(folder)  # An unfinished try at the same job.
             arriving.rename(folder)
+        if RECORD in files:
+            allow_own(Run(folder))
 
     def _adopt(self, run: Run) -> None:
         links = {"parent": self.parent.record["id"], "track": self.parent.record["track"]}
@@ -168,7 +171,6 @@ def open_workshop(
     folder = Path(where.out or Path("runs", name))
     parcel = None if where.cluster is None else Parcel.of(files)
     signals = Signals()
-    signals.patient = False
     with contextlib.ExitStack() as last, contextlib.ExitStack() as stack:
         pool = stack.enter_context(_executor(where))
         parent = stack.enter_context(_parent(folder.expanduser(), about, where.track))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from zoo_core import tracking
-from zoo_core.errors import InputError
+from zoo_core.errors import CannotWrite, InputError
 from zoo_core.loading import RunLike, open_run
 from zoo_core.run import RECORD, Run, find_runs
 from zoo_core.storage import write_atomically
@@ -45,8 +45,13 @@ def report(
             labels |= {run.path: label for run in group}
     title = given[0].name if len(given) == 1 else f"A report on {counted(len(members), 'run')}"
     page = render(title, parents, sort_runs(list(members.values()), labels))
-    for each in {path, *copies}:
-        write_atomically(each, page)
+    write_atomically(path, page)
+    for copy in copies - {path}:
+        try:
+            write_atomically(copy, page)
+        except CannotWrite as error:
+            logging.getLogger("zoo").warning(f"{error} That run gets no copy in MLflow.")
+            tracked.remove(copy.parent)
     if error := tracking.sync(tracked)["error"]:
         logging.getLogger("zoo").warning(f"{error} `zoo sync` attaches the report later.")
     return path

@@ -6,6 +6,7 @@ microsecond a call.
 """
 
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -20,26 +21,43 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def kernel(
+    function: Callable[Arguments, Result], check_indices: bool = False
+) -> Callable[Arguments, Result]:
     """Compile a function of arrays and numbers when it is first called.
 
-    Each new mix of dtypes and layouts compiles again, so keep to one. No index is checked.
+    Each new mix of dtypes and layouts compiles again, so keep to one. Unless
+    `check_indices`, the caller must make sure that every index is within its array.
     """
+    options = OPTIONS | ({"boundscheck": True} if check_indices else {})
 
     @functools.cache
     def compiled() -> Any:
         import numba
 
         try:
-            return numba.njit(function, cache=True, **OPTIONS)
+            return numba.njit(function, cache=True, **options)
         except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-            return numba.njit(function, **OPTIONS)
+            _say_uncached("no folder for it can be written")
+            return numba.njit(function, **options)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return compiled()(*arguments)
+        try:
+            return compiled()(*arguments)
+        except OSError as error:  # It is compiled by now, and only saving it failed.
+            _say_uncached(error.strerror)
+            return compiled()(*arguments)
 
     return cast(Callable[Arguments, Result], call)
+
+
+@functools.cache
+def _say_uncached(cause: str | None) -> None:
+    logging.getLogger("zoo").warning(
+        f"Cannot keep the compiled kernels ({cause}), so the next run compiles them again. "
+        "NUMBA_CACHE_DIR names another folder."
+    )
 
 
 def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
