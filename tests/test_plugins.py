@@ -83,6 +83,7 @@ def offering(name):
         ("import not_there", "zoo-core", "No module named 'not_there'"),
         ("raise SystemExit(3)", "zoo-core", "SystemExit"),
         (offering("new"), "zoo-core>=9", "wants zoo-core>=9"),
+        ("def zoo_run_started(training): pass", "zoo-core", "lacks @hookimpl"),
         ("@hookimpl\ndef zoo_algoritms(): pass", "zoo-core", "zoo_algoritms"),
         ("@hookimpl\ndef zoo_algorithms(): return ['text']", "zoo-core", "expected"),
     ],

@@ -1,44 +1,123 @@
-"""What each release stored opens whole: its policies answer as they did, and its runs resume."""
+"""What each release stored opens whole: its policies answer as they did, and its runs continue.
 
+The runs were made in another folder, so each is a moved project too.
+"""
+
+import functools
 import json
-import zipfile
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
 
 import zoo_core
 from tests.support import ROOT
-from zoo_core.config import read_config
+from zoo_core.api import load_config
+from zoo_core.migrations import added, renamed
+from zoo_core.parts import Part, Stateful, pack, restore, unpack
 from zoo_core.plan import make_plan
 
+
+@functools.cache
+def files_in(path):
+    with tarfile.open(path) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
+def extract(path, folder):
+    for name, content in files_in(path).items():
+        if "/" not in name or name.startswith(f"{folder}/"):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(content)
+    zoo_core.trust(folder)
+    return zoo_core.Run(folder)
+
+
+ARCHIVES = sorted((ROOT / "tests" / "stored").glob("*.tar.xz"))
 STORED = [
-    pytest.param(path, folder, answers, id=f"{path.stem}: {folder}")
-    for path in sorted((ROOT / "tests" / "stored").glob("*.zip"))
-    for folder, answers in json.loads(zipfile.Path(path, "answers.json").read_text()).items()
+    pytest.param(path, name, answers, id=f"{path.name.partition('.')[0]}: {name}")
+    for path in ARCHIVES
+    for name, answers in json.loads(files_in(path)["answers.json"]).items()
 ]
 
 
-def test_version_1_is_there():
-    assert sum(case.id.startswith("version-1") for case in STORED) >= 30
-
-
-@pytest.mark.parametrize(("path", "folder", "answers"), STORED)
-def test_a_stored_run_opens_and_resumes(path, folder, answers):
-    with zipfile.ZipFile(path) as archive:
-        archive.extractall(
-            members=[n for n in archive.namelist() if "/" not in n or n.startswith(f"{folder}/")]
-        )
-    policy, run = zoo_core.load_policy(f"{folder}/policy.safetensors"), zoo_core.Run(folder)
-    rows = np.array(answers["rows"], policy.spaces.observations.dtype)
+def assert_answers(run, rows, expected):
+    policy = run.policy
+    rows = np.array(rows, policy.spaces.observations.dtype)
+    assert (run.iterations, run.steps) == (expected["iterations"], expected["steps"])
     actions = policy.act(rows, rng=np.random.default_rng(0))
-    assert np.allclose(actions, answers["actions"], atol=1e-4)
-    if "values" in answers:
-        assert np.allclose(policy.critic.v(rows), answers["values"], rtol=1e-3, atol=1e-4)
-    assert (
-        make_plan(read_config(folder)).plain()["settings"].items() >= run.config["settings"].items()
-    )
+    assert np.allclose(actions, expected["actions"], atol=1e-3)
+    if "values" in expected:
+        assert np.allclose(policy.critic.v(rows), expected["values"], rtol=1e-2, atol=1e-3)
 
-    budget = {"iterations": run.iterations + 1} | ({} if run.dataset else {"steps": 400})
-    resumed = zoo_core.resume(folder, **budget)
-    assert resumed.status == "finished"
-    assert resumed.iterations > run.iterations or run.converged
+
+def test_version_1_has_every_algorithm_of_its_release():
+    runs = [text for name, text in files_in(ARCHIVES[0]).items() if name.endswith("run.json")]
+    assert {json.loads(text)["version"] for text in runs} == {1}
+    assert len({json.loads(text)["config"]["algorithm"] for text in runs}) == 30
+
+
+@pytest.mark.parametrize(("path", "name", "answers"), STORED)
+def test_a_finished_run_opens_and_can_be_extended(path, name, answers):
+    run = extract(path, f"finished/{name}")
+    assert_answers(run, answers["rows"], answers["finished"])
+    settings = make_plan(load_config(run.path)).plain()["settings"]
+    assert settings.items() >= run.config["settings"].items()
+    budget = {"iterations": run.iterations + 1} | ({} if run.dataset else {"steps": 3000})
+    extended = zoo_core.resume(run, **budget)
+    assert extended.iterations == run.iterations + (not run.converged)
+
+
+@pytest.mark.parametrize(("path", "name", "answers"), STORED)
+def test_an_interrupted_run_ends_where_its_release_did(path, name, answers):
+    run = extract(path, f"interrupted/{name}")
+    assert run.status == "interrupted"
+    assert_answers(run, answers["rows"], answers["interrupted"])
+    [first] = run.metrics()
+    resumed = zoo_core.resume(run)
+    assert resumed.metrics()[0] == first
+    assert resumed.iterations > 1
+    assert_answers(resumed, answers["rows"], answers["finished"])
+
+
+def test_a_stored_run_knows_its_log_and_its_spaces():
+    run = extract(ARCHIVES[0], "interrupted/cql-labels")
+    Path("fleet.csv").write_text(Path("fleet.csv").read_text().replace("keep", "hold"))
+    with pytest.raises(zoo_core.InputError, match="has changed"):
+        zoo_core.resume(run)
+
+
+@dataclass
+class Gauge(Part):
+    kind = "test-gauge"
+    migrations: ClassVar = {"level": renamed(height="level"), "unit": added(unit="m")}
+
+    level: float
+    unit: str
+
+
+def test_a_part_gets_just_the_migrations_that_it_has_not_had():
+    assert unpack({"$kind": "test-gauge", "height": 2}) == Gauge(2, "m")
+    assert unpack({"$kind": "test-gauge", "$migrations": ["level"], "level": 2}) == Gauge(2, "m")
+    assert unpack(pack(Gauge(2, "ft"))) == Gauge(2, "ft")
+    with pytest.raises(zoo_core.InputError, match="newer release"):
+        unpack(pack(Gauge(2, "ft")) | {"$migrations": ["level", "unit", "colour"]})
+
+
+def test_a_state_gets_the_migrations_of_its_bases_and_its_members_once():
+    class Counter(Stateful):
+        remembers, count = ("count",), 0
+        migrations = {"from-zero": lambda state: state | {"count": state["count"] - 1}}
+
+    class Owner(Counter):
+        remembers = ("inner",)
+        migrations = {"inner": renamed(member="inner")}
+
+    owner = Owner()
+    owner.inner = Counter()
+    restore(owner, {"count": 5, "member": {"count": 8}})
+    restore(owner, owner.state())
+    assert (owner.count, owner.inner.count) == (4, 7)

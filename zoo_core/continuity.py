@@ -31,7 +31,7 @@ def fingerprint(plan: Plan) -> dict[str, Tree]:
     """Hashes of what a run learns from, for its checkpoints."""
     found: dict[str, Tree] = {"spaces": spaces_digest(plan.spaces)}
     if plan.split:
-        log = getattr(plan.split, "as_read", plan.split.whole)
+        log = plan.split.as_read
         found["episodes"] = int(plan.split.seen.fingerprints.sum())
         found["log"] = spaces_digest(log.spaces) + _digest(log.transitions.arrays().values())
     if plan.mdp:
@@ -70,7 +70,7 @@ def check_inputs(plan: Plan, before: Mapping[str, Tree], now: Mapping[str, Tree]
 
 def check_config(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint: Tree | None) -> None:
     """Refuse options that would make it another run, and a budget that is already spent."""
-    kept = {key: (old[key], new[key]) for key in old.keys() & new.keys() - FREE}
+    kept = {key: (old[key], new[key]) for key in (old.keys() & new.keys()) - FREE}
     # A later release may have added settings.
     settings = old["settings"]
     kept["settings"] = settings, {name: new["settings"].get(name) for name in settings}

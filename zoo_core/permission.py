@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import platformdirs
 
 from zoo_core.code import IN_MEMORY, names_code
@@ -32,7 +33,11 @@ def code_in(config: Mapping[str, Any]) -> list[str]:
     texts = _texts([config.get("algorithm"), config.get("settings")])
     names = list(filter(names_code, texts))
     mdp = config.get("mdp")
-    if isinstance(mdp, str) and not mdp.endswith(".npz"):
+    if (
+        isinstance(mdp, str)
+        and not mdp.endswith(".npz")
+        and (":" in mdp or mdp in gymnasium.registry)
+    ):
         names += [] if is_safe_name(mdp, config.get("mdp_args") or {}) else [mdp]
     return [name for name in names if not name.startswith(IN_MEMORY)]
 

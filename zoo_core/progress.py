@@ -38,4 +38,5 @@ class ProgressBar:
 
     def zoo_run_finished(self, training: Training) -> None:
         """Clear it."""
-        self.bar.close()
+        if hasattr(self, "bar"):  # Ctrl-C may come before the start.
+            self.bar.close()

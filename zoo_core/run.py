@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from zoo_core.errors import InputError
-from zoo_core.migrations import Format, added
+from zoo_core.migrations import Format
 from zoo_core.moving import relocated
 from zoo_core.registry import registry
 from zoo_core.storage import write_atomically
@@ -28,7 +28,6 @@ from zoo_core.storage import write_atomically
 if TYPE_CHECKING:
     from zoo_core.policy import Policy
 
-FORMAT = Format("run", [added(folder=None, sources={}, edits=[])])
 RECORD = "run.json"
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
@@ -41,6 +40,15 @@ RESULT_KEYS = (
     *("scores", "dataset", "estimates"),
 )
 LIBRARIES = {"numpy", "scipy", "gymnasium", "torch", "numba", "sklearn"}
+
+
+def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 noted neither its folder nor its code's files, and pooled nothing of a log."""
+    config = record["config"] | ({"min_episodes": 1} if record["config"].get("dataset") else {})
+    return record | {"config": config, "folder": None, "sources": {}, "edits": []}
+
+
+FORMAT = Format("run", [_with_provenance])
 
 
 class Run:
@@ -90,7 +98,7 @@ class Run:
             raise
         except OSError as error:
             raise InputError(f"{self.path} holds no run: {RECORD}: {error.strerror}.") from error
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{file} is damaged: {error}") from error
         self.record = record
 

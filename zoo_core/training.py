@@ -219,15 +219,8 @@ class Training:
         self._journal.log(self._row)
         if self.source.iterations == 0:
             findings.append("The budget is too small for one iteration: nothing was learned.")
-        for sentence in filter(
-            None,
-            [
-                *getattr(self.plan, "notes", []),
-                *getattr(self.source, "notes", []),
-                self.learner.remark,
-                *findings,
-            ],
-        ):
+        notes = [*self.plan.notes, *self.source.notes, self.learner.remark, *findings]
+        for sentence in filter(None, notes):
             self.note(sentence)
 
     @contextlib.contextmanager

@@ -1,13 +1,17 @@
-"""Stores a tiny run of every algorithm, as a release writes it: `python write.py version-N.zip`.
+"""Stores tiny runs of every algorithm, as a release does: `python write.py version-N.tar.xz`.
 
-Run it once for each new format version. An archive that is in a release never changes.
+Run it with the released commit installed, once for each format version. Each recipe gives a run
+that finished, and one that was interrupted after its first iteration.
 """
 
+import contextlib
+import io
 import json
 import os
+import signal
 import sys
+import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +21,9 @@ from zoo_core.cli import main
 from zoo_core.config import combine
 from zoo_core.registry import load_target, registry
 
-SMALL = {"hidden": [4], "batch_size": 8, "buffer_size": 50}
+HOME = "/home/someone/project"
+SMALL = {"hidden": [4], "batch_size": 8, "buffer_size": 50, "warmup_steps": 0, "updates": 5}
+SMALL |= {"rollout_steps": 16, "n_envs": 2}
 LOGS = {"chain-walk": "chain.csv", "Pendulum-v1": "pendulum.parquet"}
 REGRESSORS = {
     "ridge": {},
@@ -33,6 +39,19 @@ FEATURES = {
     "random-fourier": {"count": 4},
     "tiles": {"tiles": 1, "tilings": 2},
 }
+FLEET = {"episode": "truck", "obs": "wear,site", "action": "decision", "cost": "cost"}
+OWN_CODE = """
+import gymnasium
+import numpy as np
+
+
+def make():
+    return gymnasium.make("CartPole-v1")
+
+
+def features(observations):
+    return np.column_stack([np.ones(len(observations)), observations])
+"""
 VARIANTS = {
     **{
         f"fqi-{kind}": ("fqi", "CartPole-v1", {"regressor": {"kind": kind, **options}})
@@ -42,53 +61,88 @@ VARIANTS = {
         f"lspi-{kind}": ("lspi", "MountainCar-v0", {"features": {"kind": kind, **options}})
         for kind, options in FEATURES.items()
     },
+    **{
+        f"{name}-labels": (name, None, {"dataset": "fleet.csv", "columns": FLEET})
+        for name in ("cql", "dqn", "fqi", "lspi", "pevi")
+    },
+    **{
+        f"{name}-online": (name, "CartPole-v1", {"access": "online"})
+        for name in ("api", "npg", "trpo")
+    },
     "ppo-continuous": ("ppo", "Pendulum-v1", {}),
     "ppo-linear": ("ppo", "MountainCar-v0", {"hidden": [], "features": "polynomial"}),
     "cpi-sampled": ("cpi", "CartPole-v1", {"regressor": "ridge", "features": "polynomial"}),
+    "cql-continuous": ("cql", "Pendulum-v1", {}),
     "lstd-matrix": ("lstd", "boyan-chain", {}),
     "q-learning-masked": ("q-learning", "inventory", {}),
+    "q-learning-init": ("q-learning", "chain-walk", {"init": "finished/pevi"}),
+    "sarsa-own-code": ("sarsa", "own.py:make", {"features": "own.py:features"}),
 }
 
 
-def runs():
+class Interrupter:
+    def zoo_run_progress(self, training, metrics):
+        signal.raise_signal(signal.SIGINT)
+
+
+def recipes():
     for each in registry().algorithms.all():
         mdp = "chain-walk" if "discrete" in each.actions else "Pendulum-v1"
         yield each.name, (each.name, mdp, {})
     yield from VARIANTS.items()
 
 
+def write_inputs():
+    for mdp, file in LOGS.items():
+        main(f"collect {mdp} --steps 120 --mdp-arg max_episode_steps=10 --out {file}".split())
+    rng, rows = np.random.default_rng(0), ["truck,wear,site,decision,cost"]
+    for truck in np.repeat(np.arange(30), 4):
+        site = "depot" if truck == 7 else ("north", "south")[truck % 2]
+        wear, decision = round(9 * rng.random(), 2), rng.choice(["keep", "replace"])
+        rows.append(f"{truck},{wear},{site},{decision},{wear if decision == 'keep' else 5}")
+    Path("fleet.csv").write_text("\n".join(rows))
+    Path("own.py").write_text(OWN_CODE)
+
+
+def answers_of(run, rows):
+    policy = run.policy
+    answers = {"actions": policy.act(rows, rng=np.random.default_rng(0)).tolist()}
+    if policy.critic is not None:
+        answers["values"] = policy.critic.v(rows).tolist()
+    return answers | {"iterations": run.iterations, "steps": run.steps}
+
+
 def store(folder, name, mdp, options):
     algorithm = registry().algorithms.get(name)
     fields = load_target(algorithm.target).settings_class.model_fields
-    inputs = {"mdp": mdp, "mdp_args": {"max_episode_steps": 5}, "steps": 200, "iterations": 2}
-    if list(algorithm.access) == ["dataset"]:
-        inputs = {"dataset": LOGS[mdp], "iterations": 1}
+    inputs = {"mdp": mdp, "mdp_args": {"max_episode_steps": 5}, "steps": 1500, "iterations": 3}
+    if mdp is None or list(algorithm.access) == ["dataset"]:
+        inputs = {"dataset": LOGS.get(mdp), "iterations": 3}
     small = {key: value for key, value in SMALL.items() if key in fields}
-    config = combine(algorithm.quick, small, options, inputs, {"eval_episodes": 1})
-    run = zoo_core.train(name, config=config, out=folder, track=False)
-    policy = run.policy
-    encoder = policy.spaces.observations
+    config = combine(algorithm.quick, small, inputs, options, {"eval_episodes": 1})
+    run = zoo_core.train(name, config=config, out=f"finished/{folder}", track=False)
+    with contextlib.suppress(KeyboardInterrupt):
+        out = f"interrupted/{folder}"
+        zoo_core.train(name, config=config, out=out, track=False, listeners=[Interrupter()])
+    encoder = run.policy.spaces.observations
     encoder.space.seed(0)
     rows = np.concatenate([encoder.encode(encoder.space.sample()) for _ in range(5)])
-    answers = {"rows": rows, "actions": policy.act(rows, rng=np.random.default_rng(0))}
-    if policy.critic is not None:
-        answers["values"] = policy.critic.v(rows)
-    return {key: array.tolist() for key, array in answers.items()}
+    runs = {"finished": run, "interrupted": zoo_core.Run(out)}
+    return {"rows": rows.tolist()} | {state: answers_of(each, rows) for state, each in runs.items()}
 
 
 if __name__ == "__main__":
     target = Path(sys.argv[1]).resolve()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        zipfile.ZipFile(target, "x", zipfile.ZIP_LZMA) as archive,
-    ):
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(target, "x:xz") as archive:
         os.chdir(scratch)
-        for mdp, file in LOGS.items():
-            main(f"collect {mdp} --steps 120 --mdp-arg max_episode_steps=10 --out {file}".split())
-        answers = {folder: store(folder, *recipe) for folder, recipe in runs()}
-        archive.writestr("answers.json", json.dumps(answers))
-        for path in sorted(Path().rglob("[!.]*.*")):
+        write_inputs()
+        answers = {folder: store(folder, *recipe) for folder, recipe in recipes()}
+        Path("answers.json").write_text(json.dumps(answers))
+        files = (path for path in Path().rglob("[!.]*.*") if path.suffix != ".pyc")
+        for path in sorted(files, key=lambda path: (len(path.parts), path.parts[::-1])):
             content = path.read_bytes()
             if path.suffix in (".json", ".toml"):
-                content = content.replace(f"{Path.cwd()}/".encode(), b"")
-            archive.writestr(path.as_posix(), content)
+                content = content.replace(str(Path.cwd()).encode(), HOME.encode())
+            member = tarfile.TarInfo(path.as_posix())
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))

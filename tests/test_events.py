@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import pytest
+
+import zoo_core
+from tests.support import QUIET, QLearner
+from zoo_core.plugin import hookimpl
+from zoo_core.registry import registry
+
+
+def train(listeners):
+    return zoo_core.train(QLearner, "FrozenLake-v1", steps=100, listeners=listeners, **QUIET)
+
+
+def listener(**methods):
+    return type("Listener", (), methods)()
+
+
+def generator(self, training):
+    yield
+
+
+@pytest.mark.parametrize(
+    ("listeners", "message"),
+    [
+        ([print], "never be called"),
+        ([listener(on_step=print)], "never be called"),
+        ([listener(zoo_run_started=print, zoo_run_progres=print)], "mean 'zoo_run_progress'"),
+        ([listener(zoo_run_started=lambda self, run: None)], "'run'"),
+        ([type(listener(zoo_run_started=lambda self, training: None))], "'self'"),
+        ([listener(zoo_run_started=generator)], "wrapper=True"),
+        ([listener(zoo_run_started=hookimpl(lambda self, run: None))], "run"),
+        (listener(zoo_run_started=print), "give a list"),
+    ],
+)
+def test_a_listener_that_can_never_be_called_is_refused_before_the_run(listeners, message):
+    with pytest.raises(zoo_core.InputError, match=message):
+        train(listeners)
+    assert not Path("runs").exists()
+
+
+def test_listeners_take_any_of_the_arguments_and_are_called_in_order():
+    calls = []
+    train(
+        [
+            listener(zoo_run_progress=lambda self, metrics: calls.append(metrics["steps"])),
+            listener(zoo_run_progress=lambda self, **given: calls.append(sorted(given))),
+            listener(zoo_run_progress=lambda self, training=None: calls.append(bool(training))),
+        ]
+    )
+    assert calls == [100, ["metrics", "training"], True]
+
+
+@pytest.fixture
+def install():
+    plugins = []
+    yield lambda plugin: plugins.append(registry().manager.register(plugin))
+    for name in plugins:
+        registry().manager.unregister(name=name)
+
+
+@pytest.mark.parametrize("style", ["wrapper", "hookwrapper"])
+@pytest.mark.parametrize("fails", [None, "before", "after"])
+def test_a_plugins_wrapper_surrounds_the_listeners_and_cannot_fail_them(
+    install, caplog, style, fails
+):
+    calls = []
+
+    def note(moment):
+        calls.append(moment)
+        assert moment != fails
+
+    @hookimpl(**{style: True})
+    def zoo_run_progress(self, training):
+        note("before")
+        results = yield
+        note("after")
+        return results
+
+    install(listener(zoo_run_progress=zoo_run_progress))
+    run = train([listener(zoo_run_progress=lambda self: calls.append("inside"))])
+    assert run.status == "finished"
+    assert calls == ["before", "inside", "after"][: 2 if fails == "before" else 3]
+    assert ("failed in zoo_run_progress" in caplog.text) == bool(fails)
+    with pytest.raises(ZeroDivisionError):
+        train([listener(zoo_run_progress=lambda self: 1 / 0)])
