@@ -4,12 +4,14 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo_core import InputError, TabularMDP, evaluate, exact, load_mdp
 from zoo_core.model import Model
 from zoo_core.policies import UniformPolicy
+from zoo_core.summary import evaluation_summary
 
 
 def random_arrays(seed, states=4, actions=2):
@@ -64,10 +66,41 @@ def test_the_exact_value_agrees_with_playing():
         lambda: gymnasium.make("Taxi-v4", fickle_passenger=True),
         lambda: gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), lambda r: -r),
         lambda: gymnasium.make("Blackjack-v1"),
+        lambda: FrozenLakeEnv(desc=["S" + "".join(np.random.choice(list("FG"), 20))] * 2),
     ],
 )
 def test_an_environment_whose_table_is_untrue_or_absent_is_not_tabular(factory):
     assert not isinstance(load_mdp(factory), TabularMDP)
+
+
+class Restarted(FrozenLakeEnv):
+    """It declares a start in state 0, and starts in 1 with this probability."""
+
+    def __init__(self, probability):
+        super().__init__(desc=["SFG"], is_slippery=False)
+        self.probability = probability
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.s = int(self.np_random.random() < self.probability)
+        return self.s, {}
+
+
+@pytest.mark.parametrize(
+    ("probability", "declared", "sampled"),
+    [(1, [1, 0, 0], 0), (0.3, [0.7, 0.3, 0], 0), (0.3, [0.65, 0.35, 0], 1), (0.01, [1, 0], 1)],
+)
+def test_an_exact_value_starts_where_the_environment_does(probability, declared, sampled):
+    def factory():
+        env = Restarted(probability)
+        env.initial_state_distrib = np.array(declared, float)
+        return env
+
+    mdp = load_mdp(factory)
+    tolerance = 0.01 if sampled else 1e-12
+    assert mdp.optimal_value(0.5) == pytest.approx(0.5 + probability / 2, abs=tolerance)
+    summary = evaluation_summary(evaluate(UniformPolicy(mdp.spaces), mdp, episodes=1))
+    assert ("10,000 resets" in summary) == sampled
 
 
 def test_an_npz_model_trains(zoo):

@@ -1,4 +1,5 @@
 import os
+import random
 import time
 
 import gymnasium
@@ -19,10 +20,14 @@ class Slow(Walk):
         return super().step(action)
 
 
-class SlowAndGlobal(Slow):
+class Drawing(Walk):
+    def __init__(self):
+        super().__init__()
+        self.bonus = random.random()
+
     def step(self, action):
-        np.random.random()
-        return super().step(action)
+        position, reward, *rest = super().step(action)
+        return position, reward + self.bonus + np.random.normal(), *rest
 
 
 def raising():
@@ -48,6 +53,14 @@ def test_other_processes_give_the_same_policy_masks_and_resuming_included():
     assert [child.is_running() for child in children] == [False, False]
 
 
+def test_other_processes_draw_the_same_from_the_global_generators():
+    name = f"{__file__}:Drawing"
+    here = zoo_core.train(QLearner, name, steps=600, env_processes=1, **OPTIONS)
+    there = zoo_core.train(QLearner, name, steps=300, env_processes=2, **OPTIONS)
+    zoo_core.resume(there, steps=600, env_processes=1)
+    assert policy_bytes(here) == policy_bytes(there)
+
+
 @pytest.mark.parametrize(("name", "message"), [("raising", "ZeroDiv"), ("dying", "process died")])
 def test_a_fault_in_another_process_is_named_with_its_step(name, message):
     with pytest.raises(zoo_core.RunFailed, match=f"{message}.*step 148 of the run"):
@@ -66,12 +79,9 @@ def test_an_id_that_only_this_process_knows_is_stepped_here(monkeypatch):
         ("Slow", 10**5, [0, 0, 0, 100], 3),
         ("Slow", 10**5, [100, 100, 100, 0], 1),
         ("Slow", 10, [0] * 4, 1),
-        ("SlowAndGlobal", 10**5, [0] * 4, 1),
     ],
 )
-def test_idle_cores_are_used_where_that_pays_and_is_safe(
-    monkeypatch, name, steps, loads, processes
-):
+def test_idle_cores_are_used_where_that_pays(monkeypatch, name, steps, loads, processes):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3})
     monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: loads)
     assert useful_processes(zoo_core.load_mdp(f"{__file__}:{name}"), 8, steps) == processes

@@ -8,101 +8,160 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
+from zoo_core.bounds import Bounds
+from zoo_core.env_masks import METHOD, MaskReader, asking_for_masks
 from zoo_core.errors import EnvironmentFault, InputError, cause_of
+from zoo_core.global_generators import Stream, Streams, seeded
+from zoo_core.masks import KEY
 from zoo_core.mdp import MDP
+from zoo_core.spaces import Labels
+
+
+def make_env(mdp: MDP, seed: int, slot: int) -> gymnasium.Env[Any, Any]:
+    """An environment for an `Episode`. Its constructor finds the global generators seeded."""
+    with seeded(seed - slot - 1):
+        return asking_for_masks(mdp.make_env())
 
 
 class Episode:
     """Steps one environment and writes what it sees into row `slot` of shared arrays.
 
     Every episode starts from a seed of its own, so that seed and the actions since then are
-    enough to put a fresh environment in the same position.
+    enough to put a fresh environment in the same position. With `streams`, in whose scope it must
+    then be used, that also holds for an environment that draws from the global generators.
     """
 
     def __init__(
-        self, mdp: MDP, observations: Array, slot: int, env: gymnasium.Env[Any, Any] | None = None
+        self,
+        mdp: MDP,
+        observations: Array,
+        slot: int,
+        env: gymnasium.Env[Any, Any] | None = None,
+        *,
+        streams: Streams | None = None,
+        notes: list[str] | None = None,
+        replayable: bool = True,
     ) -> None:
         try:
-            self.env = env or mdp.make_env()
+            self.env = env or make_env(mdp, streams.seed if streams else 0, slot)
         except Exception as error:
             raise _fault("when it was made", error) from error
         self.observations = observations
         self.slot = slot
         self.mask: Array | None = None
         self.seed = 0
-        self.actions: list[Any] = []
+        self.length = 0
         self.total = 0.0
-        self._decoder = mdp.spaces.actions
-        self._write = mdp.spaces.observations.write
-        self._limit = mdp.episode_limit
-        self._strict = mdp.keeps_bounds
+        self.limit = mdp.episode_limit
+        """The step at which an episode is truncated."""
+        self._decoder = decoder = mdp.spaces.actions
+        self._write = Bounds(mdp.spaces.observations, [] if notes is None else notes).write
+        self._masks = MaskReader(mdp.spaces)
+        self._streams, self._stream = streams, Stream(0)
+        self._choices: list[Any] = []
+        self._vectors = bytearray()
+        keep = self._choices.append if decoder.sort == "discrete" else self._keep_vector
+        self._keep = keep if replayable else None
 
     def reset(self, seed: int) -> None:
         """Start an episode."""
-        self.seed, self.actions, self.total = seed, [], 0.0
+        self.seed, self.length, self.total, self._stream = seed, 0, 0.0, Stream(seed)
+        self._choices.clear()
+        self._vectors.clear()
         try:
-            outcome = self.env.reset(seed=seed)
+            if self._streams is not None and self._streams.active:
+                outcome = self._streams.call(self._stream, lambda: self.env.reset(seed=seed))
+            else:
+                outcome = self.env.reset(seed=seed)
             if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
                 raise InputError("reset must return (observation, info)")
             observation, info = outcome
-            self._write(observation, self.observations, self.slot, self._strict)
-            masked = "action_mask" in info and not self._decoder.continuous
-            self.mask = self._decoder.encode_mask(info["action_mask"]) if masked else None
+            self._write(observation, self.observations, self.slot)
+            self.mask = self._masks.at_reset(info, self.observations[self.slot])
         except Exception as error:
             raise _fault("on reset", error) from error
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """The reward, and whether the episode terminated or was truncated."""
-        self.actions.append(action)
+        self.length += 1
+        if self._keep is not None:
+            self._keep(action)
         try:
-            outcome = self.env.step(action)
+            if self._streams is not None and self._streams.active:
+                outcome = self._streams.call(self._stream, self.env.step, action)
+            else:
+                outcome = self.env.step(action)
             if len(outcome) != 5:
                 raise InputError(
                     "step must return (observation, reward, terminated, truncated, info)"
                 )
             observation, reward, terminated, truncated, info = outcome
-            self._write(observation, self.observations, self.slot, self._strict)
+            self._write(observation, self.observations, self.slot)
             if type(reward) is not float:
                 reward = _as_number(reward)
             if not math.isfinite(reward):
                 raise InputError(f"reward is {reward}")
-            truncated = not terminated and (truncated or len(self.actions) >= self._limit)
-            if self.mask is not None or "action_mask" in info:
-                self._read_mask(info.get("action_mask"), terminated, truncated)
+            truncated = not terminated and (truncated or self.length >= self.limit)
+            if self.mask is not None or KEY in info or METHOD in info:
+                row = self.observations[self.slot]
+                self.mask = self._masks.after_step(info, row, terminated, truncated)
         except Exception as error:
-            raise _fault(f"at step {len(self.actions)} of an episode", error) from error
+            raise _fault(f"at step {self.length} of an episode", error) from error
         self.total += reward
         return reward, bool(terminated), bool(truncated)
 
-    def _read_mask(self, mask: Any, terminated: bool, truncated: bool) -> None:
-        if self._decoder.continuous:
-            return
-        if self.mask is None or (mask is None and not terminated and not truncated):
-            raise InputError("action_mask must be in the info of the reset and of every step")
-        if terminated or (truncated and (mask is None or not np.hstack(mask).any())):
-            self.mask = np.ones_like(self.mask)
-        else:
-            self.mask = self._decoder.encode_mask(mask)
+    def _keep_vector(self, action: Any) -> None:
+        # As bytes, which take no more room than the numbers, and which `env.step` cannot change.
+        self._vectors += np.asarray(action, self._decoder.leaf.dtype).tobytes()
+
+    @property
+    def actions(self) -> Array | list[Any]:
+        """Those taken so far, as the environment got them. Labels come as a list."""
+        leaf = self._decoder.leaf
+        if self._decoder.sort != "discrete":
+            return np.frombuffer(bytes(self._vectors), leaf.dtype).reshape(-1, *leaf.shape)
+        labelled = isinstance(leaf.space, Labels)
+        return list(self._choices) if labelled else np.array(self._choices, np.int64)
 
     def position(self) -> dict[str, Tree]:
         """What `replay` needs."""
         return {
             "seed": self.seed,
-            "actions": [np.asarray(action).tolist() for action in self.actions],
+            "actions": self.actions,
             "total": self.total,
             "observation": self.observations[self.slot].copy(),
         }
 
     def replay(self, position: dict[str, Tree]) -> bool:
         """Repeat an episode so far, and say whether it led to the same place."""
+        decoder, actions = self._decoder, position["actions"]
+        if decoder.sort != "discrete":
+            actions = (np.array(action, decoder.leaf.dtype) for action in actions)
+        elif isinstance(actions, np.ndarray):
+            actions = actions.tolist()
         self.reset(position["seed"])
-        for action in position["actions"]:
-            plain = self._decoder.sort == "discrete"
-            _, *ends = self.step(action if plain else np.asarray(action, self._decoder.leaf.dtype))
-            if any(ends):
-                return False
+        try:
+            for action in actions:
+                if self._forbids(action) or any(self.step(action)[1:]):
+                    return False
+        except EnvironmentFault:
+            return False  # It took these actions before, so it is somewhere else by now.
         same_place = np.array_equal(self.observations[self.slot], position["observation"])
         return same_place and bool(self.total == position["total"])
+
+    def _forbids(self, action: Any) -> bool:
+        if self.mask is None:
+            return False
+        starts = [block.start for block in self._decoder.blocks]
+        return not self.mask[self._decoder.encode_batch([action]).ravel() + starts].all()
+
+
+def masks_of(episodes: list[Episode]) -> Array | None:
+    """What each allows now, if the environment has action masks."""
+    masks = [episode.mask for episode in episodes if episode.mask is not None]
+    if 0 < len(masks) < len(episodes):
+        raise EnvironmentFault("The environment gave an action mask on only some of its resets.")
+    return np.array(masks) if masks else None
 
 
 def _as_number(reward: Any) -> float:

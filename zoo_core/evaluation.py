@@ -10,9 +10,10 @@ import numpy as np
 from zoo_core.arrays import Array, Rng
 from zoo_core.catalogue import install_command
 from zoo_core.dataset import MIN_EPISODES_TO_SPLIT, Dataset
-from zoo_core.episode import Episode
+from zoo_core.episode import Episode, masks_of
 from zoo_core.errors import EnvironmentFault, InputError
-from zoo_core.mdp import EPISODE_CAP, MDP, TabularMDP
+from zoo_core.global_generators import Streams, seed_beside, seeded
+from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.policy import Policy
 from zoo_core.registry import load_target, registry
 from zoo_core.seen import unseen
@@ -25,6 +26,8 @@ GLANCE_EPISODES = 5
 MOST_EPISODES = 100
 ENOUGH_STEPS = 30_000
 """Unless a number of episodes is asked for, no wave of them starts after this many steps."""
+WAVE_STEPS = 500_000
+"""The episodes of a wave share these, and each is cut at its share whatever the step limit."""
 
 Spectator: TypeAlias = Callable[
     [list[Episode], Array, Array | None, Array, list[tuple[float, bool, bool]]], None
@@ -38,6 +41,10 @@ class Returns:
 
     returns: Array
     lengths: Array
+    cut: int = 0
+    """How many episodes were stopped at `cut_at` steps, before the MDP's own end or limit."""
+    cut_at: int = 0
+    notes: Sequence[str] = ()
 
 
 def play(
@@ -46,36 +53,57 @@ def play(
     rng: Rng,
     episodes: int | None = None,
     spectators: Sequence[Spectator] = (),
+    wave_steps: int | None = None,
 ) -> Returns:
-    """Run whole episodes, a wave of them side by side so that the policy acts in batches."""
-    encoder, decoder = mdp.spaces.observations, mdp.spaces.actions
+    """Run episodes, a wave of them side by side so that the policy acts in batches."""
+    encoder = mdp.spaces.observations
     wanted = episodes or MOST_EPISODES
     observations = np.zeros((min(wanted, WAVE), encoder.width), encoder.dtype)
     pool: list[Episode] = []
     returns: list[float] = []
     lengths: list[int] = []
+    notes: list[str] = []
+    streams = Streams(seed_beside(rng))
+    limit = min(mdp.episode_limit, (wave_steps or WAVE_STEPS) // len(observations))
+    cut = 0
     try:
-        pool.extend(Episode(mdp, observations, slot) for slot in range(len(observations)))
-        while len(returns) < wanted and (episodes or sum(lengths) < ENOUGH_STEPS):
-            running = wave = pool[: wanted - len(returns)]
-            for episode in wave:
-                episode.reset(int(rng.integers(2**31)))
-            while running:
-                masks = None if running[0].mask is None else np.array([e.mask for e in running])
-                rows = observations[[episode.slot for episode in running]]
-                actions = policy.act(rows, masks, rng)
-                outcomes = list(map(Episode.step, running, decoder.decode(actions)))
-                for spectator in spectators:
-                    spectator(running, rows, masks, actions, outcomes)
-                running = [e for e, end in zip(running, outcomes, strict=True) if not any(end[1:])]
-            returns.extend(episode.total for episode in wave)
-            lengths.extend(len(episode.actions) for episode in wave)
+        for slot in range(len(observations)):
+            pool.append(
+                Episode(mdp, observations, slot, streams=streams, notes=notes, replayable=False)
+            )
+            pool[-1].limit = limit
+        with streams.scope():
+            while len(returns) < wanted and (episodes or sum(lengths) < ENOUGH_STEPS):
+                wave = pool[: wanted - len(returns)]
+                truncated = _play_wave(policy, mdp, wave, rng, spectators)
+                cut += sum(e.length == limit != mdp.max_episode_steps for e in truncated)
+                returns.extend(episode.total for episode in wave)
+                lengths.extend(episode.length for episode in wave)
     except EnvironmentFault as fault:
         raise EnvironmentFault(f"{fault} (during evaluation)") from fault.__cause__
     finally:
         for episode in pool:
             episode.env.close()
-    return Returns(np.array(returns), np.array(lengths))
+    return Returns(np.array(returns), np.array(lengths), cut, limit, notes)
+
+
+def _play_wave(
+    policy: Policy, mdp: MDP, running: list[Episode], rng: Rng, spectators: Sequence[Spectator]
+) -> list[Episode]:
+    """Play one episode in each, and give those that were truncated in the last round."""
+    observations, decode = running[0].observations, mdp.spaces.actions.decode
+    for episode in running:
+        episode.reset(int(rng.integers(2**31)))
+    while True:
+        rows, masks = observations[[episode.slot for episode in running]], masks_of(running)
+        actions = policy.act(rows, masks, rng)
+        outcomes = list(map(Episode.step, running, decode(actions)))
+        for spectator in spectators:
+            spectator(running, rows, masks, actions, outcomes)
+        going = [e for e, end in zip(running, outcomes, strict=True) if not any(end[1:])]
+        if not going:
+            return [e for e, end in zip(running, outcomes, strict=True) if end[2]]
+        running = going
 
 
 def measure(
@@ -96,12 +124,17 @@ def measure(
         spread = float(played.returns.std(ddof=1))
         margin = float(stdtrit(count - 1, 0.975)) * spread / math.sqrt(count)
         result |= {"return_std": spread, "return_interval": [mean - margin, mean + margin]}
-    if mdp.max_episode_steps is None:
-        result["capped_episodes"] = int(np.sum(played.lengths >= EPISODE_CAP))
+    if played.cut or mdp.max_episode_steps is None:
+        result |= {"capped_episodes": played.cut, "capped_at": played.cut_at}
+    if played.notes:
+        result["outside_bounds"] = played.notes[0]
     if isinstance(mdp, TabularMDP):
         result["value"] = mdp.value(policy, discount)
         result["optimal_value"] = mdp.optimal_value(discount)
-    return result | {"scores": dict(mdp.scores(policy))}
+        if mdp.sampled_starts:
+            result["sampled_starts"] = mdp.sampled_starts
+    with seeded(seed_beside(rng)):
+        return result | {"scores": dict(mdp.scores(policy))}
 
 
 def glance(
@@ -110,7 +143,9 @@ def glance(
     """A cheap point on the learning curve: the exact value, or the return of a few episodes."""
     if isinstance(mdp, TabularMDP):
         return {"eval_value": mdp.value(policy, discount)}
-    played = play(policy, mdp, rng, GLANCE_EPISODES, spectators)
+    played = play(
+        policy, mdp, rng, GLANCE_EPISODES, spectators, WAVE_STEPS * GLANCE_EPISODES // WAVE
+    )
     return {"eval_return": float(played.returns.mean())}
 
 

@@ -38,7 +38,10 @@ class GeneratedEnv(gymnasium.Env[Any, Any]):
 
     def _info(self) -> dict[str, Any]:
         masks = self.mdp.action_masks(self.states)
-        return {} if masks is None else {"action_mask": masks[0].astype(np.int8)}
+        decoder = self.mdp.spaces.actions
+        if masks is None or decoder.continuous:
+            return {}
+        return {"action_mask": decoder.read_masks(masks, "action_masks()")[0].astype(np.int8)}
 
 
 class ModelEnv(gymnasium.Env[Any, Any]):

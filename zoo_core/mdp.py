@@ -31,8 +31,6 @@ class MDP(ABC):
     discount = 0.99
     max_episode_steps: int | None = None
     reward_range: tuple[float, float] | None = None
-    keeps_bounds = True
-    """Whether an observation outside the bounds of its Box is a fault."""
     recipe: tuple[str, dict[str, Any]] | None = None
     """The name and the arguments from which another process can load it, if there are any."""
 
@@ -82,7 +80,7 @@ class GenerativeMDP(MDP):
         """Next states, rewards and terminations."""
 
     def action_masks(self, states: Any) -> Array | None:
-        """The allowed actions, `(n, n_actions)`, if some are not."""
+        """The allowed actions, if some are not: a mask for each state, stacked."""
         return None
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
@@ -92,6 +90,9 @@ class GenerativeMDP(MDP):
 
 class TabularMDP(GenerativeMDP):
     """An MDP with a known model. State numbers are the encoder's `indices`."""
+
+    sampled_starts = 0
+    """If the model's start is only the frequencies of some resets, how many."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

@@ -1,5 +1,6 @@
 """Finds the MDP that a user names."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -17,6 +18,7 @@ from zoo_core.arrays import require_memory
 from zoo_core.catalogue import first_party
 from zoo_core.code import IN_MEMORY, load_code, load_module, name_of, refuse_in_memory
 from zoo_core.errors import InputError, did_you_mean
+from zoo_core.global_generators import seeded
 from zoo_core.gym_mdp import from_environment
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.registry import load_target, registry
@@ -45,8 +47,11 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
     if limit is not None and (type(limit) is not int or limit < 1):
         raise InputError(f"max_episode_steps is {limit!r}: it should be a positive integer.")
     name = name_of(mdp if callable(mdp) else os.fspath(mdp))
-    factory = mdp if callable(mdp) else _factory(name)
-    built = _build(factory, dict(arguments), name)
+    # With a fixed seed, a name gives the same MDP to every run, evaluation and process.
+    with seeded(0):
+        factory = mdp if callable(mdp) else _factory(name)
+    with seeded(1):
+        built = _build(factory, dict(arguments), name)
     built.name = str(Path(name).expanduser().resolve()) if name.endswith(".npz") else name
     if not name.startswith(IN_MEMORY) and IN_MEMORY not in str(record(arguments)):
         built.recipe = (built.name, arguments)
@@ -104,9 +109,11 @@ def _build(factory: Callable[..., Any], arguments: dict[str, Any], name: str) ->
     try:
         built = factory()
         if isinstance(built, gymnasium.Env):
-            if _shares_state(built, factory):
+            other = factory()
+            if other.unwrapped is built.unwrapped:
                 raise InputError(f"{name} returns the same environment each time: make a new one.")
-            return from_environment(factory, built)
+            with contextlib.closing(built), contextlib.closing(other):
+                return from_environment(factory, built, other)
     except InputError:
         raise
     except Exception as error:
@@ -114,14 +121,6 @@ def _build(factory: Callable[..., Any], arguments: dict[str, Any], name: str) ->
     if not isinstance(built, MDP):
         raise InputError(f"{name} gave a {type(built).__name__}, not a Gymnasium environment.")
     return built
-
-
-def _shares_state(env: gymnasium.Env[Any, Any], factory: Callable[[], Any]) -> bool:
-    other = factory()
-    if other.unwrapped is env.unwrapped:
-        return True
-    other.close()
-    return False
 
 
 def _read_npz(path: Path, /) -> TabularMDP:

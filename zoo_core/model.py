@@ -28,7 +28,7 @@ class Model:
     reward: Array
     terminated: Array
     initial: Array
-    """The chance of starting in each state."""
+    """The probability of starting in each state."""
     masks: Array | None = None
     """The allowed actions, `(n_states, n_actions)`, if some are not."""
 
@@ -43,6 +43,8 @@ class Model:
         self.probability = self.probability[order].astype(np.float64)
         self.probability /= self._total(self.probability).ravel()[self.pair]
         self.initial = self.initial / self.initial.sum(dtype=np.float64)
+        if self.masks is not None:
+            self.masks = self._checked_masks(np.asarray(self.masks))
 
     @classmethod
     def from_arrays(
@@ -75,9 +77,9 @@ class Model:
 
     @cached_property
     def transitions(self) -> Any:
-        """A CSR array `(n_states * n_actions, n_states)` of the chances to go on.
+        """A CSR array `(n_states * n_actions, n_states)` of the probabilities to go on.
 
-        A row sums to less than one by the chance of termination.
+        A row sums to less than one by the probability of termination.
         """
         going = ~self.terminated
         places = (self.pair[going].astype(np.int32), self.next_state[going].astype(np.int32))
@@ -103,10 +105,14 @@ class Model:
     @cached_property
     def live(self) -> Array:
         """The states that an episode can be in before its end, were every action allowed."""
+        return self._reached(np.ones(self.n_states * self.n_actions, bool))
+
+    def _reached(self, pairs: Array) -> Array:
         links = self.transitions.tocoo()
+        taken = pairs[links.row]
         root = np.full(np.count_nonzero(self.initial), self.n_states)
-        origins = np.concatenate([links.row // self.n_actions, root])
-        targets = np.concatenate([links.col, np.flatnonzero(self.initial)])
+        origins = np.concatenate([links.row[taken] // self.n_actions, root])
+        targets = np.concatenate([links.col[taken], np.flatnonzero(self.initial)])
         graph = sparse.csr_array(
             (np.ones(len(origins)), (origins, targets)), shape=(self.n_states + 1,) * 2
         )
@@ -140,6 +146,19 @@ class Model:
     def _total(self, weights: Array) -> Array:
         totals = np.bincount(self.pair, weights, minlength=self.n_states * self.n_actions)
         return totals.reshape(self.n_states, self.n_actions)
+
+    def _checked_masks(self, masks: Array) -> Array:
+        """A state in which no action is ever taken may allow none."""
+        shape = (self.n_states, self.n_actions)
+        if masks.shape != shape or not np.isin(masks, (0, 1)).all():
+            raise InputError(f"masks should have shape {shape}, with 1 for allowed and else 0.")
+        allowed = masks.astype(bool)
+        if (empty := ~allowed.any(axis=1)).any():
+            reached = self._reached(allowed.ravel())
+            for state in np.flatnonzero(empty & reached)[:1]:
+                raise InputError(f"masks allows no action in state {state}, which is not an end.")
+        allowed[empty] = True
+        return allowed
 
     def _check(self) -> None:
         faults = {

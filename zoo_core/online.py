@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from zoo_core.arrays import Array, Rng, Tree, require_memory
-from zoo_core.episode import Episode
+from zoo_core.episode import Episode, masks_of
 from zoo_core.errors import BudgetSpent, Diverged, EnvironmentFault
+from zoo_core.global_generators import Streams, seed_beside
 from zoo_core.mdp import MDP
 from zoo_core.plugin import Budget
 from zoo_core.remote_envs import Pool, RemoteEnv, useful_processes
@@ -39,6 +40,7 @@ class OnlineSource(Source):
         super().__init__(mdp.spaces, mdp, discount, budget, device)
         self._mdp = mdp
         self._rng = rng
+        self._streams = Streams(seed_beside(rng))
         self._processes = processes
         self._pool: Pool | None = None
         self._episodes: list[Episode] = []
@@ -58,21 +60,19 @@ class OnlineSource(Source):
         require_memory(self.n_envs * (encoder.width * 8 + 10_000), f"{n_envs:,} environments")
         self.observations = np.zeros((self.n_envs, encoder.width), encoder.dtype)
         self._pool = pool = self._start_pool()
+        streams = self._streams if pool is None else None
         for slot in range(self.n_envs):
             env = None if pool is None else RemoteEnv(pool, slot)
-            self._episodes.append(Episode(self._mdp, self.observations, slot, env))
-        for episode in self._episodes:
-            episode.reset(self._new_seed())
-        self._gather_masks()
+            self._episodes.append(
+                Episode(self._mdp, self.observations, slot, env, streams=streams, notes=self.notes)
+            )
+        self._reset(self._episodes)
         return self.n_envs
 
     def restart(self, same_start: bool = False) -> None:
         """Begin a new episode everywhere; with `same_start`, all from one seed."""
         shared = self._new_seed() if same_start else None
-        for episode in self._episodes:
-            if same_start or episode.actions:
-                episode.reset(self._new_seed() if shared is None else shared)
-        self._gather_masks()
+        self._reset([each for each in self._episodes if same_start or each.length], shared)
 
     def collect(
         self,
@@ -96,13 +96,20 @@ class OnlineSource(Source):
             raise BudgetSpent
         batch = self._room(rounds * count)
         enough = None if episodes is None else len(self.finished_returns) + episodes
-        for start in range(0, rounds * count, count):
-            self._round(actor, batch, start, self._episodes)
-            if on_round is not None:
-                on_round(batch, start)
-            if enough is not None and len(self.finished_returns) >= enough:
-                return self.count(batch[np.arange(start + count)])
-        return self.count(batch)
+        last = (rounds - 1) * count
+        with self._streams.scope(self.steps):
+            for start in range(0, rounds * count, count):
+                self._round(actor, batch, start, self._episodes)
+                if enough is not None and len(self.finished_returns) >= enough:
+                    last = start
+                if start == last:
+                    for slot in self._keep_replayable():
+                        batch.truncated[start + slot] = not batch.terminated[start + slot]
+                if on_round is not None:
+                    on_round(batch, start)
+                if start == last:
+                    break
+        return self.count(batch if last + count == len(batch) else batch[np.arange(last + count)])
 
     def collect_episodes(
         self, actor: Actor, same_start: bool = False, limit: int | None = None
@@ -116,7 +123,13 @@ class OnlineSource(Source):
             self.open()
         if self.remaining < self.n_envs:
             raise BudgetSpent
-        self.restart(same_start)
+        with self._streams.scope(self.steps):
+            self.restart(same_start)
+            batch = self._play_out(actor, limit or math.inf)
+            self._keep_replayable()
+        return self.count(batch)
+
+    def _play_out(self, actor: Actor, limit: float) -> Transitions:
         running, drawn = self._episodes, 0
         pieces: list[Transitions] = []
         owners: list[Array] = []
@@ -128,7 +141,7 @@ class OnlineSource(Source):
                 drawn += len(running)
                 for episode in running:
                     owner[start + episode.slot] = episode.slot
-                running = [e for e in running if 0 < len(e.actions) < (limit or math.inf)]
+                running = [e for e in running if 0 < e.length < limit]
                 if not 0 < len(running) <= self.remaining - drawn:
                     running = []
                     break
@@ -138,7 +151,7 @@ class OnlineSource(Source):
         batch = Transitions.concatenate(pieces)[np.argsort(owner, kind="stable")]
         last = np.cumsum(np.bincount(owner)) - 1
         batch.truncated[last] = ~batch.terminated[last]
-        return self.count(batch)
+        return batch
 
     def drain_metrics(self) -> dict[str, float]:
         """The mean return of the episodes that ended while exploring."""
@@ -183,7 +196,7 @@ class OnlineSource(Source):
     def _start_pool(self) -> Pool | None:
         wanted = self._processes or useful_processes(self._mdp, self.n_envs, self.remaining)
         if min(wanted, self.n_envs) > 1 and self._mdp.recipe is not None:
-            pool = Pool(self._mdp, min(wanted, self.n_envs))
+            pool = Pool(self._mdp, min(wanted, self.n_envs), self._streams.seed)
             if pool.ready:
                 return pool
             pool.close()
@@ -197,9 +210,29 @@ class OnlineSource(Source):
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _gather_masks(self) -> None:
-        masks = [episode.mask for episode in self._episodes]
-        self.masks = None if masks[0] is None else np.array(masks)
+    def _reset(self, episodes: list[Episode], seed: int | None = None) -> None:
+        with self._streams.scope(self.steps):
+            for episode in episodes:
+                episode.reset(self._new_seed() if seed is None else seed)
+            if self._streams.find_new_use():  # These resets may have shared a generator.
+                self._replay([episode.position() for episode in self._episodes])
+        self.masks = masks_of(self._episodes)
+
+    def _keep_replayable(self) -> list[int]:
+        """Once a global generator proves to be in use, end the episodes that shared it."""
+        if self._pool is not None or not self._streams.find_new_use():
+            return []
+        return self._replay([episode.position() for episode in self._episodes])
+
+    def _replay(self, positions: list[Tree]) -> list[int]:
+        """The slots whose episodes did not repeat themselves, and so start anew."""
+        streams = self._streams
+        with streams.scope(self.steps):
+            watch = streams.calls, streams.active
+            lost = [e for e, at in zip(self._episodes, positions, strict=False) if not e.replay(at)]
+            streams.calls, streams.active = watch[0], watch[1] or bool(streams.used)
+            self._reset(lost)
+        return [episode.slot for episode in lost]
 
     def state(self) -> dict[str, Tree]:
         """Also the position inside each episode."""
@@ -211,17 +244,12 @@ class OnlineSource(Source):
         if positions and len(positions) != self.n_envs:
             self.open(len(positions))
         super().restore(state)
-        lost = [e for e, at in zip(self._episodes, positions, strict=False) if not e.replay(at)]
-        for episode in lost:
-            episode.reset(self._new_seed())
-        if lost:
+        if lost := self._replay(positions):
             logger.warning(
                 f"{len(lost)} of {self.n_envs} environments did not repeat their episode from its "
                 "seed and actions, so they start a new episode. The run will differ from an "
                 "uninterrupted one."
             )
-        if self._episodes:
-            self._gather_masks()
 
     def close(self) -> None:
         """Close the environments."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zoo_core.arrays import Array, Rng, Tree, sample_rows
+from zoo_core.bounds import keep_to_states
 from zoo_core.errors import InputError
 from zoo_core.parts import Part
 from zoo_core.spaces import Spaces
@@ -40,7 +41,7 @@ class Policy(Part, ABC):
         """An action for each row. A stochastic policy draws from `rng`, or from its own."""
 
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
-        """The chance that `act` takes each action, of shape `(n, n_actions)`."""
+        """The probability that `act` takes each action, of shape `(n, n_actions)`."""
         raise InputError(f"A {self.kind} policy gives no probabilities for {self.spaces.actions}.")
 
     def log_likelihood(
@@ -78,11 +79,22 @@ class Policy(Part, ABC):
             rows = np.empty((len(observations), encoder.width), encoder.dtype)
             for position, observation in enumerate(observations):
                 encoder.write(observation, rows, position, strict=False)
-        if action_masks is None:
-            masks = self.allowed(rows)
-        else:
-            masks = np.array([decoder.encode_mask(mask) for mask in action_masks])
-        return decoder.decode(self.act(rows, masks))
+        if "dataset" not in self.origin:
+            keep_to_states(encoder, rows)
+        return decoder.decode(self.act(rows, self._masks(rows, action_masks)))
+
+    def _masks(self, rows: Array, given: Sequence[Any] | None) -> Array | None:
+        decoder, observed = self.spaces.actions, self.known_masks and self.known_masks.observed
+        if given is None and not observed:
+            return self.allowed(rows)
+        if given is not None and len(given) != len(rows):
+            raise InputError(f"There are {len(rows)} observations and {len(given)} action masks.")
+        masks = observed(rows) if observed else np.ones((len(rows), decoder.n_actions), bool)
+        for position, mask in enumerate(() if given is None else given):
+            masks[position] &= decoder.read_mask(mask)
+        if not all(map(decoder.allows_some, masks)):
+            raise InputError("action_mask allows no action")
+        return masks
 
     def allowed(self, observations: Array) -> Array | None:
         """The masks that training saw in these states, for a caller who has none."""
@@ -98,11 +110,11 @@ class DiscretePolicy(Policy):
 
     @abstractmethod
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
-        """The chance that `act` takes each action, of shape `(n, n_actions)`."""
+        """The probability that `act` takes each action, of shape `(n, n_actions)`."""
 
     def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
         """Draw from the probabilities."""
         decoder = self.spaces.actions
-        chances = self.probabilities(observations, masks)
-        choices = [sample_rows(chances[:, block], rng or self.rng) for block in decoder.blocks]
+        probabilities = self.probabilities(observations, masks)
+        choices = [sample_rows(probabilities[:, at], rng or self.rng) for at in decoder.blocks]
         return np.stack(choices, axis=1).reshape(len(observations), *decoder.shape)

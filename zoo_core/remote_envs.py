@@ -16,8 +16,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from zoo_core.env_masks import INFO_KEYS
+from zoo_core.episode import make_env
 from zoo_core.errors import InputError, cause_of
-from zoo_core.global_generators import global_generators
+from zoo_core.global_generators import Stream, Streams, seeded
 from zoo_core.mdp import MDP
 
 COSTLY_STEP = 5e-4
@@ -44,10 +46,9 @@ def useful_processes(mdp: MDP, n_envs: int, steps: int) -> int:
 
 
 def _step_cost(mdp: MDP) -> float:
-    """Zero if the environment draws from a global generator, which processes would not share."""
-    costs, before = [], global_generators()
+    costs = []
     # A fault is reported by the run itself, with its step.
-    with contextlib.suppress(Exception), contextlib.closing(mdp.make_env()) as env:
+    with contextlib.suppress(Exception), seeded(0), contextlib.closing(mdp.make_env()) as env:
         env.reset(seed=0)
         decoder = mdp.spaces.actions
         for action in decoder.decode(decoder.sample(PROBE_STEPS, np.random.default_rng(0))):
@@ -56,13 +57,13 @@ def _step_cost(mdp: MDP) -> float:
             costs.append(time.perf_counter() - began)
             if costs[-1] < COSTLY_STEP or any(outcome[2:4]):
                 break
-    return min(costs, default=0.0) if global_generators() == before else 0.0
+    return min(costs, default=0.0)
 
 
 class Pool:
     """Processes that hold the environments between them."""
 
-    def __init__(self, mdp: MDP, processes: int) -> None:
+    def __init__(self, mdp: MDP, processes: int, seed: int) -> None:
         self.links: list[Connection] = []
         self.answers: dict[int, Any] = {}
         self._children: list[subprocess.Popen[bytes]] = []
@@ -76,7 +77,7 @@ class Pool:
                 )
             self._children.append(child)
             self.links.append(Connection(ours.detach()))
-            self.links[-1].send((sys.path, mdp.recipe))
+            self.links[-1].send((sys.path, mdp.recipe, seed))
         self.ready = all([link.recv() for link in self.links])  # noqa: C419 - read every link.
         """False if the MDP exists only in this process, such as an id that a script registered."""
 
@@ -131,23 +132,28 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 def _serve(link: Connection) -> None:
     from zoo_core.mdp_loading import load_mdp
 
-    sys.path[:], recipe = link.recv()
+    sys.path[:], recipe, seed = link.recv()
     try:
         mdp = load_mdp(*recipe)
     except InputError:
         return link.send(False)
     link.send(True)
     envs: dict[int, gymnasium.Env[Any, Any]] = {}
+    streams, episodes = Streams(seed, everything=True), dict[int, Stream]()
 
     def answer(slot: int, method: str, argument: Any) -> Any:
         try:
-            env = envs[slot] = envs.get(slot) or mdp.make_env()
-            *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
-            return *outcome, {key: info[key] for key in ["action_mask"] if key in info}
+            env = envs[slot] = envs.get(slot) or make_env(mdp, seed, slot)
+            if method == "reset":
+                episodes[slot] = Stream(argument)
+                *outcome, info = streams.call(episodes[slot], lambda: env.reset(seed=argument))
+            else:
+                *outcome, info = streams.call(episodes[slot], env.step, argument)
+            return *outcome, {key: info[key] for key in INFO_KEYS if key in info}
         except Exception as error:
             return InputError(cause_of(error))
 
-    with contextlib.suppress(EOFError, OSError):
+    with contextlib.suppress(EOFError, OSError), streams.scope():
         while True:
             link.send({call[0]: answer(*call) for call in link.recv()})
     for env in envs.values():

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array, Rng, Tree
+from zoo_core.bounds import Bounds
 from zoo_core.dataset import Dataset
 from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError, cause_of
-from zoo_core.masks import KnownMasks
+from zoo_core.global_generators import Stream, Streams, seed_beside
+from zoo_core.masks import KnownMasks, ObservedMasks
 from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
+from zoo_core.migrations import added
 from zoo_core.parts import Stateful
 from zoo_core.plugin import Access, Budget
 from zoo_core.policy import Policy
@@ -29,7 +33,14 @@ class Source(Stateful):
     """The facts that every learner gets, and the budget."""
 
     access: ClassVar[Access]
-    remembers: ClassVar[tuple[str, ...]] = ("steps", "iterations", "known_masks")
+    remembers: ClassVar[tuple[str, ...]] = (
+        "steps",
+        "iterations",
+        "known_masks",
+        "notes",
+        "_streams",
+    )
+    migrations: ClassVar = {"notes-and-streams": added(notes=[], _streams=Streams(0).state())}
 
     def __init__(
         self, spaces: Spaces, mdp: MDP | None, discount: float, budget: Budget, device: str = "cpu"
@@ -47,6 +58,11 @@ class Source(Stateful):
         self.known_masks: KnownMasks | None = None
         if isinstance(mdp, TabularMDP) and mdp.model.masks is not None:
             self.known_masks = KnownMasks(spaces.observations, mdp.model.masks.copy())
+        elif ObservedMasks.of(spaces):
+            self.known_masks = KnownMasks.empty(spaces)
+        self._streams = Streams(0)
+        self.notes: list[str] = []
+        """Sentences for the run's summary."""
         self.watchers: list[Callable[[Transitions], None]] = []
         """Called with each batch that the learner draws. They must not change it."""
         self.seen: list[Seen] = []
@@ -66,6 +82,11 @@ class Source(Stateful):
         steps = self.budget.steps if self.access in ("online", "generative") else None
         shares = ((self.steps, steps), (self.iterations, self.budget.iterations))
         return min(max((done / limit for done, limit in shares if limit), default=0.0), 1.0)
+
+    @property
+    def global_generators(self) -> list[str]:
+        """Those that were seen in use while experience was drawn."""
+        return list(self._streams.used)
 
     def policy(self, name: str | Policy) -> Policy:
         """The policy that a setting names: `uniform`, one of the MDP's own, or a run."""
@@ -88,6 +109,12 @@ class Source(Stateful):
         for watcher in self.watchers:
             watcher(batch)
         return batch
+
+    def restore(self, state: Mapping[str, Tree]) -> None:
+        """The notes stay one list, since the environments add to it."""
+        notes = self.notes
+        super().restore(state)
+        notes[:], self.notes = self.notes, notes
 
     def drain_metrics(self) -> dict[str, float]:
         """What the source saw in this iteration. The loop calls it."""
@@ -135,42 +162,71 @@ class GenerativeSource(Source):
         super().__init__(mdp.spaces, mdp, discount, budget, device)
         self._mdp = mdp
         self._rng = rng
+        self._streams = Streams(seed_beside(rng))
+        self._encode = Bounds(mdp.spaces.observations, self.notes).encode_batch
+        self._observed = ObservedMasks.of(mdp.spaces)
 
     def sample_starts(self, count: int) -> Array:
         """States in which episodes begin. Free."""
-        return self.spaces.observations.encode_batch(self._mdp.sample_starts(count, self._rng))
+        with _faults():
+            return self._encode(self._call(self._mdp.sample_starts, count))
 
     def sample_states(self, count: int) -> Array:
         """Non-terminal states spread over the whole space. Free."""
-        return self.spaces.observations.encode_batch(self._mdp.sample_states(count, self._rng))
+        with _faults():
+            return self._encode(self._call(self._mdp.sample_states, count))
 
     def masks(self, states: Array) -> Array | None:
         """The allowed actions, if some are not. Free."""
-        masks = self._mdp.action_masks(self.spaces.observations.decode_batch(states))
-        return None if masks is None else np.array(masks, dtype=bool)
+        with _faults():
+            return self._masks(states, np.zeros(len(states), bool))
 
     def sample(self, states: Array, actions: Array) -> Transitions:
         """One transition for each pair. Asking for more than `remaining` ends the run."""
         if len(states) > self.remaining or self.remaining == 0:
             raise BudgetSpent
-        encoder = self.spaces.observations
-        try:
-            successors, rewards, terminated = self._mdp.transition(
-                encoder.decode_batch(states), self.spaces.actions.decode_batch(actions), self._rng
-            )
-            next_states = encoder.encode_batch(successors, strict=True)
+        encoder, truncated = self.spaces.observations, np.zeros(len(states), bool)
+        with _faults():
+            pairs = encoder.decode_batch(states), self.spaces.actions.decode_batch(actions)
+            successors, rewards, terminated = self._call(self._mdp.transition, *pairs)
+            next_states = self._encode(successors)
             rewards = np.asarray(rewards, dtype=np.float64).reshape(len(states))
             if not np.isfinite(rewards).all():
                 raise InputError(f"reward is {rewards[~np.isfinite(rewards)][0]}")
-        except Exception as error:
-            raise EnvironmentFault(f"The generative model failed: {cause_of(error)}") from error
-        terminated = np.asarray(terminated, dtype=bool)
-        masks, next_masks = self.masks(states), self.masks(next_states)
-        if next_masks is not None:
-            next_masks[terminated] = True
-        truncated = np.zeros(len(states), bool)
+            terminated = np.asarray(terminated, dtype=bool)
+            masks, next_masks = self._masks(states, truncated), self._masks(next_states, terminated)
         return self.count(
             Transitions(
                 states, actions, rewards, next_states, terminated, truncated, masks, next_masks
             )
         )
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        streams = self._streams
+        if not streams.active:
+            return method(*arguments, self._rng)
+        with streams.scope():
+            return streams.call(Stream(streams.seed + streams.calls), method, *arguments, self._rng)
+
+    def _masks(self, states: Array, terminal: Array) -> Array | None:
+        decoder = self.spaces.actions
+        given = self._mdp.action_masks(self.spaces.observations.decode_batch(states))
+        masks = None if self._observed is None else self._observed(states)
+        if given is not None and not decoder.continuous:
+            allowed = decoder.read_masks(given, "action_masks()")
+            if len(allowed) != len(states):
+                raise InputError(f"action_masks() gave {len(allowed)} for {len(states)} states")
+            masks = allowed if masks is None else masks & allowed
+        if masks is not None:
+            masks[terminal] = True
+            if decoder.dead_ends(masks).any():
+                raise InputError("a mask allows no action, in a state that is not terminal")
+        return masks
+
+
+@contextlib.contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EnvironmentFault(f"The generative model failed: {cause_of(error)}") from error

@@ -78,15 +78,28 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
             text += f" ({episodes})"
         lines.append(("return", text))
     if capped := result.get("capped_episodes"):
-        from zoo_core.mdp import EPISODE_CAP
-
-        cut = f"{counted(capped, 'episode')} did not end and got cut at {EPISODE_CAP:,} steps"
-        lines.append(("", f"{cut} (--mdp-arg max_episode_steps=N)"))
+        lines.append(("", _capped(capped, result.get("capped_at"))))
     if result["optimal_value"] is not None:
         values = f"{number(result['value'], 7)}, optimum {number(result['optimal_value'], 7)}"
-        lines.append(("value", f"{values} (exact, gamma {result['gamma']:g})"))
+        resets = result.get("sampled_starts")
+        exact = f"exact for the starts of {resets:,} resets" if resets else "exact"
+        lines.append(("value", f"{values} ({exact}, gamma {result['gamma']:g})"))
     scores = result["scores"] or {}
-    return lines + [(name.replace("_", " "), number(score)) for name, score in scores.items()]
+    lines += [(name.replace("_", " "), number(score)) for name, score in scores.items()]
+    if outside := result.get("outside_bounds"):
+        opening = outside.partition(":")[0]
+        if not any(finding.startswith(opening) for finding in result.get("findings", ())):
+            lines.append(("note", outside))
+    return lines
+
+
+def _capped(count: int, steps: int | None) -> str:
+    from zoo_core.mdp import EPISODE_CAP
+
+    cut = f"{counted(count, 'episode')} did not end and got cut at {steps or EPISODE_CAP:,} steps"
+    if steps in (None, EPISODE_CAP):
+        return f"{cut} (--mdp-arg max_episode_steps=N)"
+    return f"{cut}, the most that this evaluation plays: the return leaves out the rest"
 
 
 def _layout(heading: str, lines: list[Line], result: Mapping[str, Any]) -> str:

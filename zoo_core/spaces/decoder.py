@@ -1,6 +1,7 @@
 """From arrays to any action space."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -84,16 +85,66 @@ class Decoder(Part):
         return columns.astype(self.dtype).reshape(len(columns), *self.shape)
 
     def encode_mask(self, mask: Any) -> Array:
-        """An `info["action_mask"]`, indexed from zero, as `n_actions` booleans."""
-        if isinstance(mask, tuple):
-            mask = np.concatenate([np.ravel(part) for part in mask])
-        flat = np.array(mask, bool).ravel()
-        if len(flat) != self.n_actions:
-            raise InputError(f"action_mask has {len(flat)} entries, not {self.n_actions}")
-        for block in self.blocks:
-            if not np.count_nonzero(flat[block]):
-                raise InputError("action_mask allows no action")
-        return flat
+        """`read_mask`, for a state in which an action must be taken."""
+        allowed = self.read_mask(mask)
+        if not self.allows_some(allowed):
+            raise InputError("action_mask allows no action")
+        return allowed
+
+    def read_mask(self, mask: Any, name: str = "action_mask") -> Array:
+        """A mask as Gymnasium's `sample` takes it, or flat, as `n_actions` booleans."""
+        if type(mask) is np.ndarray and mask.ndim == 1 and mask.dtype.kind != "O":
+            return self._read_entries(mask, name)
+        return self._read_entries(self._join(_vectors(mask), name), name)
+
+    def read_masks(self, masks: Any, name: str = "action_mask") -> Array:
+        """The same for masks stacked on a first axis; a tuple has a stack for each choice."""
+        if isinstance(masks, tuple) and self.sort == "multi-discrete":
+            return self._read_entries(self._join([np.asarray(each) for each in masks], name), name)
+        stack = np.asarray(masks)
+        return self._read_entries(stack.reshape(len(stack), math.prod(stack.shape[1:])), name)
+
+    def allows_some(self, allowed: Array) -> bool:
+        """Whether each choice has an action left, in one row of booleans."""
+        if self.sort == "discrete":
+            return bool(np.count_nonzero(allowed))
+        return all(np.count_nonzero(allowed[block]) for block in self.blocks)
+
+    def dead_ends(self, allowed: Array) -> Array:
+        """The rows of booleans in which some choice has no action left."""
+        ends: Array = ~np.all([allowed[:, block].any(axis=1) for block in self.blocks], axis=0)
+        return ends
+
+    def _join(self, parts: list[Array], name: str) -> Array:
+        lengths = [part.shape[-1] for part in parts]
+        by_choice = len(parts) > 1 and isinstance(self.space, spaces.MultiDiscrete)
+        if by_choice and lengths != self.sizes:
+            raise InputError(f"{name} has parts of {lengths} entries, not {self.sizes}")
+        return np.concatenate(parts, axis=-1)
+
+    def _read_entries(self, entries: Array, name: str) -> Array:
+        if entries.dtype.kind not in "biuf":
+            raise InputError(f"{name} is not an array of numbers: {entries.ravel()[:3].tolist()}")
+        count, binary = entries.shape[-1], isinstance(self.space, spaces.MultiBinary)
+        if binary and count == self.width:
+            # Booleans would be meant as "may be switched on", which is 2 here.
+            if entries.dtype == bool or not np.isin(entries, (0, 1, 2)).all():
+                raise InputError(
+                    f"{name} holds {np.unique(entries)[:5].tolist()}. For MultiBinary actions, "
+                    "give each entry 0 (must be 0), 1 (must be 1) or 2 (free)"
+                )
+            pairs = np.stack([entries != 1, entries != 0], axis=-1)
+            return pairs.reshape(*entries.shape[:-1], self.n_actions)
+        if count != self.n_actions:
+            wanted = self.width if binary else self.n_actions
+            raise InputError(f"{name} has {count} entries, not {wanted}: one for each action")
+        allowed = entries.astype(bool)
+        # Comparing bytes settles the usual mask in a tenth of the time.
+        if allowed.tobytes() != entries.tobytes() and (wrong := allowed != entries).any():
+            raise InputError(
+                f"{name} holds {entries[wrong][0]}. Give each action 1 if it is allowed, or else 0"
+            )
+        return allowed
 
     def sample(self, count: int, rng: Rng, masks: Array | None = None) -> Array:
         """Uniformly random learner actions."""
@@ -123,3 +174,14 @@ class Decoder(Part):
 
     def __str__(self) -> str:
         return f"Box{self.leaf.shape}" if self.continuous else str(self.space)
+
+
+def _vectors(mask: Any) -> list[Array]:
+    """The innermost sequences, in order."""
+    ragged = isinstance(mask, np.ndarray) and mask.dtype.kind == "O" and mask.ndim
+    items = mask if ragged or isinstance(mask, tuple | list) else np.asarray(mask).tolist()
+    if not (ragged or isinstance(items, tuple | list)):
+        return [np.asarray([items])]
+    if any(isinstance(item, tuple | list) or np.ndim(item) for item in items):
+        return [vector for item in items for vector in _vectors(item)]
+    return [np.asarray(list(items))]

@@ -130,9 +130,9 @@ class Trial:
             torch.rand(1)
         before = global_generators()
         witness = self.run()
-        return witness, [
-            name for name, state in global_generators().items() if state != before[name]
-        ]
+        moved = [name for name, state in global_generators().items() if state != before[name]]
+        # While environments step, the caller's states are put aside. These draw from none.
+        return witness, sorted({*moved, *witness.training.source.global_generators})
 
     @property
     def policy(self) -> Policy:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from zoo_core.api import mdp_of
 from zoo_core.arrays import Array, Rng
 from zoo_core.episode import Episode
 from zoo_core.errors import InputError
+from zoo_core.global_generators import Streams, seed_beside, seeded
 from zoo_core.loading import RunLike, load_policy, locate
 from zoo_core.mdp import MDP
 from zoo_core.mdp_loading import MDPLike
@@ -105,11 +107,15 @@ def play(
     policy = run if isinstance(run, Policy) else load_policy(found or run)
     loaded = mdp_of(found, policy, mdp, mdp_args)
     policy = translate(policy.sampling() if stochastic else policy, loaded.spaces)
-    with contextlib.closing(loaded.make_env()) as env:
+    with seeded(seed), contextlib.closing(loaded.make_env()) as env:
         about = env.metadata
     mode = _choose_mode(loaded, about.get("render_modes") or [], path is not None, text)
     encoder, film, rng = loaded.spaces.observations, Film(), np.random.default_rng([seed, 2])
-    episode = Episode(Rendered(loaded, mode), np.zeros((1, encoder.width), encoder.dtype), 0)
+    row, streams = np.zeros((1, encoder.width), encoder.dtype), Streams(seed_beside(rng))
+    notes: list[str] = []
+    episode = Episode(
+        Rendered(loaded, mode), row, 0, streams=streams, notes=notes, replayable=False
+    )
 
     def show(lines: list[str], step: str | None) -> None:
         if mode in ("ansi", None) and step:
@@ -120,10 +126,12 @@ def play(
             film.add(np.asarray(episode.env.render()))
 
     try:
-        with contextlib.closing(episode.env):
+        with streams.scope(), contextlib.closing(episode.env):
             played = [_play_one(policy, episode, rng, steps, show) for _ in range(episodes)]
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{loaded.name} cannot be drawn: {error}") from error
+    for note in notes:
+        logging.getLogger("zoo").warning(note)
     if path:
         write_atomically(path, film.gif(about.get("render_fps") or 10))
     return {"mdp": loaded.name, "episodes": played, "gif": path and str(path)}
@@ -154,15 +162,15 @@ def _play_one(
     lines: list[str] = []
     episode.reset(int(rng.integers(2**31)))
     show(lines, None)
-    while not ended and len(episode.actions) < most:
+    while not ended and episode.length < most:
         state = _words(spaces.observations.to_columns(episode.observations))
         masks = None if episode.mask is None else episode.mask[None]
         [action] = spaces.actions.decode(policy.act(episode.observations, masks, rng))
         reward, *ends = episode.step(action)
         ended = any(ends)
         step = f"state {state}  action {_words([np.ravel(action)])}  reward {number(reward)}"
-        show(lines, f"{len(episode.actions):>4}  {step}")
-    return {"return": episode.total, "steps": len(episode.actions), "ended": ended, "text": lines}
+        show(lines, f"{episode.length:>4}  {step}")
+    return {"return": episode.total, "steps": episode.length, "ended": ended, "text": lines}
 
 
 def _words(columns: list[Array]) -> str:
