@@ -52,7 +52,7 @@ def test_look_alikes_in_a_fresh_log_are_kept_and_so_are_held_out_twins(states):
 
 def test_what_an_initial_policy_learned_on_stays_out_of_the_verdict():
     paths = np.random.default_rng(0).random((100, 4))
-    options = {"iterations": 1, "hidden": [], **QUIET}
+    options = {"iterations": 1, "hidden": [], "min_episodes": 1, **QUIET}
     first = zoo_core.train("bc", dataset=log_of(paths[:60]), holdout=0, **options)
     later = zoo_core.train("bc", dataset=log_of(paths), init=first, **options)
     assert 0 < later.dataset["held_out_episodes"] == log_of(paths).held_out(0.2)[60:].sum() < 20

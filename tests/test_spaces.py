@@ -5,9 +5,10 @@ from gymnasium.spaces.utils import flatten
 from hypothesis import given, settings
 
 from tests.strategies import action_spaces, observation_spaces
-from zoo_core import InputError
+from zoo_core import InputError, load_policy, save_policy
 from zoo_core.parts import pack, unpack
-from zoo_core.spaces import Decoder, Encoder, Labels
+from zoo_core.policies import UniformPolicy
+from zoo_core.spaces import Decoder, Encoder, Labels, Spaces
 
 
 @settings(max_examples=100)
@@ -75,3 +76,56 @@ def test_spaces_of_no_fixed_size_are_refused():
         Encoder(spaces.Text(5))
     with pytest.raises(InputError, match="Actions cannot be a Dict"):
         Decoder(spaces.Dict(a=spaces.Discrete(2)))
+
+
+def stored(space):
+    save_policy(UniformPolicy(Spaces.of(space, spaces.Discrete(2))), "policy.safetensors")
+    return load_policy("policy.safetensors").spaces.observations.space
+
+
+@pytest.mark.parametrize(
+    "dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+)
+def test_a_saved_space_keeps_its_dtypes_keys_and_order(dtype):
+    parts = [
+        ("z", spaces.Discrete(3, start=1, dtype=dtype)),
+        (("arm", 1), spaces.MultiDiscrete([[2, 3]], dtype=dtype, start=[[1, 2]])),
+        (7, spaces.MultiBinary([2, 1])),
+        ("7", spaces.Box(0, 9, (), dtype)),
+        ("$kind", spaces.Box(0, 1, (2,), np.bool_)),
+        ("a", spaces.Box(-1, 1, (1,), np.float16)),
+        ("code", Labels(["007", "7", "(other)"], rest=2)),
+    ]
+    assert list(stored(spaces.Dict(parts)).spaces.items()) == parts
+
+
+def test_codes_beyond_the_precision_of_a_float_stay_apart():
+    big = 2**60 + 1
+    parts = [
+        ("x", spaces.Box(0, 1, ())),
+        ("one", spaces.Discrete(3, start=big)),
+        ("two", spaces.MultiDiscrete([3], start=[big])),
+        ("label", Labels([big, big + 1, 2**70 + 1])),
+    ]
+    encoder = Encoder(stored(spaces.Dict(parts)))
+    rows = encoder.encode([0.5, big + 1, big + 2, 2**70 + 1])
+    assert rows.tolist() == [[0.5, 1, 2, 2]]
+    columns = encoder.to_columns(rows)
+    assert [column.item() for column in columns] == [0.5, big + 1, big + 2, 2**70 + 1]
+    for outside in (big - 1, big + 3):
+        assert not encoder.covers([columns[0], np.array([outside]), *columns[2:]])[0]
+        with pytest.raises(InputError, match=str(outside)):
+            Encoder(parts[1][1]).encode(outside)
+    with pytest.raises(InputError, match="use Discrete"):
+        Encoder(spaces.Box(big, big + 3, (1,), np.int64))
+
+
+def test_any_other_label_takes_the_pooled_position_but_a_missing_one_does_not():
+    words, codes = Encoder(Labels(["007", "?"], rest=1)), Encoder(Labels([1, 0, -1], rest=2))
+    assert words.encode_batch(["007", "7"]).tolist() == [[0], [1]]
+    assert [codes.encode(np.array(code)).item() for code in (0, 1, 5)] == [1, 0, 2]
+    assert words != Encoder(Labels(["007", "?"]))
+    assert str(words) == "Labels('007', any other)"
+    for encoder, value in ((words, None), (words, ""), (words, 7), (codes, np.nan), (codes, "1")):
+        with pytest.raises(InputError, match="outside"):
+            encoder.encode(value)

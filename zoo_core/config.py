@@ -30,6 +30,9 @@ class Config(Settings):
     device: str = setting("cpu", "Where networks learn: cpu, cuda or cuda:N")
     init: Any = setting(None, "A run or policy file to start from")
     holdout: float = setting(0.2, "The share of a log's episodes kept for the verdict", ge=0, lt=1)
+    min_episodes: int = setting(
+        10, "Pool what fewer episodes of a log hold, so that the run is safe to share", ge=1
+    )
     presets: bool = setting(True, "Use the settings that plugins ship for this MDP")
     diagnose: bool = setting(True, "Let installed plugins watch for distribution shift")
     eval_episodes: int | None = setting(

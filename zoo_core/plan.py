@@ -22,6 +22,7 @@ from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
 from zoo_core.mdp_loading import load_mdp
 from zoo_core.online import OnlineSource
 from zoo_core.plugin import Access, Algorithm, Budget
+from zoo_core.pooling import Pooling
 from zoo_core.registry import load_target, registry
 from zoo_core.seen import Seen
 from zoo_core.settings import Settings, plain, validate
@@ -34,20 +35,31 @@ class Split:
     """A log, divided between the learner and the verdict."""
 
     whole: Dataset
+    """In the policy's spaces, with rare labels pooled."""
     training: Dataset
     held_out: Dataset | None
     seen: Seen
+    as_read: Dataset
+    """Before anything was pooled."""
+    notes: list[str]
+    """What was pooled, and what was kept though it is rare."""
 
     @classmethod
-    def of(cls, whole: Dataset, holdout: float, steps: int | None) -> "Split":
-        """Hold a share of the episodes out, and cap the rest at `steps` transitions."""
-        held = whole.held_out(holdout)
-        training = whole.select(~held) if held.any() else whole
-        if steps is not None and steps < len(training):
-            training = replace(training, transitions=training.transitions[:steps])
+    def of(cls, as_read: Dataset, config: Config) -> "Split":
+        """Hold a share of the episodes out, cap the rest at `steps`, and pool what is rare."""
+        held = as_read.held_out(config.holdout)
+        training = as_read.select(~held) if held.any() else as_read
+        if config.steps is not None and config.steps < len(training):
+            training = replace(training, transitions=training.transitions[: config.steps])
+        pooling = Pooling(training, config.min_episodes)
+        spaces = pooling.spaces(declared=config.mdp is not None)
+        whole = pooling.log(as_read, spaces)
+        training = whole if training is as_read else pooling.log(training, spaces)
+        training = pooling.without_outliers(training)
         rest = whole.select(held) if held.any() else None
         learned = ~held & (np.cumsum(~held) <= training.n_episodes)
-        return cls(whole, training, rest, Seen.of(whole, learned))
+        seen = Seen.of(whole, learned, with_actions=spaces.actions == as_read.spaces.actions)
+        return cls(whole, training, rest, seen, as_read, pooling.notes())
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,11 @@ class Plan:
     discount: float
     mdp: MDP | None
     split: Split | None
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for the run's summary."""
+        return self.split.notes if self.split else []
 
     def rng(self, purpose: str, *position: int) -> Rng:
         """A stream of the run's seed that no other purpose shares."""
@@ -127,7 +144,8 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
     settings = validate(settings_class, config.settings, f"setting for {algorithm.name}")
     assert config.gamma is not None
     _check_limits(config, algorithm, mdp)
-    split = Split.of(whole, config.holdout, config.steps) if whole else None
+    split = Split.of(whole, config) if whole else None
+    spaces = split.whole.spaces if split else spaces
     return Plan(config, algorithm, settings, spaces, config.gamma, mdp, split)
 
 

@@ -7,12 +7,15 @@ ones that only look like them, as short episodes of a small MDP do all the time.
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_core.dataset import Dataset
+from zoo_core.migrations import added
 from zoo_core.parts import Part
+from zoo_core.spaces import Encoder
 
 WINDOWS = (1, 2, 4, 8, 16)
 LOOK_ALIKES = 0.01
@@ -24,6 +27,7 @@ class Seen(Part):
     """Hashes of the episodes of one log."""
 
     kind = "seen"
+    migrations: ClassVar = {"pooling": added(encoder=None, with_actions=True)}
 
     fingerprints: Array
     """Of every episode, in order."""
@@ -34,11 +38,17 @@ class Seen(Part):
     window: int
     stretches: Array
     """Of the first and the last `window` steps of each learned episode; 0 where not distinctive."""
+    encoder: Encoder | None
+    """Whose labels were hashed. Another log may number or pool them differently."""
+    with_actions: bool
+    """False where real actions were scaled anew, since they then round differently."""
 
     @classmethod
-    def of(cls, log: Dataset, learned: Array) -> "Seen":
+    def of(cls, log: Dataset, learned: Array, with_actions: bool = True) -> "Seen":
         """With the shortest stretches that tell episodes apart, if there are any."""
-        steps, starts, lengths = _step_hashes(log), log.starts[learned], log.lengths[learned]
+        reading = (log.spaces.observations, with_actions)
+        steps = _step_hashes(log, *reading)
+        starts, lengths = log.starts[learned], log.lengths[learned]
         whole = (_fingerprints(steps, log), _digest(steps[log.starts]), learned)
         for window in (each for each in WINDOWS if np.mean(lengths >= each) > 0.5):
             everywhere = _windows(steps, log, window)
@@ -46,12 +56,12 @@ class Seen(Part):
             stretches, ordered = everywhere[ends], np.sort(everywhere)
             counts = ordered.searchsorted(stretches, "right") - ordered.searchsorted(stretches)
             if np.mean(counts[lengths >= window] > 1) <= LOOK_ALIKES:
-                return cls(*whole, window, stretches * (counts == 1))
-        return cls(*whole, 1, np.zeros((len(starts), 2), np.uint64))
+                return cls(*whole, window, stretches * (counts == 1), *reading)
+        return cls(*whole, 1, np.zeros((len(starts), 2), np.uint64), *reading)
 
     def find_in(self, log: Dataset) -> Array:
         """Which episodes of a log are, or share steps with, those that were learned on."""
-        steps, count = _step_hashes(log), len(self.learned)
+        steps, count = _step_hashes(log, self.encoder, self.with_actions), len(self.learned)
         theirs, ours = _fingerprints(steps, log), self.fingerprints[self.learned]
         overlaps = self._overlaps(theirs)
         same_openings = _digest(steps[log.starts[:count]]) == self.openings
@@ -107,10 +117,15 @@ def _bits(column: Array) -> Array:
     return np.asarray((column + 0.0).astype(np.float32).view(np.uint32))
 
 
-def _step_hashes(log: Dataset) -> Array:
+def _step_hashes(log: Dataset, encoder: Encoder | None, with_actions: bool) -> Array:
     """Without rewards, since the same steps may be read again with another reward column."""
     steps, hashes = log.transitions, np.ones(len(log), np.uint64)
-    for array in (steps.observations, steps.actions, steps.next_observations):
+    own = log.spaces.observations
+    rows, successors = (
+        own.in_terms_of(encoder or own, each)
+        for each in (steps.observations, steps.next_observations)
+    )
+    for array in (rows, steps.actions, successors) if with_actions else (rows, successors):
         for column in array.reshape(len(log), -1).T:
             hashes = _mix(hashes, _bits(column))
     return hashes

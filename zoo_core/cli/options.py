@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zoo_core.columns import Columns
-from zoo_core.config import Config, combine, read_config
+from zoo_core.config import Config, combine
 from zoo_core.errors import InputError
 
 RUN_HELP = "a run folder, a policy file or an MLflow run id"
@@ -18,6 +18,7 @@ METAVARS = {
     "device": "D",
     "init": "RUN",
     "holdout": "SHARE",
+    "min_episodes": "N",
     "access": "KIND",
     "checkpoint_seconds": "S",
     "env_processes": "N",
@@ -109,9 +110,11 @@ def add_run_options(parser: argparse.ArgumentParser, leave_out: Iterable[str] = 
 
 def run_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """`--config`, then `--set`, then the other flags of `add_run_options`, as one config."""
+    from zoo_core.api import load_config
+
     switches = {"presets": arguments.no_preset, "diagnose": arguments.no_diagnose}
     return combine(
-        read_config(arguments.config) if arguments.config else {},
+        load_config(arguments.config),
         *({key: value} for key, value in parse_pairs(arguments.set, "--set")),
         config_options(arguments),
         {name: False for name, off in switches.items() if off},

@@ -18,13 +18,15 @@ def describe(space: Space[Any]) -> dict[str, Tree]:
         case spaces.Box():
             return {"type": "box", "low": space.low, "high": space.high}
         case spaces.Discrete():
-            return {"type": "discrete", "n": int(space.n), "start": int(space.start)}
+            tree = {"type": "discrete", "n": int(space.n), "start": int(space.start)}
+            return tree if space.dtype == np.int64 else tree | {"dtype": str(space.dtype)}
         case spaces.MultiDiscrete():
             return {"type": "multi-discrete", "n": space.nvec, "start": space.start}
         case spaces.MultiBinary():
             return {"type": "multi-binary", "n": np.asarray(space.n).tolist()}
         case Labels():
-            return {"type": "labels", "labels": space.labels}
+            pooled = {} if space.rest is None else {"rest": space.rest}
+            return {"type": "labels", "labels": space.labels, **pooled}
         case spaces.Tuple():
             return {"type": "tuple", "items": [describe(item) for item in space.spaces]}
         case spaces.Dict():
@@ -39,7 +41,7 @@ def rebuild(tree: dict[str, Tree]) -> Space[Any]:
         case "box":
             return spaces.Box(tree["low"], tree["high"], dtype=tree["low"].dtype)
         case "discrete":
-            return spaces.Discrete(tree["n"], start=tree["start"])
+            return spaces.Discrete(tree["n"], start=tree["start"], dtype=tree.get("dtype", "int64"))
         case "multi-discrete":
             return spaces.MultiDiscrete(tree["n"], dtype=tree["n"].dtype, start=tree["start"])
         case "multi-binary":
@@ -47,9 +49,15 @@ def rebuild(tree: dict[str, Tree]) -> Space[Any]:
                 raise ValueError(f"a space claims more than {MAX_WIDTH:,} numbers")
             return spaces.MultiBinary(tree["n"])
         case "labels":
-            return Labels(tree["labels"])
+            return Labels(tree["labels"], tree.get("rest"))
         case "tuple":
             return spaces.Tuple([rebuild(item) for item in tree["items"]])
         case "dict":
-            return spaces.Dict(list(zip(tree["keys"], map(rebuild, tree["items"]), strict=True)))
+            keys, items = map(_key, tree["keys"]), map(rebuild, tree["items"])
+            return spaces.Dict(list(zip(keys, items, strict=True)))
     raise ValueError(f"unknown space type {tree['type']!r}")
+
+
+def _key(stored: Tree) -> Any:
+    """A tuple is stored as a list."""
+    return tuple(map(_key, stored)) if isinstance(stored, list) else stored

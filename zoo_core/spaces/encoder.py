@@ -14,9 +14,7 @@ from zoo_core.errors import InputError
 from zoo_core.parts import Part
 from zoo_core.spaces.description import describe, rebuild
 from zoo_core.spaces.labels import Labels
-from zoo_core.spaces.leaves import Leaf, leaves_of
-
-MAX_STATES = 10**8
+from zoo_core.spaces.leaves import MAX_STATES, Leaf, leaves_of
 
 
 class Encoder(Part):
@@ -96,11 +94,43 @@ class Encoder(Part):
         known = np.ones(len(columns[0]), bool)
         for leaf, block in zip(self.leaves, self.blocks, strict=True):
             if isinstance(leaf.space, Labels):
-                known &= [label in leaf.space.positions for label in columns[block.start].tolist()]
+                labels = columns[block.start].tolist()
+                known &= np.array([leaf.space.position(x) is not None for x in labels], bool)
             elif leaf.categorical or self.n_states is not None:
-                values = np.stack(columns[block], axis=1).astype(np.float64) - leaf.start
+                values = (np.stack(columns[block], axis=1) - leaf.start).astype(np.float64)
                 known &= ((leaf.low <= values) & (values <= leaf.high)).all(axis=1)
         return known
+
+    def pooled(self, rows: Array) -> Array:
+        """Which cells stand for a label that was pooled, in a column that tells others apart."""
+        rests = np.full(self.width, np.nan)
+        for leaf, block in zip(self.leaves, self.blocks, strict=True):
+            if isinstance(leaf.space, Labels) and len(leaf.space.labels) > 1:
+                rests[block] = np.nan if leaf.space.rest is None else leaf.space.rest
+        pooled: Array = rows == rests
+        return pooled
+
+    def in_terms_of(self, other: "Encoder", rows: Array) -> Array:
+        """Rows with `other`'s order of keys and positions of labels; -1 for a label that it lacks.
+
+        Rows that have other keys or widths come back as they are.
+        """
+        own = {leaf.path: (leaf, at) for leaf, at in zip(self.leaves, self.blocks, strict=True)}
+        widths = [{leaf.path: leaf.width for leaf in each.leaves} for each in (self, other)]
+        if self == other or widths[0] != widths[1]:
+            return rows
+        moved = np.empty(rows.shape, np.result_type(rows, np.int8))
+        for theirs, block in zip(other.leaves, other.blocks, strict=True):
+            leaf, at = own[theirs.path]
+            moved[:, block] = rows[:, at]
+            if leaf.categorical and theirs.categorical and not leaf.shape and not theirs.shape:
+                known = np.array([theirs.position(value) for value in leaf.categories()])
+                moved[:, block] = known[rows[:, at].astype(np.int64)]
+        return moved
+
+    def with_leaves(self, leaves: Sequence[Space[Any]]) -> "Encoder":
+        """The same Dicts and Tuples around other simple spaces."""
+        return Encoder(_refilled(self.space, iter(leaves)))
 
     def some_row(self) -> Array:
         """A batch of one valid row, for trying a function out."""
@@ -234,6 +264,14 @@ def _pick(observation: Any, leaf: Leaf) -> Any:
 
 def _single(leaf: Leaf, batch: Array) -> Any:
     return batch.tolist()[0] if leaf.categorical and not leaf.shape else np.asarray(batch[0])
+
+
+def _refilled(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _refilled(item, leaves)) for key, item in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([_refilled(item, leaves) for item in space.spaces])
+    return next(leaves)
 
 
 def _assemble(space: Space[Any], values: Iterator[Any]) -> Any:

@@ -1,6 +1,8 @@
 """A Gymnasium space of named choices."""
 
+import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from gymnasium import Space
@@ -13,25 +15,37 @@ class Labels(Space[Any]):
         super().__init__()
         self.labels = list(labels)
         self.rest = rest
-        """The position that every other label takes, if rare ones were pooled."""
+        """The position that every other label takes, if rare ones were pooled. The label there
+        only stands in for them."""
         self.positions = {label: position for position, label in enumerate(self.labels)}
         if not self.labels or len(self.positions) < len(self.labels):
             raise ValueError("labels must be distinct, and there must be at least one")
+        if rest is not None and rest not in range(len(self.labels)):
+            raise ValueError(f"rest is {rest}, and there are {len(self.labels)} labels")
+
+    def position(self, label: Any) -> int | None:
+        """Where a label lies. A missing value, or a number in place of text, is no other label."""
+        if (position := self.positions.get(label)) is not None or self.rest is None:
+            return position
+        if isinstance(self.labels[self.rest], str):
+            return self.rest if isinstance(label, str) and label else None
+        return self.rest if isinstance(label, Real) and math.isfinite(label) else None
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
         """A label, uniformly at random."""
         return self.labels[self.np_random.integers(len(self.labels))]
 
     def contains(self, x: Any) -> bool:
-        """Whether this is one of the labels."""
-        return x in self.labels
+        """Whether this is one of the labels, or one that is pooled."""
+        return x in self.labels or (isinstance(x, str | Real) and self.position(x) is not None)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Labels) and self.labels == other.labels
+        return isinstance(other, Labels) and (self.labels, self.rest) == (other.labels, other.rest)
 
     def __hash__(self) -> int:
         return hash(tuple(self.labels))
 
     def __repr__(self) -> str:
-        shown = ", ".join(map(repr, self.labels[:8]))
-        return f"Labels({shown}{', ...' if len(self.labels) > 8 else ''})"
+        named = [repr(label) for at, label in enumerate(self.labels) if at != self.rest]
+        shown = named[:8] + ["..."] * (len(named) > 8) + ["any other"] * (self.rest is not None)
+        return f"Labels({', '.join(shown)})"

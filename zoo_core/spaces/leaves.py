@@ -16,6 +16,7 @@ HUGE = 1e30
 """Bounds beyond this, such as the largest float32, mean that there is no bound."""
 SHORT = 32
 """Up to this many numbers, a Python loop checks faster than NumPy."""
+MAX_STATES = 10**8
 
 
 class Leaf:
@@ -38,9 +39,16 @@ class Leaf:
         # Rounding to float32 may put an honest value a little past its bound.
         slack = 0.0 if self.integral else 1e-5
         declared = (
-            np.maximum(self.low - slack * np.maximum(abs(low), 1), -largest) + self.start,
-            np.minimum(self.high + slack * np.maximum(abs(high), 1), largest) + self.start,
+            np.maximum(self.low - slack * np.maximum(abs(low), 1), -largest),
+            np.minimum(self.high + slack * np.maximum(abs(high), 1), largest),
         )
+        if self.categorical:  # In integers, since a float holds no code beyond 2**53.
+            declared = (self.start + low.astype(np.int64), self.start + high.astype(np.int64))
+        elif self.integral and ((abs(low) >= 2**53) & (high - low < MAX_STATES)).any():
+            raise InputError(
+                f"{self.name} is {space}, whose numbers are too large to tell apart as "
+                "quantities. If they are codes, use Discrete or MultiDiscrete with a start."
+            )
         self._limits = {
             True: declared,
             False: declared if self.categorical else (-largest, largest),
@@ -90,6 +98,8 @@ class Leaf:
         """Values stacked on a first axis, as a row each."""
         try:
             batch = np.asarray(values)
+            if batch.dtype == object:  # Python's integers stay exact.
+                batch = np.array(batch.tolist())
             if batch.dtype.kind not in "biuf":
                 batch = batch.astype(np.float64)
         except (TypeError, ValueError) as error:
@@ -110,8 +120,18 @@ class Leaf:
 
     def decode(self, columns: Array) -> Array:
         """Rows as the space's own values, stacked on a first axis."""
-        values = columns + self.start if self.categorical else columns
+        values = columns.astype(np.int64, copy=False) + self.start if self.categorical else columns
         return values.astype(self.dtype).reshape(len(columns), *self.shape)
+
+    def categories(self) -> list[Any]:
+        """The value at each position of a single category."""
+        values: list[Any] = self.decode(np.arange(int(self.high[0]) + 1)[:, None]).tolist()
+        return values
+
+    def position(self, value: Any) -> int:
+        """The inverse of `categories`; -1 for any other value."""
+        known = isinstance(value, int) and 0 <= value - self._first <= self.high[0]
+        return value - self._first if known else -1
 
 
 class LabelLeaf(Leaf):
@@ -119,21 +139,30 @@ class LabelLeaf(Leaf):
 
     space: Labels
 
+    def encode(self, value: Any, strict: bool) -> Any:
+        """The position of one label."""
+        return self.encode_batch([np.asarray(value, dtype=object).tolist()], strict)[0]
+
     def encode_batch(self, values: Any, strict: bool) -> Array:
         """The position of each label."""
         labels = np.asarray(values, dtype=object).ravel().tolist()
-        try:
-            positions = [self.space.positions[label] for label in labels]
-        except KeyError as error:
-            hint = did_you_mean(str(error.args[0]), map(str, self.space.labels))
-            message = f"{self.name} is {error.args[0]!r}, which is outside {self.space}"
-            raise InputError(message + (f".{hint}" if hint else "")) from None
+        positions = list(map(self.space.position, labels))
+        if None in positions:
+            unknown = labels[positions.index(None)]
+            hint = did_you_mean(str(unknown), map(str, self.space.labels))
+            message = f"{self.name} is {unknown!r}, which is outside {self.space}"
+            raise InputError(message + (f".{hint}" if hint else ""))
         return np.array(positions, dtype=np.int64).reshape(-1, 1)
 
     def decode(self, columns: Array) -> Array:
         """The label at each position."""
         labels: Array = np.array(self.space.labels, dtype=object)[columns[:, 0].astype(np.int64)]
         return labels
+
+    def position(self, value: Any) -> int:
+        """A pooled label has one too."""
+        position = self.space.position(value)
+        return -1 if position is None else position
 
 
 def leaves_of(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:

@@ -1,6 +1,13 @@
 """What zoo-approx offers to the registry."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from zoo_core.plugin import Kind, hookimpl
+
+if TYPE_CHECKING:
+    from zoo_core.training import Training
 
 KINDS = {
     "linear": "features:Linear",
@@ -23,9 +30,30 @@ KINDS = {
     "kernel-features": "kernels:Kernels",
     "leaf-features": "trees:Leaves",
 }
+KEEP_ROWS = {
+    "neighbour-features": "nearest neighbours are rows of the log",
+    "kernel-features": "support vectors are rows of the log",
+    "leaf-features": "trees have leaves that hold the values of single rows",
+}
 
 
 @hookimpl
 def zoo_policy_kinds() -> list[Kind]:
     """Features, and the functions made of them."""
     return [Kind(name, f"zoo_approx.{target}") for name, target in KINDS.items()]
+
+
+@hookimpl
+def zoo_run_finished(training: Training) -> None:
+    """Say so if a policy from a log acts by single rows of it."""
+    if training.plan.split is None or training.failure:
+        return
+    from zoo_core.sharing import min_episodes, parts_of
+
+    kinds = {getattr(part, "kind", "") for part in parts_of([training.policy, training.critic])}
+    if (threshold := min_episodes(training.plan.split.training)) > 1:
+        for kind in sorted(kinds & KEEP_ROWS.keys()):
+            training.note(
+                f"Kept, though from fewer than {threshold} episodes: the policy's "
+                f"{KEEP_ROWS[kind]}. For a policy to share, use regressor=ridge or network."
+            )

@@ -8,6 +8,14 @@ from scipy.cluster.vq import kmeans2, vq
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
+from zoo_core.sharing import (
+    episode_numbers,
+    episodes_in,
+    min_episodes,
+    reached_range,
+    round_inwards,
+    round_up,
+)
 from zoo_core.spaces import Decoder, Encoder
 from zoo_data.encoding import action_slots
 
@@ -18,6 +26,8 @@ MARGIN = 0.05
 """The share of a column's range by which a familiar number may leave it."""
 REACH = 1.5
 """How many of its radii a familiar row may lie from the centre of the nearest region."""
+MOST_LEFT_OUT = 0.05
+"""The share of the log's own rows that may be unfamiliar for lack of episodes."""
 
 
 @dataclass
@@ -25,7 +35,8 @@ class Coverage:
     """Regions of the observations, and how often each action was taken in each.
 
     Where observations are finite, a region is a state. Otherwise it is a cluster of rows, kept
-    as a centre and a radius, so that the policy file is no copy of the log.
+    as a centre and a radius, so that the policy file is no copy of the log. For a run, every
+    range, region and count rests on `min_episodes` episodes, and a pooled label is in no region.
     """
 
     low: Array
@@ -36,28 +47,42 @@ class Coverage:
     scale: Array | None = None
     centres: Array | None = None
     radii: Array | None = None
+    margins: Array | None = None
+    """How far a familiar number may lie below `low`, and above `high`."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Coverage":
         """Clusters come from a sample, and their counts are scaled up to the whole log."""
         encoder, decoder = dataset.spaces.observations, dataset.spaces.actions
         rows, actions = dataset.transitions.observations, dataset.transitions.actions
-        outline = cls(rows.min(axis=0).astype(float), rows.max(axis=0).astype(float), np.empty(0))
+        least, episodes = min_episodes(dataset), episode_numbers(dataset)
+        low, high, margins = _ranges(dataset, least)
+        outline = cls(low, high, np.empty(0), margins=margins)
+        chosen = np.flatnonzero(~encoder.pooled(rows).any(axis=1))
+        n_rows, n_slots = len(chosen), max(decoder.n_actions, 1)
         if encoder.n_states is not None:
-            outline.states, regions = np.unique(encoder.indices(rows), return_inverse=True)
+            states, regions = np.unique(encoder.indices(rows[chosen]), return_inverse=True)
+            common = episodes_in(regions, episodes[chosen], len(states)) >= least
+            outline.states, regions = states[common], _renumbered(regions, common)
+            n_regions = len(outline.states)
         else:
-            rng = np.random.default_rng(0)
-            size = min(len(rows), MOST_ROWS, max(SAMPLE_CELLS // encoder.size, 200))
-            chosen = rng.choice(len(rows), size, replace=False)
-            regions, actions = outline._cluster(encoder, rows[chosen]), actions[chosen]
-        n_regions = regions.max() + 1 if outline.radii is None else len(outline.radii)
-        counts = np.zeros((n_regions, max(decoder.n_actions, 1)))
-        np.add.at(counts, (regions[:, None], action_slots(decoder, actions)), 1)
-        outline.counts = np.rint(counts * len(rows) / len(regions)).astype(np.int32)
+            size = min(n_rows, MOST_ROWS, max(SAMPLE_CELLS // encoder.size, 200))
+            chosen = chosen[np.random.default_rng(0).choice(n_rows, size, replace=False)]
+            wanted = min(size // max(REGION_ROWS, 2 * least * n_slots), MOST_REGIONS)
+            regions = outline._cluster(encoder, rows[chosen], episodes[chosen], wanted, least)
+            n_regions = len(outline.radii if outline.radii is not None else ())
+        inside = chosen[regions >= 0]
+        cells = regions[regions >= 0, None] * n_slots + action_slots(decoder, actions[inside])
+        owners, size = np.repeat(episodes[inside], cells.shape[1]), n_regions * n_slots
+        counts = np.bincount(cells.ravel(), minlength=size) * (n_rows / max(len(chosen), 1))
+        counts *= episodes_in(cells.ravel(), owners, size) >= least
+        outline.counts = np.rint(counts).astype(np.int32).reshape(n_regions, n_slots)
         return outline
 
     def regions(self, encoder: Encoder, rows: Array) -> Array:
         """The region of each row, or -1 for a row unlike the log's."""
+        if len(self.counts) == 0:
+            return np.full(len(rows), -1)
         if self.states is not None:
             numbers = encoder.indices(rows)
             nearest = np.searchsorted(self.states, numbers).clip(max=len(self.states) - 1)
@@ -65,35 +90,52 @@ class Coverage:
         assert self.radii is not None
         nearest, distances = vq(self._points(encoder, rows), self.centres)
         near = distances <= REACH * self.radii[nearest] + 1e-6
-        return np.where(near & ~self.outside(encoder, rows).any(axis=1), nearest, -1)
+        strange = (self.outside(encoder, rows) | encoder.pooled(rows)).any(axis=1)
+        return np.where(near & ~strange, nearest, -1)
 
     def support(self, decoder: Decoder, regions: Array, actions: Array) -> Array:
         """How often each action was taken in its region; for real actions, any action."""
-        counts = np.take_along_axis(self.counts[regions], action_slots(decoder, actions), 1)
-        return np.where(regions < 0, 0, counts.min(axis=1))
+        # The last row serves the region -1.
+        counts = np.pad(self.counts, ((0, 1), (0, 0)))[regions]
+        return np.asarray(np.take_along_axis(counts, action_slots(decoder, actions), 1).min(axis=1))
 
     def outside(self, encoder: Encoder, rows: Array) -> Array:
         """Which cells hold a number beyond the log's range."""
-        margin = 0.0 if self.states is not None else MARGIN * (self.high - self.low)
-        beyond: Array = (rows < self.low - margin) | (rows > self.high + margin)
+        usual = 0.0 if self.states is not None else MARGIN * (self.high - self.low)
+        below, above = (usual, usual) if self.margins is None else self.margins
+        beyond: Array = (rows < self.low - below) | (rows > self.high + above)
         beyond &= ~encoder.categorical
         return beyond
 
-    def _cluster(self, encoder: Encoder, rows: Array) -> Array:
+    def _cluster(
+        self, encoder: Encoder, rows: Array, episodes: Array, wanted: int, least: int
+    ) -> Array:
+        """The region of each row. There are fewer regions if too many rows would be in none."""
+        if len(rows) == 0:
+            return np.zeros(0, np.int64)
         spread = rows[:, ~encoder.categorical].std(axis=0, dtype=np.float64)
         self.scale = np.ones(encoder.size)
         self.scale[: len(spread)] = 1 / np.where(spread > 0, spread, 1)
         points = self._points(encoder, rows)
-        seeds = points[: int(np.clip(len(points) // REGION_ROWS, 1, MOST_REGIONS))]
-        with warnings.catch_warnings(action="ignore"):  # Empty clusters are dropped below.
-            centres, _ = kmeans2(points, seeds, iter=5, minit="matrix")
-        sizes = np.bincount(vq(points, centres)[0], minlength=len(centres))
-        self.centres = centres[sizes >= min(FEWEST_ROWS, sizes.max())]
-        regions: Array
-        regions, distances = vq(points, self.centres)
-        self.radii = np.zeros(len(self.centres))
-        np.maximum.at(self.radii, regions, distances)
-        self.radii = np.maximum(self.radii, np.median(self.radii))
+        while True:
+            with warnings.catch_warnings(action="ignore"):  # Empty clusters are dropped below.
+                centres, _ = kmeans2(points, points[: max(wanted, 1)], iter=5, minit="matrix")
+            regions = vq(points, centres)[0]
+            sizes = np.bincount(regions, minlength=len(centres))
+            common = episodes_in(regions, episodes, len(centres)) >= least
+            if wanted <= 1 or common[regions].mean() >= 1 - MOST_LEFT_OUT:
+                break
+            wanted //= 2
+        regions = _renumbered(regions, common & (sizes >= min(FEWEST_ROWS, sizes.max())))
+        centres, radii = [], []
+        for members in (regions == region for region in range(regions.max() + 1)):
+            _, owners, counts = np.unique(episodes[members], False, True, True)
+            # Each episode counts once, or a long one would be the centre.
+            weights = 1 / counts[owners] if least > 1 else None
+            centres.append(np.average(points[members], axis=0, weights=weights))
+            distances = np.linalg.norm(points[members] - centres[-1], axis=1)
+            radii.append(distances.mean() + 2 * distances.std())
+        self.centres, self.radii = np.array(centres), np.maximum(radii, np.median(radii or [0]))
         return regions
 
     def _points(self, encoder: Encoder, rows: Array) -> Array:
@@ -104,3 +146,31 @@ class Coverage:
         # A sum over neighbouring columns keeps the gist of a picture.
         edges = np.linspace(0, encoder.size, MOST_COLUMNS, endpoint=False).astype(int)
         return np.add.reduceat(points, edges, axis=1)
+
+
+def _renumbered(regions: Array, kept: Array) -> Array:
+    """Numbers among the regions that are kept, and -1 for the others."""
+    return np.where(kept[regions], np.cumsum(kept)[regions] - 1, -1)
+
+
+def _ranges(dataset: Dataset, least: int) -> tuple[Array, Array, Array | None]:
+    """How far `least` episodes go in each column, and how much farther the others probably do."""
+    encoder, rows = dataset.spaces.observations, dataset.transitions.observations
+    if least == 1:
+        return rows.min(axis=0).astype(float), rows.max(axis=0).astype(float), None
+    if encoder.n_states is not None:
+        return encoder.low, encoder.high, None
+    sample = rows[:: 1 + rows.size // SAMPLE_CELLS]
+    mean, deviation = sample.mean(axis=0, dtype=np.float64), sample.std(axis=0, dtype=np.float64)
+    low, high = reached_range(rows, dataset.starts, least)
+    low, high = round_inwards(np.minimum(low, high), np.maximum(low, high))
+    inner_low, inner_high = reached_range(rows, dataset.starts, 3 * least)
+    # An exponential tail reaches one episode in log(least) / log(3) such steps.
+    tails = np.array([inner_low - low, high - inner_high]) * np.log(least) / np.log(3)
+    margins = np.maximum(tails, 0) + MARGIN * (high - low)
+    left_out = ((sample < low - margins[0]) | (sample > high + margins[1])).mean(axis=0)
+    # Where episodes keep to ranges of their own, the moments say more than the overlap does.
+    wide = np.maximum(margins, [low - mean + 3 * deviation, mean + 3 * deviation - high])
+    margins = np.where(left_out > MOST_LEFT_OUT, wide, margins)
+    low, high = (np.where(encoder.categorical, 0, end) for end in (low, high))
+    return low, high, round_up(margins, margins, 2)

@@ -11,6 +11,7 @@ EXAMPLES = """
 zoo export runs/ppo-CartPole-v1-seed0 --format onnx --out policy.onnx
 zoo export runs/cql-log-seed0 --format mlflow --out model
 """
+MOST_LISTED = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,10 @@ def main(arguments: argparse.Namespace) -> Output:
         for port in result[side]
     ]
     lines = [f"Wrote {arguments.out}", table(rows, "  ")]
+    for port in (*result["inputs"], *result["outputs"]):
+        if 0 < len(port.get("actions", ())) <= MOST_LISTED:
+            order = ", ".join(map(str, port["actions"]))
+            lines.append(f"The entries of {port['name']} are for the actions {order}.")
     if arguments.format == "mlflow":
         request = json.dumps(result["request"], ensure_ascii=False)
         lines.append(

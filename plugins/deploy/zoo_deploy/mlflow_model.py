@@ -6,13 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from zoo_core import InputError, save_policy
 from zoo_core.code import IN_MEMORY, name_of
-from zoo_core.parts import Part, UserCode
+from zoo_core.parts import UserCode
+from zoo_core.sharing import parts_of
 from zoo_deploy import serving
 from zoo_deploy.ports import Interface
 
@@ -32,9 +32,10 @@ def write_mlflow(interface: Interface, path: Path) -> dict[str, Any]:
     policy, origin = copy.copy(interface.policy), interface.policy.origin
     policy.critic = None
     policy.origin = {key: origin[key] for key in ("algorithm", "discount") if key in origin}
-    policy.origin["dataset"] = {"columns": origin.get("dataset", {}).get("columns", {})}
+    if "dataset" in origin:
+        policy.origin["dataset"] = {"columns": origin["dataset"].get("columns", {})}
     save_policy(policy, data / serving.POLICY)
-    parts = list(_parts([policy, policy.known_masks]))
+    parts = list(parts_of([policy, policy.known_masks]))
     code = {
         "classes": sorted({_bring(type(part), data) for part in parts}),
         "roles": {p.role: _bring(p.function, data) for p in parts if isinstance(p, UserCode)},
@@ -57,15 +58,6 @@ def write_mlflow(interface: Interface, path: Path) -> dict[str, Any]:
         request = {"dataframe_records": [{name: values[0] for name, values in example.items()}]}
     requirements = (path / "requirements.txt").read_text().split()
     return interface.describe() | {"request": request, "requirements": requirements}
-
-
-def _parts(value: object) -> Iterator[Part]:
-    if isinstance(value, Part):
-        yield value
-        value = value.fields()
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _parts(item)
 
 
 def _bring(code: object, data: Path) -> str:

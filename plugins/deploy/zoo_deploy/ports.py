@@ -10,6 +10,8 @@ import numpy as np
 
 from zoo_core import InputError, Policy
 from zoo_core.arrays import Array
+from zoo_core.bounds import keep_to_states
+from zoo_core.masks import KEY
 from zoo_core.spaces import Encoder, Labels
 
 
@@ -21,6 +23,10 @@ class Port:
     dtype: np.dtype[Any]
     shape: tuple[int, ...] = ()
     labels: tuple[Any, ...] = ()
+    rest: int | None = None
+    """The position among the labels that any other label takes."""
+    actions: tuple[Any, ...] = ()
+    """For a mask or probabilities, the action that each entry is for."""
 
     @property
     def width(self) -> int:
@@ -29,18 +35,31 @@ class Port:
 
     def describe(self) -> dict[str, Any]:
         """As JSON types."""
-        about = {"name": self.name, "type": self.dtype.name, "shape": list(self.shape)}
-        return about | ({"labels": self.choices.tolist()} if self.labels else {})
+        about: dict[str, Any] = {
+            "name": self.name,
+            "type": self.dtype.name,
+            "shape": list(self.shape),
+        }
+        if self.labels:
+            named = self.choices if self.rest is None else np.delete(self.choices, self.rest)
+            about["labels"] = named.tolist()
+        if self.rest is not None:
+            about["takes_other_labels"] = True
+        return about | ({"actions": list(self.actions)} if self.actions else {})
 
     @cached_property
     def choices(self) -> Array:
-        """The labels in one type: text, if any of them is."""
-        return np.array(self.labels, self.dtype)
+        """The labels in the port's type."""
+        texts = self.dtype.kind == "U"
+        return np.array([str(each) for each in self.labels] if texts else self.labels, self.dtype)
 
     def read(self, values: Any) -> list[Array]:
         """A column for each number of a batch."""
         if self.labels:
             own = dict(zip(self.choices.tolist(), self.labels, strict=True))
+            if self.rest is not None and self.dtype.kind == "U":
+                others = {each for each in values if isinstance(each, str) and each}
+                own = dict.fromkeys(others, self.labels[self.rest]) | own
             return [np.array([own.get(value, value) for value in values], object)]
         return list(np.reshape(values, (len(values), self.width)).T)
 
@@ -57,12 +76,21 @@ class Interface:
         self.outputs: list[Port] = []
         self.observations = [self.add(port, self.inputs) for port in self.observations]
         self.mask: Port | None = None
-        """Needed unless training had no masks, or saw the mask of every state."""
-        if known is not None and (known.table is None or not known.table.any(axis=1).all()):
-            mask = Port("action_mask", np.dtype(bool), (spaces.actions.n_actions,))
-            self.mask = self.add(mask, self.inputs)
+        """Needed unless there are no masks, the observation has them, or every state's is known."""
+        self.observed_masks = known.observed if known else None
+        self.keeps_to_states = "dataset" not in policy.origin
+        """As in training, an environment's number outside a table counts as the nearest."""
+        unknown = known is not None and (known.table is None or not known.table.any(axis=1).all())
+        if unknown and not self.observed_masks:
+            self.mask = self.add(self.by_action(KEY, np.dtype(bool)), self.inputs)
         actions = _ports(Encoder(spaces.actions.space), "action", logged.get("action"))
         self.actions = [self.add(port, self.outputs) for port in actions]
+
+    def by_action(self, name: str, dtype: np.dtype[Any]) -> Port:
+        """A port with an entry for each discrete action."""
+        decoder = self.policy.spaces.actions
+        actions = decoder.leaf.categories() if decoder.sort == "discrete" else []
+        return Port(name, dtype, (decoder.n_actions,), actions=tuple(actions))
 
     def add(self, port: Port, side: list[Port]) -> Port:
         """Put a port among the inputs or outputs, with underscores if its name is taken."""
@@ -83,10 +111,15 @@ class Interface:
         if len({len(inputs[port.name]) for port in self.inputs}) > 1:
             raise InputError("The inputs hold different numbers of observations.")
         rows = policy.spaces.observations.from_columns(columns)
-        if self.mask is None:
-            masks = policy.allowed(rows)
+        if self.keeps_to_states:
+            keep_to_states(policy.spaces.observations, rows)
+        masks: Array | None
+        if self.mask is not None:
+            masks = decoder.read_masks(inputs[self.mask.name], self.mask.name)
         else:
-            masks = np.array([decoder.encode_mask(mask) for mask in inputs[self.mask.name]])
+            masks = (self.observed_masks or policy.allowed)(rows)
+        if masks is not None and decoder.dead_ends(masks).any():
+            raise InputError(f"{KEY} allows no action")
         chosen = decoder.decode_batch(policy.act(rows, masks))
         return spread(self.actions, list(chosen.reshape(len(rows), decoder.width).T))
 
@@ -101,7 +134,18 @@ class Interface:
     def example(self) -> dict[str, Array]:
         """A valid batch of one."""
         encoder = self.policy.spaces.observations
-        return self.inputs_for(encoder.some_row())
+        row = encoder.some_row()
+        if self.observed_masks:
+            row[:, self.mask_columns] = 1
+        return self.inputs_for(row)
+
+    @cached_property
+    def mask_columns(self) -> list[int]:
+        """Where a row has the key `action_mask` of its observation."""
+        encoder = self.policy.spaces.observations
+        pairs = zip(encoder.leaves, encoder.blocks, strict=True)
+        found = (block for leaf, block in pairs if leaf.path[:1] == (KEY,))
+        return [column for block in found for column in range(block.start, block.stop)]
 
 
 def blocks(ports: Sequence[Port]) -> Iterator[tuple[Port, slice]]:
@@ -122,18 +166,18 @@ def spread(ports: Sequence[Port], columns: Sequence[Array]) -> dict[str, Array]:
 def _ports(encoder: Encoder, role: str, logged: Sequence[str] | None) -> Iterator[Port]:
     """One for each column of the log that the policy learned from, or else for each leaf."""
     for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
-        labels = tuple(leaf.space.labels) if isinstance(leaf.space, Labels) else ()
-        dtype = (
-            np.array(labels).dtype
-            if labels
-            else np.dtype(np.int64)
-            if leaf.categorical
-            else leaf.dtype
-        )
-        dtype = np.dtype(str) if dtype.kind == "U" else dtype
+        port = Port("", np.dtype(np.int64) if leaf.categorical else leaf.dtype)
+        if isinstance(space := leaf.space, Labels):
+            port = Port("", _label_type(space.labels), (), tuple(space.labels), space.rest)
         if logged and len(logged) == encoder.width:
-            yield from (Port(name, dtype, (), labels) for name in logged[block])
+            yield from (replace(port, name=name) for name in logged[block])
         else:
             named = leaf.path and isinstance(leaf.path[0], str) and leaf.path[0]
             name = ".".join(map(str, leaf.path if named else (role, *leaf.path)))
-            yield Port(name, dtype, leaf.shape, labels)
+            yield replace(port, name=name, shape=leaf.shape)
+
+
+def _label_type(labels: list[Any]) -> np.dtype[Any]:
+    """Numbers, if one type holds them all exactly, and otherwise text."""
+    array = np.array(labels)
+    return array.dtype if array.dtype.kind in "bif" and array.tolist() == labels else np.dtype(str)

@@ -38,9 +38,11 @@ class ServedPolicy:
     def predict(self, inputs: Any, params: Mapping[str, Any] | None = None) -> Any:
         """A table of actions; or tensors by name, if an action is an array."""
         ports = self.interface.inputs
-        if isinstance(inputs, np.ndarray):
-            inputs = {ports[0].name: inputs}
         try:
+            if isinstance(inputs, np.ndarray):
+                if len(ports) > 1:
+                    raise InputError(f"Name each input: {', '.join(p.name for p in ports)}.")
+                inputs = {ports[0].name: inputs}
             outputs = self.interface.act({p.name: np.asarray(inputs[p.name]) for p in ports})
         except InputError as error:
             from mlflow.exceptions import MlflowException

@@ -187,4 +187,4 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
     @property
     def critic(self) -> Critic:
         """The lower bounds."""
-        return QCritic(self._q(self.scale.floor))
+        return QCritic(self._q(self.scale.stored_floor))

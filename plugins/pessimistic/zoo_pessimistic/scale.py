@@ -8,6 +8,7 @@ import numpy as np
 from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array
 from zoo_core.exact import ALMOST_ONE
+from zoo_core.sharing import round_up
 
 LONG_EPISODE = 1000.0
 """With gamma 1, values have room for the rewards of at least this many steps."""
@@ -66,6 +67,11 @@ class ValueScale:
         return replace(
             self, discount=gamma, horizon=horizon, floor=floor, ceiling=ceiling, remark=None
         )
+
+    @property
+    def stored_floor(self) -> float:
+        """The floor for a saved critic: rounded down, since one logged reward sets it."""
+        return 0.0 - float(round_up(-self.floor, self.floor, 1))
 
     def clip(self, values: Array) -> Array:
         """Values held within the bounds."""

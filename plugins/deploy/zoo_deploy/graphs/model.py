@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from zoo_core.masks import KEY
 from zoo_core.registry import core_version
 from zoo_core.spaces import Decoder, Encoder
 from zoo_deploy.graphs.builder import Graph, Tensor, beside, element_type
@@ -30,7 +31,7 @@ def write_onnx(interface: Interface, path: Path) -> dict[str, Any]:
     decision = decide(policy, rows, _masks(interface, rows))
     results = _decode(decision.actions, decoder, interface.actions)
     if decision.probabilities is not None:
-        chances = Port("probabilities", decision.probabilities.dtype, (decoder.n_actions,))
+        chances = interface.by_action("probabilities", decision.probabilities.dtype)
         results[interface.add(chances, interface.outputs).name] = decision.probabilities
     ends = [helper.make_node("Identity", [value.name], [name]) for name, value in results.items()]
     constants = list(graph.constants.values())
@@ -60,29 +61,59 @@ def _encode(interface: Interface, graph: Graph) -> Tensor:
     columns = []
     for port, block in blocks(interface.observations):
         values = Tensor(graph, port.name, port.dtype).reshape(port.width)
+        if port.dtype.kind == "f":
+            fault = f"{port.name} is not a finite number"
+            values = values.astype(np.float64).within(-LARGEST, LARGEST, fault)
         if port.labels:
-            hits = values.equals(graph.constant(port.choices)).astype(np.float64)
-            values = hits @ np.arange(1, len(port.labels) + 1)[:, None] - 1
-        values, fault = values.astype(np.float64), f"{port.name} is outside its space"
+            values = _positions(values, port)
         if encoder.categorical[block].any():
-            values = (values - starts[block]).within(0, encoder.high[block], fault)
-        elif port.dtype.kind == "f":
-            values = values.within(-LARGEST, LARGEST, f"{port.name} is not a finite number")
-        columns.append(values)
-    return beside(columns)
+            # The start goes first, since a float holds no code beyond 2**53.
+            values = (values - starts[block]).astype(np.float64)
+            values = values.within(0, encoder.high[block], f"{port.name} is outside its space")
+        columns.append(values.astype(np.float64))
+    rows = beside(columns)
+    if interface.keeps_to_states and encoder.n_states is not None:
+        return rows.clip(encoder.low, encoder.high)
+    return rows
+
+
+def _positions(labels: Tensor, port: Port) -> Tensor:
+    """Of each label; -1 for an unknown one, unless others are pooled. Empty text is no label."""
+    other = -1 if port.rest is None else port.rest
+    choices, positions = port.choices, np.arange(len(port.labels))
+    if port.dtype.kind == "U" and "" not in port.labels:
+        choices, positions = np.append(choices, ""), np.append(positions, -1)
+    hits = labels.equals(labels.graph.constant(choices))
+    found: Tensor = hits.astype(np.float64) @ (positions - other)[:, None] + other
+    return found
 
 
 def _masks(interface: Interface, rows: Tensor) -> Tensor | None:
     known, port = interface.policy.known_masks, interface.mask
+    decoder = interface.policy.spaces.actions
     if port is not None:
         given = Tensor(rows.graph, port.name, port.dtype).astype(np.float64)
-        checked = []
-        for block in map(given.columns, interface.policy.spaces.actions.blocks):
-            checked.append(block * block.sum().within(1, LARGEST, f"{port.name} allows no action"))
-        return beside(checked) > 0
-    if known is None or known.table is None:
+    elif interface.observed_masks:
+        given = _observed(
+            rows.columns(interface.mask_columns), len(interface.mask_columns), decoder
+        )
+    elif known is not None and known.table is not None:
+        return states(known.encoder, rows).reshape().look_up(known.table)
+    else:
         return None
-    return states(known.encoder, rows).reshape().look_up(known.table)
+    choices, fault = map(given.columns, decoder.blocks), f"{KEY} allows no action"
+    return beside([each * each.sum().within(1, LARGEST, fault) for each in choices]) > 0
+
+
+def _observed(entries: Tensor, count: int, decoder: Decoder) -> Tensor:
+    """`Decoder.read_masks`. A MultiBinary action has 0, 1 or 2 (free) for each of its bits."""
+    by_bit = count != decoder.n_actions
+    fault = f"{KEY} holds a value that is no mask"
+    entries = entries.within(0, 2 if by_bit else 1, fault)
+    entries += (entries - entries.apply("Round")).within(0, 0, fault)
+    if not by_bit:
+        return entries
+    return entries.look_up(np.array([[1.0, 0], [0, 1], [1, 1]])).reshape(decoder.n_actions)
 
 
 def _decode(actions: Tensor, decoder: Decoder, ports: list[Port]) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ from zoo_core.errors import Diverged
 from zoo_core.mdp import TabularMDP
 from zoo_core.plan import Plan
 from zoo_core.policy import Policy
+from zoo_core.sharing import min_episodes
 from zoo_core.training import Training
 from zoo_core.transitions import Transitions
 from zoo_lab.diagnosis import sampled
@@ -24,7 +25,7 @@ from zoo_lab.diagnosis.exact import Yardstick, bound, concentrability
 from zoo_lab.diagnosis.experience import Footage, TrainingData, affordable, some
 from zoo_lab.diagnosis.findings import Evidence, findings, late
 from zoo_lab.diagnosis.projection import lstd_bounds
-from zoo_lab.diagnosis.visits import Visits, save_visits
+from zoo_lab.diagnosis.visits import Visits, can_be_mapped, save_visits
 
 PROBE_SIZE = 256
 LANDMARKS = 64
@@ -198,21 +199,24 @@ class Observer:
             return self._conclude_exactly(training, self.yardstick)
         critic, split, played = training.critic, self.plan.split, self.footage.take()
         final: dict[str, Any] = self._on_policy(training, played)
-        visits = played.transitions if played else None
+        visits, own = played.transitions if played else None, None
         if played is None and split:
             # With no simulator, the policy's visits are its own actions in the log's states.
             log = split.held_out or split.training
+            log = log if log.n_episodes >= min_episodes(log) else split.training
             visits = copy.copy(some(log.transitions, affordable(PROBE_SIZE, self.plan.spaces)))
             rng = self.plan.rng("diagnosis")
             visits.actions = training.policy.act(visits.observations, visits.masks, rng)
             final |= self._coverage(visits)
+            own = self._shared_visits(log)
             if critic:
                 final["believed"] = self._belief_on(critic, log, 20 * PROBE_SIZE)
         if critic and (probe := self._probe()):
             final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
         if visits and (sample := self.data.sample):
-            own = Visits.of(some(visits, len(sample)))
-            save_visits(training.run, self.plan.spaces, Visits.of(sample), own)
+            own = own or Visits.of(some(visits, len(sample)))
+            data = self._shared_visits(split and split.training) or Visits.of(sample)
+            save_visits(training.run, self.plan.spaces, data, own)
         return final
 
     def _conclude_exactly(self, training: Training, yardstick: Yardstick) -> dict[str, Any]:
@@ -234,8 +238,15 @@ class Observer:
         if counts is not None:
             final["optimal_concentrability"] = concentrability(yardstick.best.pairs, counts)
         data = None if counts is None else Visits(rows, counts.sum(axis=1))
+        data = self._shared_visits(self.plan.split and self.plan.split.training) or data
         save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))
         return final | {"bounds": bounds}
+
+    def _shared_visits(self, log: Dataset | None) -> Visits | None:
+        """With their episodes, if a map has to hide what few of them hold."""
+        if log is None or min_episodes(log) == 1 or not can_be_mapped(log.spaces):
+            return None
+        return Visits.of_log(log)
 
     def _belief_on(self, critic: Critic, log: Dataset, episodes: int) -> float:
         most = affordable(episodes, self.plan.spaces)

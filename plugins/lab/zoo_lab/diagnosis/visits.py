@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from zoo_core.arrays import Array
+from zoo_core.dataset import Dataset
 from zoo_core.migrations import Format
 from zoo_core.run import Run
+from zoo_core.sharing import episode_numbers
 from zoo_core.spaces import Spaces
 from zoo_core.storage import load_tree, save_tree
 from zoo_core.transitions import Transitions
@@ -14,6 +16,7 @@ from zoo_core.transitions import Transitions
 FILE = "visits.safetensors"
 FORMAT = Format("visits")
 MOST_MAPPED_STATES = 10_000
+MOST_LOGGED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,15 @@ class Visits:
 
     rows: Array
     weights: Array
+    episodes: Array | None = None
+    """For a log, the episode of each row, in order. A map shows only what enough of them share."""
+
+    @classmethod
+    def of_log(cls, log: Dataset) -> "Visits":
+        """One visit for each step, or for a sample of them."""
+        chosen = np.sort(np.random.default_rng(0).permutation(len(log))[:MOST_LOGGED_ROWS])
+        rows = log.transitions.observations[chosen]
+        return cls(rows, np.ones(len(rows)), episode_numbers(log)[chosen])
 
     @classmethod
     def of(cls, steps: Transitions) -> "Visits":

@@ -7,6 +7,7 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
+from zoo_core.sharing import episode_numbers
 
 NEGLIGIBLE = 1e-4
 """Steps whose discount is below this do not count."""
@@ -19,7 +20,7 @@ class Log:
     def __init__(self, dataset: Dataset, discount: float) -> None:
         self.dataset, self.steps, self.discount = dataset, dataset.transitions, discount
         self.times = dataset.times()
-        self.episodes = np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
+        self.episodes = episode_numbers(dataset)
         self.lasts = dataset.starts + dataset.lengths - 1
         lengths, finished = dataset.lengths, self.steps.terminated[self.lasts]
         longest = int(lengths.max())

@@ -19,11 +19,13 @@ from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.model import Model
 from zoo_core.policy import Policy
 from zoo_core.run import POLICY, Run
+from zoo_core.sharing import episodes_in, reached_range
 from zoo_core.spaces import Encoder
 from zoo_lab.diagnosis.visits import Visits, can_be_mapped, load_visits
 from zoo_lab.reporting.charts import panels
 
 RESOLUTION = {1: 200, 2: 48}
+BLOCK = 4
 MOST_NAMED_ACTIONS = 10
 ARROWS: Any = {"angles": "xy", "scale_units": "xy", "scale": 1.7, "pivot": "middle", "width": 0.008}
 
@@ -42,14 +44,28 @@ class Plane:
         """A value for each row, in the shape of the cells."""
         return values.reshape([len(each) for each in self.centres])
 
-    def shares(self, visits: Visits) -> Array:
-        """The share of the visits in each cell."""
+    def shares(self, visits: Visits, least: int = 1) -> Array:
+        """The share of the visits in each cell. Of a log, only where `least` episodes have been."""
         points = visits.rows.astype(float)
         if self.width:
             points = np.column_stack(np.divmod(points[:, 0], self.width))
         edges = [np.r_[-np.inf, (each[1:] + each[:-1]) / 2, np.inf] for each in self.centres]
         totals = np.histogramdd(points, edges, weights=visits.weights)[0].ravel()
+        if visits.episodes is not None:
+            totals = self._common(points, edges, visits.episodes, least)
         return np.where(totals > 1e-9 * totals.sum(), totals / (totals.sum() or 1), np.nan)
+
+    def _common(self, points: Array, edges: list[Array], episodes: Array, least: int) -> Array:
+        """Visits spread over blocks of cells, since few episodes meet in a single fine cell."""
+        sides = [BLOCK if len(each) == RESOLUTION[len(edges)] else 1 for each in self.centres]
+        shape = [len(each) for each in self.centres]
+        cells = [each.searchsorted(x, "right") - 1 for each, x in zip(edges, points.T, strict=True)]
+        own, every = (
+            np.ravel_multi_index([at // side for at, side in zip(each, sides, strict=True)], shape)
+            for each in (cells, np.indices(shape).reshape(len(shape), -1))
+        )
+        common = episodes_in(own, episodes, len(every)) >= least
+        return np.asarray((np.bincount(own, minlength=len(every)) * common)[every], float)
 
 
 def maps(run: Run) -> Figure | None:
@@ -57,7 +73,10 @@ def maps(run: Run) -> Figure | None:
     if not (run.path / POLICY).exists() or not can_be_mapped((policy := run.policy).spaces):
         return None
     mdp, visits = mdp_of(run, policy) if run.config["mdp"] else None, load_visits(run)
-    plane = _plane(policy, mdp, visits)
+    least = (
+        run.config["min_episodes"] if any(v.episodes is not None for v in visits.values()) else 1
+    )
+    plane = _plane(policy, mdp, visits, least)
     if plane is None:
         return None
     rows, masks, hidden = plane.rows, policy.allowed(plane.rows), np.zeros(len(plane.rows), bool)
@@ -69,7 +88,7 @@ def maps(run: Run) -> Figure | None:
         values = exact.state_values(mdp.model, mdp.table(policy), run.config["gamma"])
         layers["Value that the policy earns"], hidden = values[states], mdp.model.terminal[states]
     titles = {"data": "Where the training data lies", "policy": "Where the policy goes"}
-    shares = {titles[name]: plane.shares(each) for name, each in visits.items()}
+    shares = {titles[name]: plane.shares(each, least) for name, each in visits.items()}
     count = 1 + len(layers) + len(shares)
     figure, (first, *places) = panels(count, 2 if count == 4 else 3, 2.8)
     actions = _draw_policy(first, plane, policy, masks, hidden)
@@ -86,11 +105,14 @@ def maps(run: Run) -> Figure | None:
     return figure
 
 
-def _plane(policy: Policy, mdp: MDP | None, visits: Mapping[str, Visits]) -> Plane | None:
+def _plane(
+    policy: Policy, mdp: MDP | None, visits: Mapping[str, Visits], least: int
+) -> Plane | None:
     encoder = policy.spaces.observations
     if mdp and encoder.width == 1 and (shape := _grid_shape(mdp, encoder)):
         return Plane([np.arange(n) for n in shape], ["row", "column"], encoder.rows(), shape[1])
-    seen = np.vstack([np.zeros((0, encoder.width)), *(each.rows for each in visits.values())])
+    extents = (_extent(each, least) for each in visits.values())
+    seen = np.vstack([np.zeros((0, encoder.width)), *extents])
     whole = np.concatenate([[leaf.integral] * leaf.width for leaf in encoder.leaves])
     centres = []
     for column, (low, high) in enumerate(zip(encoder.low, encoder.high, strict=True)):
@@ -111,6 +133,14 @@ def _plane(policy: Policy, mdp: MDP | None, visits: Mapping[str, Visits]) -> Pla
         for n in range(leaf.width)
     ]
     return Plane(centres, names, rows.astype(encoder.dtype))
+
+
+def _extent(visits: Visits, least: int) -> Array:
+    """Rows that span the visits; of a log, as far as `least` episodes go."""
+    if visits.episodes is None:
+        return visits.rows
+    starts = np.flatnonzero(np.diff(visits.episodes, prepend=-1))
+    return np.array(reached_range(visits.rows, starts, least))
 
 
 def _grid_shape(mdp: MDP, encoder: Encoder) -> tuple[int, ...] | None:
