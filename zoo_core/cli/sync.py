@@ -35,8 +35,6 @@ def main(arguments: argparse.Namespace) -> Output:
             except InputError as error:
                 logging.getLogger("zoo").warning(f"Skipped: {error}")
     answer = tracking.sync(folders)
-    if answer["error"]:
-        return Output(answer["runs"], "", 1, answer["error"])
     rows = [
         (
             shown(Path(row["run"])),
@@ -45,4 +43,6 @@ def main(arguments: argparse.Namespace) -> Output:
         )
         for row in answer["runs"]
     ]
+    if answer["error"]:
+        return Output(answer["runs"], table(rows), 1, answer["error"])
     return Output(answer["runs"], table(rows) or "There are no tracked runs here.")

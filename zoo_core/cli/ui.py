@@ -3,13 +3,14 @@
 import argparse
 import importlib.util
 import os
+import sqlite3
 import sys
 from typing import NoReturn
 
 from zoo_core.catalogue import install_command
 from zoo_core.cli.output import Output
 from zoo_core.errors import InputError
-from zoo_core.tracking import ENVIRONMENT
+from zoo_core.tracking import ENVIRONMENT, embedded
 from zoo_core.tracking.stores import address, database_file, public_name
 
 EXAMPLES = """
@@ -32,6 +33,11 @@ def main(arguments: argparse.Namespace) -> Output:
     file = database_file()
     if file and not file.exists():
         raise InputError(f"There is no {file}. Run `zoo ui` in the folder where you trained.")
+    if file:
+        try:
+            embedded.prepare(file)
+        except sqlite3.Error as error:
+            raise InputError(f"Cannot open {file}: {error}.") from error
     print(f"The MLflow UI is starting at http://127.0.0.1:{arguments.port} (Ctrl-C stops it)")
     return _become_server(arguments.port)
 

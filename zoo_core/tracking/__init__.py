@@ -6,6 +6,7 @@ So learning never waits for a store, and MLflow is never imported into the user'
 import atexit
 import contextlib
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -16,20 +17,31 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.errors import InputError
-from zoo_core.tracking.stores import home_of, read_link
+from zoo_core.run import CHECKPOINT, find_runs
+from zoo_core.tracking.stores import (
+    Destination,
+    chosen_experiment,
+    destination,
+    read_link,
+    write_link,
+)
 
 ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+
+logger = logging.getLogger("zoo")
 
 
 class Worker:
     """A running `zoo_core.tracking.worker`."""
 
-    def __init__(self, task: str, arguments: Sequence[object], home: Path) -> None:
+    def __init__(self, task: str, arguments: Sequence[object], where: Destination) -> None:
+        self.task = task
+        store = {"MLFLOW_TRACKING_URI": where.address, "MLFLOW_WORKSPACE": where.workspace}
         self.process = subprocess.Popen(
             # -P: a file such as mlflow.py in the working folder must not be imported.
             [sys.executable, "-P", "-m", "zoo_core.tracking.worker", task],
-            cwd=home,
-            env=os.environ | ENVIRONMENT,
+            cwd=where.home,
+            env=os.environ | ENVIRONMENT | store,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -47,34 +59,69 @@ class Worker:
 
     def finish(self) -> dict[str, Any]:
         """Let it do what remains, and give its answer. `error` says what went wrong."""
-        output, _ = self.process.communicate()
-        lines = output.splitlines()
-        if self.process.returncode or not lines:
-            return {"error": f"The tracking process ended with status {self.process.returncode}."}
-        return dict(json.loads(lines[-1]))
+        assert self.process.stdin is not None
+        assert self.process.stdout is not None
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+        answer = None
+        try:
+            with self.process.stdout as lines:
+                for message in map(json.loads, lines):
+                    if "notice" in message:
+                        logger.info(message["notice"])
+                    else:
+                        answer = dict(message)
+        except KeyboardInterrupt:
+            if self.task != "follow":
+                self.process.kill()
+            raise
+        status = self.process.wait()
+        died = {"error": f"The tracking process ended with status {status}."}
+        return died if answer is None else answer
+
+
+def note_destination(folder: Path) -> None:
+    """Remember the store and the experiment of a new run, for a `sync` from another shell."""
+    if not (read_link(folder) or (folder / CHECKPOINT).exists()):
+        with contextlib.suppress(OSError):  # The tracking process meets it too, and reports it.
+            write_link(folder, experiment=chosen_experiment())
+
+
+def follow(folder: Path) -> Worker | None:
+    """Start to mirror a run as it goes on."""
+    note_destination(folder)
+    try:
+        return Worker("follow", [folder], destination(folder))
+    except InputError as error:
+        logger.warning(f"{error} `zoo sync` then uploads what is new.")
+        return None
 
 
 def sync(folders: Sequence[Path]) -> dict[str, Any]:
     """Upload what MLflow lacks of these runs: `runs` has a row each, and `error` a failure."""
-    homes: dict[Path, list[Path]] = {}
-    for folder in folders:
-        homes.setdefault(home_of(folder), []).append(folder.resolve())
-    answers = [Worker("sync", members, home).finish() for home, members in homes.items()]
-    errors = [answer["error"] for answer in answers if answer.get("error")]
+    stores: dict[Destination, list[Path]] = {}
+    answers: list[dict[str, Any]] = []
+    for folder in map(Path.resolve, folders):
+        try:
+            stores.setdefault(destination(folder), []).append(folder)
+        except InputError as error:
+            answers.append({"error": str(error)})
+    answers += [Worker("sync", members, where).finish() for where, members in stores.items()]
     rows = [row for answer in answers for row in answer.get("runs", [])]
-    return {"runs": rows, "error": errors[0] if errors else None}
+    return {"runs": rows, "error": next(filter(None, (a.get("error") for a in answers)), None)}
 
 
 def fetch(run_id: str) -> Path:
     """The folder of an MLflow run if it is on this machine, and else a copy of its policy."""
-    from zoo_core.run import find_runs
-
-    for folder in find_runs(Path("runs")):
-        if read_link(folder).get("run_id") == run_id:
-            return folder
+    links = {folder: read_link(folder) for folder in find_runs(Path("runs").resolve())}
+    near = [folder for folder, link in links.items() if link.get("run_id") == run_id]
+    if len(near) == 1 and "place" in links[near[0]]:
+        return near[0]
     scratch = tempfile.mkdtemp(prefix="zoo-")
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    answer = Worker("fetch", [run_id, scratch], Path.cwd()).finish()
-    if answer.get("error"):
-        raise InputError(f"Could not get the MLflow run {run_id}. {answer['error']}")
-    return Path(answer["path"])
+    answer = Worker("fetch", [run_id, scratch, *near], Destination.default()).finish()
+    if not answer.get("error"):
+        return Path(answer["path"])
+    if len(near) == 1:
+        return near[0]
+    raise InputError(f"Could not get the MLflow run {run_id}. {answer['error']}")

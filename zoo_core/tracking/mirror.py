@@ -2,77 +2,30 @@
 
 import contextlib
 import json
-import os
+import math
 import re
-import sqlite3
+import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import filelock
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.client import MlflowClient
 
+from zoo_core.errors import CannotWrite
 from zoo_core.run import CONFIG, METRICS, POLICY, RECORD, Run
-from zoo_core.storage import replacing, write_atomically
-from zoo_core.tracking.stores import LINK, address, database_file, public_name, read_link
+from zoo_core.tracking.client import Store
+from zoo_core.tracking.identity import belongs, find_mirror, identifying_tags
+from zoo_core.tracking.privacy import REPORT, shareable_file, shareable_record
+from zoo_core.tracking.stores import group_of, read_link, write_link
 
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED"}
 BATCH = 900
-EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
-"""Without it the UI opens on its pages for language models, which show no runs."""
-ARTIFACTS = (CONFIG, RECORD, METRICS, POLICY, "report.html")
-
-
-class Store:
-    """A client that notes when the store last answered."""
-
-    last_answer: ClassVar[float] = 0.0
-
-    def __init__(self) -> None:
-        self.client = MlflowClient(address())
-        self.experiment = ""
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> Any:
-            result = getattr(self.client, method)(*arguments, **options)
-            Store.last_answer = time.monotonic()
-            return result
-
-        return call
-
-    def find(self, zoo_id: str) -> Any:
-        """The mirror of the run with this id, if there is one."""
-        query = f"tags.`zoo.id` = '{re.sub('[^0-9a-f]', '', zoo_id)}'"
-        return next(iter(self.search_runs([self.experiment], query, ViewType.ALL)), None)
-
-
-def connect() -> Store:
-    """Open the store and the experiment, making them if need be."""
-    file = database_file()
-    if file:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{file}.lock") if file else contextlib.nullcontext():
-        if file and not file.exists():
-            with replacing(file) as temporary:  # A half-made database would never open again.
-                MlflowClient(f"sqlite:///{os.path.relpath(temporary)}").search_experiments()
-        elif file:  # MLflow would retry a damaged file for minutes.
-            with contextlib.closing(sqlite3.connect(file, timeout=20)) as database:
-                database.execute("pragma schema_version")
-        store = Store()
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "zoo"
-        if (experiment := store.get_experiment_by_name(name)) is None:
-            artifacts = (file.parent / "mlartifacts").as_uri() if file else None
-            with contextlib.suppress(MlflowException):  # Another run may have been quicker.
-                store.create_experiment(name, artifacts, EXPERIMENT_TAGS)
-            experiment = store.get_experiment_by_name(name)
-        if experiment.lifecycle_stage == "deleted":
-            raise MlflowException(f"the experiment {name!r} is deleted", "INVALID_STATE")
-        store.experiment = experiment.experiment_id
-    return store
+POINT_BYTES = 100
+ARTIFACTS = (CONFIG, RECORD, METRICS, REPORT, POLICY)
 
 
 class Mirror:
@@ -81,67 +34,121 @@ class Mirror:
     def __init__(self, store: Store, folder: Path) -> None:
         self.store = store
         self.run = Run(folder)
+        self.remote: Any = None
+        """The MLflow run, as it was when it was found."""
         self._offset = 0
         self._points: Counter[str] = Counter()
         self._newest: dict[str, tuple[float, int, int]] = {}
         self._link: dict[str, Any] = {}
 
     def update(self) -> dict[str, Any]:
-        """Upload what is missing, and say what that was."""
-        with filelock.FileLock(self.run.path / ".tracking.lock"):
-            self.run.reload()
-            status, points, files = self.run.status, 0, []
-            if read_link(self.run.path) != self._link or not self._link:
-                self._attach()
-            if not self._deleted:
-                points = self._send_metrics(ended=status != "running")
-                files = self._send_files(ended=status != "running")
-                self._send_state(status)
-            self._link = self._link | {"points": self._link["points"] + points}
-            write_atomically(self.run.path / LINK, json.dumps(self._link, indent=1))
+        """Upload the missing parameters, status and points, and say what that was."""
+        with self._attached():
+            status, points = self.run.status, 0
+            if self.remote.info.lifecycle_stage == "active":
+                record = shareable_record(self.run)
+                self._send_state(record, status)
+                points = self._send_metrics(record, ended=status != "running")
+            if points:
+                self._remember(points=len(self._sent))
         about = {"run": str(self.run.path), "mlflow_run_id": self._id, "status": status}
-        return about | {"points": points, "files": files}
+        return about | {"points": points, "files": []}
 
-    def _attach(self) -> None:
-        store, record, link = self.store, self.run.record, read_link(self.run.path)
-        remote = None
-        if link.get("store") == public_name():  # It may have been moved to another experiment.
-            with contextlib.suppress(MlflowException):
-                remote = store.get_run(link["run_id"])
-        remote = remote or store.find(record["id"])
-        if remote is None:
-            tags = {"zoo.id": record["id"]}
-            if parent := record["parent"] and store.find(record["parent"]):
-                tags["mlflow.parentRunId"] = parent.info.run_id
-            started = int(record["started"] * 1000)
-            remote = store.create_run(store.experiment, started, tags, self.run.name)
+    def forget_points(self) -> None:
+        """Free the memory that only `update` needs, when it will not be called again."""
+        del self._sent
+
+    def send_files(self) -> list[str]:
+        """Upload the files that have changed, if the run has ended, and give their names."""
+        with self._attached():
+            if self.run.status == "running" or self.remote.info.lifecycle_stage != "active":
+                return []
+            return [name for name in ARTIFACTS if self._send_file(self.run.path / name)]
+
+    @contextlib.contextmanager
+    def _attached(self) -> Iterator[None]:
+        """Be the only process that uploads this folder, and know what its mirror has."""
+        self.run.reload()  # The lock would make a folder again that was removed.
+        lock = filelock.FileLock(self.run.path / ".tracking.lock")
+        try:
+            with self.store.patience.allowing(math.inf):  # Its holder has limits of its own.
+                lock.acquire()
+        except OSError as error:
+            raise CannotWrite(error.errno, error.strerror, str(self.run.path)) from error
+        try:
+            self.run.reload()
+            if (link := read_link(self.run.path)) != self._link or not link:
+                self._attach(link)
+            yield
+        finally:
+            lock.release()
+
+    def _remember(self, **changes: Any) -> None:
+        self._link = write_link(self.run.path, **(self._link | changes))
+
+    def _attach(self, link: Mapping[str, Any]) -> None:
+        self.remote = remote = find_mirror(self.store, self.run, link, self._parent)
         self._id, self._status = remote.info.run_id, remote.info.status
-        self._tags, self._deleted = dict(remote.data.tags), remote.info.lifecycle_stage != "active"
-        self._params = set(remote.data.params)
+        self._tags, self._params = dict(remote.data.tags), set(remote.data.params)
         self._sent = {
             (point.key, point.step)
             for key in remote.data.metrics
-            for point in store.get_metric_history(self._id, key)
+            for point in self.store.get_metric_history(self._id, key, size=BATCH * POINT_BYTES)
         }
+        self._link = {"experiment": {"id": remote.info.experiment_id}, "run_id": self._id}
         files = link.get("files", {}) if link.get("run_id") == self._id else {}
-        self._link = {"store": public_name(), "run_id": self._id, "files": files}
-        self._link["points"] = len(self._sent)
-        write_atomically(self.run.path / LINK, json.dumps(self._link, indent=1))
+        self._remember(files=files, points=len(self._sent))
 
-    def _send_metrics(self, ended: bool) -> int:
+    def _parent(self) -> Any:
+        """The MLflow run of the group that holds this run."""
+        if (group := group_of(self.run)) is None:
+            return None
+        if run_id := read_link(group).get("run_id"):
+            with contextlib.suppress(MlflowException):  # The link may be of another store.
+                if belongs(remote := self.store.get_run(run_id), group):
+                    return remote
+        (mirror := Mirror(self.store, group)).update()
+        return mirror.remote
+
+    def _send_state(self, record: Mapping[str, Any], status: str) -> None:
+        config = dict(record["config"])
+        values = _flat(config.pop("settings", {})) | _flat(config)
+        values = {_key(k): str(v)[:6000] for k, v in values.items() if v not in (None, [], {})}
+        params = [Param(key, value) for key, value in values.items() if key not in self._params]
+        tags = {f"version.{_key(name)}": version for name, version in record["versions"].items()}
+        # A resume may extend the budget, and params cannot change.
+        tags |= {f"zoo.{key}": values[key] for key in ("steps", "iterations") if key in values}
+        tags |= identifying_tags(self.run) | {"zoo.status": status}
+        findings = dict.fromkeys([*filter(None, [record["error"]]), *record["findings"]])
+        tags["zoo.findings"] = " ".join(findings)[:5000]
+        changed = [RunTag(key, text) for key, text in tags.items() if self._tags.get(key) != text]
+        if params or changed:
+            self.store.log_batch(self._id, params=params, tags=changed)
+            self._params.update(values)
+            self._tags |= tags
+        wanted = STATUS.get(status, "KILLED")
+        if wanted == "RUNNING" != self._status:
+            self.store.update_run(self._id, wanted)
+        elif wanted != "RUNNING" and (wanted != self._status or changed):
+            ended = int((record["ended"] or time.time()) * 1000)
+            self.store.set_terminated(self._id, wanted, ended)
+        self._status = wanted
+
+    def _send_metrics(self, record: Mapping[str, Any], ended: bool) -> int:
         points = list(self._new_points())
         if ended:
-            result, step = self.run.record["result"], self.run.record["result"].get("iterations", 0)
+            result, step = record["result"], record["result"].get("iterations", 0)
             numbers = {k: v for k, v in _flat(result).items() if type(v) in (int, float)}
-            now = int(time.time() * 1000)
             points += [Metric(_key(key), *point) for key, point in self._newest.items()]
+            now = int(time.time() * 1000)
             points += [Metric(_key(key), value, now, step) for key, value in numbers.items()]
         missing = {(p.key, p.step): p for p in points if (p.key, p.step) not in self._sent}
-        batch = list(missing.values())
-        for start in range(0, len(batch), BATCH):
-            self.store.log_batch(self._id, metrics=batch[start : start + BATCH])
+        points = list(missing.values())
+        for start in range(0, len(points), BATCH):
+            batch = points[start : start + BATCH]
+            self.store.log_batch(self._id, metrics=batch, size=POINT_BYTES * len(batch))
         self._sent.update(missing)
-        return len(batch)
+        return len(points)
 
     def _new_points(self) -> Iterator[Metric]:
         """The first 1,000 points of each curve, then every tenth until 10,000, and so on."""
@@ -160,55 +167,20 @@ class Mirror:
                     if count % 10 ** max(len(str(count)) - 3, 0) == 0:
                         yield Metric(_key(key), value, when, step)
 
-    def _send_files(self, ended: bool) -> list[str]:
-        sent = []
-        for path in (self.run.path / name for name in ARTIFACTS):
-            if ended and path.is_file():
-                signature = [path.stat().st_size, path.stat().st_mtime_ns]
-                if self._link["files"].get(path.name) != signature:
-                    self.store.log_artifact(self._id, str(path))
-                    self._link["files"][path.name] = signature
-                    sent.append(path.name)
-        return sent
-
-    def _send_state(self, status: str) -> None:
-        record, config = self.run.record, self.run.config
-        values = _flat(config.pop("settings", {})) | _flat(config)
-        values = {_key(k): str(v)[:6000] for k, v in values.items() if v not in (None, [], {})}
-        params = [Param(key, value) for key, value in values.items() if key not in self._params]
-        for start in range(0, len(params), 100):
-            self.store.log_batch(self._id, params=params[start : start + 100])
-        self._params.update(values)
-        tags = {f"version.{_key(name)}": version for name, version in record["versions"].items()}
-        # A resume may extend the budget, and params cannot change.
-        tags |= {f"zoo.{key}": values[key] for key in ("steps", "iterations") if key in values}
-        tags |= {"zoo.folder": str(self.run.path), "zoo.status": status}
-        tags["zoo.findings"] = " ".join([record["error"] or "", *record["findings"]]).strip()[:5000]
-        if changed := [
-            RunTag(key, text) for key, text in tags.items() if self._tags.get(key) != text
-        ]:
-            self.store.log_batch(self._id, tags=changed)
-            self._tags |= tags
-        wanted = STATUS.get(status, "KILLED")
-        if wanted == "RUNNING" != self._status:
-            self.store.update_run(self._id, wanted)
-        elif wanted != "RUNNING" and (wanted != self._status or changed):
-            self.store.set_terminated(
-                self._id, wanted, int((record["ended"] or time.time()) * 1000)
-            )
-        self._status = wanted
-
-
-def find_or_download(run_id: str, scratch: str) -> Path:
-    """A run's own folder, if it is here and knows this id. Otherwise only its policy file."""
-    file = database_file()
-    if file and not file.exists():
-        raise FileNotFoundError("there is no such store")
-    store = Store()
-    folder = Path(store.get_run(run_id).data.tags.get("zoo.folder", scratch))
-    if read_link(folder).get("run_id") == run_id:
-        return folder
-    return Path(store.download_artifacts(run_id, POLICY, scratch))
+    def _send_file(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        signature = [path.stat().st_size, path.stat().st_mtime_ns]
+        if self._link["files"].get(path.name) == signature:
+            return False
+        if (content := shareable_file(self.run, path.name)) is None:
+            return False
+        # From a copy, since a resume may replace the file during a long upload.
+        with tempfile.TemporaryDirectory(prefix="zoo-") as scratch:
+            (copy := Path(scratch, path.name)).write_bytes(content)
+            self.store.log_artifact(self._id, str(copy), size=len(content))
+        self._remember(files=self._link["files"] | {path.name: signature})
+        return True
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from zoo_core.plugin import Command, hookimpl
-from zoo_core.tracking import Worker
-from zoo_core.tracking.stores import home_of
+from zoo_core.tracking import Worker, follow, note_destination
 
 if TYPE_CHECKING:
     from zoo_core.training import Training
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 ONE_CORE_DELAY = 180.0
 """With no core to spare, MLflow starts only once that is a small share of the learning time."""
 
-_workers: WeakKeyDictionary[Training, Worker] = WeakKeyDictionary()
+_workers: WeakKeyDictionary[Training, Worker | None] = WeakKeyDictionary()
 
 
 @hookimpl
@@ -35,6 +34,8 @@ def zoo_run_started(training: Training) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if cores != 1:
         _follow(training)
+    elif training.run.record["track"]:
+        note_destination(training.run.path)
 
 
 @hookimpl
@@ -58,4 +59,4 @@ def zoo_run_finished(training: Training) -> None:
 def _follow(training: Training) -> None:
     run = training.run
     if run.record["track"] and training not in _workers:
-        _workers[training] = Worker("follow", [run.path], home_of(run.path))
+        _workers[training] = follow(run.path)

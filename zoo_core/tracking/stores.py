@@ -4,10 +4,33 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from zoo_core.errors import InputError
+from zoo_core.run import Run
+from zoo_core.storage import write_atomically
+from zoo_core.tracking.places import is_copy, place, run_id_in
 
 LINK = "tracking.json"
+LINK_TYPES = dict.fromkeys(("store", "workspace", "run_id", "folder", "place"), str) | {
+    "experiment": dict,
+    "files": dict,
+    "points": int,
+}
 DATABASE = "mlflow.db"
+
+
+class Destination(NamedTuple):
+    """The working folder of a tracking process, and the store that it opens there."""
+
+    home: Path
+    address: str
+    workspace: str
+
+    @classmethod
+    def default(cls) -> "Destination":
+        """What the user has chosen now."""
+        return cls(Path.cwd(), address(), os.environ.get("MLFLOW_WORKSPACE", ""))
 
 
 def address() -> str:
@@ -29,16 +52,73 @@ def public_name() -> str:
     return re.sub(r"[?#;].*", "", re.sub(r"(?s)^([\w+.-]+://)?.*@", r"\1", address()))
 
 
+def chosen_experiment() -> dict[str, str]:
+    """The `id` that `mlflow.set_experiment` exports, or else the user's `name`, or nothing."""
+    for key in ("id", "name"):
+        if value := os.environ.get(f"MLFLOW_EXPERIMENT_{key.upper()}"):
+            return {key: value}
+    return {}
+
+
 def read_link(folder: Path) -> dict[str, Any]:
-    """`store`, `run_id` and what was uploaded; nothing if the run was never mirrored."""
+    """Where the run goes, and once it is mirrored its `run_id` and what was uploaded.
+
+    The link of a copied folder says `copy`, and has nothing of the original's mirror.
+    """
     try:
-        return dict(json.loads((folder / LINK).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}  # The link is only a cache: the mirror is found again by the run's id.
+        saved = dict(json.loads((folder / LINK).read_bytes()))
+        link = {key: value for key, value in saved.items() if type(value) is LINK_TYPES.get(key)}
+        if is_copy(folder.resolve(), link.get("folder"), link.get("place")):
+            kept = link.keys() - {"run_id", "files", "points"}
+            return {key: link[key] for key in kept} | {"copy": True}
+    except (OSError, ValueError, TypeError, RecursionError):
+        return {}  # The mirror is found again by the run's id.
+    return link
 
 
-def home_of(folder: Path) -> Path:
-    """The working folder for tracking a run: that of its embedded store, if it has one."""
-    store = Path(read_link(folder).get("store", ""))
-    embedded = not os.environ.get("MLFLOW_TRACKING_URI") and store.name == DATABASE
-    return store.parent if embedded and store.is_file() else Path.cwd()
+def write_link(folder: Path, /, **fields: Any) -> dict[str, Any]:
+    """Tie the folder to the present store."""
+    link = {"store": public_name(), "workspace": os.environ.get("MLFLOW_WORKSPACE", "")}
+    link |= fields | {"folder": str(folder), "place": place(folder)}
+    write_atomically(folder / LINK, json.dumps(link, indent=1))
+    return link
+
+
+def group_of(run: Run) -> Path | None:
+    """The comparison or tuning whose folder holds this run."""
+    parent = run.record.get("parent")
+    return run.path.parent if parent and run_id_in(run.path.parent) == parent else None
+
+
+def destination(folder: Path) -> Destination:
+    """The store that the user names, or else the one that the run already has."""
+    default, link = Destination.default(), read_link(folder)
+    if not link and (group := group_of(Run(folder))):
+        return destination(group)
+    store = link.get("store")
+    linked = default._replace(workspace=link.get("workspace", default.workspace))
+    if not store or os.environ.get("MLFLOW_TRACKING_URI"):
+        return linked if store == public_name() else default
+    # A link that came from someone else must not choose who gets this user's token.
+    own = link.get("place") == place(folder)
+    if Path(store).is_absolute() and not Path(store).is_dir():
+        file = _database_of(folder, link)
+        if file and (own or file.name == DATABASE):
+            return linked._replace(home=file.parent, address=f"sqlite:///{file.name}")
+        return default
+    if own:
+        return linked._replace(address=store)
+    if link.get("copy"):
+        return default
+    raise InputError(f"{folder} is tracked at {store}: set MLFLOW_TRACKING_URI to that address.")
+
+
+def _database_of(folder: Path, link: dict[str, Any]) -> Path | None:
+    """The linked file, or the one that was moved or copied together with the folder."""
+    file, old = Path(link["store"]), Path(link.get("folder", folder))
+    files = [file]
+    if old.is_relative_to(file.parent):
+        steps_up = [".."] * len(old.relative_to(file.parent).parts)
+        beside = folder.joinpath(*steps_up, file.name).resolve()
+        files = [beside, file] if link.get("copy") else [file, beside]
+    return next((each for each in files if each.is_file()), None)

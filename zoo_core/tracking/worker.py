@@ -1,114 +1,170 @@
-"""The tracking process. Lines of JSON come in, and one goes out."""
+"""The tracking process. Lines of JSON come in, and its answer goes out."""
+
+from __future__ import annotations
 
 import contextlib
 import gc
 import json
+import logging
+import math
 import os
+import signal
 import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from zoo_core.tracking.stores import address, database_file, public_name
+from zoo_core.tracking.failures import Unavailable, describe
+from zoo_core.tracking.stores import database_file, public_name
+
+if TYPE_CHECKING:
+    from zoo_core.tracking.client import Patience, Store
 
 FOLLOW_SECONDS = 5.0
-PATIENCE = {"follow": 5.0, "sync": 15.0, "fetch": 15.0}
-"""How long a remote store may stay silent once someone is waiting for it."""
+NOTICE_SECONDS = 5.0
+PATIENCE = {"follow": (5.0, 30.0), "sync": (15.0, 60.0), "fetch": (15.0, 60.0)}
+"""How long a remote store may leave a small request unanswered, and a transfer standing still."""
 
 
-def follow(folder: str, children: deque[str], waited_for: threading.Event) -> dict[str, Any]:
-    """Mirror a run until its process closes our input, by finishing or by dying.
+class Parent:
+    """The process that started this one. It closes our input when it waits for us, or dies."""
 
-    `children` is a queue of runs that have ended, each to be mirrored once.
-    """
-    from zoo_core.tracking.mirror import Mirror, connect
+    def __init__(self) -> None:
+        self._output = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # MLflow prints a link for each run, which would fill the pipe.
+        self.arguments: list[str] = json.loads(sys.stdin.readline())
+        self.more = deque[str]()
+        self.waiting = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
 
-    mirror = None
-    while True:
-        last = waited_for.is_set()
-        try:
-            mirror = mirror or Mirror(connect(), Path(folder))
-            mirror.update()
-            while children:
-                Mirror(mirror.store, Path(children[0])).update()
-                children.popleft()
-        except Exception:
-            if last:
-                raise
-            mirror = None  # The next one asks the store what arrived.
-        if last:
-            return {}
-        gc.enable()
-        waited_for.wait(FOLLOW_SECONDS)
+    def _listen(self) -> None:
+        with contextlib.suppress(ValueError):  # It may die within a line.
+            for line in sys.stdin:
+                self.more.extend(json.loads(line))
+        self.waiting.set()
 
+    def tell(self, message: dict[str, Any]) -> None:
+        """Write a line, if anyone still reads."""
+        with contextlib.suppress(OSError):
+            self._output.write(json.dumps(message) + "\n")
+            self._output.flush()
 
-def sync(folders: list[str]) -> dict[str, Any]:
-    """Mirror each run once."""
-    from zoo_core.tracking.mirror import Mirror, connect
-
-    store = connect()
-    gc.enable()
-    return {"runs": [Mirror(store, Path(folder)).update() for folder in folders]}
-
-
-def fetch(run_id: str, scratch: str) -> dict[str, Any]:
-    """Find a run's folder, or download its policy."""
-    from zoo_core.tracking.mirror import find_or_download
-
-    return {"path": str(find_or_download(run_id, scratch))}
-
-
-def answer(content: dict[str, Any]) -> None:
-    """Reply and leave at once, whatever any thread is blocked on."""
-    try:
-        print("\n" + json.dumps(content), flush=True)
-    finally:
+    def answer(self, message: dict[str, Any]) -> NoReturn:
+        """Reply and leave at once, whatever any thread is blocked on."""
+        self.tell(message)
         os._exit(0)
 
 
-def give_up_on_silence(waited_for: threading.Event, patience: float) -> None:
-    """MLflow's own timeouts cover only some stores, and not a server that trickles."""
-    from zoo_core.tracking.mirror import Store
+def follow(parent: Parent, patience: Patience) -> dict[str, Any]:
+    """Mirror a run until the parent waits, and each run that it names meanwhile once."""
+    from zoo_core.tracking.client import Store
+    from zoo_core.tracking.mirror import Mirror
 
-    waited_for.wait()
-    began = time.monotonic()
-    while time.monotonic() - max(began, Store.last_answer) < patience:
+    mirror, failed = None, list[str]()
+    while not parent.waiting.is_set():
+        try:
+            mirror = mirror or Mirror(Store(patience), Path(parent.arguments[0]))
+            mirror.update()
+            while parent.more:
+                failed.append(parent.more.popleft())
+                if not sync(mirror.store, failed[-1:])["error"]:
+                    failed.pop()
+        except Exception as error:
+            if isinstance(error, Unavailable) and parent.waiting.is_set():
+                raise
+            mirror = None  # The next one asks the store what arrived.
+        gc.enable()
+        parent.waiting.wait(FOLLOW_SECONDS)
+    mirror = mirror or Mirror(Store(patience), Path(parent.arguments[0]))
+    mirror.update()
+    error = sync(mirror.store, [*failed, *parent.more])["error"]
+    mirror.send_files()
+    return {"error": error}
+
+
+def sync(store: Store, folders: Sequence[str]) -> dict[str, Any]:
+    """Mirror each run once. All have their status before any file goes."""
+    from zoo_core.tracking.mirror import Mirror
+
+    gc.enable()
+    errors, updated = [], []
+
+    @contextlib.contextmanager
+    def going_on() -> Iterator[None]:
+        try:
+            yield
+        except Unavailable:
+            raise
+        except Exception as error:
+            errors.append(describe(error))
+
+    for folder in folders:
+        with going_on():
+            mirror = Mirror(store, Path(folder))
+            updated.append((mirror, mirror.update()))
+            mirror.forget_points()
+    for mirror, row in updated:
+        with going_on():
+            row["files"] = mirror.send_files()
+    return {"runs": [row for _, row in updated], "error": errors[0] if errors else None}
+
+
+def fetch(patience: Patience, run_id: str, scratch: str, *near: str) -> dict[str, Any]:
+    """Find a run's folder, or download its policy."""
+    from zoo_core.tracking.client import Store
+    from zoo_core.tracking.identity import find_or_download
+
+    if (file := database_file()) and not file.exists():
+        raise FileNotFoundError("there is no such store")
+    return {"path": str(find_or_download(Store(patience), run_id, scratch, near))}
+
+
+def watch(parent: Parent, patience: Patience) -> None:
+    """Give up on silence. MLflow's own timeouts cover only some stores, and no trickle."""
+
+    def note_error(record: logging.LogRecord) -> bool:
+        errors = [each for each in record.args or () if isinstance(each, Exception)]
+        patience.last_error = errors[0] if errors else patience.last_error
+        return True
+
+    # MLflow only logs why a database server refuses it, and tries again for minutes.
+    logging.getLogger("mlflow.store.db.utils").addFilter(note_error)
+    parent.waiting.wait()
+    waiting_since, told = time.monotonic(), False
+    while True:
+        began, limit = patience.request
+        waited = time.monotonic() - max(began, waiting_since)
+        if waited > limit:
+            error, silent = patience.last_error, f"MLflow at {public_name()} did not answer."
+            parent.answer({"error": describe(error) if error else silent})
+        if limit == math.inf and waited > NOTICE_SECONDS and not told:
+            told = True
+            parent.tell({"notice": f"A transfer with MLflow at {public_name()} is under way."})
         time.sleep(0.1)
-    answer({"error": f"MLflow at {public_name()} did not answer."})
 
 
 def main(task: str) -> None:
     """Do one task."""
     gc.disable()  # Until the store is open: MLflow starts with many objects, and little garbage.
-    os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
-    arguments = json.loads(sys.stdin.readline())
-    children, waited_for = deque[str](), threading.Event()
-
-    def wait_for_parent() -> None:
-        with contextlib.suppress(ValueError):  # It may die within a line.
-            for line in sys.stdin:
-                children.extend(json.loads(line))
-        waited_for.set()
-
-    threading.Thread(target=wait_for_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Windows, Ctrl-C reaches this process too.
+    parent = Parent()
     try:
         import zoo_core.tracking.mirror  # noqa: F401 - its time is not the store's silence.
+        from zoo_core.tracking.client import Patience, Store
 
+        patience = Patience(*PATIENCE[task])
         if database_file() is None:
-            watch = (waited_for, PATIENCE[task])
-            threading.Thread(target=give_up_on_silence, args=watch, daemon=True).start()
+            threading.Thread(target=watch, args=(parent, patience), daemon=True).start()
         if task == "follow":
-            answer(follow(arguments[0], children, waited_for))
-        answer(sync(arguments) if task == "sync" else fetch(*arguments))
+            parent.answer(follow(parent, patience))
+        if task == "sync":
+            parent.answer(sync(Store(patience), parent.arguments))
+        parent.answer(fetch(patience, *parent.arguments))
     except Exception as error:
-        # The text of an error may quote the address, credentials and all.
-        quotable = database_file() or address() == public_name()
-        cause = str(error) if quotable else getattr(error, "error_code", type(error).__name__)
-        if "API request to" in str(error):
-            cause = "no usable answer"
-        answer({"error": f"MLflow at {public_name()} failed: {cause.rstrip('.')}."})
+        parent.answer({"error": describe(error)})
 
 
 if __name__ == "__main__":

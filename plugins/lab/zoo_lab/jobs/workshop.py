@@ -26,8 +26,7 @@ from zoo_core.registry import load_target, registry
 from zoo_core.run import RECORD, Run
 from zoo_core.signals import Signals
 from zoo_core.summary import counted, shown
-from zoo_core.tracking import Worker
-from zoo_core.tracking.stores import home_of
+from zoo_core.tracking import Worker, follow
 from zoo_lab.arguments import require_count
 from zoo_lab.jobs.files import Parcel
 from zoo_lab.jobs.job import Answer, Job, run_elsewhere, run_here
@@ -178,9 +177,9 @@ def open_workshop(
         bar = tqdm(desc=about["command"], total=size, unit="run", leave=False, disable=None)
         workshop = Workshop(parent, pool, parcel, stack.enter_context(bar))
         parent.update(status="running", ended=None, error=None, track=where.track)
-        if where.track:
-            workshop.tracker = Worker("follow", [parent.path.resolve()], home_of(parent.path))
-            last.callback(_finish_tracking, workshop.tracker)
+        if where.track and (tracker := follow(parent.path)):
+            workshop.tracker = tracker
+            last.callback(_finish_tracking, tracker)
         try:
             yield workshop
         except BaseException as error:
