@@ -1,8 +1,9 @@
 """How a user says which column of a log is which. Each field is also a command-line flag."""
 
+import io
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from zoo_core.settings import Settings, setting
 
@@ -11,13 +12,21 @@ def _split(names: Any) -> Any:
     return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
 
+def _codec(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ValueError(f"Python knows no text encoding {name!r}. Excel's is cp1252") from None
+    return name
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 
 
 class Columns(Settings):
     """The roles of a log's columns. Conventional headers need none of these."""
 
-    obs: Names = setting((), "Columns of the observation")
+    obs: Names = setting((), "Columns of the observation, or a pattern such as 'lab_*'")
     next_obs: Names = setting((), "Columns of the next observation, if a row is a transition")
     action: Names = setting((), "Column of the action, or columns of a real vector")
     reward: str | None = setting(None, "Column of the reward")
@@ -33,14 +42,26 @@ class Columns(Settings):
         "What an episode's last row is where no column says: truncated (default) or terminated",
         title="HOW",
     )
+    time_limit: int | None = setting(
+        None,
+        "Episodes of this many steps are truncated, whatever marks them; 0 for none",
+        ge=0,
+        title="N",
+    )
+    gaps: Literal["split", "keep"] | None = setting(
+        None,
+        "At a gap in the times: split or keep the episode (default: split if evenly spaced)",
+        title="HOW",
+    )
     categorical: Names = setting((), "Columns to read as labels, whatever they look like")
     numeric: Names = setting((), "Columns to read as numbers, whatever they look like")
     decimal: Literal[".", ","] | None = setting(
         None, "The decimal mark, where the numbers leave it open", title="MARK"
     )
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = setting(
-        "utf-8", "The encoding of a text file: utf-8 (default), utf-16 or latin-1", title="NAME"
+    encoding: Annotated[str, AfterValidator(_codec)] = setting(
+        "utf-8", "The encoding of a text file, such as cp1252 (default: utf-8)", title="NAME"
     )
+    sheet: str | None = setting(None, "The sheet of a workbook that has several", title="NAME")
     time_format: str | None = setting(
         None, "How dates in the time column are written, in strptime's codes", title="FORMAT"
     )

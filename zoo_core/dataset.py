@@ -1,5 +1,6 @@
 """A log of episodes."""
 
+import glob
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -85,7 +86,7 @@ class Dataset:
 def load_dataset(
     source: object, columns: Columns | None = None, spaces: Spaces | None = None
 ) -> Dataset:
-    """Read a file, a folder, a DataFrame or arrays, through whichever plugin knows the format."""
+    """Read a file, a folder, a glob, a DataFrame or arrays, through the plugin that knows it."""
     if isinstance(source, Dataset):
         if spaces is not None and spaces != source.spaces:
             raise InputError(f"The dataset has {source.spaces}, and is used with {spaces}.")
@@ -93,7 +94,7 @@ def load_dataset(
     if isinstance(source, str | os.PathLike):
         refuse_in_memory(str(source))
         source = Path(source).expanduser()
-        if not source.exists():
+        if not (source.exists() or any(glob.iglob(str(source), recursive=True))):  # noqa: PTH207 - it may be absolute.
             raise InputError(f"There is no dataset at {source}.")
     formats = registry().formats.all()
     if not formats:
@@ -102,5 +103,7 @@ def load_dataset(
         if candidate.accepts(source):
             dataset: Dataset = load_target(candidate.target)(source, columns or Columns(), spaces)
             return dataset
+    if isinstance(source, Path) and not source.exists():
+        raise InputError(f"{source} matches no Parquet files, and only those are read as parts.")
     what = source if isinstance(source, Path) else f"A {type(source).__name__}"
     raise InputError(f"{what} is in no known format: {', '.join(f.name for f in formats)}.")

@@ -22,7 +22,7 @@ SAME = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": EUROPEAN,
-    "thousands points": EUROPEAN.replace("13400", "13.400").replace("1304", "1.304"),
+    "thousands points": EUROPEAN.replace("13400", "13.400,0").replace("1304", "1.304"),
     "thousands spaces": EUROPEAN.replace("13400", "13\u00a0400"),
     "thousands commas": CLEAN.replace("13400", '"13,400"'),
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),

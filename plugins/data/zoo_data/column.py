@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -23,6 +24,8 @@ class Column:
     name: str
     values: Array
     labels: list[str] | None = None
+    written: "Column | None" = None
+    """The same numbers as labels, if they were fetched that way too."""
 
     @property
     def width(self) -> int:
@@ -40,9 +43,17 @@ class Column:
         """With every other cell empty, and without the labels that only those held."""
         if self.labels is None:
             return Column(self.name, np.where(kept, self.values.T, np.nan).T)
+        kept = kept & (self.values >= 0)
         present = np.unique(self.values[kept])
         codes = np.where(kept, np.searchsorted(present, self.values), -1).astype(np.int32)
         return Column(self.name, codes, [self.labels[at] for at in present])
+
+    def without(self, labels: Collection[str]) -> "Column":
+        """With the cells that hold these labels empty."""
+        if not labels:
+            return self
+        dropped = np.array([each in labels for each in self.labels or []] + [True])
+        return self.only(~dropped[self.values])
 
 
 class Sink(Protocol):

@@ -6,10 +6,12 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
+from zoo_core.naming import key_names
 from zoo_core.spaces import Decoder, Encoder
 from zoo_core.summary import counted, number
 from zoo_data.coverage import Coverage
-from zoo_data.encoding import action_slots, field_names, volume
+from zoo_data.encoding import action_slots, volume
+from zoo_data.masks import action_labels
 from zoo_data.writing import observation_names
 
 FEW = 5
@@ -28,6 +30,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "terminated": int(steps.terminated.sum()),
         "truncated": dataset.n_episodes - int(steps.terminated.sum()),
         "columns": notes.get("columns"),
+        "next_masks": notes.get("next_masks", []),
         "unused_columns": notes.get("unused", []),
         "observations": _observations(dataset),
         "actions": _actions(dataset),
@@ -44,16 +47,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 def column_names(encoder: Encoder, logged: list[str]) -> list[str]:
     """A name for each column of a row: the log's own, where it has one for each."""
-    options = (logged, field_names(encoder), observation_names(encoder))
+    options = (logged, key_names(encoder), observation_names(encoder))
     return next(names for names in options if len(names) == encoder.width)
-
-
-def action_labels(decoder: Decoder) -> list[str]:
-    """A name for each column of a row of probabilities."""
-    if decoder.sort == "discrete":
-        return [str(label) for label in decoder.decode(np.arange(decoder.n_actions))]
-    starts = np.broadcast_to(decoder.leaf.start, decoder.width)
-    return [f"{i}_{starts[i] + at}" for i, size in enumerate(decoder.sizes) for at in range(size)]
 
 
 def _spread(values: Array) -> dict[str, float]:
@@ -68,13 +63,19 @@ def _names(dataset: Dataset) -> list[str]:
 def _observations(dataset: Dataset) -> list[dict[str, Any]]:
     encoder, rows = dataset.spaces.observations, dataset.transitions.observations
     described: list[dict[str, Any]] = []
-    for at, name in enumerate(_names(dataset)[:MOST_COLUMNS]):
-        if encoder.categorical[at]:
-            seen = np.unique(rows[:, at], return_index=True)[1]
-            labels = encoder.to_columns(rows[seen])[at].tolist()
-            described.append({"name": name, "type": "category", "values": labels})
-        else:
-            described.append({"name": name, "type": "number", **_spread(rows[:, at])})
+    names, logged = _names(dataset), dataset.notes.get("columns", {}).get("obs", [])
+    for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
+        if leaf.width > MOST_COLUMNS and names != logged:  # A picture is one column of a log.
+            name = f"{names[block.start]} ... {names[block.stop - 1]}"
+            described.append({"name": name, "type": "number", **_spread(rows[:, block])})
+            continue
+        for at in range(block.start, block.stop):
+            if leaf.categorical:
+                seen = rows[np.unique(rows[:, at], return_index=True)[1], block]
+                labels = leaf.decode(seen).reshape(len(seen), -1)[:, at - block.start].tolist()
+                described.append({"name": names[at], "type": "category", "values": labels})
+            else:
+                described.append({"name": names[at], "type": "number", **_spread(rows[:, at])})
     return described
 
 

@@ -1,17 +1,22 @@
 """Refuses a log that can be read in two ways, where a guess would give a wrong dataset."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
-from zoo_data import cells
+from zoo_data import cells, dates
 from zoo_data.column import Column
 from zoo_data.episodes import Ordering
 from zoo_data.table import Table
 
 OUTCOME_RATIO = 5
+FEWEST_STEPS = 9
+"""Episodes with fewer steps than this in all may share a length by accident."""
+ROUNDED = re.compile(r"\d[.,]\d+(E\+(1[1-9]|[2-9]\d)|e\+(1[6-9]|[2-9]\d))")
+"""A long number as Excel writes it, or as a float holds it."""
 SAMPLE_ROWS, MOST_COLUMNS, FEWEST_CHANGES = 2000, 32, 10
 
 
@@ -25,7 +30,7 @@ def check_time(table: Table, time: Column, ordering: Ordering, observed: bool) -
     backwards = np.diff(ordering.rows)[within] < 0
     counts = (np.diff(time.values[ordering.rows])[within] == 1).all()
     if backwards.any() and (observed or backwards.all() or not counts):
-        undated = ", which has no date" if table.looks_like(time.name, cells.TIME_OF_DAY) else ""
+        undated = ", which has no date" if table.looks_like(time.name, dates.TIME_OF_DAY) else ""
         raise InputError(
             f"{table.title}: the rows of an episode are not in the order of {time.name!r}{undated}."
             f" Give --time {time.name} to sort by it, or --time '' to keep their order."
@@ -33,24 +38,51 @@ def check_time(table: Table, time: Column, ordering: Ordering, observed: bool) -
 
 
 def check_episodes(table: Table, episode: Column) -> None:
-    """Rows that lack an episode's name would all be joined into one episode."""
-    for at, label in enumerate(episode.labels or []):
-        if cells.NO_VALUE.fullmatch(label.lower()):
-            fix = f"Fill it in, or give --categorical {episode.name}."
+    """Rows whose episode has no name, or a rounded one, would be joined into one episode."""
+    labels, complaint = episode.labels or [], None
+    for at, label in enumerate(labels):
+        if cells.NO_VALUE.fullmatch(label) or cells.NO_NAME.fullmatch(label):
+            complaint = "stands for a missing value. Fill it in"
+        elif ROUNDED.fullmatch(label):
+            complaint = "is a long name that was rounded. Save the column as text"
+        if complaint:
             position = int(np.argmax(episode.values == at))
-            table.refuse(episode.name, position, f"stands for a missing value. {fix}")
+            table.refuse(
+                episode.name, position, f"{complaint}, or give --categorical {episode.name}."
+            )
 
 
-def check_last_rewards(table: Table, reward: Column, used: Array, acted: Array) -> None:
-    """Rewards that stand mostly in rows with no successor are outcomes, which must not be lost."""
-    sizes = np.nan_to_num(abs(reward.values))
-    if (unused := acted & ~used).any() and sizes[unused].mean() > OUTCOME_RATIO * sizes[
-        used
-    ].mean():
+def check_done(table: Table, name: str, lengths: Array, done: Array) -> None:
+    """Old logs set `done` at a time limit too. It shows as a pile of episodes of the top length.
+
+    `done` has the numbers of the episodes that the column ends.
+    """
+    limit, counts = int(lengths.max()), np.bincount(lengths[done], minlength=lengths.max() + 1)
+    piled = int(counts[limit])
+    if min(limit, piled) < 2 or limit * piled < FEWEST_STEPS:
+        return
+    if piled == len(done):
+        raise InputError(
+            f"{table.title}: {name!r} ends every episode after {limit:,} steps. If that is a time "
+            f"limit, give --truncated {name}. If they truly end there, give --terminated {name}."
+        )
+    varied = limit >= 10 and np.count_nonzero(counts) > 3
+    if piled >= 0.9 * len(done) or (varied and piled > 4 * max(counts[-6:-1].max(), 1)):
+        raise InputError(
+            f"{table.title}: {name!r} ends {piled:,} of {len(done):,} episodes after {limit:,} "
+            f"steps, and none later. If that is a time limit, give --time-limit {limit}. If they "
+            f"truly end there, give --terminated {name}."
+        )
+
+
+def check_last_rewards(table: Table, reward: Column, last: Array, acted: Array) -> None:
+    """Rewards that stand mostly in the last rows are outcomes, after which nothing follows."""
+    sizes, rest = np.nan_to_num(abs(reward.values)), acted & ~last
+    if last.any() and rest.any() and sizes[last].mean() > OUTCOME_RATIO * sizes[rest].mean():
         raise InputError(
             f"{table.title}: the last row of an episode has a far larger {reward.name!r} than the "
             "rest. If episodes truly end there, give --ends terminated. If only the record does, "
-            "give --ends truncated, and those rows serve only as next observations."
+            "give --ends truncated."
         )
 
 

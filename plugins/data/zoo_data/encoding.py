@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from gymnasium import spaces
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.spaces import Decoder, Encoder, Labels
 from zoo_core.spaces.leaves import Leaf
 from zoo_data import cells
+from zoo_data.codes import EXACT
 from zoo_data.column import Column
 from zoo_data.kinds import as_number
 from zoo_data.table import Reading, Table
@@ -20,29 +20,36 @@ those of another log. More than that suggests other units."""
 GUESSED = "If the column is a quantity, train with --numeric."
 
 
-def field_names(encoder: Encoder) -> list[str]:
-    """The keys of a flat Dict space: the names that its columns have in a log."""
-    space = encoder.space
-    flat = isinstance(space, spaces.Dict) and len(space.spaces) == len(encoder.leaves)
-    return [str(leaf.path[0]) for leaf in encoder.leaves] if flat else []
-
-
-def readings(leaves: Sequence[Leaf], names: Sequence[str]) -> dict[str, Reading]:
+def readings(leaves: Sequence[Leaf], names: Sequence[str], table: Table) -> dict[str, Reading]:
     """How declared spaces want these columns read."""
     each = [leaf for leaf in leaves for _ in range(leaf.width)]
-    if len(each) != len(names):
-        each = list(leaves) if len(leaves) == len(names) else [leaves[0]] * len(names)
+    if len(each) != len(names):  # Some columns hold arrays, which fill a leaf each.
+        at, owners = 0, []
+        for name in names:
+            owners.append(each[min(at, len(each) - 1)])
+            at += owners[-1].width if table.holds_arrays(name) else 1
+        each = owners
     return {
-        name: "label" if _has_text(leaf) else "number"
+        name: "label" if _as_written(leaf) else "number"
         for name, leaf in zip(names, each, strict=True)
     }
+
+
+def drop_unknown_gaps(leaves: Sequence[Leaf], column: Column) -> Column:
+    """A spelling of "missing" is missing, unless a declared label is spelt so."""
+    if not (gaps := set(filter(cells.NO_VALUE.fullmatch, column.labels or []))):
+        return column
+    known = {x for leaf in leaves if isinstance(leaf.space, Labels) for x in leaf.space.labels}
+    return column.without(gaps - known)
 
 
 def require(table: Table, column: Column, needed: Array | None = None, fix: str = "") -> None:
     """Refuse a cell that holds no value, among those that are needed."""
     missing = column.missing if needed is None else column.missing & needed
     for position in np.flatnonzero(missing)[:1]:
-        table.refuse(column.name, position, f"is not a finite number.{fix}")
+        word = column.labels is not None
+        complaint = "stands for a missing value. Fill it in." if word else "is not a finite number."
+        table.refuse(column.name, position, complaint + fix)
 
 
 def encode_observations(table: Table, columns: list[Column], encoder: Encoder) -> Array:
@@ -81,8 +88,10 @@ def volume(decoder: Decoder) -> float:
     return float(np.prod(decoder.radius[decoder.radius > 0])) if decoder.continuous else 1.0
 
 
-def _has_text(leaf: Leaf) -> bool:
-    return isinstance(leaf.space, Labels) and isinstance(leaf.space.labels[0], str)
+def _as_written(leaf: Leaf) -> bool:
+    """Whether a float could not stand for its labels."""
+    labels = leaf.space.labels if isinstance(leaf.space, Labels) else []
+    return any(isinstance(each, str) or abs(each) >= EXACT for each in labels)
 
 
 def _blocks(
@@ -114,10 +123,12 @@ def _positions(table: Table, column: Column, space: Labels) -> Array:
         found, codes = column.labels, column.values
         if not isinstance(space.labels[0], str):
             found = [as_number(text) for text in found]
+        elif set(space.labels) <= {"false", "true"}:  # NumPy's flags are read as 0 and 1.
+            found = [{"0": "false", "1": "true"}.get(text, text) for text in found]
     # Cells are tidied, and a declared label may not be.
     known = {cells.label(x) if isinstance(x, str) else x: at for x, at in space.positions.items()}
-    other = -1 if space.rest is None else space.rest
-    positions = np.array([*(known.get(each, other) for each in found), -1])[codes]
+    places = (known[each] if each in known else space.position(each) for each in found)
+    positions = np.array([*(-1 if at is None else at for at in places), -1])[codes]
     for at in np.flatnonzero((positions < 0) & ~column.missing)[:1]:
         hint = did_you_mean(str(found[codes[at]]), map(str, space.labels))
         table.refuse(column.name, at, f"is an unknown category: {space} are known.{hint}")

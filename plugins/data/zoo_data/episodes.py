@@ -26,9 +26,20 @@ class Ordering:
     """Whether each is the last one with its episode's name."""
     divided: bool
     """Whether a column, or a time that starts again, divides the rows into episodes."""
+    timed: bool = False
+    """Whether the time column rises within each episode."""
     remarks: list[str] = field(default_factory=list)
+    gaps: Array | bool = False
+    """Whether rows are missing after each."""
     skips: Array | None = None
     """Whether the time to the next row of the episode is longer than the shortest such time."""
+
+    def last_actions(self, acted: Array, truncated: Array) -> Array:
+        """For the table's rows, whether each holds the last action of an episode's record."""
+        acting = acted[self.rows]
+        found = np.zeros(len(acted), bool)
+        found[self.rows] = acting & (self.last | truncated[self.rows] | ~np.roll(acting, -1))
+        return found
 
 
 @dataclass
@@ -52,13 +63,13 @@ def order(
     if episode is None and time is not None and len(np.unique(time.values)) < count:
         last = np.append(np.diff(time.values) <= 0, True)
         if (time.values[np.roll(last, 1)] == time.values.min()).all():
-            return Ordering(np.arange(count), last, divided=True)
+            return Ordering(np.arange(count), last, divided=True, timed=True)
         time = None if whole_rows else time
     groups = np.zeros(count, np.int32) if episode is None else _ranks(episode)
     keys = (groups,) if time is None else (time.values, groups)
     rows: Array = np.lexsort(keys).astype(np.int32 if count < 2**31 else np.int64)
     last = np.append(np.diff(groups[rows]) != 0, True)
-    ordering = Ordering(rows, last, divided=episode is not None)
+    ordering = Ordering(rows, last, divided=episode is not None, timed=time is not None)
     if time is None:
         return ordering
     steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
@@ -66,9 +77,6 @@ def order(
         fix = "Remove one" if episode else "Give --episode"
         complaint = f"is also the time of row {table.row_number(rows[at])} in the same episode."
         table.refuse(time.name, rows[at + 1], f"{complaint} {fix}, or --time '' for no time.")
-    if 0 < (gaps := int(np.sum(steps > 1))) < np.sum(steps == 1):
-        places = counted(gaps, "place")
-        ordering.remarks.append(f"{time.name!r} skips ahead in {places}; each counts as one step.")
     if whole_rows:
         shortest = np.min(steps, initial=np.inf, where=~last[:-1])
         ordering.skips = np.append(steps > UNEVEN * shortest, False)
@@ -82,6 +90,14 @@ def _ranks(episode: Column) -> Array:
     ranks[np.argsort([len(each) for each in labels], kind="stable")] = np.arange(len(labels))
     ranked: Array = ranks[episode.values]
     return ranked
+
+
+def lengths(ended: Array, acted: Array) -> tuple[Array, Array]:
+    """For rows in order, the number of each one's episode; and the steps of each episode."""
+    # A row without an action holds the final observation of the episode before it.
+    starts = np.append(True, ended[:-1]) & acted
+    numbers = np.cumsum(starts, dtype=np.int32)
+    return numbers, np.bincount(numbers[acted], minlength=numbers[-1] + 1)
 
 
 def follow_on(
@@ -114,7 +130,8 @@ def link_transitions(
     """For a row per transition. `continues`: the next row starts where this one ends."""
     rows = ordering.rows
     terminated = terminated[rows]
-    open_ended = ~(terminated | truncated[rows] | ordering.last)
+    marked = terminated | truncated[rows] | ordering.last
+    open_ended = ~(marked | ordering.gaps)
     breaks = open_ended & ~continues
     remarks = []
     if 2 * breaks.sum() > open_ended.sum():
@@ -124,7 +141,7 @@ def link_transitions(
     elif breaks.any():
         places = counted(int(breaks.sum()), "place")
         remarks = [f"In {places} a row does not start where the last ended: a new episode begins."]
-    remarks += _early_ends(ordering, ~open_ended)
+    remarks += _early_ends(ordering, marked)
     return Links(rows, rows, terminated, ~terminated & (breaks | ~open_ended), remarks)
 
 
@@ -136,7 +153,7 @@ def link_steps(
     An episode's last row is a transition only if it is a true end. It may also hold just the
     final observation, with no action. `fix` says how to make it a true end.
     """
-    rows, last = ordering.rows, ordering.last.copy()
+    rows, last = ordering.rows, ordering.last | ordering.gaps
     terminated, truncated, acted = terminated[rows], truncated[rows], acted[rows]
     flagged = terminated | truncated
     closing = ~acted & (last | flagged | np.roll(flagged & ~last, 1))
@@ -156,7 +173,7 @@ def link_steps(
         rows[positions + ~last[positions]],
         terminated[positions],
         final & ~terminated[positions],
-        _early_ends(ordering, last),
+        _early_ends(ordering, last & ~np.asarray(ordering.gaps)),
     )
     if unused := int(np.sum(~kept & acted)):
         links.remarks.append(

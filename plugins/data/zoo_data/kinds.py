@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from zoo_core.errors import InputError
 from zoo_core.spaces import Labels
 from zoo_data import cells
 from zoo_data.column import Column
+from zoo_data.masks import named_actions
 from zoo_data.roles import CONVENTIONS, key, numbered
 from zoo_data.table import Table
 
@@ -37,26 +39,36 @@ def check_labels(table: Table, column: Column) -> None:
     for at in np.argsort(-counts, kind="stable"):
         text, complaint = labels[at], None
         plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-        if cells.NUMBER_LIKE.fullmatch(plain):
+        if cells.marks_of(text):
+            complaint = f"is a number among words. Correct it, {keep}"
+        elif cells.NUMBER_LIKE.fullmatch(plain):
             complaint = f"is neither a plain number nor a word. Write plain numbers, {keep}"
-        elif cells.NO_VALUE.fullmatch(plain):
-            complaint = f"stands for a missing value. Fill it in, {keep}"
         elif spellings.setdefault(plain, text) != text:
             complaint = f"is written {spellings[plain]!r} elsewhere. Spell them alike, {keep}"
         if complaint:
             table.refuse(name, int(np.argmax(column.values == at)), complaint)
-    if len(labels) > MAX_LABELS:
+
+
+def check_count(table: Table, column: Column) -> None:
+    """So many labels are probably names or notes."""
+    if len(labels := column.labels or []) > MAX_LABELS:
         raise InputError(
-            f"{table.title}: column {name!r} has {len(labels):,} different texts, such as "
-            f"{labels[0][:40]!r}. Leave it out, turn it into numbers, {keep}"
+            f"{table.title}: column {column.name!r} has {len(labels):,} different texts, such as "
+            f"{labels[0][:40]!r}. Leave it out, or give --categorical {column.name}; or --numeric "
+            f"{column.name}, if they are numbers."
         )
+
+
+def is_state(names: Sequence[str]) -> bool:
+    """Whether the observation is one column with a header such as `s`."""
+    return len(names) == 1 and key(names[0]) in CONVENTIONS["obs"].split()
 
 
 def observation_space(pairs: Sequence[Sequence[Column]], roles: Columns) -> Space[Any]:
     """For each column of the observation, with its next value if there is one."""
     names = [columns[0].name for columns in pairs]
     free = not set(names) & {*roles.numeric}
-    conventional = len(names) == 1 and key(names[0]) in CONVENTIONS["obs"].split()
+    conventional = is_state(names)
     leaves: list[Space[Any]] = [
         _labels(columns) if columns[0].labels is not None else _unbounded(columns[0].values)
         for columns in pairs
@@ -67,6 +79,10 @@ def observation_space(pairs: Sequence[Sequence[Column]], roles: Columns) -> Spac
     if numbers and (conventional or numbered(names)):
         finite = (_states(pairs[0]) if conventional else _grid(pairs)) if free else None
         return finite or spaces.Box(-np.inf, np.inf, (len(names),), np.float64)
+    # As `zoo collect` writes a Dict: its categories must still give a table.
+    keyed = numbers and free and all(name.startswith("obs.") for name in names)
+    if keyed and (grid := _grid(pairs)):
+        leaves = [spaces.Box(*ends, (), np.int64) for ends in zip(grid.low, grid.high, strict=True)]
     return spaces.Dict(list(zip(names, leaves, strict=True)))
 
 
@@ -74,7 +90,8 @@ def action_space(columns: Sequence[Column], roles: Columns, offered: int) -> Spa
     """Only what the log shows: the actions it took, or the `offered` ones that its masks list."""
     first = columns[0]
     if len(columns) == 1 and first.labels is not None:
-        return _labels(columns)
+        said = named_actions(roles.mask, first.labels) if offered > len(first.labels) else None
+        return _labels([replace(first, labels=said or first.labels)])
     for column in columns:
         if column.labels is not None:
             raise InputError(
@@ -87,8 +104,8 @@ def action_space(columns: Sequence[Column], roles: Columns, offered: int) -> Spa
         levels = [np.unique(part) for part in parts]
         sizes = np.array([len(each) for each in levels])
         whole = all(map(_whole, levels))
-        if offered and len(parts) == 1 and np.isin(levels[0], np.arange(offered)).all():
-            return spaces.Discrete(offered)
+        if len(parts) == 1 and (masked := _masked(levels[0], roles.mask, offered)) is not None:
+            return masked
         if whole and sizes.max() > MAX_CHOICES and not roles.propensity:
             names = ",".join(column.name for column in columns)
             raise InputError(
@@ -108,17 +125,31 @@ def as_number(text: str) -> int | float | None:
     """The number that a label spells. A leading zero marks a code, such as `007`."""
     if not re.fullmatch(cells.PLAIN["."], text) or re.match(r"0\d", text):
         return None
-    if re.fullmatch(r"[-+]?\d{1,30}", text):
+    if re.fullmatch(r"[-+]?\d{1,100}", text):
         return int(text)
     return _plain(float(text)) if math.isfinite(float(text)) else None
+
+
+def _masked(taken: Array, masks: Sequence[str], offered: int) -> Space[Any] | None:
+    """The numbers in the masks' headers, or else their positions, if these cover what was taken."""
+    if len(taken) > offered:
+        return None
+    said = named_actions(masks, [str(_plain(each)) for each in taken.tolist()]) or []
+    numbers = sorted({number for number in map(as_number, said) if number is not None})
+    if len(numbers) != offered:
+        return spaces.Discrete(offered) if np.isin(taken, np.arange(offered)).all() else None
+    start = int(numbers[0])
+    counting = numbers == list(range(start, start + offered))
+    return spaces.Discrete(offered, start=start) if counting else Labels(numbers)
 
 
 def _labels(columns: Sequence[Column]) -> Labels:
     texts = sorted({text for column in columns for text in column.labels or []})
     numbers = [number for number in map(as_number, texts) if number is not None]
-    # 2 and 2.0 are one label, but 1.1 and 1.10 may be two.
-    fractions = [number for number in numbers if isinstance(number, float)]
-    faithful = len(numbers) == len(texts) and len(set(fractions)) == len(fractions)
+    # 2 and 2.0 are one label, but 1.10, +5 and 1e3 would not come back as they were written.
+    faithful = len(numbers) == len(texts) and all(
+        text in (str(number), f"{number}.0") for text, number in zip(texts, numbers, strict=True)
+    )
     return Labels(sorted(set(numbers)) if faithful else texts)
 
 
@@ -134,7 +165,7 @@ def _states(columns: Sequence[Column]) -> Space[Any] | None:
     return Labels([int(each) for each in distinct]) if len(distinct) <= len(values) / 10 else None
 
 
-def _grid(pairs: Sequence[Sequence[Column]]) -> Space[Any] | None:
+def _grid(pairs: Sequence[Sequence[Column]]) -> spaces.Box | None:
     """A vector of small whole numbers gets bounds, so that tables can hold it too."""
     bounds = []
     for columns in pairs:

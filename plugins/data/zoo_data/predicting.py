@@ -1,5 +1,6 @@
 """A policy's recommendation for each row of a table."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,8 +17,11 @@ from zoo_core.spaces import Encoder
 from zoo_core.summary import number
 from zoo_data import encoding
 from zoo_data.coverage import Coverage
-from zoo_data.describing import action_labels, column_names
-from zoo_data.roles import Header, has_role, known_order, numbered
+from zoo_data.describing import column_names
+from zoo_data.formats import format_of
+from zoo_data.masks import action_labels, allowed, in_action_order
+from zoo_data.resolving import declared_names, find_all, known_order
+from zoo_data.roles import Header, has_role, key, numbered
 from zoo_data.sources import open_table
 from zoo_data.table import Table
 from zoo_data.writing import action_columns
@@ -41,18 +45,19 @@ def predict(
     )
     if isinstance(rows, str | os.PathLike):
         rows = Path(rows).expanduser()
-        if not rows.is_file():
+        if not (rows.exists() or format_of(rows)):
             raise InputError(f"There is no file at {rows}.")
-    table = open_table(rows, options)
-    names, observations, masks = _read(table, policy, options)
+    with open_table(rows, options) as table:
+        names, observations, masks = _read(table, policy, options)
+        texts = table.texts()
     rng, pieces = np.random.default_rng(seed), []
     for start in range(0, len(observations), CHUNK_ROWS):
         chunk = slice(start, start + CHUNK_ROWS)
-        allowed = None if masks is None else masks[chunk]
-        pieces.append(_answer(policy, names, observations[chunk], allowed, rng))
+        mask = None if masks is None else masks[chunk]
+        pieces.append(_answer(policy, names, observations[chunk], mask, rng))
     answers = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     given = {}
-    for name, cells in table.texts().items():
+    for name, cells in texts.items():
         while name in answers or name in given:
             name = f"input_{name}"
         given[name] = cells
@@ -60,40 +65,59 @@ def predict(
 
 
 def _read(table: Table, policy: Policy, options: Columns) -> tuple[list[str], Array, Array | None]:
-    encoder, header = policy.spaces.observations, Header(table.title, table.header)
-    learned = policy.origin.get("dataset", {}).get("columns", {})
-    names = _columns(
-        header, "obs", options.obs, learned.get("obs") or encoding.field_names(encoder)
+    encoder, decoder = policy.spaces.observations, policy.spaces.actions
+    header, notes = (
+        Header(table.title, table.header, table.unnamed),
+        policy.origin.get("dataset", {}),
     )
-    if not names:
-        raise InputError(f"Name the columns of the observation with --obs. {header.listing}")
-    flags = _mask_columns(header, policy, options.mask, learned.get("mask", []))
-    wanted = encoding.readings(encoder.leaves, names)
-    wanted.update((name, "number") for name in flags)
+    names = _observed(header, encoder, options.obs, notes)
+    flags = _mask_columns(header, policy, options.mask, notes.get("columns", {}).get("mask", []))
+    for remark in header.remarks:
+        logging.getLogger("zoo").warning(f"{table.title}: {remark}")
+    wanted = encoding.readings(encoder.leaves, names, table)
+    wanted.update((name, "flag") for name in flags if name not in wanted)
     fetched = table.fetch(wanted)
-    for column in fetched.values():
+    columns = [encoding.drop_unknown_gaps(encoder.leaves, fetched[name]) for name in names]
+    for column in columns:
         encoding.require(table, column)
-    observations = encoding.encode_observations(table, [fetched[name] for name in names], encoder)
-    observations = np.ascontiguousarray(observations)
+    observations = np.ascontiguousarray(encoding.encode_observations(table, columns, encoder))
     if not flags:
         return column_names(encoder, names), observations, policy.allowed(observations)
-    masks = np.column_stack([fetched[name].values != 0 for name in flags])
-    if masks.shape[1] != policy.spaces.actions.n_actions:
-        raise InputError(f"--mask needs a column for each of {policy.spaces.actions}.")
-    for position in np.flatnonzero(~masks.any(axis=1))[:1]:
-        raise InputError(f"{table.place(position)}: the mask allows no action.")
+    masks = allowed(table, [fetched[name] for name in flags], decoder)
+    for block in decoder.blocks:
+        for position in np.flatnonzero(~masks[:, block].any(axis=1))[:1]:
+            raise InputError(f"{table.place(position)}: the mask allows no action.")
     return column_names(encoder, names), observations, masks
 
 
-def _columns(header: Header, role: str, given: Sequence[str], learned: Sequence[str]) -> list[str]:
+def _observed(
+    header: Header, encoder: Encoder, given: Sequence[str], notes: Mapping[str, Any]
+) -> list[str]:
     """Those that the user names, else those of the training data, else conventional ones."""
-    nameless = all(map(has_role, learned)) or numbered(learned)
-    absent = not given and not any(map(header.find, learned))
-    if absent and nameless and (usual := header.conventional(role)):
-        return list(usual)
-    why = f"--{role}" if given else "the policy was trained on it"
-    names = [header.named(name, why) for name in given or learned]
-    return [names[at] for at in known_order(names, learned)]
+    learned = notes.get("columns", {}).get("obs", [])
+    keys = declared_names(encoder, header)
+    known = learned or keys
+    nameless = not learned or all(map(has_role, learned)) or numbered(learned)
+    if given:
+        names = header.several(given, "--obs")
+    elif not any(map(header.find, learned)) and (keyed := find_all(header, keys)):
+        return keyed
+    elif not any(map(header.find, learned)) and nameless:
+        names = list(header.conventional("obs"))
+    else:
+        names = [header.named(name, "the policy was trained on it") for name in learned]
+        # A header may change its case, unless the training data had that spelling too.
+        others = {*notes.get("unused", []), *learned}
+        others.update(each for each in notes["columns"].values() if isinstance(each, str))
+        for name, found in zip(learned, names, strict=True):
+            if found != name and found in others:
+                raise InputError(f"{header.title} has {found!r}, and the policy needs {name!r}.")
+        return names
+    if not names:
+        needs = f"The policy needs {', '.join(known[:8])}. " if known else ""
+        raise InputError(f"{needs}Name the columns of the observation with --obs. {header.listing}")
+    listed = bool(given) and not any(map(header.is_pattern, given))
+    return [names[at] for at in known_order(header, names, known, listed)]
 
 
 def _mask_columns(
@@ -102,13 +126,17 @@ def _mask_columns(
     """None will do if the policy has no masks, or knows the one that each state has."""
     if policy.known_masks is None and not given:
         return []
-    found = _columns(header, "mask", given, learned if any(map(header.find, learned)) else [])
+    listed = given or (learned if any(map(header.find, learned)) else [])
+    why = "--mask" if given else "the policy was trained on it"
+    found = header.several(listed, why) if listed else header.conventional("mask")
     if not found and policy.known_masks is not None and policy.known_masks.table is None:
         raise InputError(
             f"The policy learned with action masks, and {header.title} has none. "
             f"Name a column for each action with --mask. {header.listing}"
         )
-    return found
+    if sorted(map(key, found)) == sorted(map(key, learned)):
+        listed = found = find_all(header, learned)
+    return in_action_order(header, found, policy.spaces.actions, listed)
 
 
 def _answer(
@@ -141,6 +169,8 @@ def _reasons(
     coverage: Coverage, encoder: Encoder, names: list[str], rows: Array, unfamiliar: Array
 ) -> Array:
     reasons = np.where(unfamiliar, "no similar row was in the training data", "").astype(object)
+    for at in np.flatnonzero((pooled := encoder.pooled(rows)).any(axis=0))[::-1]:
+        reasons[pooled[:, at]] = f"this {names[at]} was rare in the training data, or not in it"
     outside = coverage.outside(encoder, rows)
     for at in np.flatnonzero(outside.any(axis=0))[::-1]:
         span = f"{number(coverage.low[at])} to {number(coverage.high[at])}"

@@ -11,10 +11,12 @@ from zoo_core import Dataset, InputError, Transitions
 from zoo_core.arrays import Array, Tree
 from zoo_core.columns import Columns
 from zoo_core.spaces import Spaces
-from zoo_data import cells, doubts, encoding, episodes, kinds
+from zoo_data import cells, codes, dates, doubts, encoding, episodes, kinds, masks
+from zoo_data.arranging import Arranger, time_reading
 from zoo_data.column import Column
 from zoo_data.encoding import require
-from zoo_data.roles import CONVENTIONS, Header, key, resolve
+from zoo_data.resolving import declared_names, resolve
+from zoo_data.roles import CONVENTIONS, Header
 from zoo_data.sources import open_table
 from zoo_data.table import Reading, Table
 
@@ -23,8 +25,8 @@ logger = logging.getLogger("zoo")
 
 def read(source: object, columns: Columns, spaces: Spaces | None) -> Dataset:
     """The reader of every format that is a table."""
-    table = open_table(source, columns)
-    dataset = Reader(table, columns, spaces).dataset()
+    with open_table(source, columns) as table:
+        dataset = Reader(table, columns, spaces).dataset()
     for remark in dataset.notes["remarks"]:
         logger.warning(f"{table.title}: {remark}")
     return dataset
@@ -35,25 +37,32 @@ class Reader:
 
     def __init__(self, table: Table, given: Columns, spaces: Spaces | None) -> None:
         self.table, self.given, self.declared = table, given, spaces
-        self.header = header = Header(table.title, table.header)
-        roles = resolve(header, given, encoding.field_names(spaces.observations) if spaces else ())
-        labelled = [name for name in table.categorical if name not in roles.numeric]
-        self.roles = roles.model_copy(update={"categorical": (*roles.categorical, *labelled)})
-        self.next_mask = tuple(filter(None, map(header.successor, roles.mask)))
-        if roles.next_obs and len(self.next_mask) != len(roles.mask):
-            raise InputError(f"{table.title} needs a next_{roles.mask[0]} beside its next state.")
+        self.header = header = Header(table.title, table.header, table.unnamed)
+        known = declared_names(spaces.observations, header) if spaces else []
+        self.roles = roles = resolve(header, given, known)
+        if roles.time is given.time is None:
+            # Dates without a header are a DataFrame's index.
+            dated = (name for name in table.unnamed if table.looks_like(name, dates.DATE))
+            self.roles = roles = roles.model_copy(update={"time": next(dated, None)})
+        self.next_mask = {name: later for name in roles.mask if (later := header.successor(name))}
+        for name in [name for name in roles.mask if roles.next_obs and name not in self.next_mask]:
+            raise InputError(f"{table.title} needs a next_{name} beside its next state.")
         wanted = self._wanted()
         self.uses, self.readings = Counter(name for name, _ in wanted), dict(wanted)
-        for name, _ in set(wanted) - set(self.readings.items()):
-            raise InputError(f"The column {name!r} has two roles that do not go together.")
-        self.fetched = table.fetch(self.readings)
+        for name, reading in set(wanted) - set(self.readings.items()):
+            if {reading, self.readings[name]} & {"label", "moment"}:
+                raise InputError(f"The column {name!r} has two roles that do not go together.")
+            self.readings[name] = "flag" if "flag" in (reading, self.readings[name]) else "number"
+        self.remarks = header.remarks
+        self._fetch()
         self.count = len(self.fetched[roles.action[0]].values)
 
     def dataset(self) -> Dataset:
         """Check every cell that is used, and arrange the transitions."""
         roles, table = self.roles, self.table
-        ordering, terminated, truncated = self._arrangement()
         acted = ~np.logical_and.reduce([self.fetched[name].missing for name in roles.action])
+        arranger = Arranger(table, self.given, roles, self._single, acted)
+        ordering, terminated, truncated = arranger.arrange()
         self._require_observations(terminated)
         if roles.next_obs:
             used = np.ones(self.count, bool)
@@ -73,12 +82,14 @@ class Reader:
             continues = episodes.follow_on(ordering, observations, successors, spaces.observations)
             if roles.episode and roles.time:
                 continues = episodes.without_gaps(ordering, continues)
-                # A skip that ends an episode does not count as one step.
-                ordering.remarks = ordering.remarks if continues.all() else []
             links = episodes.link_transitions(ordering, terminated, truncated, continues)
         actions = encoding.encode_actions(table, self._take(roles.action), spaces.actions)
-        masks, next_masks = self._masks(spaces, actions, used, links)
-        rewards = self._rewards(used, acted, links)
+        allowed, next_allowed = self._masks(spaces, actions, used, links)
+        last = ordering.last_actions(acted, truncated)
+        if roles.next_obs and not ordering.divided:
+            last[links.rows] = links.truncated & ~np.asarray(ordering.gaps)
+        last &= ~(truncated & used)  # These are marked, and their rewards count.
+        rewards = self._rewards(used, acted, last, links)
         propensities = self._propensities(spaces, used, links)
         actions = actions[links.rows]
         observations = _gather(observations, links.rows)
@@ -91,49 +102,85 @@ class Reader:
             del successors
             successors = np.roll(observations, -1, axis=0)
             successors[ended] = finals
-            if not (self.given.obs or self.declared) and len(roles.obs) == observations.shape[1]:
+            listed = self.given.obs and not any(map(self.header.is_pattern, self.given.obs))
+            if not (listed or self.declared) and len(roles.obs) == observations.shape[1]:
                 going = np.flatnonzero(~links.terminated[: doubts.SAMPLE_ROWS])
                 doubts.check_foresight(table, roles.obs, observations[going], successors[going])
         steps = Transitions(
             observations, actions, rewards, successors, links.terminated, links.truncated
         )
-        steps = replace(steps, masks=masks, next_masks=next_masks, propensities=propensities)
-        return Dataset(steps, spaces, self._notes(ordering.remarks + links.remarks))
+        steps = replace(steps, masks=allowed, next_masks=next_allowed, propensities=propensities)
+        return Dataset(steps, spaces, self._notes(self.remarks + ordering.remarks + links.remarks))
 
     def _notes(self, remarks: list[str]) -> dict[str, Tree]:
-        roles = self.roles.plain()
+        roles, table = self.roles.plain(), self.table
+        empty = {name for name in table.unnamed if not any(table.top[name])}
         return {
             "columns": {role: roles[role] for role in (*CONVENTIONS, "next_obs")},
+            "next_masks": list(self.next_mask.values()),
             "rows": self.count,
-            "unused": [name for name in self.table.header if name not in self.uses],
+            "unused": [name for name in table.header if not (name in self.uses or name in empty)],
             "remarks": remarks,
         }
 
     def _wanted(self) -> list[tuple[str, Reading]]:
-        roles, declared = self.roles, self.declared
+        roles, declared, table = self.roles, self.declared, self.table
         if declared is None:
             found = {name: self._guess(name) for name in roles.obs + roles.action}
         else:
-            found = encoding.readings(declared.observations.leaves, roles.obs)
-            found |= encoding.readings([declared.actions.leaf], roles.action)
+            found = encoding.readings(declared.observations.leaves, roles.obs, table)
+            found |= encoding.readings([declared.actions.leaf], roles.action, table)
         wanted = list(found.items())
         wanted += [
             (later, found[now]) for now, later in zip(roles.obs, roles.next_obs, strict=False)
         ]
-        numbers = [roles.reward, roles.cost, roles.terminated, roles.truncated, roles.propensity]
-        wanted += [(name, "number") for name in (*numbers, *roles.mask, *self.next_mask) if name]
+        wanted += [
+            (name, "number") for name in (roles.reward, roles.cost, roles.propensity) if name
+        ]
+        flags = (roles.terminated, roles.truncated, *roles.mask, *self.next_mask.values())
+        wanted += [(name, "flag") for name in flags if name]
         if roles.time:
-            dated = roles.time_format or self.table.guess(roles.time) == "label"
-            dated = dated or self.table.looks_like(roles.time, cells.MONTH)
-            wanted.append((roles.time, "moment" if dated else "number"))
+            wanted.append((roles.time, time_reading(table, roles.time)))
         if roles.episode:
             wanted.append((roles.episode, "label"))
         return wanted
 
     def _guess(self, name: str) -> Reading:
-        if name in self.roles.categorical:
+        roles, table = self.roles, self.table
+        if name in roles.numeric:
+            return "number"
+        if name in roles.categorical or name in table.categorical:
             return "label"
-        return "number" if name in self.roles.numeric else self.table.guess(name)
+        reading = table.guess(name)
+        part = table.holds_arrays(name) or (name in roles.action and len(roles.action) > 1)
+        return "number or code" if reading == "number" and not part else reading
+
+    def _fetch(self) -> None:
+        """With codes as labels, and every spelling of "missing" as a missing cell."""
+        roles, table, declared = self.roles, self.table, self.declared
+        pairs = zip(
+            roles.obs + roles.action, (roles.next_obs or roles.obs) + roles.action, strict=True
+        )
+        self.groups = {now: list(dict.fromkeys((now, later))) for now, later in pairs}
+        open_ = {
+            now: names
+            for now, names in self.groups.items()
+            if all(self.readings[name] == "number or code" for name in names)
+        }
+        spelt = codes.likely(table, (name for names in open_.values() for name in names))
+        self.fetched = fetched = table.fetch(self.readings, spelt)
+        named = {*roles.action, *(roles.obs if kinds.is_state(roles.obs) else ())}
+        self.remarks += codes.keep(table, fetched, open_, named)
+        for now, names in self.groups.items():
+            for name in (name for name in names if self.readings[name] == "label"):
+                column = fetched[name]
+                if declared:
+                    leaves = [*declared.observations.leaves, declared.actions.leaf]
+                    fetched[name] = encoding.drop_unknown_gaps(leaves, column)
+                elif now not in roles.categorical:
+                    # A source that has types has empty cells too, so its NA may be a region.
+                    kept = cells.SHORT_LABELS if now in table.categorical else set()
+                    fetched[name] = column.without(cells.without_value(column.labels or []) - kept)
 
     def _take(self, names: Sequence[str]) -> list[Column]:
         taken = [self.fetched[name] for name in names]
@@ -152,61 +199,6 @@ class Reader:
     def _if_labels(self, name: str) -> str:
         return "" if self.declared else f" If the column holds labels, give --categorical {name}."
 
-    def _ordering(self, whole_rows: bool) -> episodes.Ordering:
-        roles = self.roles
-        episode = self._single(roles.episode) if roles.episode else None
-        time = self._single(roles.time) if roles.time else None
-        if episode:
-            require(self.table, episode)
-            if episode.name not in roles.categorical:
-                doubts.check_episodes(self.table, episode)
-        for position in np.flatnonzero(time.missing)[:1] if time else ():
-            how = "Write dates as 2024-01-31, or give a --time-format such as %d/%m/%Y."
-            self.table.refuse(str(roles.time), position, f"is not a number or a clear date. {how}")
-        ordering = episodes.order(self.table, self.count, episode, time, whole_rows)
-        if time and not self.given.time:
-            vague = key(time.name) in ("t", "time") and self.readings[time.name] == "number"
-            if vague or self.table.looks_like(time.name, cells.TIME_OF_DAY):
-                doubts.check_time(self.table, time, ordering, observed=time.name in roles.obs)
-        return ordering
-
-    def _arrangement(self) -> tuple[episodes.Ordering, Array, Array]:
-        """The order of the rows, and which of them are terminated and truncated."""
-        roles = self.roles
-        terminated, truncated = (self._flags(name) for name in (roles.terminated, roles.truncated))
-        # `done` is set at a time limit too.
-        if key(roles.terminated or "") in ("done", "dones"):
-            terminated &= ~truncated
-        final = roles.ends == "terminated"
-        if final and roles.terminated:
-            raise InputError(f"{roles.terminated!r} marks the true ends: leave --ends out.")
-        marked = roles.terminated or roles.truncated or roles.next_obs
-        if not (roles.episode or roles.time or marked or final):
-            raise InputError(
-                f"Nothing in {self.table.title} says what follows a row. Give --episode, --time "
-                "or --next-obs; or --ends terminated, if each row is a decision of its own. "
-                f"{self.header.listing}"
-            )
-        ordering = self._ordering(bool(roles.next_obs or terminated.all() or final))
-        if final:
-            last = ordering.rows[ordering.last | (not ordering.divided and not marked)]
-            terminated[last] = ~truncated[last]
-        return ordering, terminated, truncated
-
-    def _flags(self, name: str | None) -> Array:
-        if name is None:
-            return np.zeros(self.count, bool)
-        # A row that holds only a final observation need not say more.
-        return self._truths(self._single(name), ~self.fetched[self.roles.action[0]].missing)
-
-    def _truths(self, column: Column, needed: Array) -> Array:
-        wrong = ~np.isin(column.values, (0, 1)).reshape(self.count, -1).all(axis=1)
-        for position in np.flatnonzero(wrong & needed)[:1]:
-            fix = "Write true or false, or 1 or 0."
-            self.table.refuse(column.name, position, f"is no flag. {fix}", if_empty=fix)
-        truths: Array = column.values == 1
-        return truths
-
     def _require_observations(self, terminated: Array) -> None:
         for name in self.roles.obs:
             require(self.table, self.fetched[name], fix=self._if_labels(name))
@@ -215,12 +207,13 @@ class Reader:
 
     def _guess_spaces(self) -> Spaces:
         roles, fetched = self.roles, self.fetched
-        names = [*zip(roles.obs, roles.next_obs or roles.obs, strict=True)]
-        for now, later in [*names, *zip(roles.action, roles.action, strict=True)]:
-            if fetched[now].labels is not None and now not in roles.categorical:
-                for name in dict.fromkeys((now, later)):
-                    kinds.check_labels(self.table, fetched[name])
-        pairs = [[fetched[name] for name in dict.fromkeys(pair)] for pair in names]
+        for now, names in self.groups.items():
+            if now not in roles.categorical and now not in self.table.categorical:
+                for name in names:
+                    if self.readings[name] == "label":
+                        kinds.check_labels(self.table, fetched[name])
+                    kinds.check_count(self.table, fetched[name])
+        pairs = [[fetched[name] for name in self.groups[now]] for now in roles.obs]
         offered = sum(fetched[name].width for name in roles.mask)
         actions = kinds.action_space([fetched[name] for name in roles.action], roles, offered)
         return Spaces.of(kinds.observation_space(pairs, roles), actions)
@@ -235,14 +228,17 @@ class Reader:
         successors[lacking] = observations[lacking]
         return successors
 
-    def _rewards(self, used: Array, acted: Array, links: episodes.Links) -> Array:
+    def _rewards(self, used: Array, acted: Array, last: Array, links: episodes.Links) -> Array:
         column = self._single(self.roles.reward or str(self.roles.cost))
         require(self.table, column, used)
         for position in np.flatnonzero(~acted & (abs(column.values) > 0))[:1]:
+            if self.table.cell(name := self.roles.action[0], position).strip():
+                complaint = f"stands for no action. Fill it in.{self._if_labels(name)}"
+                self.table.refuse(name, position, complaint)
             complaint = "has no action in its row. Add it to the row of the last action."
             self.table.refuse(column.name, position, complaint)
         if not (self.roles.ends or self.roles.terminated):
-            doubts.check_last_rewards(self.table, column, used, acted)
+            doubts.check_last_rewards(self.table, column, last, acted)
         rewards: Array = column.values[links.rows]
         return rewards if self.roles.reward else 0.0 - rewards
 
@@ -263,24 +259,21 @@ class Reader:
     ) -> tuple[Array | None, Array | None]:
         if not self.roles.mask:
             return None, None
-        masks = next_masks = self._allowed(self.roles.mask, spaces, used)
+        table, decoder = self.table, spaces.actions
+        names = masks.in_action_order(self.header, self.roles.mask, decoder, self.given.mask)
+        self.roles = self.roles.model_copy(update={"mask": tuple(names)})
+        now = later = masks.allowed(table, self._take(names), decoder, used)
         if self.roles.next_obs:
-            next_masks = self._allowed(self.next_mask, spaces, used)
-        chosen = encoding.action_slots(spaces.actions, actions)
-        for position in np.flatnonzero(used & ~np.take_along_axis(masks, chosen, 1).all(1))[:1]:
-            self.table.refuse(self.roles.action[0], position, "is forbidden by the row's mask.")
-        next_masks = next_masks[links.next_rows]
-        next_masks[links.terminated | ~next_masks.any(axis=1)] = True
-        return masks[links.rows], next_masks
-
-    def _allowed(self, names: Sequence[str], spaces: Spaces, used: Array) -> Array:
-        masks = np.column_stack([self._truths(column, used) for column in self._take(names)])
-        if masks.shape[1] != spaces.actions.n_actions:
-            raise InputError(
-                f"{self.table.title} has masks for {masks.shape[1]} actions, and its actions are "
-                f"{spaces.actions}. If some were never taken, name the MDP that declares them."
-            )
-        return masks
+            going = np.zeros(self.count, bool)
+            going[links.rows] = ~links.terminated
+            following = self._take([self.next_mask[name] for name in names])
+            later = masks.allowed(table, following, decoder, going)
+        chosen = encoding.action_slots(decoder, actions)
+        for position in np.flatnonzero(used & ~np.take_along_axis(now, chosen, 1).all(1))[:1]:
+            table.refuse(self.roles.action[0], position, "is forbidden by the row's mask.")
+        later = later[links.next_rows]
+        later[links.terminated | ~later.any(axis=1)] = True
+        return now[links.rows], later
 
 
 def _gather(array: Array, rows: Array) -> Array:

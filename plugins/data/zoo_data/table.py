@@ -2,9 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import duckdb
 import numpy as np
@@ -13,10 +13,13 @@ import pyarrow
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_core.errors import InputError
-from zoo_data import cells
+from zoo_data import cells, dates
 from zoo_data.column import Arrays, Column, Numbers, Sink, Texts
+from zoo_data.decimals import TWO_WAYS, DecimalMarks
 
-Reading: TypeAlias = Literal["number", "label", "moment"]
+Reading: TypeAlias = Literal["number", "number or code", "flag", "label", "moment"]
+"""`number or code` gives minus infinity for a cell with a leading zero."""
+NUMERIC = ("number", "number or code")
 SAMPLE_ROWS, SAMPLE_CELLS = 1000, 20_000
 BATCH_ROWS = 100_000
 
@@ -33,6 +36,10 @@ class Table:
     arrays: Mapping[str, Array] = field(default_factory=dict)
     categorical: Sequence[str] = ()
     """The columns that the source itself declares to be labels."""
+    unnamed: Sequence[str] = ()
+    """The columns that the source gives no name."""
+    mixed: Sequence[str] = ()
+    """The columns of text in which the source has numbers, written here with a decimal point."""
     separator: str = ""
     """Of a text file."""
     first_row: int = 0
@@ -45,42 +52,120 @@ class Table:
     def __post_init__(self) -> None:
         self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=False))
         self._filled: Array | None = None
-        self._mark: str = self.options.decimal or "."
-        rows = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(self.header), 20))
+        self._marks = DecimalMarks(
+            self.options.decimal, self.separator, dict.fromkeys(self.mixed, ".")
+        )
+        rows = min(SAMPLE_ROWS, max(SAMPLE_CELLS // max(len(self.header), 1), 20))
         with explained(self.title):
-            texts = [f"{sql}::VARCHAR" for sql in self.names.values()]
-            top = self._select([self.blank, *texts]).limit(rows).fetchall()
-        if all(row[0] for row in top):
+            top = self._select([self.blank, *map(self._text, self.names)]).limit(rows).fetchall()
+        if not (top := [row for row in top if not row[0]]):
             raise InputError(f"{self.title} has no rows of data.")
-        self._sample = {
-            name: [cell for row in top if (cell := (row[at] or "").strip())]
-            for at, name in enumerate(self.names, 1)
-        }
+        self.top = {name: [row[at].strip() for row in top] for at, name in enumerate(self.names, 1)}
+        """The first cells of each column. They suggest a reading, which every cell must fit."""
 
     @property
     def header(self) -> list[str]:
         """Every column's name."""
         return [*self.names, *self.arrays]
 
+    def sample(self, name: str) -> set[str]:
+        """The different values among a column's first cells."""
+        found = set(self.top.get(name, ())) - {""}
+        return found - cells.without_value(found)
+
     def guess(self, name: str) -> Reading:
         """Numbers if any of the first cells is one, so that a stray word is an error."""
-        if name in self.arrays or self._holds_arrays(name):
+        if self.holds_arrays(name):
             return "number"
-        sample = set(self._sample[name])
+        sample = self.sample(name)
         return "number" if not sample or any(map(cells.marks_of, sample)) else "label"
 
     def looks_like(self, name: str, pattern: re.Pattern[str]) -> bool:
         """Whether the first cells all have this form."""
-        sample = self._sample.get(name, [])
+        sample = self.sample(name)
         return bool(sample) and all(map(pattern.fullmatch, sample))
 
-    def fetch(self, wanted: Mapping[str, Reading]) -> dict[str, Column]:
-        """These columns, without the rows that hold nothing."""
-        scalars = {name: reading for name, reading in wanted.items() if name in self.names}
-        self._settle_mark([name for name in scalars if scalars[name] == "number"])
-        sinks: list[Sink] = [Numbers(), Numbers(), *map(self._sink, scalars, scalars.values())]
+    def holds_arrays(self, name: str) -> bool:
+        """Whether each cell is several numbers."""
+        return name in self.arrays or self._types[name].id in ("list", "array")
+
+    def is_text(self, name: str) -> bool:
+        """Whether the source leaves it open what the cells are."""
+        return name in self.names and self._types[name].id in ("varchar", "enum")
+
+    def fetch(
+        self, wanted: Mapping[str, Reading], written: Collection[str] = ()
+    ) -> dict[str, Column]:
+        """These columns, without the rows that hold nothing. `written` ones also as labels."""
+        for name, reading in wanted.items():
+            if reading in ("label", "moment") and self.holds_arrays(name):
+                raise InputError(f"{self.title}: column {name!r} holds arrays, not single values.")
+        scalars = [(name, reading) for name, reading in wanted.items() if name in self.names]
+        texts = [name for name, reading in scalars if reading in NUMERIC and self.is_text(name)]
+        for name in texts:
+            self._marks.learn(name, self.top[name])
+        columns = self._stream([*scalars, *((name, "label") for name in written)], settled=False)
+        fetched = {column.name: column for column in columns[: len(scalars)]}
+        unsettled = [name for name in texts if self._marks.of(name) is None]
+        if again := [name for name in unsettled if np.isposinf(fetched[name].values).any()]:
+            self._settle_marks(again)
+            second = self._stream([(name, wanted[name]) for name in again], settled=True)
+            fetched |= {column.name: column for column in second}
+        for column in columns[len(scalars) :]:
+            fetched[column.name].written = column
+        return fetched | {n: Column(n, self.arrays[n]) for n in wanted if n in self.arrays}
+
+    def texts(self) -> dict[str, Array]:
+        """Every column as it is written, in the rows that `fetch` gives."""
+        with explained(self.title):
+            found = self._select(map(self._text, self.names)).fetchnumpy().values()
+        return {
+            name: texts[self._kept]
+            for name, texts in zip(self.names, found, strict=False)
+            if name not in self.unnamed or any(map(str.strip, texts))
+        }
+
+    def place(self, position: int) -> str:
+        """Where a fetched row is, for a message."""
+        return f"{self.title}, row {self.row_number(position)}"
+
+    def row_number(self, position: int) -> int:
+        """What the user calls a fetched row."""
+        return self.first_row + int(position if self._filled is None else self._filled[position])
+
+    def cell(self, name: str, position: int) -> str:
+        """A fetched cell as it is written."""
+        if name in self.arrays:
+            return np.array2string(self.arrays[name][position], threshold=8)
+        at = self.row_number(position) - self.first_row
+        [(cell,)] = self._select([f"{self.names[name]}::VARCHAR"]).limit(1, at).fetchall()
+        return str(cell or "")
+
+    def refuse(self, name: str, position: int, complaint: str, if_empty: str = "") -> NoReturn:
+        """Stop at a cell, quoting it before the complaint."""
+        where, cell = f"{self.place(position)}, column {name!r}", self.cell(name, position)
+        if not cell.strip():
+            raise InputError(f"{where} is empty. {if_empty or 'Fill it in.'}")
+        raise InputError(f"{where}: {cell[:60]!r} {complaint}")
+
+    @property
+    def _kept(self) -> Array | slice:
+        return slice(None) if self._filled is None else self._filled
+
+    def _select(self, expressions: Iterable[str]) -> duckdb.DuckDBPyRelation:
+        named = [f"{sql} AS c{at}" for at, sql in enumerate(expressions)]
+        return self.relation.project(", ".join(named or ["*"]))
+
+    def _text(self, name: str) -> str:
+        sql = self.names[name]
+        if self._types[name].id in ("float", "double"):
+            sql = f"CASE WHEN NOT isnan({sql}) THEN {sql} END"
+        return f"coalesce({sql}::VARCHAR, '')"
+
+    def _stream(self, wanted: Sequence[tuple[str, Reading]], settled: bool) -> list[Column]:
+        sinks: list[Sink] = [Numbers(), Numbers(), *(self._sink(*each) for each in wanted)]
         checks = [f"({check})::TINYINT" for check in (self.blank, self.overflow)]
-        selected = [*checks, *map(self._sql, scalars, scalars.values())]
+        selected = [*checks, *(self._sql(*each, settled) for each in wanted)]
         with explained(self.title):
             for batch in self._select(selected).to_arrow_reader(BATCH_ROWS):
                 for sink, chunk in zip(sinks, batch.columns, strict=True):
@@ -93,111 +178,104 @@ class Table:
                 f"{self.place(position)} has more cells than the header, or a quote that is never "
                 f"closed. A cell that holds a {self.separator!r} needs a pair of quotes."
             )
-        fetched = {name: Column(name, self.arrays[name]) for name in wanted if name in self.arrays}
-        for name in scalars:
-            column = fetched[name] = sinks.pop(2).column(name)
+        columns = []
+        for name, _ in wanted:
+            columns.append(column := sinks.pop(2).column(name))
             column.values = column.values[self._kept]
-        return fetched
+        return columns
 
-    def texts(self) -> dict[str, Array]:
-        """Every column as it is written, in the rows that `fetch` gives."""
+    def _settle_marks(self, names: Sequence[str]) -> None:
+        """Look through these columns for a cell that shows the mark, and else ask for it."""
+        for name in names:
+            self._marks.learn(name, self._matching(name, r"\d[.,]|[.,]\d", TWO_WAYS.format(".,")))
+        doubtful = TWO_WAYS.format(".,".replace(self._marks.usual, ""))
+        for name in names:
+            if self._marks.of(name) is None and (found := self._matching(name, doubtful)):
+                raise InputError(
+                    f"{self.title}, column {name!r}: {found[0]!r} could have decimals or "
+                    "thousands. Give the decimal mark: --decimal . or --decimal ,"
+                )
+
+    def _matching(self, name: str, pattern: str, but: str = "^$") -> list[str]:
+        test = f"regexp_matches(c0, '{pattern}') AND NOT regexp_matches(c0, '{but}')"
         with explained(self.title):
-            rows = self._select(f"coalesce({sql}::VARCHAR, '')" for sql in self.names.values())
-            found = rows.fetchnumpy().values()
-        return {name: texts[self._kept] for name, texts in zip(self.names, found, strict=False)}
+            found = self._select([self._text(name)]).filter(test).limit(20).fetchall()
+        return [cell for (cell,) in found]
 
-    def place(self, position: int) -> str:
-        """Where a fetched row is, for a message."""
-        return f"{self.title}, row {self.row_number(position)}"
-
-    def row_number(self, position: int) -> int:
-        """What the user calls a fetched row."""
-        return self.first_row + int(position if self._filled is None else self._filled[position])
-
-    def refuse(self, name: str, position: int, complaint: str, if_empty: str = "") -> NoReturn:
-        """Stop at a cell, quoting it before the complaint."""
-        where = f"{self.place(position)}, column {name!r}"
-        if name in self.arrays:
-            cell = np.array2string(self.arrays[name][position], threshold=8)
-        else:
-            at = self.row_number(position) - self.first_row
-            [(cell,)] = self._select([f"{self.names[name]}::VARCHAR"]).limit(1, at).fetchall()
-        if not (cell or "").strip():
-            raise InputError(f"{where} is empty. {if_empty or 'Fill it in.'}")
-        raise InputError(f"{where}: {cell[:60]!r} {complaint}")
-
-    @property
-    def _kept(self) -> Array | slice:
-        return slice(None) if self._filled is None else self._filled
-
-    def _select(self, expressions: Iterable[str]) -> duckdb.DuckDBPyRelation:
-        named = [f"{sql} AS c{at}" for at, sql in enumerate(expressions)]
-        return self.relation.project(", ".join(named or ["*"]))
-
-    def _holds_arrays(self, name: str) -> bool:
-        return self._types[name].id in ("list", "array")
-
-    def _is_text(self, name: str) -> bool:
-        return self._types[name].id in ("varchar", "enum")
-
-    def _settle_mark(self, names: Sequence[str]) -> None:
-        if self.options.decimal is not None:
-            return
-        texts = list(filter(self._is_text, names))
-        sample = {cell: name for name in texts for cell in self._sample[name]}
-        if texts and not {*"".join(sample)} & {*".,"}:
-            sample = self._first_marked(texts)
-        mark = cells.decimal_mark(sample, self.separator)
-        if mark is None:
-            cell = next(each for each in sample if cells.marks_of(each) and {*each} & {*".,"})
-            raise InputError(
-                f"{self.title}, column {sample[cell]!r}: {cell!r} could have decimals or "
-                "thousands. Give the decimal mark: --decimal . or --decimal ,"
-            )
-        self._mark = mark
-
-    def _first_marked(self, names: Sequence[str]) -> dict[str, str]:
-        """The cells of the first rows with a point or a comma, which may be far down."""
-        texts = [f"{self.names[name]}::VARCHAR" for name in names]
-        row = f"concat({', '.join(f'c{at}' for at in range(len(names)))})"
-        with explained(self.title):
-            marked = self._select(texts).filter(f"regexp_matches({row}, '[.,]')")
-            rows = marked.limit(max(SAMPLE_CELLS // len(names), 20)).fetchall()
-        return {cell: name for each in rows for name, cell in zip(names, each, strict=True) if cell}
-
-    def _sql(self, name: str, reading: Reading) -> str:
-        sql = self.names[name]
-        if self._holds_arrays(name):
-            if reading != "number":
-                raise InputError(f"{self.title}: column {name!r} holds arrays, not single values.")
+    def _sql(self, name: str, reading: Reading, settled: bool) -> str:
+        sql, text = self.names[name], f"{self.names[name]}::VARCHAR"
+        if self.holds_arrays(name):
             return sql
         if reading == "label":
-            return f"coalesce({sql}::VARCHAR, '')"
+            return self._text(name)
         if reading == "moment":
-            moment = cells.moment_sql(f"{sql}::VARCHAR", self.options.time_format)
-            return f"coalesce({moment}, 'nan')"
-        if self._is_text(name):
-            return f"coalesce({cells.number_sql(f'{sql}::VARCHAR', self._mark)}, 'nan')"
-        return f"coalesce(try_cast({sql} AS DOUBLE), 'nan')"
+            timed = self._types[name].id.startswith(("date", "timestamp", "interval"))
+            written = dates.moment_sql(text, self.options.time_format)
+            value = f"epoch_us({sql})::DOUBLE" if timed else written
+        elif not self.is_text(name):
+            value = f"try_cast({sql} AS DOUBLE)"
+        elif reading == "flag":
+            value = (
+                f"coalesce(try_cast(replace({text}, ',', '.') AS DOUBLE), {cells.truth_sql(text)})"
+            )
+        elif (words := {cell.lower() for cell in self.sample(name)}) and words <= {*cells.TRUTH}:
+            value = cells.truth_sql(text)
+        else:
+            value = self._marks.sql(name, text, settled)
+            if reading == "number or code":
+                # The comparison is much quicker than the pattern, and rules most cells out.
+                padded = rf"CASE WHEN {text} < '0:' THEN regexp_matches({text}, '^\s*0\d') END"
+                value = f"CASE WHEN {padded} THEN '-inf'::DOUBLE ELSE {value} END"
+        return f"coalesce({value}, 'nan')"
 
     def _sink(self, name: str, reading: Reading) -> Sink:
-        if self._holds_arrays(name):
+        if self.holds_arrays(name):
             return Arrays()
         return Texts() if reading == "label" else Numbers()
 
 
+def connect() -> duckdb.DuckDBPyConnection:
+    """A database of its own, in memory."""
+    # Without these, DuckDB may download extensions and spill into the working folder.
+    quiet = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    frugal: dict[str, Any] = {
+        "threads": 1,
+        "temp_directory": "",
+        "enable_external_file_cache": False,
+    }
+    connection = duckdb.connect(config=quiet | frugal)
+    return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+
+def distinct_names(header: Iterable[str]) -> list[str]:
+    """A name for every column. A second of one name stays visible, so that its use is refused."""
+    given, names = list(header), dict[str, None]()
+    for at, name in enumerate(given, 1):
+        if not name:
+            name = f"column_{at}"
+            while name in given:
+                name += "_"
+        while name in names:
+            name += " "
+        names[name] = None
+    return list(names)
+
+
 @contextlib.contextmanager
-def explained(title: str) -> Iterator[None]:
+def explained(title: str, *more: type[Exception]) -> Iterator[None]:
     """Turn a library's complaint about a source into an input error."""
     try:
         yield
     except InputError:
         raise
-    except (duckdb.Error, pyarrow.ArrowException, OSError) as error:
+    except (duckdb.Error, pyarrow.ArrowException, OSError, UnicodeError, *more) as error:
         lines = str(error).partition("Possible ")[0].splitlines()
         cause = " ".join(line for line in lines[:4] if not line.startswith("Original Line"))
-        if "not utf-8 encoded" in str(error) or "UTF-16" in str(error):
-            cause = "it is in another encoding. Save it as CSV UTF-8, or give --encoding."
+        if isinstance(error, UnicodeError) or re.search("not utf-8 encoded|UTF-16", str(error)):
+            cause = (
+                "it is in another encoding. Save it as CSV UTF-8, or give --encoding: cp1252 for "
+                "Excel's plain CSV, utf-16 for its Unicode text."
+            )
         raise InputError(
             f"Cannot read {title}: {cause.removeprefix('Invalid Input Error: ')[:300]}"
         ) from error

@@ -21,7 +21,7 @@ MOST_LABELS, MOST_ACTIONS = 8, 30
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments."""
-    text = "CSV, TSV, Parquet, .npz, D4RL's HDF5 or a Minari folder"
+    text = "CSV, TSV, .xlsx, JSON Lines, Parquet, .npz, D4RL's HDF5 or a Minari folder"
     parser.add_argument("file", metavar="FILE", help=text)
     parser.add_argument("--mdp", metavar="MDP", help="read it in the spaces of this MDP")
     options.add_mdp_arguments(parser)
@@ -59,10 +59,11 @@ def _columns(facts: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
             yield "observation", column["name"], f"number, {_range(column)}"
         else:
             yield "observation", column["name"], f"category: {_some(column['values'])}"
-    if roles.get("next_obs"):
-        yield "next observation", _ends(roles["next_obs"]), "as the observation"
-    if "counts" in actions:
-        yield "action", _some(roles.get("action", [])), f"choice: {_some(list(actions['counts']))}"
+    for name, now in zip(roles.get("next_obs", []), roles.get("obs", []), strict=False):
+        yield "next observation", name, f"as {now}"
+    labels = list(actions.get("counts", []))
+    if labels:
+        yield "action", ", ".join(roles.get("action", [])), f"choice: {_some(labels)}"
     for at, part in enumerate(actions.get("parts", [])):
         names = roles.get("action") or [""]
         yield "action", names[min(at, len(names) - 1)], f"real number, {_range(part)}"
@@ -75,12 +76,14 @@ def _columns(facts: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     for role in ("episode", "time", "terminated", "truncated"):
         if roles.get(role):
             yield role, roles[role], {"episode": "name", "time": "order"}.get(role, "flag")
-    if roles.get("mask"):
-        yield "mask", _ends(roles["mask"]), "flags"
+    for name, label in zip(masks := roles.get("mask", []), labels, strict=False):
+        yield "mask", name, f"allows {label}" if len(masks) == len(labels) else "flags"
+    for name in facts["next_masks"]:
+        yield "next mask", name, "flag"
     if facts["propensities"]:
         yield "propensity", roles.get("propensity", ""), _range(facts["propensities"])
-    if facts["unused_columns"]:
-        yield "not used", _some(facts["unused_columns"]), ""
+    for name in facts["unused_columns"]:
+        yield "not used", name, ""
 
 
 def _episodes(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -107,10 +110,6 @@ def _range(spread: Mapping[str, float]) -> str:
 def _some(items: list[Any]) -> str:
     more = f", ... ({len(items):,})" if len(items) > MOST_LABELS else ""
     return ", ".join(map(str, items[:MOST_LABELS])) + more
-
-
-def _ends(names: list[str]) -> str:
-    return ", ".join(names) if len(names) < 3 else f"{names[0]} ... {names[-1]}"
 
 
 def _printable(text: str) -> str:

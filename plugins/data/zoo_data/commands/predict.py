@@ -17,7 +17,7 @@ zoo predict runs/cql-log-seed0 today.csv
 zoo predict runs/cql-log-seed0 today.parquet --out advice.csv
 zoo predict runs/ppo-CartPole-v1-seed0 states.csv --obs x,speed,angle,spin
 """
-FLAGS = {"obs": "A,B", "mask": "A,B", "decimal": "MARK", "encoding": "NAME"}
+FLAGS = {"obs": "A,B", "mask": "A,B", "decimal": "MARK", "encoding": "NAME", "sheet": "NAME"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add("--seed", type=int, default=0, metavar="N", help="for a policy that draws its actions")
     for name, metavar in FLAGS.items():
-        text = str(Columns.model_fields[name].description).lower()
+        text = str(Columns.model_fields[name].description)
+        text = text[0].lower() + text[1:]
         add(f"--{name}", dest=f"column_{name}", metavar=metavar, help=text)
 
 
