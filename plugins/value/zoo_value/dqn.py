@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from zoo_core import (
+    Dataset,
     DatasetSource,
     InputError,
     Learner,
@@ -18,9 +19,10 @@ from zoo_core.arrays import Array, Rng, masked, require_memory
 from zoo_core.critic import Critic, QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_core.translation import TranslatedPolicy
 from zoo_neural.adam import Adam
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import ActionValueError
+from zoo_neural.losses import ActionValueError, SquaredError
 from zoo_neural.network import Network
 from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import (
@@ -43,6 +45,7 @@ from zoo_value.values import best_values, check_bounded, horizon
 BLOCK_NUMBERS = 2**20
 MOST_IN_BLOCK = 16
 """Minibatches are drawn, and passed through the target network, several at a time."""
+IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
 CURE = "Try a smaller learning_rate; on a log, a pessimistic algorithm such as cql or iql."
 
 
@@ -229,8 +232,24 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             self.unit.meant = True
         elif isinstance(self.source, OnlineSource):
             self.guide, self.remark = policy, GUIDED_REMARK
-        else:
+        elif not (isinstance(policy, TranslatedPolicy) and self._imitate(policy, self.source.data)):
             raise InputError(
                 "On a log, dqn can start only from action values in a network with the same "
                 "hidden layers and activation."
             )
+
+    def _imitate(self, policy: Policy, log: Dataset) -> bool:
+        """Regress Q on the policy's action values, if it has any. Its weights read other rows."""
+        rows = log.transitions.observations
+        self._observe(log.transitions)
+        adam, loss = Adam(self.q), SquaredError()
+        for done in range(IMITATION_UPDATES):
+            drawn = rows[self.rng.integers(len(rows), size=self.settings.batch_size)]
+            if policy.critic is None or (values := policy.critic.action_values(drawn)) is None:
+                return False
+            targets = (values / self.unit.size).astype(np.float32)
+            rate = IMITATION_RATE * (1 - done / IMITATION_UPDATES)
+            adam.descend(loss, self.inputs(drawn), targets, learning_rate=rate)
+        self.target.track(self.q)
+        self.unit.meant = True
+        return True

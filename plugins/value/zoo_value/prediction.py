@@ -184,8 +184,9 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
         found = weights_on(self.features, critic.function) if isinstance(critic, VCritic) else None
         if found is None:
             raise InputError(
-                "Prediction can start only from state values with the same features. "
-                "To predict the values of a run's policy, give it as --set policy=RUN."
+                "Prediction can start only from state values with the same features, of the same "
+                "columns in the same order. To predict the values of a run's policy, give it as "
+                "--set policy=RUN."
             )
         self.features, self.unscaled = found[0], False
         self.estimate.begin_with(found[1])
