@@ -1,16 +1,140 @@
 """`zoo collect`, and `zoo data` on what it writes."""
 
+import subprocess
+import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
+import psutil
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete
 
-from zoo_core import InputError, exact, load_dataset, load_mdp
+from zoo_core import InputError, evaluate, exact, load_dataset, load_mdp, train
 from zoo_core.columns import Columns
 from zoo_core.functions import MLP, Table
 from zoo_core.policies import DeterministicPolicy, GreedyPolicy
 from zoo_data import collect, describe, save_dataset
 from zoo_data.example import maintenance_log
+
+FORMATS = ["log.csv", "log.tsv", "log.parquet", "log-v0"]
+UNIT = Box(-1, 1, (1,))
+
+
+class Arm(gymnasium.Env):
+    """One step: say whether the angle is positive. One key is also a conventional header."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, order=1):
+        arm = Dict([("speed", UNIT), ("angle", UNIT)][::order])
+        items = [("target", Box(-1, 1, (2,))), ("arm", arm), ("reward", Discrete(2))]
+        self.observation_space = Dict(items[::order])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.now = self.observation_space.sample()
+        return self.now, {}
+
+    def step(self, action):
+        return self.now, float(action == (self.now["arm"]["angle"][0] > 0)), True, False, {}
+
+
+class Grid(gymnasium.Env):
+    """One step: name the row."""
+
+    action_space = Discrete(3)
+
+    def __init__(self, keys=("row", "column")):
+        self.keys, self.observation_space = keys, Dict([(key, Discrete(3)) for key in keys])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.now = {key: int(self.np_random.integers(3)) for key in self.keys}
+        return self.now, {}
+
+    def step(self, action):
+        return self.now, float(action == self.now.get("row")), True, False, {}
+
+
+def test_columns_are_named_by_key():
+    save_dataset(collect(Arm, 5), "log.csv")
+    names = ["obs.target_0", "obs.target_1", "obs.arm.speed", "obs.arm.angle", "obs.reward"]
+    assert Path("log.csv").read_text().split(",")[2:7] == names
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_dicts_log_comes_back_and_serves_where_the_keys_have_another_order(logs, name):
+    log = collect(Arm, 150)
+    save_dataset(log, name)
+    logs.assert_same(load_dataset(name, None, log.spaces), log)
+    run = train("lspi", dataset=name, features="polynomial", track=False, diagnose=False)
+    assert evaluate(run, lambda: Arm(order=-1), episodes=100)["return_mean"] > 0.8
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_dicts_log_is_read_by_name_into_declared_spaces(name):
+    log, other = collect(Arm, 20), load_mdp(lambda: Arm(order=-1)).spaces
+    save_dataset(log, name)
+    found = load_dataset(name, None, other).transitions.observations
+    assert found == pytest.approx(log.transitions.observations[:, [4, 3, 2, 0, 1]])
+
+
+def test_a_log_with_numbered_columns_follows_the_order_of_the_dict():
+    save_dataset(collect(Grid, 900), "log.csv")
+    text = Path("log.csv").read_text().replace("obs.row", "obs_0").replace("obs.column", "obs_1")
+    Path("log.csv").write_text(text)
+    for declared in (None, Grid):
+        run = train("vi-lcb", declared, dataset="log.csv", track=False, diagnose=False)
+        assert evaluate(run, Grid, episodes=30)["return_mean"] == 1
+
+
+@pytest.mark.parametrize(
+    "keys", [("t", "T"), ("a.b", "a_b"), ("x", "x_next"), ("1", "0"), ("=a,b", 'é/"f"'), ("", "x")]
+)
+def test_awkward_keys_come_back(logs, keys):
+    log = collect(lambda: Grid(keys), 40)
+    save_dataset(log, "log.csv")
+    logs.assert_same(load_dataset("log.csv", None, log.spaces), log)
+    assert load_dataset("log.csv").spaces.observations.width == 2
+
+
+def test_a_key_that_minari_would_split_is_refused():
+    with pytest.raises(InputError, match="key 'km/h'"):
+        save_dataset(collect(lambda: Grid(("km/h", "row")), 5), "log-v0")
+
+
+@pytest.mark.parametrize("name", FORMATS[1:])
+def test_a_full_disk_gives_one_line_and_leaves_nothing(name):
+    pytest.importorskip("resource")
+    limited = (
+        "import resource, sys; from zoo_core.cli import main;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)); sys.exit(main())"
+    )
+    words = ["collect", "CartPole-v1", "--steps", "500", "--out", name]
+    done = subprocess.run([sys.executable, "-B", "-c", limited, *words], capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert done.stderr.decode() == f"zoo: Cannot write {name}: File too large.\n"
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_open_file_is_renamed(monkeypatch, name):
+    held = []
+
+    def watching(move):
+        def watched(path, target):
+            inside = str(path.resolve())
+            held.append([f for f in psutil.Process().open_files() if f.path.startswith(inside)])
+            return move(path, target)
+
+        return watched
+
+    for method in ("rename", "replace"):
+        monkeypatch.setattr(Path, method, watching(getattr(Path, method)))
+    save_dataset(collect("CartPole-v1", 20), name)
+    assert held == [[]]
 
 
 def test_a_collected_log_trains_with_no_flags(zoo):

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+from gymnasium.spaces import Dict, Space, Tuple
 
 from zoo_core import Dataset, InputError
 from zoo_core.arrays import Array
+from zoo_core.naming import key_names, loose
 from zoo_core.spaces import Encoder, Labels, Spaces
 from zoo_core.storage import replacing
 from zoo_data import cells
@@ -41,11 +43,20 @@ def check_spaces(spaces: Spaces, path: Path) -> None:
     leaves = [*spaces.observations.leaves, spaces.actions.leaf]
     if not path.suffix and any(isinstance(leaf.space, Labels) for leaf in leaves):
         raise InputError("Minari cannot store labels. Write a .csv or .parquet file.")
+    keys = [] if path.suffix else _dict_keys(spaces.observations.space)
+    for key in (key for key in keys if not isinstance(key, str) or "/" in key or key in ("", ".")):
+        raise InputError(f"Minari cannot store the key {key!r}. Write a .csv or .parquet file.")
     if path.suffix and spaces.observations.width > MOST_WIDTH:
         raise InputError(
             f"Observations of over {MOST_WIDTH:,} numbers are too wide for a table. "
             "Give a name with no ending, for a Minari folder."
         )
+
+
+def _dict_keys(space: Space[Any]) -> list[object]:
+    if isinstance(space, Dict):
+        return [*space.spaces, *(key for item in space.values() for key in _dict_keys(item))]
+    return [key for item in space for key in _dict_keys(item)] if isinstance(space, Tuple) else []
 
 
 def save_dataset(dataset: Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -62,7 +73,10 @@ def save_dataset(dataset: Dataset, path: str | os.PathLike[str], overwrite: bool
 
 
 def observation_names(encoder: Encoder) -> list[str]:
-    """A conventional header for each column of a row."""
+    """A conventional header for each column of a row: `obs.` and its key, or else its number."""
+    keys = key_names(encoder)
+    if keys and len(set(map(loose, keys)) - {""}) == len(keys):
+        return [f"obs.{key}" for key in keys]
     if encoder.width == 1 and encoder.categorical[0]:
         return ["state"]
     return [f"obs_{at}" for at in range(encoder.width)]
@@ -99,15 +113,16 @@ def log_columns(dataset: Dataset) -> dict[str, Array]:
 
 def save_table(columns: Mapping[str, Array], path: Path) -> None:
     """Named columns, in the format of the file's ending."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
+        path.parent.mkdir(parents=True, exist_ok=True)
         if separator := SEPARATORS.get(path.suffix.lower()):
             with temporary.open("w", encoding="utf-8", newline="") as file:
                 write_text(columns, file, separator)
         else:
             import pyarrow.parquet
 
-            pyarrow.parquet.write_table(pyarrow.table(dict(columns)), temporary)
+            with temporary.open("wb") as binary:
+                pyarrow.parquet.write_table(pyarrow.table(dict(columns)), binary)
 
 
 def write_text(columns: Mapping[str, Array], file: TextIO, separator: str = ",") -> None:
