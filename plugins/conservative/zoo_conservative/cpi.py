@@ -63,7 +63,7 @@ class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
             self.judge = ExactJudge(settings, source, rng)
             self.states, self.masks = encoder.rows(), source.model.masks
         else:
-            self.judge = SampledJudge(settings, source, rng)
+            self.judge = SampledJudge(settings, source, rng, searches=settings.alpha == "search")
             if source.masks is None and (encoder.n_states or np.inf) <= MAX_TABLE:
                 self.states = encoder.rows()
         self.mixture: Mixture = Mixture.of(UniformPolicy(source.spaces))

@@ -95,8 +95,12 @@ class SampledJudge(Stateful):
     remembers = ("values", "lowest", "highest")
     alphas = (1.0, 0.3, 0.1, 0.0)
 
-    def __init__(self, settings: JudgeSettings, source: OnlineSource, rng: Rng) -> None:
+    def __init__(
+        self, settings: JudgeSettings, source: OnlineSource, rng: Rng, searches: bool = False
+    ) -> None:
         self.settings, self.source, self.rng = settings, source, rng
+        self.searches = searches
+        """A line search abandons the running episodes, so each rollout must cover its own."""
         regressor, spaces = settings.regressor, source.spaces
         self.of_pairs = regressor.build_pairs(spaces, settings.features, rng)
         of_states = settings.features.model_copy(update={"joint": False})
@@ -158,7 +162,15 @@ class SampledJudge(Stateful):
             uniform = source.spaces.actions.sample(source.n_envs, rng, masks)
             return np.where(flags[-1], uniform, policy.act(observations, masks, rng))
 
+        if self.searches:
+            source.restart()
         batch = source.collect(act, self.settings.rollout_steps)
+        unfinished = source.n_envs - int(batch.ended.reshape(-1, source.n_envs).any(axis=0).sum())
+        # Episodes may be endless, so this at most doubles what has been spent.
+        rounds = min(source.steps, source.remaining // 2) // source.n_envs
+        if self.searches and rounds and unfinished > source.n_envs // 2:
+            rest = source.collect(act, rounds, episodes=unfinished)
+            batch = Transitions.concatenate([batch, rest])
         self.lowest = min(self.lowest, float(batch.rewards.min()))
         self.highest = max(self.highest, float(batch.rewards.max()))
         return batch, np.concatenate(flags)

@@ -1,14 +1,16 @@
 """Trust region policy optimisation (Schulman et al. 2015)."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 from zoo_conservative.natural import NaturalSettings, sampled_step
 from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
+from zoo_core.migrations import added
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Rollout
+from zoo_neural.episodes import EpisodeCollector
 from zoo_neural.learner import AgentLearner
 from zoo_neural.weights import Weights
 
@@ -39,10 +41,13 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
     """The natural step, shortened until the surrogate gains and the KL is within the radius."""
 
     settings_class = TRPOSettings
+    remembers = ("episodes",)
+    migrations: ClassVar = {"long-episodes": added(episodes={"outlasted": False})}
 
     def __init__(self, settings: TRPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.agent = settings.build_agent(source, rng)
+        self.episodes = EpisodeCollector(self.agent)
 
     def step(self) -> Metrics:
         """A rollout, one step of the policy, and the critic's fit."""
@@ -63,4 +68,4 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
         settings = self.settings
         if settings.q_estimate == "gae":
             return self.agent.collect(settings.rollout_steps, settings.gae_lambda)
-        return self.agent.collect_episodes(at_least=settings.rollout_steps * self.source.n_envs)
+        return self.episodes.collect(settings.rollout_steps)

@@ -7,10 +7,11 @@ from zoo_core.arrays import Array
 from zoo_neural.advantages import discounted_sums
 
 
-def episode_returns(batch: Transitions, discount: float) -> Array:
-    """The discounted return of each episode."""
+def episode_returns(batch: Transitions, discount: float, start: int = 0) -> Array:
+    """The discounted return of each episode from step `start`; zero if it ended before."""
+    times = episode_times(batch.ended)
     to_go = discounted_sums(batch.rewards, discount * ~batch.ended)
-    return np.asarray(to_go[np.roll(batch.ended, 1)])
+    return np.asarray(np.add.reduceat(to_go * (times == start), np.flatnonzero(times == 0)))
 
 
 def episode_times(ended: Array) -> Array:

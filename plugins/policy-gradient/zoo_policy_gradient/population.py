@@ -1,5 +1,9 @@
 """What the black-box methods share: a deterministic policy, and a way to score its variants."""
 
+import itertools
+import math
+from typing import ClassVar
+
 import numpy as np
 
 from zoo_approx import FeatureSettings
@@ -7,6 +11,8 @@ from zoo_core import OnlineSource, Policy, Settings, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
 from zoo_core.functions import ACTIVATIONS, Function
+from zoo_core.migrations import added
+from zoo_core.online import Actor
 from zoo_core.parts import Stateful
 from zoo_core.policies import (
     GaussianPolicy,
@@ -22,11 +28,17 @@ from zoo_neural.settings import (
     activation_setting,
     hidden_setting,
 )
-from zoo_policy_gradient.episodes import episode_returns
+from zoo_policy_gradient.episodes import episode_returns, episode_times
 from zoo_policy_gradient.settings import build_features, optional_features
 
 LOOK_STEPS = 1000
 """Random steps that set the first normalisation, so that no score depends on the units."""
+FADED = 0.05
+"""Steps that the discount weighs less than this are too faint in a score from the start."""
+LATE_COST = 2
+"""The most steps spent on getting to late starts, on average, for each step from the start."""
+FEWEST_PLAYS = 8
+"""A budget that pays for fewer plays from the start is all needed for the early steps."""
 
 
 class SearchSettings(Settings):
@@ -71,13 +83,20 @@ def weight_units(layout: Layout, active_inputs: int) -> Array:
     return units
 
 
+def taking_over(first: Policy, second: Policy, step: int) -> Actor:
+    """For one episode: acts as `first`, and from this step on as `second`."""
+    clock = itertools.count()
+    return lambda rows, masks: (first if next(clock) < step else second).act(rows, masks)
+
+
 class Population(Stateful):
     """The weights of one policy, and an environment for each of `size` candidates around them.
 
     Offsets are in units that change a layer's outputs by about as much, whatever its fan-in.
     """
 
-    remembers = ("agent",)
+    remembers = ("agent", "length", "guessed")
+    migrations: ClassVar = {"late-starts": added(length=0, guessed=True)}
 
     def __init__(self, settings: SearchSettings, source: OnlineSource, rng: Rng, size: int) -> None:
         self.source, self.rollout_steps = source, settings.rollout_steps
@@ -92,10 +111,16 @@ class Population(Stateful):
         self.units = weight_units(layout, active)
         self.shape = (size, layout.size)
         """Of the offsets."""
+        self.length, self.guessed = 0, True
+        """About how long episodes are, and whether none was played to its end."""
         source.open(size)
 
     def scores(self, offsets: Array) -> Array:
-        """The mean discounted return at each offset from the weights, all from the same starts."""
+        """The mean discounted return at each offset from the weights, all from the same starts.
+
+        Where episodes outlast the discount, it adds the return from a random late step. The best
+        policy is the best from every state, so this changes what is seen and not what is best.
+        """
         source, agent = self.source, self.agent
         if source.remaining < len(offsets):
             raise BudgetSpent
@@ -106,20 +131,47 @@ class Population(Stateful):
         agent.prepare()
         lineup = Lineup(agent.actor, (agent.actor.values + offsets * self.units).astype(np.float32))
         mode = GaussianPolicy if source.spaces.actions.continuous else SoftmaxPolicy
-        return self._play(mode(source.spaces, lineup))
+        candidates, before = mode(source.spaces, lineup), source.steps
+        scores = self._play(candidates, start=0)
+        if scores is None:
+            raise BudgetSpent
+        if start := self._late_start((source.steps - before) / source.n_envs):
+            late = self._play(candidates, start)
+            return scores if late is None else scores + late
+        return scores
 
-    def _play(self, candidates: Policy) -> Array:
+    def _late_start(self, spent: float) -> int:
+        """A random step among those that the discount hides, or 0. Far ones are rarer."""
+        source, rng = self.source, self.agent.rng
+        plays = (source.budget.steps or math.inf) / (spent * source.n_envs)
+        if source.discount == 1 or plays < FEWEST_PLAYS:
+            return 0
+        first = math.ceil(math.log(FADED) / math.log(max(source.discount, FADED)))
+        last = min(self.length, source.remaining // source.n_envs)
+        if last <= first:
+            return 0
+        start = int(rng.integers(first, last))
+        return start if rng.random() * start < LATE_COST * spent else 0
+
+    def _play(self, candidates: Policy, start: int) -> Array | None:
+        """The mean discounted return from step `start`, up to which the present weights act."""
         source, returns = self.source, []
+        limit = horizon(source.discount)
+        limit = limit and start + limit
         enough = source.steps + self.rollout_steps * source.n_envs
-        while source.steps < enough:
-            batch = source.collect_episodes(candidates.act, True, horizon(source.discount))
+        while source.steps < enough and source.remaining >= source.n_envs:
+            actor = taking_over(self.agent.policy, candidates, start) if start else candidates.act
+            batch = source.collect_episodes(actor, True, limit)
             if source.remaining < source.n_envs:
                 break  # The budget cut the longer episodes, so they would compare unfairly.
             self.agent.inputs.observe(batch.observations)
-            returns.append(episode_returns(batch, source.discount))
-        if not returns:
-            raise BudgetSpent
-        return np.asarray(np.mean(returns, axis=0))
+            returns.append(episode_returns(batch, source.discount, start))
+            length = int(np.median(episode_times(batch.ended)[batch.ended])) + 1
+            if length != limit:
+                self.length, self.guessed = length, False
+            elif self.guessed or length > self.length:
+                self.length, self.guessed = max(self.length, 2 * length), True
+        return np.asarray(np.mean(returns, axis=0)) if returns else None
 
     def move(self, offset: Array) -> None:
         """Shift the weights."""

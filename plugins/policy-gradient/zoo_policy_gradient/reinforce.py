@@ -1,11 +1,15 @@
 """REINFORCE (Williams 1992), with the reward to go."""
 
+from typing import ClassVar
+
 import numpy as np
 
-from zoo_core import setting
-from zoo_core.arrays import Array
+from zoo_core import OnlineSource, setting
+from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
+from zoo_core.migrations import added
 from zoo_neural.agent import Rollout
+from zoo_neural.episodes import EpisodeCollector
 from zoo_policy_gradient.ascent import Ascent, AscentSettings
 from zoo_policy_gradient.episodes import episode_times
 from zoo_policy_gradient.settings import n_envs_setting, rate_setting
@@ -29,7 +33,7 @@ class ReinforceSettings(AscentSettings):
 
 
 def weights(rollout: Rollout, baseline: bool, state_discount: float) -> Array:
-    """γ^t (G_t - V(s_t)), where G_t = Σ_k γ^k r_{t+k} ends with V only at a time limit."""
+    """γ^t (G_t - V(s_t)), where G_t = Σ_k γ^k r_{t+k} ends with V only where the record stops."""
     to_go = rollout.advantages if baseline else rollout.returns
     return np.asarray(state_discount ** episode_times(rollout.batch.ended) * to_go)
 
@@ -38,12 +42,20 @@ class Reinforce(Ascent[ReinforceSettings]):
     """θ ← θ + α · mean[(G_t - V(s_t)) ∇log π(a_t|s_t)], over whole episodes."""
 
     settings_class = ReinforceSettings
+    remembers = ("episodes",)
+    migrations: ClassVar = {"long-episodes": added(episodes={"outlasted": False})}
+
+    def __init__(self, settings: ReinforceSettings, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.episodes = EpisodeCollector(self.agent)
 
     def step(self) -> Metrics:
         """A batch of episodes, and one step of the actor."""
         settings, agent, source = self.settings, self.agent, self.source
-        steps = settings.rollout_steps * source.n_envs
-        rollout = agent.collect_episodes(steps)
+        if settings.discount_states:  # Then nothing after the horizon has any weight.
+            rollout = agent.collect_episodes(settings.rollout_steps * source.n_envs)
+        else:
+            rollout = self.episodes.collect(settings.rollout_steps)
         state_discount = source.discount if settings.discount_states else 1.0
         each = weights(rollout, settings.baseline, state_discount)
         size = np.sqrt(np.square(each).mean()) or 1.0

@@ -166,6 +166,7 @@ class API(Learner[APISettings, Simulated]):
             raise BudgetSpent
         n_actions, actor = source.spaces.actions.n_actions, exploring(self.policy, 0.0, self.rng)
         length = self.settings.horizon or min(steps_to_forget(source, 0.01), LONGEST_ROLLOUT)
+        critic = self.critic or self.initial.critic
         iterations_left = (source.budget.iterations or 1) - source.iterations
         reserve = source.remaining - math.ceil(source.remaining / iterations_left)
         states_left, waves = math.ceil(self.samples / n_actions), []
@@ -180,9 +181,8 @@ class API(Learner[APISettings, Simulated]):
             at, actions = np.nonzero(np.ones((count, n_actions)) if masks is None else masks)
             if source.remaining < len(at):
                 break
-            waves.append(
-                (states[at], actions, returns_after(source, actor, states[at], actions, length))
-            )
+            returns = returns_after(source, actor, states[at], actions, length, critic)
+            waves.append((states[at], actions, returns))
             states_left -= count
         if not waves:
             raise BudgetSpent

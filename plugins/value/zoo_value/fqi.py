@@ -28,7 +28,7 @@ from zoo_value.backup import Backup
 from zoo_value.exploration import epsilon_setting, exploring
 from zoo_value.rollouts import count_samples, draw_episodes
 from zoo_value.truncated import Truncated
-from zoo_value.values import steps_to_forget
+from zoo_value.values import longest_episode, steps_to_forget
 
 Sampled: TypeAlias = GenerativeSource | OnlineSource | DatasetSource
 ONLINE_ROUNDS = 10
@@ -78,7 +78,9 @@ class Schedule(NamedTuple):
         if settings.regressor.resolve(source.spaces.observations, settings.features) in LINEAR:
             fits = steps_to_forget(source, 1e-6)
         else:
-            fits = min(steps_to_forget(source, 0.05), MOST_COSTLY_FITS)
+            # K fits look K steps ahead, so the cap yields where more of an episode still counts.
+            counted = min(steps_to_forget(source, 0.15), longest_episode(source))
+            fits = min(steps_to_forget(source, 0.05), max(MOST_COSTLY_FITS, counted))
         if isinstance(source, DatasetSource):
             return cls(1, len(source.data), settings.backups or fits)
         online = isinstance(source, OnlineSource)

@@ -8,7 +8,7 @@ import numpy as np
 from zoo_core.arrays import Array, masked
 from zoo_core.errors import Diverged
 from zoo_core.mdp import EPISODE_CAP
-from zoo_core.sources import Source
+from zoo_core.sources import DatasetSource, Source
 
 RUNAWAY = 100
 """Estimates have diverged once they are this many times what any value could be."""
@@ -30,6 +30,13 @@ def steps_to_forget(source: Source, share: float) -> int:
     if source.discount == 1:
         return source.episode_limit or EPISODE_CAP
     return math.ceil(math.log(share) / math.log(source.discount)) if source.discount else 1
+
+
+def longest_episode(source: Source) -> int:
+    """The steps of the log's longest episode, or the MDP's own limit; 0 if it states none."""
+    if isinstance(source, DatasetSource):
+        return int(source.data.lengths.max())
+    return 0 if source.episode_limit == EPISODE_CAP else source.episode_limit or 0
 
 
 def check_bounded(estimate: float, possible: float, cure: str) -> None:
