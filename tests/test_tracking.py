@@ -29,6 +29,7 @@ from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, command, policy_bytes
 from zoo_core import Run, RunFailed, tracking
 from zoo_core.tracking import failures, places, worker
 from zoo_core.tracking.client import Patience, Store
+from zoo_core.tracking.privacy import shareable_record
 from zoo_core.tracking.stores import destination
 
 WORDS = ["train", Q_LEARNER, "FrozenLake-v1", "--steps", "500", "--eval-episodes", "2"]
@@ -284,10 +285,11 @@ def test_transient_errors_are_retried_and_nothing_arrives_twice(proxy):
 
 @on_the_server
 def test_a_refused_file_is_not_retried_and_every_status_is_there_before_it(proxy):
-    proxy.fault = lambda request: "policy" in request.path and (413, b"Too large, says the gate")
+    proxy.fault = lambda request: ".jsonl" in request.path and (413, b"Too large, says the gate")
     answer = sync_here(trained("one").path, trained("two").path)
     assert "Too large, says the gate" in answer["error"]
-    assert sum("policy" in path for path in proxy.paths) == 2
+    for name in ("metrics.jsonl", "policy.safetensors"):
+        assert sum(path.endswith(name) for path in proxy.paths) == 2
     first_file = next(n for n, path in enumerate(proxy.paths) if "config.toml" in path)
     assert not [path for path in proxy.paths[first_file:] if path.endswith(("update", "batch"))]
     found = [(r.info.status, r.data.params["learning_rate"]) for r in runs_behind(proxy).values()]
@@ -478,3 +480,11 @@ def test_no_cell_of_a_log_is_uploaded(zoo, proxy):
     copy = Run(proxy.client.download_artifacts(run_id, "", "."))
     assert (copy.status, "run's folder" in copy.error) == ("failed", True)
     assert "rare-illness" in Run("log").error
+
+
+@pytest.mark.parametrize(("held_out", "shared"), [(9, False), (10, True)])
+def test_an_estimate_from_a_few_episodes_is_not_uploaded(held_out, shared):
+    estimates = {"off-policy": {"logged_value": 7.654, "summary": "Verdict: better."}}
+    with Run.create("run", "run", {"algorithm": "bc", "dataset": "log.csv"}, True) as run:
+        run.update(result={"dataset": {"held_out_episodes": held_out}, "estimates": estimates})
+    assert shareable_record(run)["result"]["estimates"] == (estimates if shared else None)

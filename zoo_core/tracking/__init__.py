@@ -1,6 +1,7 @@
 """MLflow mirrors each run folder, from a process of its own.
 
 So learning never waits for a store, and MLflow is never imported into the user's program.
+Every command loads this package, so it imports what needs NumPy only where that is used.
 """
 
 import atexit
@@ -17,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.errors import InputError
-from zoo_core.run import CHECKPOINT, find_runs
 from zoo_core.tracking.stores import (
     Destination,
     chosen_experiment,
@@ -82,6 +82,8 @@ class Worker:
 
 def note_destination(folder: Path) -> None:
     """Remember the store and the experiment of a new run, for a `sync` from another shell."""
+    from zoo_core.run import CHECKPOINT
+
     if not (read_link(folder) or (folder / CHECKPOINT).exists()):
         with contextlib.suppress(OSError):  # The tracking process meets it too, and reports it.
             write_link(folder, experiment=chosen_experiment())
@@ -113,6 +115,8 @@ def sync(folders: Sequence[Path]) -> dict[str, Any]:
 
 def fetch(run_id: str) -> Path:
     """The folder of an MLflow run if it is on this machine, and else a copy of its policy."""
+    from zoo_core.run import find_runs
+
     links = {folder: read_link(folder) for folder in find_runs(Path("runs").resolve())}
     near = [folder for folder, link in links.items() if link.get("run_id") == run_id]
     if len(near) == 1 and "place" in links[near[0]]:

@@ -15,9 +15,10 @@ import filelock
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from zoo_core.errors import CannotWrite
+from zoo_core.errors import CannotWrite, InputError
 from zoo_core.run import CONFIG, METRICS, POLICY, RECORD, Run
 from zoo_core.tracking.client import Store
+from zoo_core.tracking.failures import Unavailable
 from zoo_core.tracking.identity import belongs, find_mirror, identifying_tags
 from zoo_core.tracking.privacy import REPORT, shareable_file, shareable_record
 from zoo_core.tracking.stores import group_of, read_link, write_link
@@ -63,7 +64,17 @@ class Mirror:
         with self._attached():
             if self.run.status == "running" or self.remote.info.lifecycle_stage != "active":
                 return []
-            return [name for name in ARTIFACTS if self._send_file(self.run.path / name)]
+            sent, refusals = [], []
+            for name in ARTIFACTS:
+                try:
+                    sent += [name] * self._send_file(self.run.path / name)
+                except Unavailable:
+                    raise
+                except Exception as error:  # One file that is too large must not stop the policy.
+                    refusals.append(error)
+            if refusals:
+                raise refusals[0]
+            return sent
 
     @contextlib.contextmanager
     def _attached(self) -> Iterator[None]:
@@ -101,7 +112,7 @@ class Mirror:
 
     def _parent(self) -> Any:
         """The MLflow run of the group that holds this run."""
-        if (group := group_of(self.run)) is None:
+        if (group := group_of(self.run.path)) is None:
             return None
         if run_id := read_link(group).get("run_id"):
             with contextlib.suppress(MlflowException):  # The link may be of another store.
@@ -158,7 +169,10 @@ class Mirror:
                 if not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
-                row = json.loads(line)
+                try:
+                    row = json.loads(line)
+                except ValueError as error:
+                    raise InputError(f"{file.name} is damaged: {error}") from error
                 step = row.pop("iteration")
                 when = int(1000 * (self.run.record["started"] + row["seconds"]))
                 for key, value in row.items():

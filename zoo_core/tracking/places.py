@@ -5,8 +5,6 @@ import json
 import platform
 from pathlib import Path
 
-from zoo_core.run import RECORD
-
 
 def place(folder: Path) -> str:
     """The machine, the device and the inode. Renaming a folder keeps all three."""
@@ -49,6 +47,8 @@ def same_run(one: Path, other: Path) -> bool:
 
 def run_id_in(folder: Path) -> str | None:
     """zoo's id of the run in a folder, which its copies share."""
+    from zoo_core.run import RECORD
+
     try:
         return str(json.loads((folder / RECORD).read_bytes())["id"])
     except (OSError, ValueError, LookupError, TypeError):

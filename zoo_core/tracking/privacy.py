@@ -30,7 +30,8 @@ def shareable_record(run: Run) -> dict[str, Any]:
         record["result"]["diagnosis"]["flags"] = flags
     if "estimates" in result:
         held_out = (result.get("dataset") or {}).get("held_out_episodes", 0)
-        record["result"]["estimates"] = result["estimates"] if held_out >= FEWEST_EPISODES else None
+        enough = held_out >= max(FEWEST_EPISODES, run.config.get("min_episodes", 1))
+        record["result"]["estimates"] = result["estimates"] if enough else None
     return record
 
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo_core.errors import InputError
-from zoo_core.run import Run
-from zoo_core.storage import write_atomically
 from zoo_core.tracking.places import is_copy, place, run_id_in
 
 LINK = "tracking.json"
@@ -67,7 +65,7 @@ def read_link(folder: Path) -> dict[str, Any]:
     """
     try:
         saved = dict(json.loads((folder / LINK).read_bytes()))
-        link = {key: value for key, value in saved.items() if type(value) is LINK_TYPES.get(key)}
+        link: dict[str, Any] = {k: v for k, v in saved.items() if type(v) is LINK_TYPES.get(k)}
         if is_copy(folder.resolve(), link.get("folder"), link.get("place")):
             kept = link.keys() - {"run_id", "files", "points"}
             return {key: link[key] for key in kept} | {"copy": True}
@@ -78,22 +76,26 @@ def read_link(folder: Path) -> dict[str, Any]:
 
 def write_link(folder: Path, /, **fields: Any) -> dict[str, Any]:
     """Tie the folder to the present store."""
+    from zoo_core.storage import write_atomically
+
     link = {"store": public_name(), "workspace": os.environ.get("MLFLOW_WORKSPACE", "")}
     link |= fields | {"folder": str(folder), "place": place(folder)}
     write_atomically(folder / LINK, json.dumps(link, indent=1))
     return link
 
 
-def group_of(run: Run) -> Path | None:
+def group_of(folder: Path) -> Path | None:
     """The comparison or tuning whose folder holds this run."""
-    parent = run.record.get("parent")
-    return run.path.parent if parent and run_id_in(run.path.parent) == parent else None
+    from zoo_core.run import Run
+
+    parent = Run(folder).record.get("parent")
+    return folder.parent if parent and run_id_in(folder.parent) == parent else None
 
 
 def destination(folder: Path) -> Destination:
     """The store that the user names, or else the one that the run already has."""
     default, link = Destination.default(), read_link(folder)
-    if not link and (group := group_of(Run(folder))):
+    if not link and (group := group_of(folder)):
         return destination(group)
     store = link.get("store")
     linked = default._replace(workspace=link.get("workspace", default.workspace))

@@ -80,9 +80,9 @@ def follow(parent: Parent, patience: Patience) -> dict[str, Any]:
         parent.waiting.wait(FOLLOW_SECONDS)
     mirror = mirror or Mirror(Store(patience), Path(parent.arguments[0]))
     mirror.update()
-    error = sync(mirror.store, [*failed, *parent.more])["error"]
+    members = sync(mirror.store, [*failed, *parent.more])
     mirror.send_files()
-    return {"error": error}
+    return {"error": members["error"]}
 
 
 def sync(store: Store, folders: Sequence[str]) -> dict[str, Any]:
