@@ -1,6 +1,7 @@
 """Environments that draw from `random`, `numpy.random` or torch's global generator."""
 
 import random
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -11,9 +12,11 @@ from gymnasium import spaces
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
 from zoo_core.global_generators import WATCHED_CALLS, Streams, global_generators
+from zoo_core.matching import find_algorithm
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
 from zoo_core.sources import GenerativeSource
+from zoo_core.testing.trial import Trial
 
 DRAWS = {"random": random.random, "numpy": np.random.normal, "torch": lambda: torch.rand(1).item()}
 
@@ -101,7 +104,7 @@ def test_an_environment_that_uses_none_is_soon_called_directly(monkeypatch):
     monkeypatch.setattr(Streams, "call", lambda *given: calls.append(1) or call(*given))
     source = zoo_core.OnlineSource(zoo_core.load_mdp(Walk), np.random.default_rng(0), 1, Budget())
     source.collect(lambda rows, masks: 0, 1000)
-    assert len(calls) == WATCHED_CALLS
+    assert len(calls) == 1 + WATCHED_CALLS
 
 
 def test_an_actor_that_uses_them_changes_nothing_in_the_environment():
@@ -113,6 +116,18 @@ def test_an_actor_that_uses_them_changes_nothing_in_the_environment():
         return [(batch.rewards.tolist(), batch.truncated.tolist()) for batch in batches]
 
     assert rewards(lambda rows, masks: int(random.random())) == rewards(lambda rows, masks: 0)
+
+
+def test_the_kit_sees_a_learner_that_uses_them_only_while_acting():
+    class Careless(QLearner):
+        def act(self, observations, masks):
+            np.random.random()
+            return super().act(observations, masks)
+
+    algorithm = replace(
+        find_algorithm(Careless), quick={"rollout_steps": 10}, observations="finite"
+    )
+    assert Trial(algorithm, "online", "discrete").second[1] == ["numpy.random"]
 
 
 def test_a_generative_mdp_repeats_and_gives_new_numbers_at_each_call():

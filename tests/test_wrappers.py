@@ -47,6 +47,14 @@ class Scaled(gymnasium.RewardWrapper):
         return reward / (np.std(self.seen) + 1e-8)
 
 
+class ByLargest(gymnasium.RewardWrapper):
+    largest = 0.0
+
+    def reward(self, reward):
+        self.largest = max(self.largest, abs(reward))
+        return reward / self.largest
+
+
 class Blurred(gymnasium.ObservationWrapper):
     def __init__(self, env, seed):
         super().__init__(env)
@@ -89,6 +97,7 @@ def test_the_refusal_comes_before_a_run_opens_and_has_the_remedy(zoo):
         (lambda: wrappers.FrameStackObservation(Centred(pole()), 2), "Centred"),
         (lambda: Scaled(pole()), "Scaled"),
         (lambda: Scaled(gymnasium.make("FrozenLake-v1")), "Scaled"),
+        (lambda: ByLargest(pole()), "ByLargest"),
         (with_closure, "TransformReward"),
     ],
 )

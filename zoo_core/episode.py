@@ -42,8 +42,9 @@ class Episode:
         notes: list[str] | None = None,
         replayable: bool = True,
     ) -> None:
+        streams = streams or Streams(0, active=False)
         try:
-            self.env = env or make_env(mdp, streams.seed if streams else 0, slot)
+            self.env = env or make_env(mdp, streams.seed, slot)
         except Exception as error:
             raise _fault("when it was made", error) from error
         self.observations = observations
@@ -69,8 +70,8 @@ class Episode:
         self._choices.clear()
         self._vectors.clear()
         try:
-            if self._streams is not None and self._streams.active:
-                outcome = self._streams.call(self._stream, lambda: self.env.reset(seed=seed))
+            if self._streams.active:
+                outcome = self._streams.reset(self._stream, self.env)
             else:
                 outcome = self.env.reset(seed=seed)
             if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
@@ -87,7 +88,7 @@ class Episode:
         if self._keep is not None:
             self._keep(action)
         try:
-            if self._streams is not None and self._streams.active:
+            if self._streams.active:
                 outcome = self._streams.call(self._stream, self.env.step, action)
             else:
                 outcome = self.env.step(action)
@@ -102,7 +103,7 @@ class Episode:
             if not math.isfinite(reward):
                 raise InputError(f"reward is {reward}")
             truncated = not terminated and (truncated or self.length >= self.limit)
-            if self.mask is not None or KEY in info or METHOD in info:
+            if self.mask is not None or (info and (KEY in info or METHOD in info)):
                 row = self.observations[self.slot]
                 self.mask = self._masks.after_step(info, row, terminated, truncated)
         except Exception as error:
@@ -153,7 +154,8 @@ class Episode:
         if self.mask is None:
             return False
         starts = [block.start for block in self._decoder.blocks]
-        return not self.mask[self._decoder.encode_batch([action]).ravel() + starts].all()
+        positions: Array = self._decoder.encode_batch([action]).ravel() + starts
+        return not self.mask[positions].all()
 
 
 def masks_of(episodes: list[Episode]) -> Array | None:

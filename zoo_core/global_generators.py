@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Rng
@@ -14,7 +15,7 @@ from zoo_core.parts import Stateful
 
 T = TypeVar("T")
 WATCHED_CALLS = 50
-"""So many of a source's first calls are each checked for a draw."""
+"""So many of a source's first steps are each checked for a draw."""
 
 
 class _Global(NamedTuple):
@@ -104,11 +105,11 @@ class Streams(Stateful):
 
     remembers = ("used", "calls", "active")
 
-    def __init__(self, seed: int, everything: bool = False) -> None:
+    def __init__(self, seed: int, everything: bool = False, active: bool = True) -> None:
         self.seed = seed
         self.used = list(_loaded()) if everything else []
         self.calls = 0
-        self.active = True
+        self.active = active
         self._generators: dict[str, _Global] = {}
         self._current: Stream | None = None
         self._idle_seed = seed
@@ -127,6 +128,11 @@ class Streams(Stateful):
             finally:
                 self._switch_to(None)
                 self._generators = {}
+
+    def reset(self, stream: Stream, env: gymnasium.Env[Any, Any]) -> Any:
+        """Start the stream's episode. Resets are not counted, so steps are always watched too."""
+        self.calls -= 1
+        return self.call(stream, lambda: env.reset(seed=stream.seed))
 
     def call(self, stream: Stream, function: Callable[..., T], *arguments: Any) -> T:
         """The function's result, with the global generators as `stream` left them."""

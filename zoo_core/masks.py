@@ -66,7 +66,7 @@ class KnownMasks(Part):
     @property
     def observed(self) -> ObservedMasks | None:
         """What reads the mask from an observation, if that is enough."""
-        return self.decoder and ObservedMasks.of(Spaces(self.encoder, self.decoder))
+        return ObservedMasks.of(Spaces(self.encoder, self.decoder)) if self.decoder else None
 
     def record(self, observations: Array, masks: Array) -> None:
         """Remember these masks."""

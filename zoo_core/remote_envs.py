@@ -146,7 +146,7 @@ def _serve(link: Connection) -> None:
             env = envs[slot] = envs.get(slot) or make_env(mdp, seed, slot)
             if method == "reset":
                 episodes[slot] = Stream(argument)
-                *outcome, info = streams.call(episodes[slot], lambda: env.reset(seed=argument))
+                *outcome, info = streams.reset(episodes[slot], env)
             else:
                 *outcome, info = streams.call(episodes[slot], env.step, argument)
             return *outcome, {key: info[key] for key in INFO_KEYS if key in info}

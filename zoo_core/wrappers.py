@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import itertools
 import warnings
 from collections.abc import Callable
@@ -60,13 +61,15 @@ def _remembers_the_past(factory: Callable[[], Env]) -> bool:
     """Whether one episode comes out differently after other ones. Mere noise does not count."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            (steps, end), other = _last_step(factory, 1), _last_step(factory, 2)
-            return steps == other[0] and end != other[1] and _last_step(factory, 1) == (steps, end)
+            first, second = _last_step(factory, 1), _last_step(factory, 2)
+            if first[0] != second[0] or np.allclose(first[1], second[1], rtol=1e-3, atol=1e-6):
+                return False
+            return _last_step(factory, 1) == first
     except Exception:
         return False  # Its wrappers need more of a step than one that is made up.
 
 
-def _last_step(factory: Callable[[], Env], past: int) -> tuple[int, bytes]:
+def _last_step(factory: Callable[[], Env], past: int) -> tuple[int, list[float]]:
     """How many steps the wrappers took, and how the same episode ends after those of seed `past`.
 
     The steps beneath them are made up, so the simulator takes none that no budget counts.
@@ -82,25 +85,27 @@ def _last_step(factory: Callable[[], Env], past: int) -> tuple[int, bytes]:
         row = encoder.encode(start)[0].astype(np.float64)
 
         def observe() -> Any:
-            near = row + rng.integers(-2, 3, len(row)) * np.ceil(abs(row) / 4 + 0.5)
+            near = row + rng.integers(-2, 3 + seed, len(row)) * np.ceil(abs(row) / 4 + 0.5)
             return encoder.decode(near.clip(encoder.low, encoder.high))
 
         def step(action: Any) -> tuple[Any, ...]:
             if next(steps) > 100 * PAST_EPISODES * EPISODE_STEPS:
                 raise TimeoutError("a wrapper waits for what only a real step would bring")
-            return observe(), rng.uniform(0.1, 1), False, False, collections.defaultdict(int, info)
+            reward = rng.uniform(0.1, 1 + seed)
+            return observe(), reward, False, False, collections.defaultdict(int, info)
 
         def reset(*, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
             return observe(), real_reset(seed=seed)[1]
 
         inner.step, inner.reset = step, reset
-        env.action_space.seed(0)
+        actions = copy.deepcopy(env.action_space)
+        actions.seed(0)
         for episode, seed in enumerate([past] * PAST_EPISODES + [0]):
             rng = np.random.default_rng([seed, episode])
             env.reset(seed=episode)
             for _ in range(EPISODE_STEPS):
-                observation, reward, *ends, _ = env.step(env.action_space.sample())
+                observation, reward, *ends, _ = env.step(actions.sample())
                 if any(ends):
                     break
         last = np.append(Encoder(env.observation_space).encode(observation), float(reward))
-        return next(steps), last.tobytes()
+        return next(steps), last.tolist()

@@ -11,6 +11,7 @@ import numpy as np
 from zoo_core.arrays import Array, Tree
 from zoo_core.mdp import GenerativeMDP, TabularMDP
 from zoo_core.parts import pack
+from zoo_core.plan import Split
 from zoo_core.policy import Policy
 from zoo_core.policy_file import policy_tree, read_policy, save_policy
 from zoo_core.registry import registry
@@ -75,9 +76,11 @@ def given_data_is_untouched(trial: Trial) -> None:
     """Other runs use it too."""
     trial.first  # noqa: B018
     if trial.log is not None:
-        same = _same(
-            pack(trial.log.transitions), pack(make_log(trial.mdp, len(trial.log)).transitions)
-        )
+        # The learner's log may be a copy of the one that was given.
+        plan = trial.first.training.plan
+        fresh = Split.of(make_log(trial.mdp, len(trial.log)), plan.config)
+        assert plan.split is not None
+        same = _same(pack(plan.split.training.transitions), pack(fresh.training.transitions))
     else:
         assert isinstance(trial.mdp, TabularMDP)
         tables = [
