@@ -5,6 +5,7 @@ from gymnasium import spaces
 import zoo_core
 from tests.support import QUIET
 from zoo_core import Dataset, Transitions
+from zoo_core.parts import pack, unpack
 from zoo_core.seen import Seen
 from zoo_core.spaces import Spaces
 
@@ -58,3 +59,11 @@ def test_what_an_initial_policy_learned_on_stays_out_of_the_verdict():
     assert 0 < later.dataset["held_out_episodes"] == log_of(paths).held_out(0.2)[60:].sum() < 20
     with pytest.raises(zoo_core.InputError, match="learned on every episode"):
         zoo_core.evaluate(later, dataset=log_of(paths[:60]))
+
+
+def test_a_record_from_before_pooling_still_knows_its_episodes():
+    log = log_of(np.random.default_rng(0).random((20, 4)))
+    learned = ~log.held_out(0.2)
+    later = ("$migrations", "encoder", "with_actions")
+    stored = {key: value for key, value in pack(Seen.of(log, learned)).items() if key not in later}
+    assert unpack(stored).find_in(log).tolist() == learned.tolist()

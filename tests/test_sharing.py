@@ -8,16 +8,21 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from gymnasium.spaces import Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open
 
 import zoo_core
+from tests.strategies import action_spaces, observation_spaces
 from tests.support import QUIET
+from zoo_core import Dataset, Transitions
 from zoo_core.columns import Columns
+from zoo_core.config import Config
 from zoo_core.matching import fitting
-from zoo_core.plan import make_plan
+from zoo_core.plan import Split, make_plan
 from zoo_core.sharing import episodes_in, reached_range
+from zoo_core.spaces import Labels, Spaces
 from zoo_data import predict
 from zoo_data.coverage import Coverage
 from zoo_deploy.exporting import export
@@ -195,6 +200,8 @@ def test_a_scattered_code_is_pooled_and_numbered_states_are_kept():
     log = patients().assign(state=lambda log: log.patient % 3 + 1)
     log.loc[log.patient == 0, "state"] = 7321
     assert plan_of(log, "state").spaces.observations.space.labels == [1, 2, 3, -1]
+    held_out = log.assign(state=np.where(log.diagnosis == LABELS[1], 7321, log.patient % 3 + 1))
+    assert plan_of(held_out, "state").spaces == plan_of(log, "state").spaces
     log.loc[log.patient == 0, "state"] = 4
     plan = plan_of(log, "state")
     assert plan.spaces == plan.split.as_read.spaces
@@ -279,3 +286,29 @@ def test_episodes_are_counted_and_not_rows(episodes, count):
         sorted(map(min, episodes))[:count][-1],
         sorted(map(max, episodes))[-count:][0],
     )
+
+
+@given(observation_spaces, action_spaces, st.integers(1, 60), st.integers(1, 40))
+def test_any_log_keeps_its_common_labels_and_is_known_again(others, actions, episodes, n_labels):
+    rng, labels = np.random.default_rng(episodes), Labels([f"l{n}" for n in range(n_labels)])
+    spaces = Spaces.of(Tuple([labels, others], seed=0), actions)
+    encoder, steps = spaces.observations, Transitions.empty(3 * episodes, spaces)
+    steps.observations[:] = [encoder.encode(encoder.space.sample())[0] for _ in range(len(steps))]
+    steps.observations[:, 0] = (rng.geometric(0.4, episodes).clip(1, n_labels) - 1).repeat(3)
+    steps.next_observations[:], steps.terminated[2::3] = steps.observations, True
+    steps.actions[:], steps.rewards[:] = (
+        spaces.actions.sample(len(steps), rng),
+        rng.random(len(steps)),
+    )
+    log = Dataset(steps, spaces, {"columns": {"action": ["a"]}})
+    split, held = Split.of(log, Config()), log.held_out(0.2)
+    before = encoder.to_columns(steps.observations[::3][~held])[0]
+    pooled = split.training.spaces.observations
+    after = pooled.to_columns(split.training.transitions.observations[::3])[0]
+    for old, new in zip(before, after, strict=True):
+        assert old == new or (new == "(other)" and (before == old).sum() < 10)
+    assert split.seen.find_in(log).tolist() == (~held).tolist()
+    coverage, rows = Coverage.of(split.training), split.whole.transitions.observations
+    regions = coverage.regions(pooled, rows)
+    support = coverage.support(split.whole.spaces.actions, regions, split.whole.transitions.actions)
+    assert not support[pooled.pooled(rows).any(axis=1)].any()

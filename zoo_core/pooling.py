@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
 from zoo_core.arrays import Array
 from zoo_core.dataset import Dataset
@@ -24,7 +24,7 @@ from zoo_core.sharing import (
     round_inwards,
     round_up,
 )
-from zoo_core.spaces import Decoder, Labels, Spaces
+from zoo_core.spaces import Decoder, InnerBox, Labels, Spaces
 from zoo_core.spaces.leaves import Leaf
 
 PROMINENT = 0.05
@@ -145,7 +145,9 @@ class Pooling:
         rare, seen = episodes < self.threshold, episodes > 0
         if isinstance(leaf.space, Discrete):
             # Whole numbers that fill their range number states. Scattered ones are codes.
-            if seen.mean() >= 0.5 or not (rare & seen).any() or "columns" not in log.notes:
+            # The ends of the range may be those of a held-out episode.
+            telling = (rare & seen).any() or rare[-1] or (rare[0] and leaf.start[0] < 0)
+            if seen.mean() >= 0.5 or not telling or "columns" not in log.notes:
                 return leaf.space
         elif not rare.any() or leaf.space.rest is not None:
             return leaf.space
@@ -197,7 +199,7 @@ class Pooling:
             return decoder
         self.pooled.append("the most extreme actions")
         low, high = (end.reshape(leaf.shape).astype(leaf.dtype) for end in (low, high))
-        return Decoder(Box(low, high, dtype=leaf.dtype.type))
+        return Decoder(InnerBox(low, high, dtype=leaf.dtype.type))
 
     def _has_rare(self, states: Array) -> bool:
         distinct, groups = np.unique(states, return_inverse=True)
@@ -223,12 +225,12 @@ def recode(log: Dataset, spaces: Spaces) -> Dataset:
     fits = len(encoder.leaves) == len(spaces.observations.leaves) and all(
         a.path == b.path and (a.space == b.space or _pools(b.space, a)) for a, b in pairs
     )
-    scales = old.sort == new.sort == "continuous" and old.leaf.shape == new.leaf.shape
-    if not fits or not (old == new or scales):
+    narrowed = isinstance(new.space, InnerBox) and old.continuous and old.width == new.width
+    if not fits or not (old == new or narrowed):
         raise InputError(f"The dataset has {own}, and is used with {spaces}.")
     steps.observations = encoder.in_terms_of(spaces.observations, steps.observations)
     steps.next_observations = encoder.in_terms_of(spaces.observations, steps.next_observations)
-    if scales:
+    if old != new:
         values = old.centre + old.radius * steps.actions
         steps.actions = new.encode_batch(values.reshape(len(values), *new.leaf.shape))
         if steps.propensities is not None:  # They are densities over learner actions.

@@ -8,9 +8,10 @@ from gymnasium import Space
 from zoo_core.parts import Part
 from zoo_core.spaces.decoder import Decoder
 from zoo_core.spaces.encoder import Encoder
+from zoo_core.spaces.inner_box import InnerBox
 from zoo_core.spaces.labels import Labels
 
-__all__ = ["Decoder", "Encoder", "Labels", "Spaces"]
+__all__ = ["Decoder", "Encoder", "InnerBox", "Labels", "Spaces"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from zoo_core.arrays import Tree
+from zoo_core.spaces.inner_box import InnerBox
 from zoo_core.spaces.labels import Labels
 
 MAX_WIDTH = 10**8
@@ -16,7 +17,8 @@ def describe(space: Space[Any]) -> dict[str, Tree]:
     """A tree from which `rebuild` makes an equal space."""
     match space:
         case spaces.Box():
-            return {"type": "box", "low": space.low, "high": space.high}
+            inner = {"inner": True} if isinstance(space, InnerBox) else {}
+            return {"type": "box", "low": space.low, "high": space.high, **inner}
         case spaces.Discrete():
             tree = {"type": "discrete", "n": int(space.n), "start": int(space.start)}
             return tree if space.dtype == np.int64 else tree | {"dtype": str(space.dtype)}
@@ -39,7 +41,8 @@ def rebuild(tree: dict[str, Tree]) -> Space[Any]:
     """The inverse of `describe`."""
     match tree["type"]:
         case "box":
-            return spaces.Box(tree["low"], tree["high"], dtype=tree["low"].dtype)
+            box = InnerBox if tree.get("inner") else spaces.Box
+            return box(tree["low"], tree["high"], dtype=tree["low"].dtype)
         case "discrete":
             return spaces.Discrete(tree["n"], start=tree["start"], dtype=tree.get("dtype", "int64"))
         case "multi-discrete":

@@ -72,7 +72,7 @@ class Coverage:
             regions = outline._cluster(encoder, rows[chosen], episodes[chosen], wanted, least)
             n_regions = len(outline.radii if outline.radii is not None else ())
         inside = chosen[regions >= 0]
-        cells = regions[regions >= 0, None] * n_slots + action_slots(decoder, actions[inside])
+        cells = regions[regions >= 0, None] * n_slots + action_slots(decoder, actions)[inside]
         owners, size = np.repeat(episodes[inside], cells.shape[1]), n_regions * n_slots
         counts = np.bincount(cells.ravel(), minlength=size) * (n_rows / max(len(chosen), 1))
         counts *= episodes_in(cells.ravel(), owners, size) >= least

@@ -107,7 +107,7 @@ def test_a_plane_is_mapped_with_its_first_column_across():
 
 @pytest.mark.usefixtures("in_process")
 def test_a_folder_of_odd_runs_makes_one_page(zoo, toys):
-    zoo_data.save_dataset(zoo_data.collect("toys.py:Coin", episodes=40), "$\\x$ <b>.csv")
+    zoo_data.save_dataset(zoo_data.collect("toys.py:Coin", episodes=50), "$\\x$ <b>.csv")
     train("toys.py:Script", dataset="$\\x$ <b>.csv", iterations=2)
     train("toys.py:Dial", lambda: toys.Coin(), steps=20, diagnose=False)
     with pytest.raises(zoo_core.RunFailed):

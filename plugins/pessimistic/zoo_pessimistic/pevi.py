@@ -114,6 +114,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         self.endless = horizon is None
         if horizon is not None:
             self.scale = self.scale.within(steps, source.discount, horizon)
+        self.floor = self.scale.stored_floor(source.data)
         self.limit = horizon or math.ceil(HORIZONS * self.scale.horizon)
         self.backups, self.remark = 0, self.scale.remark
         self.bounds: list[LowerBound] = []
@@ -187,4 +188,4 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
     @property
     def critic(self) -> Critic:
         """The lower bounds."""
-        return QCritic(self._q(self.scale.stored_floor))
+        return QCritic(self._q(self.floor))

@@ -8,7 +8,7 @@ import numpy as np
 from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array
 from zoo_core.exact import ALMOST_ONE
-from zoo_core.sharing import round_up
+from zoo_core.sharing import min_episodes, round_up
 
 LONG_EPISODE = 1000.0
 """With gamma 1, values have room for the rewards of at least this many steps."""
@@ -68,10 +68,18 @@ class ValueScale:
             self, discount=gamma, horizon=horizon, floor=floor, ceiling=ceiling, remark=None
         )
 
-    @property
-    def stored_floor(self) -> float:
-        """The floor for a saved critic: rounded down, since one logged reward sets it."""
-        return 0.0 - float(round_up(-self.floor, self.floor, 1))
+    def stored_floor(self, data: Dataset) -> float:
+        """The floor for a saved critic: rounded down, if few episodes had the worst reward."""
+        steps = data.transitions
+        worst = (
+            kind & (steps.rewards == steps.rewards[kind].min())
+            for kind in (steps.terminated, ~steps.terminated)
+            if kind.any()
+        )
+        if all(np.logical_or.reduceat(at, data.starts).sum() >= min_episodes(data) for at in worst):
+            return self.floor
+        depth = (self.centre - self.floor) / self.unit
+        return self.centre - self.unit * float(round_up(depth, depth, 1))
 
     def clip(self, values: Array) -> Array:
         """Values held within the bounds."""

@@ -85,5 +85,5 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
     @property
     def critic(self) -> Critic:
         """The lower bounds, at the floor where the log says nothing."""
-        model, floor = self.model, self.model.scale.stored_floor
+        model, floor = self.model, self.model.scale.floor
         return QCritic(model.table(np.where(model.seen, model.scale.clip(self.q), floor), floor))

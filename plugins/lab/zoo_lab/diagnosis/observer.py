@@ -215,7 +215,7 @@ class Observer:
             final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
         if visits and (sample := self.data.sample):
             own = own or Visits.of(some(visits, len(sample)))
-            data = self._shared_visits(split and split.training) or Visits.of(sample)
+            data = self._shared_visits() or Visits.of(sample)
             save_visits(training.run, self.plan.spaces, data, own)
         return final
 
@@ -238,12 +238,13 @@ class Observer:
         if counts is not None:
             final["optimal_concentrability"] = concentrability(yardstick.best.pairs, counts)
         data = None if counts is None else Visits(rows, counts.sum(axis=1))
-        data = self._shared_visits(self.plan.split and self.plan.split.training) or data
+        data = self._shared_visits() or data
         save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))
         return final | {"bounds": bounds}
 
-    def _shared_visits(self, log: Dataset | None) -> Visits | None:
-        """With their episodes, if a map has to hide what few of them hold."""
+    def _shared_visits(self, log: Dataset | None = None) -> Visits | None:
+        """Of the training log by default, if a map has to hide what few of its episodes hold."""
+        log = log or (self.plan.split.training if self.plan.split else None)
         if log is None or min_episodes(log) == 1 or not can_be_mapped(log.spaces):
             return None
         return Visits.of_log(log)
