@@ -23,6 +23,7 @@ from zoo_core.matching import fitting
 from zoo_core.plan import Split, make_plan
 from zoo_core.sharing import episodes_in, reached_range
 from zoo_core.spaces import Labels, Spaces
+from zoo_core.tracking.privacy import shareable_file
 from zoo_data import predict
 from zoo_data.coverage import Coverage
 from zoo_deploy.exporting import export
@@ -266,13 +267,12 @@ def test_every_count_and_range_of_the_outline_rests_on_ten_episodes():
     assert np.mean(coverage.regions(training.spaces.observations, fresh) < 0) < 0.02
 
 
-def test_estimates_from_a_few_held_out_episodes_are_shown_and_not_kept(zoo):
+def test_estimates_from_a_few_held_out_episodes_are_shown_and_not_uploaded():
     patients(30).to_csv("log.csv", index=False)
     columns = ROLES | {"obs": "weight,diagnosis"}
     run = zoo_core.train("fqi", dataset="log.csv", columns=columns, iterations=1, **QUIET)
-    assert "logged_value" not in (run.path / "run.json").read_text()
-    assert "logged_value" in json.dumps(zoo.json("eval", run.path))
-    assert "fewer than 10 held-out episodes" in " ".join(run.findings)
+    assert "logged_value" in json.dumps(run.estimates)
+    assert b"logged_value" not in shareable_file(run, "run.json")
     assert "trees have leaves" in " ".join(run.findings)
 
 
@@ -312,3 +312,23 @@ def test_any_log_keeps_its_common_labels_and_is_known_again(others, actions, epi
     regions = coverage.regions(pooled, rows)
     support = coverage.support(split.whole.spaces.actions, regions, split.whole.transitions.actions)
     assert not support[pooled.pooled(rows).any(axis=1)].any()
+
+
+@pytest.mark.parametrize("given", ["file", "dataset"])
+def test_a_log_with_doses_beyond_the_policys_bounds_is_judged_again(given):
+    columns = Columns(**ROLES | CASES["doses"])
+    patients().to_csv("log.csv", index=False)
+    log = "log.csv" if given == "file" else zoo_core.load_dataset("log.csv", columns)
+    run = zoo_core.train("bc", dataset=log, columns=columns, iterations=1, **QUIET)
+    assert zoo_core.evaluate(run, dataset=log)["dataset"]["held_out_episodes"] == 20
+    patients().eval("dose = dose * 1000").to_csv("milligrams.csv", index=False)
+    with pytest.raises(zoo_core.InputError, match="outside the actions' range"):
+        zoo_core.evaluate(run, dataset="milligrams.csv")
+
+
+def test_fitted_values_are_not_truncated_at_one_patients_reward():
+    log = patients()
+    log.loc[0, "outcome"] = COST
+    options = {"columns": ROLES | {"obs": "weight"}, "regressor": "ridge", "gamma": 0, **QUIET}
+    run = zoo_core.train("fqi", dataset=log, **options)
+    assert not np.isclose(contents(run.path / "policy.safetensors")[1], COST).any()

@@ -88,9 +88,9 @@ def load_dataset(
 ) -> Dataset:
     """Read a file, a folder, a glob, a DataFrame or arrays, through the plugin that knows it."""
     if isinstance(source, Dataset):
-        if spaces is not None and spaces != source.spaces:
-            raise InputError(f"The dataset has {source.spaces}, and is used with {spaces}.")
-        return source
+        from zoo_core.pooling import recode
+
+        return source if spaces is None else recode(source, spaces)
     if isinstance(source, str | os.PathLike):
         refuse_in_memory(str(source))
         source = Path(source).expanduser()

@@ -49,7 +49,7 @@ def named_code(run: Run) -> list[str]:
 
 def allow(run: Run) -> None:
     """Let this user's zoo import the code that a run names."""
-    for marker in _markers(run) if named_code(run) else ():
+    for marker in _markers(run):
         _allowed_here.add(marker)
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()
@@ -66,13 +66,11 @@ def require_allowed(run: Run, names: Iterable[str]) -> None:
     names = sorted(set(names))
     if not names or os.environ.get(TRUST_ALL) == "1":
         return
-    vouched = set(names) <= set(named_code(run))
-    if not (vouched and any(each in _allowed_here or each.exists() for each in _markers(run))):
+    if not any(each in _allowed_here or each.exists() for each in _markers(run)):
         raise InputError(
             f"The run {shown(run.path)} names code: {', '.join(map(repr, names))}. Nothing here "
-            "shows that you made the run, so that was not imported. "
-            + (f"If you trust it: zoo trust {shown(run.path)}" if vouched else "")
-            + ("" if vouched else "If you trust its config, copy that out of the run's folder.")
+            "shows that you made the run, so that was not imported. If you trust it: "
+            f"zoo trust {shown(run.path)}"
         )
 
 

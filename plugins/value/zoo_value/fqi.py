@@ -24,6 +24,7 @@ from zoo_core.errors import BudgetSpent
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
+from zoo_core.sharing import min_episodes, round_up
 from zoo_value.backup import Backup
 from zoo_value.exploration import epsilon_setting, exploring
 from zoo_value.rollouts import count_samples, draw_episodes
@@ -182,7 +183,11 @@ class FQI(Learner[FQISettings, Sampled]):
         """Q, truncated. A table of means needs no truncation, and loads with the core alone."""
         if self.q is None:
             return None
-        return QCritic(self.q if isinstance(self.q, Table) else Truncated(self.q, *self.limits))
+        low, high = self.limits
+        if isinstance(self.source, DatasetSource) and min_episodes(self.source.data) > 1:
+            # One logged reward sets each limit.
+            low, high = -float(round_up(-low, low, 1)), float(round_up(high, high, 1))
+        return QCritic(self.q if isinstance(self.q, Table) else Truncated(self.q, low, high))
 
     def start_from(self, policy: Policy) -> None:
         """Its values make the first targets, and online it explores first."""

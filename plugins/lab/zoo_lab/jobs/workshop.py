@@ -216,6 +216,7 @@ def _parent(folder: Path, config: Mapping[str, Any], track: bool) -> Iterator[Ru
         if folder.is_dir() and any(path.name != ".lock" for path in folder.iterdir()):
             raise InputError(f"{folder} already holds other files. Choose another --out.")
         with Run.create(folder, folder.name, config, track) as run:
+            allow_own(run)
             yield run
         return
     run = Run(folder)

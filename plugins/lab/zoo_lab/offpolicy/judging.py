@@ -7,7 +7,6 @@ from threadpoolctl import threadpool_limits
 
 from zoo_core import Dataset, InputError, Policy
 from zoo_core.arrays import Array, Rng
-from zoo_core.sharing import min_episodes
 from zoo_core.translation import translate
 from zoo_lab.offpolicy import target, weighting
 from zoo_lab.offpolicy.appraisal import Appraisal
@@ -49,11 +48,6 @@ def appraise(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> App
     if dataset.n_episodes < 2:
         raise InputError(
             "An interval needs at least two episodes that the policy did not learn on."
-        )
-    if dataset.n_episodes < (least := min_episodes(dataset)):
-        raise InputError(
-            f"Estimates from fewer than {least} held-out episodes would give those away, so the "
-            "run keeps none (--min-episodes). `zoo eval` shows them."
         )
     available, dataset = dataset.n_episodes, _affordable(dataset, rng)
     bootstrap, log = Bootstrap(dataset.n_episodes, rng), Log(dataset, discount)
