@@ -83,14 +83,16 @@ class MaskReader:
         self._decoder = spaces.actions
         self._observed = ObservedMasks.of(spaces)
         self._keys: list[str] | None = None
+        self.expected = True
+        """False once the first reset has shown that there are no masks."""
 
     def at_reset(self, info: Mapping[str, Any], row: Array) -> Array | None:
         """The mask at the start of an episode, or None if the environment has none."""
-        if self._decoder.continuous:
-            return None
         if self._keys is None:
             self._keys = [key for key in INFO_KEYS if info.get(key) is not None]
-        return self.after_step(info, row, False, False)
+        mask = self.after_step(info, row, False, False)
+        self.expected = mask is not None
+        return mask
 
     def after_step(
         self, info: Mapping[str, Any], row: Array, terminated: bool, truncated: bool

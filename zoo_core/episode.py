@@ -66,11 +66,12 @@ class Episode:
 
     def reset(self, seed: int) -> None:
         """Start an episode."""
-        self.seed, self.length, self.total, self._stream = seed, 0, 0.0, Stream(seed)
+        self.seed, self.length, self.total = seed, 0, 0.0
         self._choices.clear()
         self._vectors.clear()
         try:
             if self._streams.active:
+                self._stream = Stream(seed)
                 outcome = self._streams.reset(self._stream, self.env)
             else:
                 outcome = self.env.reset(seed=seed)
@@ -78,7 +79,8 @@ class Episode:
                 raise InputError("reset must return (observation, info)")
             observation, info = outcome
             self._write(observation, self.observations, self.slot)
-            self.mask = self._masks.at_reset(info, self.observations[self.slot])
+            if self._masks.expected or info:
+                self.mask = self._masks.at_reset(info, self.observations[self.slot])
         except Exception as error:
             raise _fault("on reset", error) from error
 

@@ -175,23 +175,27 @@ class OnlineSource(Source):
         chosen = decoder.decode(actions)
         if self._pool is not None:
             self._pool.call([(episode.slot, "step", chosen[episode.slot]) for episode in running])
-        for episode in running:
-            slot = episode.slot
-            at = start + slot
-            try:
-                batch.rewards[at], terminated, truncated = episode.step(chosen[slot])
-                batch.next_observations[at] = here[slot]
-                if batch.next_masks is not None:
-                    batch.next_masks[at] = episode.mask
+        ended = []
+        try:
+            for episode in running:
+                at = start + episode.slot
+                batch.rewards[at], terminated, truncated = episode.step(chosen[episode.slot])
+                if masks is not None:
+                    masks[episode.slot] = episode.mask
                 if terminated or truncated:
                     batch.terminated[at], batch.truncated[at] = terminated, truncated
-                    self.finished_returns.append(episode.total)
-                    episode.reset(self._new_seed())
-            except EnvironmentFault as fault:
-                step = self.steps + offset + at + 1
-                raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
-            if masks is not None:
-                masks[slot] = episode.mask
+                    ended.append(episode)
+            batch.next_observations[start:stop] = here
+            if batch.next_masks is not None:
+                batch.next_masks[start:stop] = masks
+            for episode in ended:
+                self.finished_returns.append(episode.total)
+                episode.reset(self._new_seed())
+                if masks is not None:
+                    masks[episode.slot] = episode.mask
+        except EnvironmentFault as fault:
+            step = self.steps + offset + start + episode.slot + 1
+            raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
 
     def _start_pool(self) -> Pool | None:
         wanted = self._processes or useful_processes(self._mdp, self.n_envs, self.remaining)

@@ -69,6 +69,7 @@ class Source(Stateful):
         """The logged episodes behind the policies that the learner asked for."""
         self.loaded: dict[str, Policy] = {}
         """The saved policies among those, by name. A run keeps a copy of each, to resume with."""
+        self._log_notes: Mapping[str, Tree] | None = None
         self._named: Callable[[], Mapping[str, Policy]] = mdp.policies if mdp else dict
 
     @property
@@ -92,7 +93,7 @@ class Source(Stateful):
         """The policy that a setting names: `uniform`, one of the MDP's own, or a run."""
         from zoo_core.loading import find_policy
 
-        policy = find_policy(name, self.spaces, {**self._named(), **self.loaded})
+        policy = find_policy(name, self.spaces, {**self._named(), **self.loaded}, self._log_notes)
         if "algorithm" in policy.origin and not isinstance(name, Policy):
             self.loaded[os.fspath(name)] = policy
         self.seen += policy.origin.get("seen", [])
@@ -146,6 +147,7 @@ class DatasetSource(Source):
     ) -> None:
         super().__init__(data.spaces, None, discount, budget, device)
         self._named = mdp.policies if mdp else dict
+        self._log_notes = None if mdp else data.notes
         self.data = data
         self.count(data.transitions)
 
