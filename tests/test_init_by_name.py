@@ -72,3 +72,13 @@ def test_values_start_from_the_columns_of_the_same_names(teacher):
 def test_a_log_is_collected_with_the_columns_of_the_same_names(teacher):
     steps = zoo_data.collect(Room, 50, policy=teacher).transitions
     assert steps.actions.tolist() == (steps.observations[:, 1] > 0).tolist()
+
+
+def test_the_numbered_columns_and_named_actions_of_two_logs_go_by_name():
+    x1, x2, steer = np.random.default_rng(0).uniform(-1, 1, (3, 300))
+    log = {"x1": x1, "x2": x2, "steer": steer, "gas": 10 + steer, "reward": x1, "done": x1 < 2}
+    options = {"dataset": log, "iterations": 1, "updates": 1, "hidden": [16], "holdout": 0}
+    first = train("bc", columns={"obs": "x1,x2", "action": "steer,gas"}, **options)
+    second = train("bc", columns={"obs": "x2,x1", "action": "gas,steer"}, init=first, **options)
+    for row in ([0.8, -0.8], [-0.8, 0.8]):
+        assert second.policy(row[::-1])[::-1] == pytest.approx(first.policy(row), abs=0.05)

@@ -15,6 +15,7 @@ KINDS = {
     "deterministic": "policies:DeterministicPolicy",
     "uniform": "policies:UniformPolicy",
     "translated": "translation:TranslatedPolicy",
+    "translated-critic": "translation:TranslatedCritic",
     "known-masks": "masks:KnownMasks",
     "v-critic": "critic:VCritic",
     "q-critic": "critic:QCritic",

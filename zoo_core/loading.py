@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from zoo_core.arrays import Tree
 from zoo_core.code import IN_MEMORY
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.parts import Code
@@ -63,15 +64,20 @@ def recorded_code(run: Run) -> dict[str, str]:
     return {role: name for role, name in run.record["code"].items() if IN_MEMORY not in name}
 
 
-def find_policy(name: RunLike | Policy, spaces: Spaces, named: Mapping[str, Policy]) -> Policy:
-    """`uniform`, one of the `named` policies or a run, acting in `spaces`."""
+def find_policy(
+    name: RunLike | Policy,
+    spaces: Spaces,
+    named: Mapping[str, Policy],
+    notes: Mapping[str, Tree] | None = None,
+) -> Policy:
+    """`uniform`, one of the `named` policies or a run, acting in `spaces`. See `translate`."""
     if isinstance(name, Policy):
-        return translate(name, spaces)
+        return translate(name, spaces, notes)
     name = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
     known = {"uniform": UniformPolicy(spaces), **named}
     if name in known:
-        return translate(known[name], spaces)
+        return translate(known[name], spaces, notes)
     if not Path(name).expanduser().exists() and re.fullmatch(r"[\w-]{1,31}", name):
         hint = did_you_mean(name, known) or f" Give a run, or one of: {', '.join(known)}."
         raise InputError(f"Unknown policy {name!r}.{hint}")
-    return translate(load_policy(name), spaces)
+    return translate(load_policy(name), spaces, notes)

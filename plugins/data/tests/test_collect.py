@@ -71,6 +71,9 @@ def test_a_dicts_log_comes_back_and_serves_where_the_keys_have_another_order(log
     logs.assert_same(load_dataset(name, None, log.spaces), log)
     run = train("lspi", dataset=name, features="polynomial", track=False, diagnose=False)
     assert evaluate(run, lambda: Arm(order=-1), episodes=100)["return_mean"] > 0.8
+    observation = Arm().reset(seed=0)[0]
+    for action, angle in enumerate((-0.9, 0.9)):
+        assert run.policy(observation | {"arm": {"angle": [angle], "speed": [0]}}) == action
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -79,6 +82,13 @@ def test_a_dicts_log_is_read_by_name_into_declared_spaces(name):
     save_dataset(log, name)
     found = load_dataset(name, None, other).transitions.observations
     assert found == pytest.approx(log.transitions.observations[:, [4, 3, 2, 0, 1]])
+
+
+@pytest.mark.parametrize("keys", [("row", "column"), ("row",)])
+def test_a_dict_of_categories_gives_a_table(keys):
+    save_dataset(collect(lambda: Grid(keys), 900), "log.csv")
+    run = train("vi-lcb", dataset="log.csv", track=False, diagnose=False)
+    assert evaluate(run, lambda: Grid(keys[::-1]), episodes=30)["return_mean"] == 1
 
 
 def test_a_log_with_numbered_columns_follows_the_order_of_the_dict():

@@ -1,6 +1,7 @@
 """Makes a log by running a behaviour policy, and records how likely each action was."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -146,6 +147,7 @@ def _waves(
     """Whole episodes, so that the short ones, which finish first, are not favoured."""
     steps = episodes = 0
     wanted_steps, wanted_episodes = settings.steps or math.inf, settings.episodes or math.inf
+    notes: list[str] = []
     with contextlib.closing(OnlineSource(mdp, rng, 1.0, Budget())) as online:
         while steps < wanted_steps and episodes < wanted_episodes:
             likely = (wanted_steps - steps) * max(episodes, 1) / (steps or mdp.episode_limit)
@@ -153,12 +155,15 @@ def _waves(
             if isinstance(mdp, GenerativeMDP):
                 source = GenerativeSource(mdp, rng, 1.0, Budget())
                 wave = _generated(source, actor, count, mdp.episode_limit)
+                notes = notes or source.notes
             else:
                 if (count := min(count, ENVIRONMENTS)) != online.n_envs:
                     online.open(count)
                 wave = online.collect_episodes(actor)
             steps, episodes = steps + len(wave), episodes + count
             yield wave
+    for note in notes or online.notes:
+        logging.getLogger("zoo").warning(note)
 
 
 def _generated(source: GenerativeSource, actor: Behaviour, count: int, limit: int) -> Transitions:

@@ -129,7 +129,8 @@ def _mask_columns(
     listed = given or (learned if any(map(header.find, learned)) else [])
     why = "--mask" if given else "the policy was trained on it"
     found = header.several(listed, why) if listed else header.conventional("mask")
-    if not found and policy.known_masks is not None and policy.known_masks.table is None:
+    known = policy.known_masks
+    if not found and known is not None and known.table is None and not known.observed:
         raise InputError(
             f"The policy learned with action masks, and {header.title} has none. "
             f"Name a column for each action with --mask. {header.listing}"

@@ -14,6 +14,7 @@ that is trained through a `Loss` never imports torch.
 | `surrogate` | `Surrogate`: the loss of REINFORCE, A2C and PPO; `fisher_product` |
 | `advantages` | GAE, discounted sums, `RewardScale` |
 | `agent` | `Agent`: an actor and a state-value critic, with rollouts, diagnostics and `--init` |
+| `episodes` | `EpisodeCollector`: an agent's whole episodes, which go on past the horizon |
 | `learner` | `AgentLearner`: a learner whose policy, critic and `--init` are its agent's |
 | `imitation` | fitting an actor to any policy |
 | `replay` | `Replay`: a ring of transitions, sampled by index, with n-step returns |

@@ -97,7 +97,9 @@ class Replay(Stateful):
         """Into the same arrays."""
         super().restore(state)
         for name, array in self._arrays().items():
-            array[: len(self)] = np.reshape(state["data"][name], array[: len(self)].shape)
+            # A run of format 1 has no masks if they came from anywhere but `info`.
+            if name in state["data"] or "masks" not in name:
+                array[: len(self)] = np.reshape(state["data"][name], array[: len(self)].shape)
         self.data[: len(self)].check(self.spaces)
 
     def _arrays(self) -> dict[str, Array]:

@@ -73,7 +73,8 @@ class PendulumBalance(Physical):
         """The paper's measure: how many steps the pendulum stays up, on average."""
         rng = np.random.default_rng(0)
         starts = self.sample_starts(SCORED_EPISODES, rng)
-        return {"balanced_steps": self.roll_out(policy, starts, self.episode_limit, rng)[1]}
+        limit = min(self.episode_limit, 50_000)
+        return {"balanced_steps": self.roll_out(policy, starts, limit, rng)[1]}
 
     def draw(self, state: tuple[float, float]) -> Array:
         """The pole on its cart."""

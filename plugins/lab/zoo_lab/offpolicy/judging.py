@@ -52,7 +52,9 @@ def appraise(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> App
     available, dataset = dataset.n_episodes, _affordable(dataset, rng)
     bootstrap, log = Bootstrap(dataset.n_episodes, rng), Log(dataset, discount)
     with threadpool_limits(1, "blas"):
-        appraisal = _appraise(translate(policy, dataset.spaces), log, bootstrap, rng)
+        if policy.spaces != dataset.spaces:  # Or else the log was read for this policy.
+            policy = translate(policy, dataset.spaces, dataset.notes)
+        appraisal = _appraise(policy, log, bootstrap, rng)
     return replace(appraisal, available=available)
 
 

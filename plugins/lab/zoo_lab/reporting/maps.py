@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from zoo_core import exact
 from zoo_core.api import mdp_of
 from zoo_core.arrays import Array
+from zoo_core.global_generators import seeded
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.model import Model
 from zoo_core.policy import Policy
@@ -145,7 +146,7 @@ def _extent(visits: Visits, least: int) -> Array:
 
 def _grid_shape(mdp: MDP, encoder: Encoder) -> tuple[int, ...] | None:
     """From `shape`, as CliffWalking has it, or from FrozenLake's `nrow` and `ncol`."""
-    with contextlib.closing(mdp.make_env()) as env:
+    with seeded(0), contextlib.closing(mdp.make_env()) as env:
         for owner in (mdp, env.unwrapped):
             sides = (getattr(owner, "nrow", 0), getattr(owner, "ncol", 0))
             shape = getattr(owner, "shape", sides)
