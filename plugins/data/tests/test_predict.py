@@ -91,3 +91,58 @@ def test_the_masks_of_the_log_are_read_again(logs):
     assert predict(run.path, rows)["action"].tolist() == [1, 0]
     with pytest.raises(zoo_core.InputError, match="--mask"):
         predict(run.path, {"s": [0]})
+
+
+def test_masks_are_matched_by_name_and_must_be_flags(logs):
+    logs.read(
+        "s,a,r,done,action_mask_1,action_mask_2,action_mask_3\n"
+        + "0,1,5,1,1,1,1\n0,2,1,1,1,1,1\n" * 20
+    )
+    policy = zoo_core.train("vi-lcb", dataset="log.csv", **QUIET).policy
+    rows = {"s": [0, 0], "action_mask_3": [0, 0], "action_mask_2": [0, 1], "action_mask_1": [1, 0]}
+    assert predict(policy, rows)["action"].tolist() == [1, 2]
+    others = {"s": [0], "ok3": [0], "ok2": ["yes"], "ok1": [0]}
+    assert predict(policy, others, {"mask": "ok3,ok2,ok1"})["action"].tolist() == [2]
+    with pytest.raises(zoo_core.InputError, match="is no flag"):
+        predict(policy, rows | {"action_mask_3": [0, -1]})
+
+
+def test_the_input_comes_back_as_it_was_written(run):
+    Path("today.csv").write_text(",wear,duty,id,Id,\nM17,1.50,light,007,1234567890123456701,\n")
+    echo = {name: cells[0] for name, cells in list(predict(run, "today.csv").items())[:6]}
+    assert echo == {
+        "column_1": "M17",
+        "wear": "1.50",
+        "duty": "light",
+        "id": "007",
+        "Id": "1234567890123456701",
+        "action": "run",
+    }
+    frame = pd.DataFrame({"wear": np.float32([0.1, 0.2]), "duty": "light", "id": [2**60 + 1, "x"]})
+    found = predict(run, frame.set_index(pd.Index(["M1", "M2"], name="machine")))
+    assert [found[name][0] for name in ("machine", "wear", "id")] == ["M1", "0.1", str(2**60 + 1)]
+
+
+def test_a_column_does_not_stand_in_for_one_of_another_case():
+    log = {"T": [1.5, 2.5] * 20, "t": [0.5] * 40, "a": [0, 1] * 20, "r": [1] * 40, "done": [1] * 40}
+    policy = zoo_core.train("pevi", dataset=log, columns={"obs": "T", "time": ""}, **QUIET).policy
+    with pytest.raises(zoo_core.InputError, match="has 't', and the policy needs 'T'"):
+        predict(policy, {"t": [1.5]})
+
+
+def test_columns_of_other_names_do_not_cross(run):
+    rows = {"duty": ["light"], "age": [1.0]}
+    assert predict(run, rows, {"obs": "age,duty"})["action"] == ["run"]
+    with pytest.raises(zoo_core.InputError, match="needs 'wear'"):
+        predict(run, rows, {"obs": "duty,age"})
+
+
+def test_a_rare_or_new_label_is_answered_and_marked():
+    sites = ["north", "south"] * 100 + ["east"]
+    log = {"site": sites, "a": [0, 0, 1] * 67, "r": [1.0] * 201, "done": [1] * 201}
+    policy = zoo_core.train("pevi", dataset=log, columns={"obs": "site"}, **QUIET).policy
+    found = predict(policy, {"site": ["north", "east", "west"]})
+    assert found["unfamiliar"].tolist() == [False, True, True]
+    assert "site was rare" in found["reason"][2]
+    with pytest.raises(zoo_core.InputError, match="missing"):
+        predict(policy, {"site": ["NULL"]})

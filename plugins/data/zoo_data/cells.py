@@ -1,5 +1,6 @@
 """What a cell of text means: a number, a flag, a label or nothing."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -11,6 +12,8 @@ GROUPED = {
 }
 """A number with its thousands set apart, by decimal mark."""
 PLAIN = {mark: rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?" for mark in GROUPED}
+VOTES = 25
+"""The mark of most of so many cells holds, and a cell with the other is refused."""
 NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£¥]?\s?[-+]?[\d.,'\s]*\d\s?[-%)$€£¥]?")
 NO_VALUE = re.compile(
     r"(?i)[<(\[]?(n[/.]?a\.?|-?nan|null)[>)\]]?|(?-i:NaT|\\N)|undefined|\((blank|empty|missing)\)"
@@ -43,7 +46,8 @@ def marks_of(cell: str) -> set[str]:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that these cells show. `1,234` and `1.234` show none."""
-    marks = [marks_of(cell) for cell in set(cells) if "," in cell or "." in cell]
+    found = (marks_of(cell) for cell in dict.fromkeys(cells) if "," in cell or "." in cell)
+    marks = list(itertools.islice((each for each in found if len(each) == 1), VOTES))
     points, commas = (marks.count({mark}) for mark in ".,")
     return None if points == commas == 0 else "." if points >= commas else ","
 

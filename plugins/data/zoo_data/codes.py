@@ -14,7 +14,7 @@ EXACT = 2**53
 """From here on, a float does not hold every whole number."""
 FEW, MOST = 10, 100
 """So many different numbers may be codes; up to `MOST` if they recur."""
-CODE = re.compile(r"0\d[\d.,]*|[-+]?\d{16,}")
+CODE = re.compile(r"0\d[\d.,]*|[-+]?\d{16,}(\.0)?")
 CLOCK = re.compile(r"[0-5]\d")
 """A month, a day, an hour or a minute, which is a quantity for all its leading zero."""
 
@@ -87,7 +87,7 @@ def _suspect(table: Table, column: Column) -> bool:
 
 def _few(column: Column) -> bool:
     distinct = len(np.unique(column.values[~column.missing]))
-    return distinct <= np.clip(len(column.values) / FEW, FEW, MOST)
+    return distinct <= min(max(len(column.values) / FEW, FEW), MOST)
 
 
 def _twins(numbers: Sequence[Column], spelt: Sequence[Column]) -> str | None:

@@ -37,7 +37,8 @@ class Column:
         """The cells that hold no usable value."""
         if self.labels is not None:
             return self.values < 0
-        return np.asarray(~np.isfinite(self.values).reshape(-1, self.width).all(axis=1))
+        finite: Array = np.isfinite(self.values)
+        return ~finite if finite.ndim == 1 else ~finite.reshape(-1, self.width).all(axis=1)
 
     def only(self, kept: Array) -> "Column":
         """With every other cell empty, and without the labels that only those held."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError, did_you_mean
-from zoo_core.spaces import Decoder, Encoder, Labels
+from zoo_core.spaces import Decoder, Encoder, InnerBox, Labels
 from zoo_core.spaces.leaves import Leaf
 from zoo_data import cells
 from zoo_data.codes import EXACT
@@ -69,7 +69,10 @@ def encode_actions(table: Table, columns: list[Column], decoder: Decoder) -> Arr
         return values.astype(decoder.dtype).reshape(count, *decoder.shape)
     actions = decoder.encode_batch(values.reshape(count, *decoder.leaf.shape))
     bounded = np.isfinite(decoder.leaf.high - decoder.leaf.low)
-    for position, part in np.argwhere((abs(actions) > 1 + SLACK) & bounded)[:1]:
+    wrong = (abs(actions) > 1 + SLACK) & bounded
+    if isinstance(decoder.space, InnerBox):  # Its bounds leave a log's most extreme actions out.
+        wrong &= wrong.mean(axis=0) > 0.5
+    for position, part in np.argwhere(wrong)[:1]:
         bounds = f"{decoder.leaf.low[part]:g} to {decoder.leaf.high[part]:g}"
         table.refuse(names[part], position, f"is outside the actions' range, {bounds}.")
     return actions

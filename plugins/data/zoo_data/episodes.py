@@ -38,7 +38,7 @@ class Ordering:
         """For the table's rows, whether each holds the last action of an episode's record."""
         acting = acted[self.rows]
         found = np.zeros(len(acted), bool)
-        found[self.rows] = acting & (self.last | truncated[self.rows] | ~np.roll(acting, -1))
+        found[self.rows[acting & (self.last | truncated[self.rows] | ~np.roll(acting, -1))]] = True
         return found
 
 
@@ -125,9 +125,12 @@ def without_gaps(ordering: Ordering, follows: Array) -> Array:
 
 
 def link_transitions(
-    ordering: Ordering, terminated: Array, truncated: Array, continues: Array
+    ordering: Ordering, terminated: Array, truncated: Array, continues: Array, final: bool
 ) -> Links:
-    """For a row per transition. `continues`: the next row starts where this one ends."""
+    """For a row per transition. `continues`: the next row starts where this one ends.
+
+    `final` says that episodes truly end, so also where only a break in the rows shows their end.
+    """
     rows = ordering.rows
     terminated = terminated[rows]
     marked = terminated | truncated[rows] | ordering.last
@@ -142,6 +145,8 @@ def link_transitions(
         places = counted(int(breaks.sum()), "place")
         remarks = [f"In {places} a row does not start where the last ended: a new episode begins."]
     remarks += _early_ends(ordering, marked)
+    if final and not ordering.divided:
+        terminated |= breaks
     return Links(rows, rows, terminated, ~terminated & (breaks | ~open_ended), remarks)
 
 

@@ -21,10 +21,10 @@ def find_gaps(times: Array, joined: Array, dated: bool, counter: bool) -> tuple[
 
     `joined` says that the next row is of the same episode. A `counter` knows no calendar.
     """
-    gaps, starts = np.zeros(len(times), bool), np.flatnonzero(joined[:-1])
-    steps = np.diff(times)[starts]
+    gaps, steps = np.zeros(len(times), bool), np.diff(times)[joined[:-1]]
     if len(steps) == 0 or steps.max() <= GAP * steps.min():
         return gaps, 1.0
+    starts = np.flatnonzero(joined[:-1])
     if not dated:
         moments = None if counter else dates.from_numbers(times)
         dated = moments is not None
@@ -33,7 +33,7 @@ def find_gaps(times: Array, joined: Array, dated: bool, counter: bool) -> tuple[
     unit, excused = _usual(steps), np.zeros(len(steps), bool)
     if dated and unit < 4 * DAY:
         steps, excused = _in_working_time(times, starts, unit, WEEKEND)
-    elif unit == 1 and not counter:  # Numbered days have weekends too.
+    elif unit == 1 and not counter and np.ptp(times) > 21:  # Numbered days have weekends too.
         steps, excused = _in_working_time(times * DAY, starts, DAY, ())
     steps = steps / _usual(steps)
     long = (steps > GAP) & ~excused
@@ -68,8 +68,11 @@ def _in_working_time(
     steps = (np.diff(elapsed) * width + np.diff(offsets))[starts]
     paused = np.diff(slots)[starts] > np.diff(elapsed)[starts]
     nobody = np.diff(np.searchsorted(seen, slots))[starts] <= 1
-    allowance = DAY / 24 if weekdays.all() else HOLIDAYS * hours.sum() * width
-    return steps, nobody & (paused | (per_day == 1)) & (steps <= (1 + EVEN) * width + allowance)
+    # What a pause may add to a step: whole holidays, and the hour of daylight saving.
+    extra, session = steps - width, hours.sum() * width
+    holidays = np.clip(np.rint(extra / session), 0, 0 if weekdays.all() else HOLIDAYS)
+    explained = abs(extra - holidays * session) <= DAY / 24 + EVEN * width
+    return steps, nobody & (paused | (per_day == 1)) & explained
 
 
 def _recurring(slots: Array, cycle: int, customary: tuple[int, ...]) -> Array:

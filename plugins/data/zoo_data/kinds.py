@@ -13,6 +13,7 @@ from gymnasium import Space, spaces
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_core.errors import InputError
+from zoo_core.naming import keyed_space
 from zoo_core.spaces import Labels
 from zoo_data import cells
 from zoo_data.column import Column
@@ -76,13 +77,22 @@ def observation_space(pairs: Sequence[Sequence[Column]], roles: Columns) -> Spac
     numbers = all(isinstance(leaf, spaces.Box) and not leaf.shape for leaf in leaves)
     if conventional and not numbers:
         return leaves[0]
+    if all(re.match(r"obs\.(?!\d+$)", name) for name in names):  # As `zoo collect` writes a Dict.
+        finite = (
+            (_grid(pairs) if len(names) > 1 else _states(pairs[0])) if numbers and free else None
+        )
+        if isinstance(finite, spaces.Box):
+            bounds = zip(finite.low, finite.high, strict=True)
+            leaves = [spaces.Box(low, high, (), np.int64) for low, high in bounds]
+        elif finite:
+            leaves = [finite]
+        # Under its own key a mask would be read anew, for actions that are only guessed.
+        if any(name.startswith("obs.action_mask") for name in names):
+            return spaces.Dict(list(zip(names, leaves, strict=True)))
+        return keyed_space([name.removeprefix("obs.") for name in names], leaves)
     if numbers and (conventional or numbered(names)):
         finite = (_states(pairs[0]) if conventional else _grid(pairs)) if free else None
         return finite or spaces.Box(-np.inf, np.inf, (len(names),), np.float64)
-    # As `zoo collect` writes a Dict: its categories must still give a table.
-    keyed = numbers and free and all(name.startswith("obs.") for name in names)
-    if keyed and (grid := _grid(pairs)):
-        leaves = [spaces.Box(*ends, (), np.int64) for ends in zip(grid.low, grid.high, strict=True)]
     return spaces.Dict(list(zip(names, leaves, strict=True)))
 
 

@@ -82,7 +82,8 @@ class Reader:
             continues = episodes.follow_on(ordering, observations, successors, spaces.observations)
             if roles.episode and roles.time:
                 continues = episodes.without_gaps(ordering, continues)
-            links = episodes.link_transitions(ordering, terminated, truncated, continues)
+            final = roles.ends == "terminated"
+            links = episodes.link_transitions(ordering, terminated, truncated, continues, final)
         actions = encoding.encode_actions(table, self._take(roles.action), spaces.actions)
         allowed, next_allowed = self._masks(spaces, actions, used, links)
         last = ordering.last_actions(acted, truncated)
@@ -118,6 +119,7 @@ class Reader:
         return {
             "columns": {role: roles[role] for role in (*CONVENTIONS, "next_obs")},
             "next_masks": list(self.next_mask.values()),
+            "declared": self.declared is not None,
             "rows": self.count,
             "unused": [name for name in table.header if not (name in self.uses or name in empty)],
             "remarks": remarks,
@@ -153,7 +155,8 @@ class Reader:
             return "label"
         reading = table.guess(name)
         part = table.holds_arrays(name) or (name in roles.action and len(roles.action) > 1)
-        return "number or code" if reading == "number" and not part else reading
+        plain = part or table.is_real(name)
+        return "number or code" if reading == "number" and not plain else reading
 
     def _fetch(self) -> None:
         """With codes as labels, and every spelling of "missing" as a missing cell."""

@@ -70,7 +70,9 @@ def add_sheet(gathered: Gathered, path: Path) -> None:
 def _chosen(sheets: list[Any], wanted: str | None, title: str) -> Any:
     if wanted is None:
         sheets = [each for each in sheets if each.sheet_state == "visible"] or sheets
-        found = [each for each in sheets if _is_filled(each)] or sheets[:1]
+        # A sheet of notes has one cell in a row.
+        tables = ([each for each in sheets if _has_rows(each, width)] for width in (2, 1))
+        found = next(filter(None, tables), sheets[:1])
     else:
         found = [each for each in sheets if each.title == wanted]
     if len(found) != 1:
@@ -79,9 +81,9 @@ def _chosen(sheets: list[Any], wanted: str | None, title: str) -> Any:
     return found[0]
 
 
-def _is_filled(sheet: Any) -> bool:
+def _has_rows(sheet: Any, width: int) -> bool:
     """A table has a header and a row."""
-    filled = (row for row in sheet.values if any(cell is not None for cell in row))
+    filled = (row for row in sheet.values if sum(cell is not None for cell in row) >= width)
     return len(list(itertools.islice(filled, 2))) == 2
 
 

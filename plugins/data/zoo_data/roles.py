@@ -134,7 +134,8 @@ class Header:
     def twin(self, name: str, taken: Collection[str]) -> str | None:
         """A free column that may hold this one's next value."""
         alike = (each for form in TWINS for each in self._alike.get(form.format(key(name)), []))
-        return next((each for each in alike if each not in taken), None)
+        free = (each for each in alike if each not in taken and each.lower() != name.lower())
+        return next(free, None)
 
     @property
     def listing(self) -> str:

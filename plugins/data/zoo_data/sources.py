@@ -14,7 +14,6 @@ from zoo_core.columns import Columns
 from zoo_core.errors import InputError
 from zoo_data import objects, records
 from zoo_data.formats import format_of
-from zoo_data.parquet import parquet_table
 from zoo_data.table import Table, connect, explained
 from zoo_data.text_files import as_utf8, text_table
 
@@ -39,6 +38,8 @@ def _typed(
     gathered = objects.Gathered(title, options)
     match format_of(source):
         case "parquet":
+            from zoo_data.parquet import parquet_table
+
             return parquet_table(connection, source, options)
         case "xlsx":
             records.add_sheet(gathered, source)

@@ -93,6 +93,10 @@ class Table:
         """Whether the source leaves it open what the cells are."""
         return name in self.names and self._types[name].id in ("varchar", "enum")
 
+    def is_real(self, name: str) -> bool:
+        """Whether the source declares the cells to be floats."""
+        return name in self.names and self._types[name].id in ("float", "double")
+
     def fetch(
         self, wanted: Mapping[str, Reading], written: Collection[str] = ()
     ) -> dict[str, Column]:
@@ -158,7 +162,7 @@ class Table:
 
     def _text(self, name: str) -> str:
         sql = self.names[name]
-        if self._types[name].id in ("float", "double"):
+        if self.is_real(name):
             sql = f"CASE WHEN NOT isnan({sql}) THEN {sql} END"
         return f"coalesce({sql}::VARCHAR, '')"
 
@@ -223,8 +227,9 @@ class Table:
         else:
             value = self._marks.sql(name, text, settled)
             if reading == "number or code":
-                # The comparison is much quicker than the pattern, and rules most cells out.
-                padded = rf"CASE WHEN {text} < '0:' THEN regexp_matches({text}, '^\s*0\d') END"
+                # Comparisons are much quicker than the pattern, and rule most cells out.
+                likely = f"{text} < '!' OR ({text} >= '00' AND {text} < '0:')"
+                padded = rf"CASE WHEN {likely} THEN regexp_matches({text}, '^\s*0\d') END"
                 value = f"CASE WHEN {padded} THEN '-inf'::DOUBLE ELSE {value} END"
         return f"coalesce({value}, 'nan')"
 

@@ -95,7 +95,7 @@ def text_table(
         for row in rows.limit(HEADER_WITHIN).fetchall()
     ]
     at = header_position(title, top)
-    quoted = (first_lines[-1][0] or "").startswith('"')
+    quoted = next((line for (line,) in reversed(first_lines) if line), "").startswith('"')
     header = ["", *top[at]] if _has_row_names(top[at], top[at + 1 :], quoted) else top[at]
     header = header[:width]
     names = distinct_names(header)
