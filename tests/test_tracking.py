@@ -306,7 +306,7 @@ def test_a_run_outwaits_a_slow_upload_and_stays_where_set_experiment_put_it(
     mlflow.set_tracking_uri(proxy.address)
     proxy.experiment = mlflow.set_experiment(f"chosen in {uuid.uuid4()}").name
     slow = worker.PATIENCE["follow"][0] + 1
-    proxy.fault = lambda request: time.sleep(slow * ("policy" in request.path))
+    proxy.fault = lambda request: time.sleep(slow * request.path.endswith(".safetensors"))
     answer = zoo(*WORDS, "--out run --json")
     [run_id] = runs_behind(proxy)
     assert json.loads(answer.out)["mlflow_run_id"] == run_id
@@ -318,6 +318,7 @@ def test_a_run_outwaits_a_slow_upload_and_stays_where_set_experiment_put_it(
     assert destination(Path("run").resolve()).address == proxy.address
     os.environ["MLFLOW_TRACKING_URI"] = proxy.address
     Path("run/tracking.json").unlink()
+    proxy.fault = lambda request: None
     assert mirrored("run") == [run_id]
     assert proxy.client.get_experiment_by_name(os.environ["MLFLOW_EXPERIMENT_NAME"]) is None
 
