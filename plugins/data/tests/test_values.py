@@ -245,7 +245,7 @@ def test_typed_times_are_ordered(logs, times):
 
 
 def test_a_table_of_arrow_keeps_its_categories_and_its_nested_columns():
-    nested = pyarrow.array([{"x": 0.5, "X": 1.5}])
+    nested = pyarrow.StructArray.from_arrays([[0.5], [1.5]], ["x", "X"])
     table = pyarrow.table(decisions(a=pyarrow.array(["1"]).dictionary_encode(), obs=nested))
     log = load_dataset(table, Columns(obs="obs.*"))
     assert list(log.spaces.observations.space) == ["x", "X"]
