@@ -9,9 +9,9 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+for variable in [name for name in os.environ if name.startswith(("MLFLOW_", "ZOO_"))]:
+    del os.environ[variable]
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "ZOO_TRUST_ALL_RUNS"):
-    os.environ.pop(variable, None)
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from distributed import LocalCluster, Security
 
-import zoo_core
 import zoo_data
+from tests.support import command
 from zoo_lab import compare, tune
 
 QUIET = {"evaluations": 0, "eval_episodes": 2, "track": False}
@@ -115,7 +115,8 @@ def test_workers_get_the_latest_code_and_runs_come_home_usable(cluster):
     [first, _] = found.groups["lspi"]
     assert first.config["mdp"] == f"{Path('env.py').resolve()}:make"
     assert first.config["mdp"] in (first.path / "config.toml").read_text()
-    assert zoo_core.resume(first, steps=2500).status == "finished"
+    # This process still holds the first rules.py.
+    command("resume", first.path, "--steps", 2500, check=True)
 
 
 def test_a_log_and_a_model_travel_and_tuning_works(cluster):
