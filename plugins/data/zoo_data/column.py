@@ -44,9 +44,11 @@ class Column:
         """With every other cell empty, and without the labels that only those held."""
         if self.labels is None:
             return Column(self.name, np.where(kept, self.values.T, np.nan).T)
-        kept = kept & (self.values >= 0)
-        present = np.unique(self.values[kept])
-        codes = np.where(kept, np.searchsorted(present, self.values), -1).astype(np.int32)
+        counts = np.bincount(self.values[kept] + 1, minlength=len(self.labels) + 1)
+        present = np.flatnonzero(counts[1:])
+        positions = np.full(len(self.labels) + 1, -1, np.int32)
+        positions[present] = np.arange(len(present))
+        codes = np.where(kept, positions[self.values], np.int32(-1))
         return Column(self.name, codes, [self.labels[at] for at in present])
 
     def without(self, labels: Collection[str]) -> "Column":

@@ -66,13 +66,15 @@ def order(
             return Ordering(np.arange(count), last, divided=True, timed=True)
         time = None if whole_rows else time
     groups = np.zeros(count, np.int32) if episode is None else _ranks(episode)
-    keys = (groups,) if time is None else (time.values, groups)
-    rows: Array = np.lexsort(keys).astype(np.int32 if count < 2**31 else np.int64)
+    rows: Array = np.argsort(groups, kind="stable").astype(np.int32 if count < 2**31 else np.int64)
     last = np.append(np.diff(groups[rows]) != 0, True)
     ordering = Ordering(rows, last, divided=episode is not None, timed=time is not None)
     if time is None:
         return ordering
     steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
+    if (steps < 0).any():  # Most logs are in order already, and sorting by time is slow.
+        rows[:] = np.lexsort((time.values, groups))
+        steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
     for at in np.flatnonzero(steps == 0)[:1]:
         fix = "Remove one" if episode else "Give --episode"
         complaint = f"is also the time of row {table.row_number(rows[at])} in the same episode."
