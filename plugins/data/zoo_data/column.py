@@ -38,7 +38,9 @@ class Column:
         if self.labels is not None:
             return self.values < 0
         finite: Array = np.isfinite(self.values)
-        return ~finite if finite.ndim == 1 else ~finite.reshape(-1, self.width).all(axis=1)
+        if finite.ndim > 1:
+            finite = np.asarray(finite.reshape(-1, self.width).all(axis=1))
+        return ~finite
 
     def only(self, kept: Array) -> "Column":
         """With every other cell empty, and without the labels that only those held."""
