@@ -64,7 +64,8 @@ def test_version_1_has_every_algorithm_of_its_release():
 def test_a_finished_run_opens_and_can_be_extended(path, name, answers):
     run = extract(path, f"finished/{name}")
     assert_answers(run, answers["rows"], answers["finished"])
-    settings = make_plan(load_config(run.path)).plain()["settings"]
+    columns = {"columns": run.config["columns"]}  # A new run would ask what this one assumed.
+    settings = make_plan(load_config(run.path), columns).plain()["settings"]
     assert settings.items() >= run.config["settings"].items()
     budget = {"iterations": run.iterations + 1} | ({} if run.dataset else {"steps": 3000})
     extended = zoo_core.resume(run, **budget)
@@ -88,6 +89,13 @@ def test_a_stored_run_knows_its_log_and_its_spaces():
     Path("fleet.csv").write_text(Path("fleet.csv").read_text().replace("keep", "hold"))
     with pytest.raises(zoo_core.InputError, match="has changed"):
         zoo_core.resume(run)
+
+
+def test_a_stored_run_reads_its_log_as_it_did_where_a_new_one_would_ask():
+    run = extract(ARCHIVES[0], "interrupted/fqi-done")
+    with pytest.raises(zoo_core.InputError, match="time limit"):
+        zoo_core.train("fqi", dataset="done.csv")
+    assert zoo_core.resume(run).status == "finished"
 
 
 @dataclass

@@ -137,8 +137,11 @@ def trust(run: RunLike) -> list[str]:
 
 def load_config(config: RunLike | Mapping[str, Any] | None) -> Mapping[str, Any]:
     """A dict, or a TOML file. One that lies in a run's folder is trusted as far as the run is."""
-    if isinstance(config, Mapping) or not config:
-        return config or {}
+    if isinstance(config, Mapping):
+        return config
+    if not config:
+        return {}
+    values: dict[str, Any]
     values, path = read_config(config), Path(config).expanduser()
     folder = path if path.is_dir() else path.parent
     if (folder / RECORD).exists():
@@ -220,7 +223,14 @@ def columns_for(
     """How to read a log for a policy: as the one that it learned from, but for what is `given`."""
     learned, changes = dict(policy.origin.get("columns", {})), overlay({}, given or {})
     own = isinstance(found, Run) and place_of(dataset) == found.config["dataset"]
-    stale = [] if own else ["decimal", "encoding", "time_format"]  # They describe one file.
+    if own and isinstance(found, Run):
+        learned = dict(found.config["columns"])
+    # A pattern stands for the columns that it matched then.
+    for role, names in policy.origin.get("dataset", {}).get("columns", {}).items():
+        if isinstance(names, list) and {*"".join(learned.get(role, ()))} & {*"*?"}:
+            learned[role] = names
+    # These describe one file.
+    stale = [] if own else ["decimal", "encoding", "time_format", "sheet"]
     if changes.keys() & {"reward", "cost"}:
         stale += ["reward", "cost"]
     kept = {role: names for role, names in learned.items() if role not in stale}
@@ -276,5 +286,5 @@ def _open(training: Training, checkpoint: Any, code: Mapping[str, Code]) -> Jour
 
 def _run_name(plan: Plan, values: Mapping[str, Any]) -> str:
     subject = re.split(r"[/\\ ]", values["dataset"] or values["mdp"])[-1]
-    subject = re.sub(r"\.[a-z]\w*", "", subject)
+    subject = re.sub(r"\.[a-z]\w*|[*?\[\]]", "", subject) or "parts"
     return f"{plan.algorithm.name}-{subject}-seed{plan.config.seed}"

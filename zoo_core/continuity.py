@@ -82,11 +82,13 @@ def check_config(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint: Tre
             raise InputError(f"A run keeps its {key}. For a change, train anew with --init.")
     if old["access"] == "dataset" and old["steps"] != new["steps"]:
         raise InputError("A run on a log keeps its transitions: extend it with --iterations.")
-    for key in ("steps", "iterations") if checkpoint else ():
+    if checkpoint is None:
+        return
+    for key in ("steps", "iterations"):
         if new[key] is not None and new[key] < (done := checkpoint["source"][key]):
             raise InputError(f"--{key} is the new total, and this run has done {done:,} already.")
     raised = [key for key in ("steps", "iterations") if new[key] != old[key]]
-    for key in {"steps", "iterations"}.difference(raised) if raised and checkpoint else ():
+    for key in {"steps", "iterations"}.difference(raised) if raised else ():
         drawn_again = key == "iterations" or old["access"] == "online"
         if drawn_again and new[key] is not None and checkpoint["source"][key] >= new[key]:
             raise InputError(f"This run has used all its {new[key]:,} {key}: raise --{key} too.")

@@ -1,5 +1,6 @@
 """Resolves and checks what the user asked for, before any run opens."""
 
+import glob
 import math
 import os
 import zlib
@@ -206,4 +207,5 @@ def place_of(source: object) -> str | None:
     if not isinstance(source, str | os.PathLike):
         return f"{IN_MEMORY}a {type(source).__name__}"
     path = Path(source).expanduser()
-    return str(path.resolve()) if path.exists() else str(source)
+    found = path.exists() or any(glob.iglob(str(path), recursive=True))  # noqa: PTH207
+    return str(path.resolve()) if found else str(source)

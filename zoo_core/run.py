@@ -43,9 +43,21 @@ LIBRARIES = {"numpy", "scipy", "gymnasium", "torch", "numba", "sklearn"}
 
 
 def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 noted neither its folder nor its code's files, and pooled nothing of a log."""
+    """Version 1 noted neither its folder nor its code's files, and pooled nothing of a log.
+
+    It read a table without asking about time limits or outcomes, and split none at a gap.
+    """
     config = record["config"] | ({"min_episodes": 1} if record["config"].get("dataset") else {})
+    if (columns := config.get("columns")) is not None and _is_table(config.get("dataset") or ""):
+        answers = {"time_limit": 0, "gaps": "keep", "ends": columns.get("ends") or "truncated"}
+        config["columns"] = columns | answers
     return record | {"config": config, "folder": None, "sources": {}, "edits": []}
+
+
+def _is_table(dataset: str) -> bool:
+    """Version 1's only other log was a Minari folder, which takes no columns."""
+    endings = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".npz", ".hdf5", ".h5")
+    return dataset.lower().endswith(endings) or dataset.startswith("<python> ")
 
 
 FORMAT = Format("run", [_with_provenance])

@@ -219,7 +219,7 @@ class Training:
         self._journal.log(self._row)
         if self.source.iterations == 0:
             findings.append("The budget is too small for one iteration: nothing was learned.")
-        notes = [*self.plan.notes, *self.source.notes, self.learner.remark, *findings]
+        notes = [self.learner.remark, *findings, *self.source.notes, *self.plan.notes]
         for sentence in filter(None, notes):
             self.note(sentence)
 

@@ -69,6 +69,7 @@ VARIANTS = {
         f"{name}-online": (name, "CartPole-v1", {"access": "online"})
         for name in ("api", "npg", "trpo")
     },
+    "fqi-done": ("fqi", None, {"dataset": "done.csv"}),
     "ppo-continuous": ("ppo", "Pendulum-v1", {}),
     "ppo-linear": ("ppo", "MountainCar-v0", {"hidden": [], "features": "polynomial"}),
     "cpi-sampled": ("cpi", "CartPole-v1", {"regressor": "ridge", "features": "polynomial"}),
@@ -101,6 +102,8 @@ def write_inputs():
         wear, decision = round(9 * rng.random(), 2), rng.choice(["keep", "replace"])
         rows.append(f"{truck},{wear},{site},{decision},{wear if decision == 'keep' else 5}")
     Path("fleet.csv").write_text("\n".join(rows))
+    rows = [f"{rng.integers(3)},{rng.integers(2)},{at % 3},{at % 4 == 3}" for at in range(120)]
+    Path("done.csv").write_text("\n".join(["state,action,reward,done", *rows]))
     Path("own.py").write_text(OWN_CODE)
 
 

@@ -1,6 +1,7 @@
 """The user's files that a job needs: finding them, telling when they change, and moving them."""
 
 import contextlib
+import glob
 import inspect
 import os
 import sys
@@ -54,6 +55,8 @@ def find_files(options: Mapping[str, Any], extra: Iterable[str | os.PathLike[str
 
     convert({key: value for key, value in options.items() if key != "columns"}, visit)
     log = [options["dataset"]] if isinstance(options.get("dataset"), str) else []
+    if log and not _absolute(log[0]).exists():
+        log = glob.glob(str(_absolute(log[0])), recursive=True) or log  # noqa: PTH207
     for path in map(_absolute, [*log, *extra]):
         if not path.exists():
             raise InputError(f"There is no file or folder {path} to send.")

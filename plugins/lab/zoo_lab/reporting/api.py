@@ -25,7 +25,7 @@ def report(
 ) -> Path:
     """Write one page on runs, comparisons or tunings, and give its path.
 
-    Runs that differ only in their seeds share a curve. Each tracked run gets a copy in MLflow.
+    Runs that differ only in their seeds share a curve. Each tracked run gets a copy.
     """
     named = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     given = list({run.path: run for each in named for run in _open(each)}.values())
@@ -49,8 +49,8 @@ def report(
     for copy in copies - {path}:
         try:
             write_atomically(copy, page)
-        except CannotWrite as error:
-            logging.getLogger("zoo").warning(f"{error} That run gets no copy in MLflow.")
+        except CannotWrite as refusal:
+            logging.getLogger("zoo").warning(f"{refusal} That run gets no copy in MLflow.")
             tracked.remove(copy.parent)
     if error := tracking.sync(tracked)["error"]:
         logging.getLogger("zoo").warning(f"{error} `zoo sync` attaches the report later.")
