@@ -18,7 +18,7 @@ from unittest import mock
 
 import zoo_core
 import zoo_data
-from zoo_core.cli.output import table
+from zoo_core.cli import table
 from zoo_lab.diagnosis.experience import Footage, TrainingData
 from zoo_lab.diagnosis.observer import Observer
 

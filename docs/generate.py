@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from zoo_core.cli import command_parser
+from zoo_core import Settings
+from zoo_core.cli.app import command_parser
 from zoo_core.cli.info import as_typed, settings_of
-from zoo_core.config import Config
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import load_target, registry
-from zoo_core.settings import Settings
+from zoo_core.runs import Config
 
 DOCS = Path(__file__).parent
 BLOCK = re.compile(r"(<!-- (settings|config|commands|algorithms) -->\n).*?(<!-- /\2 -->)", re.S)

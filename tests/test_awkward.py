@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import zoo_core
 from tests.strategies import action_spaces, observation_spaces
 from tests.support import QUIET, Stub
-from zoo_core.config import combine
-from zoo_core.matching import fitting, misfit
 from zoo_core.registry import load_target, registry
+from zoo_core.runs import combine, fitting
+from zoo_core.runs.matching import misfit
 from zoo_core.testing.problems import make_log
 
 ALGORITHMS = [each for each in registry().algorithms.all() if set(each.access) != {"model"}]

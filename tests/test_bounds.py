@@ -7,11 +7,10 @@ from gymnasium import spaces
 
 import zoo_core
 from tests.support import QUIET
-from zoo_core import RunFailed
-from zoo_core.bounds import OUTSIDE
+from zoo_core import GenerativeSource, RunFailed
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
-from zoo_core.sources import GenerativeSource
+from zoo_core.spaces.bounds import OUTSIDE
 
 
 def straying(space, inside, outside):

@@ -12,9 +12,8 @@ import pytest
 
 import zoo_core
 from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, Walk, policy_bytes
-from zoo_core import catalogue
 from zoo_core.mdp import EPISODE_CAP
-from zoo_core.registry import registry
+from zoo_core.registry import first_party, registry
 
 KEYS = {"run", "steps", "iterations", "learn_seconds", "return_mean", "return_std"}
 KEYS |= {"mlflow_run_id", "value", "optimal_value"}
@@ -38,9 +37,9 @@ def test_planning_imports_no_learning_library():
 
 def test_the_catalogue_of_install_hints_matches_what_is_installed(zoo):
     families = {each["name"]: each["family"] for each in zoo.json("list")}
-    assert families == catalogue.first_party("algorithm")
-    assert {each["name"] for each in zoo.json("list mdps")} == set(catalogue.first_party("MDP"))
-    assert all(name in registry().commands for name in catalogue.first_party("command"))
+    assert families == first_party("algorithm")
+    assert {each["name"] for each in zoo.json("list mdps")} == set(first_party("MDP"))
+    assert all(name in registry().commands for name in first_party("command"))
     assert [each for each in zoo.json("list plugins") if each["error"] or each["conflicts"]] == []
 
 

@@ -5,9 +5,9 @@ import pytest
 
 import zoo_core
 from tests.support import Q_LEARNER, QUIET, QLearner, policy_bytes
-from zoo_core.cli.options import parse_value
-from zoo_core.plan import make_plan
+from zoo_core.cli import parse_value
 from zoo_core.plugin import Algorithm, Budget
+from zoo_core.runs import make_plan
 
 WITH_PRESET = Algorithm(
     "q",

@@ -11,7 +11,8 @@ import pytest
 
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
-from zoo_core import InputError, Run, RunFailed, journal
+from zoo_core import InputError, Run, RunFailed
+from zoo_core.runs import journal
 from zoo_core.storage import load_tree, save_tree
 
 ENVIRONMENT = """
@@ -142,7 +143,7 @@ def test_a_stored_array_that_does_not_fit_is_refused(algorithm, place, spoil):
 
 
 def test_a_tree_too_long_for_a_header_is_stored_whole(monkeypatch):
-    monkeypatch.setattr("zoo_core.storage.MAX_HEADER", 1000)
+    monkeypatch.setattr("zoo_core.storage.files.MAX_HEADER", 1000)
     tree = {"numbers": list(range(10_000))}
     save_tree(Path("long"), tree, journal.FORMAT)
     assert int.from_bytes(Path("long").read_bytes()[:8], "little") < 1000

@@ -12,13 +12,12 @@ from hypothesis import strategies as st
 
 import zoo_core
 from tests.support import QUIET, QLearner, policy_bytes
-from zoo_core import InputError, RunFailed
-from zoo_core.masks import KnownMasks
+from zoo_core import GenerativeSource, InputError, RunFailed
 from zoo_core.model import Model
-from zoo_core.parts import pack, unpack
 from zoo_core.plugin import Budget
-from zoo_core.sources import GenerativeSource
 from zoo_core.spaces import Decoder, Spaces
+from zoo_core.spaces.masks import KnownMasks
+from zoo_core.storage import pack, unpack
 
 
 class Doors(gymnasium.Env):

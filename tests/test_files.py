@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 import zoo_core
 from tests.support import QUIET
-from zoo_core import InputError, journal, load_policy, save_policy
+from zoo_core import InputError, load_policy, save_policy
 from zoo_core.functions import MLP
-from zoo_core.migrations import Format
 from zoo_core.policies import GaussianPolicy
-from zoo_core.policy_file import FORMAT, policy_tree
+from zoo_core.runs import journal
+from zoo_core.runs.policy_file import FORMAT, policy_tree
 from zoo_core.spaces import Spaces
-from zoo_core.storage import load_tree, save_tree
+from zoo_core.storage import Format, load_tree, save_tree
 
 FILE = Path("policy.safetensors")
 

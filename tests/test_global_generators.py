@@ -11,11 +11,12 @@ from gymnasium import spaces
 
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
-from zoo_core.global_generators import WATCHED_CALLS, Streams, global_generators
-from zoo_core.matching import find_algorithm
+from zoo_core import GenerativeSource
+from zoo_core.envs import Streams
+from zoo_core.envs.global_generators import WATCHED_CALLS, global_generators
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
-from zoo_core.sources import GenerativeSource
+from zoo_core.runs import find_algorithm
 from zoo_core.testing.trial import Trial
 
 DRAWS = {"random": random.random, "numpy": np.random.normal, "torch": lambda: torch.rand(1).item()}

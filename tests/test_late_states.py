@@ -7,8 +7,8 @@ from gymnasium.spaces import Discrete
 
 import zoo_core
 from zoo_core.model import Model
-from zoo_core.parts import restore
-from zoo_core.plan import make_plan
+from zoo_core.runs import make_plan
+from zoo_core.storage.parts import restore
 
 LATE = {
     "reinforce": {"hidden": [], "rollout_steps": 16, "steps": 6000},

@@ -6,11 +6,11 @@ from gymnasium import spaces
 
 import zoo_core
 from tests.support import QUIET, QLearner, Stub, Walk
-from zoo_core import evaluation
-from zoo_core.parts import restore
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
+from zoo_core.runs import evaluation
 from zoo_core.spaces import Labels
+from zoo_core.storage.parts import restore
 
 
 class Scribbling(Stub):

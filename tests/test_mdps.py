@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from zoo_core import InputError, TabularMDP, evaluate, exact, load_mdp
 from zoo_core.model import Model
 from zoo_core.policies import UniformPolicy
-from zoo_core.summary import evaluation_summary
+from zoo_core.runs.summary import evaluation_summary
 
 
 def random_arrays(seed, states=4, actions=2):

@@ -8,7 +8,8 @@ import pytest
 
 import zoo_core
 from tests.support import QUIET
-from zoo_core import InputError, Run, permission
+from zoo_core import InputError, Run
+from zoo_core.runs import permission
 
 CODE = """
 import gymnasium

@@ -5,9 +5,9 @@ from gymnasium import spaces
 
 from zoo_core import InputError
 from zoo_core.functions import Table
-from zoo_core.masks import KnownMasks
 from zoo_core.policies import GaussianPolicy, ProbabilityPolicy, SoftmaxPolicy, UniformPolicy
 from zoo_core.spaces import Spaces
+from zoo_core.spaces.masks import KnownMasks
 
 LINE = Spaces.of(spaces.Discrete(1), spaces.Box(-1, 1, (1,)))
 CHOICES = Spaces.of(spaces.Discrete(1), spaces.MultiDiscrete([2, 3]))

@@ -9,7 +9,7 @@ import pytest
 
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
-from zoo_core.remote_envs import useful_processes
+from zoo_core.envs.remote import useful_processes
 
 OPTIONS = {"n_envs": 3, "mdp_args": {"max_episode_steps": 30}, **QUIET}
 

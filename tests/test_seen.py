@@ -5,9 +5,9 @@ from gymnasium import spaces
 import zoo_core
 from tests.support import QUIET
 from zoo_core import Dataset, Transitions
-from zoo_core.parts import pack, unpack
-from zoo_core.seen import Seen
+from zoo_core.experience.episode_fingerprints import Seen
 from zoo_core.spaces import Spaces
+from zoo_core.storage import pack, unpack
 
 NUMBERS = Spaces.of(spaces.Box(-np.inf, np.inf, (1,), np.float64), spaces.Discrete(2))
 

@@ -18,18 +18,17 @@ from tests.strategies import action_spaces, observation_spaces
 from tests.support import QUIET
 from zoo_core import Dataset, Transitions
 from zoo_core.columns import Columns
-from zoo_core.config import Config
-from zoo_core.matching import fitting
-from zoo_core.plan import Split, make_plan
-from zoo_core.sharing import episodes_in, reached_range
+from zoo_core.experience import episodes_in, reached_range
+from zoo_core.runs import Config, fitting, make_plan
+from zoo_core.runs.plan import Split
 from zoo_core.spaces import Labels, Spaces
-from zoo_core.tracking.privacy import shareable_file
 from zoo_data import predict
 from zoo_data.coverage import Coverage
 from zoo_deploy.exporting import export
 from zoo_lab import report
 from zoo_lab.diagnosis.visits import load_visits
 from zoo_lab.reporting.maps import _plane
+from zoo_mlflow.privacy import shareable_file
 
 LABELS = ("rare-illness", "held-out-illness", "7654321")
 WEIGHT, DOSE, COST = 98765432109876.5, 4321.987, -31415.926

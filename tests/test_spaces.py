@@ -6,9 +6,9 @@ from hypothesis import given, settings
 
 from tests.strategies import action_spaces, observation_spaces
 from zoo_core import InputError, load_policy, save_policy
-from zoo_core.parts import pack, unpack
 from zoo_core.policies import UniformPolicy
 from zoo_core.spaces import Decoder, Encoder, Labels, Spaces
+from zoo_core.storage import pack, unpack
 
 
 @settings(max_examples=100)

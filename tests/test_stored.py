@@ -15,10 +15,10 @@ import pytest
 
 import zoo_core
 from tests.support import ROOT
-from zoo_core.api import load_config
-from zoo_core.migrations import added, renamed
-from zoo_core.parts import Part, Stateful, pack, restore, unpack
-from zoo_core.plan import make_plan
+from zoo_core import Part, Stateful
+from zoo_core.runs import load_config, make_plan
+from zoo_core.storage import added, pack, renamed, unpack
+from zoo_core.storage.parts import restore
 
 
 @functools.cache

@@ -13,9 +13,9 @@ import pytest
 
 import zoo_core
 from tests.support import QUIET, command
-from zoo_core import memory
+from zoo_core import arrays
 from zoo_core.arrays import require_memory
-from zoo_core.run import find_runs
+from zoo_core.runs import find_runs
 from zoo_core.storage import write_atomically
 
 
@@ -43,10 +43,10 @@ def test_the_memory_guard_keeps_to_a_control_group(monkeypatch, request, members
     for name, text in (files | {"membership": membership}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "MEMBERSHIP", Path("membership"))
-    monkeypatch.setattr(memory, "GROUPS", Path())
-    memory.memory_limit.cache_clear()
-    request.addfinalizer(memory.memory_limit.cache_clear)
+    monkeypatch.setattr(arrays, "MEMBERSHIP", Path("membership"))
+    monkeypatch.setattr(arrays, "GROUPS", Path())
+    arrays.memory_limit.cache_clear()
+    request.addfinalizer(arrays.memory_limit.cache_clear)
     require_memory(9e8, "This")
     with pytest.raises(zoo_core.InputError, match="may have 1 GB"):
         require_memory(1.1e9, "This")

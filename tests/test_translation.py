@@ -4,15 +4,14 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo_core import InputError
+from zoo_core import InputError, save_policy
 from zoo_core.critic import QCritic
+from zoo_core.envs import translate
 from zoo_core.functions import MLP, Table
-from zoo_core.naming import key_names, keyed_space
-from zoo_core.parts import pack, unpack
 from zoo_core.policies import DeterministicPolicy, GaussianPolicy, GreedyPolicy
-from zoo_core.policy_file import read_policy, save_policy
-from zoo_core.spaces import Encoder, Labels, Spaces
-from zoo_core.translation import translate
+from zoo_core.runs.policy_file import read_policy
+from zoo_core.spaces import Encoder, Labels, Spaces, key_names, keyed_space
+from zoo_core.storage import pack, unpack
 
 ENVIRONMENT = Spaces.of(spaces.Discrete(4), spaces.Discrete(3, start=-1))
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from zoo_core.cli import main
+from zoo_core.cli.app import main
 
 if __name__ == "__main__":
     sys.exit(main())

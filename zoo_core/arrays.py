@@ -1,17 +1,33 @@
 """Array types, and the few array operations that every family needs."""
 
+import contextlib
+import functools
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zoo_core.errors import InputError
-from zoo_core.memory import memory_limit
+
+__all__ = [
+    "Array",
+    "Rng",
+    "Tree",
+    "log_softmax",
+    "masked",
+    "one_hot",
+    "require_memory",
+    "sample_rows",
+    "small_reward",
+]
 
 Array: TypeAlias = NDArray[Any]
 Rng: TypeAlias = np.random.Generator
 Tree: TypeAlias = Any
 """Dicts with text keys and lists, nested freely, over arrays, numbers, text and None."""
+MEMBERSHIP = Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
 
 
 def masked(scores: Array, masks: Array | None) -> Array:
@@ -55,3 +71,22 @@ def require_memory(n_bytes: float, what: str) -> None:
             f"{what} would need {min(n_bytes, 1e300) / 1e9:.3g} GB of memory, "
             f"and this process may have {total / 1e9:.3g} GB."
         )
+
+
+@functools.cache
+def memory_limit() -> int:
+    """The machine's memory, or less if a container or a scheduler such as SLURM says so."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    for line in MEMBERSHIP.read_text("utf-8").splitlines() if MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, file = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        # A group is held to its ancestors' limits, and a container shows its own as the root.
+        own = Path(group.lstrip("/"))
+        for each in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int((GROUPS / root / each / file).read_bytes()))
+    return int(min(limits))

@@ -14,15 +14,15 @@ KINDS = {
     "gaussian": "policies:GaussianPolicy",
     "deterministic": "policies:DeterministicPolicy",
     "uniform": "policies:UniformPolicy",
-    "translated": "translation:TranslatedPolicy",
-    "translated-critic": "translation:TranslatedCritic",
-    "known-masks": "masks:KnownMasks",
+    "translated": "envs.translation:TranslatedPolicy",
+    "translated-critic": "envs.translation:TranslatedCritic",
+    "known-masks": "spaces.masks:KnownMasks",
     "v-critic": "critic:VCritic",
     "q-critic": "critic:QCritic",
     "continuous-critic": "critic:ContinuousCritic",
-    "transitions": "transitions:Transitions",
-    "seen": "seen:Seen",
-    "user-code": "parts:UserCode",
+    "transitions": "experience.transitions:Transitions",
+    "seen": "experience.episode_fingerprints:Seen",
+    "user-code": "storage.parts:UserCode",
 }
 
 

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator
 
 from zoo_core.settings import Settings, setting
 
+__all__ = ["Columns"]
+
 
 def _split(names: Any) -> Any:
     return [name.strip() for name in names.split(",")] if isinstance(names, str) else names

@@ -5,13 +5,15 @@ A critic speaks in the MDP's own units of discounted reward, whatever scale its 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from zoo_core.arrays import Array, masked
 from zoo_core.functions import MLP, Function
-from zoo_core.parts import Part
-from zoo_core.policy import Policy
+from zoo_core.storage.parts import Part
+
+__all__ = ["ContinuousCritic", "Critic", "QCritic", "VCritic"]
 
 
 class Critic(Part, ABC):
@@ -29,6 +31,16 @@ class Critic(Part, ABC):
     def action_values(self, observations: Array) -> Array | None:
         """Q(s, a) for every discrete action, of shape `(n, n_actions)`, or None."""
         return None
+
+
+class Acting(Protocol):
+    """What a critic needs of a `Policy`."""
+
+    def act(self, observations: Array, masks: Array | None = None) -> Array:
+        """An action for each row."""
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """The probability of each action."""
 
 
 @dataclass(eq=False)
@@ -51,7 +63,7 @@ class QCritic(Critic):
     kind = "q-critic"
 
     function: Function
-    policy: Policy | None = None
+    policy: Acting | None = None
 
     def v(self, observations: Array, masks: Array | None = None) -> Array:
         """The mean under the policy, or the best allowed value."""
@@ -72,7 +84,7 @@ class ContinuousCritic(Critic):
     kind = "continuous-critic"
 
     networks: list[MLP]
-    policy: Policy
+    policy: Acting
 
     def v(self, observations: Array, masks: Array | None = None) -> Array:
         """Q at the policy's action."""

@@ -4,10 +4,19 @@ import difflib
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from zoo_core.run import Run
+__all__ = [
+    "BudgetSpent",
+    "CannotWrite",
+    "Diverged",
+    "EnvironmentFault",
+    "InputError",
+    "Interrupted",
+    "RunFailed",
+    "ZooError",
+    "did_you_mean",
+]
 
 
 class ZooError(Exception):
@@ -25,7 +34,8 @@ class InputError(ZooError, ValueError):
 class RunFailed(ZooError):
     """A run had started and could not finish."""
 
-    run: "Run | None" = None
+    run: Any = None
+    """The `Run`, once its folder is open."""
 
 
 class Diverged(RunFailed):

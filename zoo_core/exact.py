@@ -12,6 +12,18 @@ from scipy.sparse import csgraph, linalg
 from zoo_core.arrays import Array, masked, one_hot
 from zoo_core.model import Model
 
+__all__ = [
+    "ALMOST_ONE",
+    "DIRECT_LIMIT",
+    "chain",
+    "from_the_start",
+    "improve",
+    "occupancy",
+    "optimal_policy",
+    "state_values",
+    "value",
+]
+
 ALMOST_ONE = 1 - 1e-8
 """Planning with this in place of a discount of 1 prefers finishing to circling for ever."""
 DENSE_LIMIT = 150

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from zoo_core.arrays import Array
-from zoo_core.parts import Part
-from zoo_core.spaces import Encoder
+from zoo_core.spaces.encoder import Encoder
+from zoo_core.storage.parts import Part
+
+__all__ = ["ACTIVATIONS", "MLP", "Function", "Table"]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,

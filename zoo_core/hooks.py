@@ -1,22 +1,23 @@
 """The hooks that a plugin may implement, with `zoo_core.plugin.hookimpl`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Protocol
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
 
 import pluggy
 
 from zoo_core import plugin
 
-if TYPE_CHECKING:
-    from zoo_core.training import Training
+__all__ = ["Hooks"]
 
 hookspec = pluggy.HookspecMarker("zoo")
+# The classes of these names stand above the hooks, which cannot import them.
+Training: TypeAlias = Any
+Run: TypeAlias = Any
 
 
 class Hooks(Protocol):
-    """Seven hooks that add things, and three that follow a run."""
+    """Hooks that add things, that follow runs, and that connect runs to a tracker."""
 
     @hookspec
     def zoo_algorithms(self) -> Iterable[plugin.Algorithm]:
@@ -57,3 +58,27 @@ class Hooks(Protocol):
     @hookspec
     def zoo_run_finished(self, training: Training) -> None:
         """The run is over, for better or worse: see `training.run.status`."""
+
+    @hookspec
+    def zoo_group_started(self, group: Run) -> None:
+        """A comparison or a tuning has opened its folder."""
+
+    @hookspec
+    def zoo_group_progress(self, group: Run, run: Run) -> None:
+        """One of its runs has ended."""
+
+    @hookspec
+    def zoo_group_finished(self, group: Run) -> None:
+        """It is over, and its folder is closed."""
+
+    @hookspec
+    def zoo_runs_changed(self, runs: Iterable[Run]) -> None:
+        """Runs that had ended have gained a file, such as a report."""
+
+    @hookspec(firstresult=True)
+    def zoo_find_run(self, name: str) -> Path | None:
+        """The folder or policy file for a name that is no path, such as a tracker's id."""
+
+    @hookspec
+    def zoo_run_link(self, folder: Path | None) -> plugin.Link:
+        """Where else a run can be seen."""

@@ -7,10 +7,12 @@ from typing import ClassVar, Generic, TypeAlias, TypeVar
 from zoo_core.arrays import Rng
 from zoo_core.critic import Critic
 from zoo_core.errors import InputError
-from zoo_core.parts import Stateful
+from zoo_core.experience.sources import Source
 from zoo_core.policy import Policy
 from zoo_core.settings import Settings
-from zoo_core.sources import Source
+from zoo_core.storage.parts import Stateful
+
+__all__ = ["Learner", "Metrics", "SettingsT", "SourceT"]
 
 Metrics: TypeAlias = Mapping[str, float]
 SettingsT = TypeVar("SettingsT", bound=Settings)

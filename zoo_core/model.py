@@ -10,6 +10,8 @@ from scipy import sparse
 from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.errors import InputError
 
+__all__ = ["Model"]
+
 TOLERANCE = 1e-5
 
 

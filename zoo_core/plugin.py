@@ -9,6 +9,21 @@ from typing import Any, Literal, TypeAlias
 
 import pluggy
 
+__all__ = [
+    "ANY_ACTIONS",
+    "Access",
+    "Algorithm",
+    "Budget",
+    "Command",
+    "DatasetFormat",
+    "Evaluator",
+    "Executor",
+    "Kind",
+    "Link",
+    "Problem",
+    "hookimpl",
+]
+
 hookimpl = pluggy.HookimplMarker("zoo")
 
 Access: TypeAlias = Literal["model", "generative", "online", "dataset"]
@@ -106,3 +121,13 @@ class Executor:
     target: str
     accepts: Callable[[str | None], bool]
     """Whether it serves a `--cluster` address; None means this machine."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A run's identity in a tracker. Its result has `key`; its summary has `label` and `text`."""
+
+    key: str
+    value: str | None
+    label: str
+    text: str

@@ -8,7 +8,18 @@ import numpy as np
 from zoo_core.arrays import Array, Rng, log_softmax, masked, one_hot
 from zoo_core.functions import Function
 from zoo_core.policy import DiscretePolicy, Policy
-from zoo_core.spaces import Decoder, Spaces
+from zoo_core.spaces.decoder import Decoder
+from zoo_core.spaces.pair import Spaces
+
+__all__ = [
+    "LOG_STD_RANGE",
+    "DeterministicPolicy",
+    "GaussianPolicy",
+    "GreedyPolicy",
+    "ProbabilityPolicy",
+    "SoftmaxPolicy",
+    "UniformPolicy",
+]
 
 LOG_STD_RANGE = (-20.0, 2.0)
 

@@ -6,19 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from zoo_core.arrays import Array, Rng, Tree, sample_rows
-from zoo_core.bounds import keep_to_states
+from zoo_core.critic import Critic
 from zoo_core.errors import InputError
-from zoo_core.parts import Part
-from zoo_core.spaces import Spaces
+from zoo_core.spaces.bounds import keep_to_states
+from zoo_core.spaces.masks import KnownMasks
+from zoo_core.spaces.pair import Spaces
+from zoo_core.storage.parts import Part
 
-if TYPE_CHECKING:
-    from zoo_core.critic import Critic
-    from zoo_core.masks import KnownMasks
+__all__ = ["DiscretePolicy", "Policy"]
 
 
 class Policy(Part, ABC):

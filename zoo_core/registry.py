@@ -1,6 +1,7 @@
 """Finds plugins and what they offer. A broken plugin is reported, and the rest work."""
 
 import functools
+import json
 import pkgutil
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,10 +10,28 @@ from typing import Any, Generic, TypeVar
 
 import pluggy
 
-from zoo_core import catalogue, hooks, plugin
+from zoo_core import hooks, plugin
 from zoo_core.errors import InputError, did_you_mean
 
+__all__ = ["core_version", "install_command", "load_target", "registry"]
+
 Entry = TypeVar("Entry")
+OFFERS = {
+    "value": {
+        "algorithm": "value-iteration policy-iteration fqi api td gtd2 tdc q-learning sarsa gq dqn"
+    },
+    "lspi": {"algorithm": "lstd lspi"},
+    "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac finite-difference cem"},
+    "conservative": {"algorithm": "cpi npg trpo ppo"},
+    "pessimistic": {"algorithm": "vi-lcb pevi spibb cql iql td3-bc bc"},
+    "problems": {
+        "MDP": "chain-walk pendulum-balance car-on-the-hill baird boyan-chain plateau garnet "
+        "icu-sepsis gridworld random-walk mountain-car inventory"
+    },
+    "data": {"command": "collect data predict"},
+    "lab": {"command": "compare tune report play"},
+    "deploy": {"command": "export"},
+}
 
 
 @dataclass
@@ -59,9 +78,9 @@ class Shelf(Generic[Entry]):
 
     def missing(self, name: str, others: tuple[str, ...] = ()) -> str:
         """Why nothing has this name. `others` are more names to suggest."""
-        extras = catalogue.first_party(self.what)
+        extras = first_party(self.what)
         if name in extras:
-            command = catalogue.install_command(extras[name])
+            command = install_command(extras[name])
             message = f"The {self.what} {name!r} is not installed. Install it with: {command}"
         else:
             hint = did_you_mean(name, [*self.claims, *extras, *others])
@@ -171,3 +190,19 @@ def load_target(target: str | type) -> Any:
         return pkgutil.resolve_name(target) if isinstance(target, str) else target
     except (ImportError, AttributeError) as error:
         raise InputError(f"A plugin's {target} could not be imported: {error}") from error
+
+
+def first_party(what: str) -> dict[str, str]:
+    """The extra that brings each first-party algorithm, MDP or command."""
+    return {name: extra for extra, offer in OFFERS.items() for name in offer.get(what, "").split()}
+
+
+def install_command(extra: str) -> str:
+    """How to add an extra from wherever the core came from: the names are on no index."""
+    origin = json.loads(metadata.distribution("zoo-core").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin:
+        source = f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
+        return f'pip install "zoo-core[{extra}] @ {source}"'
+    if "dir_info" in origin:
+        return f'pip install "zoo-core[{extra}] @ {origin["url"]}"'
+    return f'pip install ".[{extra}]" (in a clone of zoo)'

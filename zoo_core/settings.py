@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from zoo_core.code import name_of
 from zoo_core.errors import InputError, did_you_mean
+from zoo_core.storage.code import name_of
+
+__all__ = ["Range", "Settings", "overlay", "plain", "setting", "validate"]
 
 Model = TypeVar("Model", bound="Settings")
 NUMBERS = re.compile(r"\(? *[-+.\d][-+.\de, ]*\)?")

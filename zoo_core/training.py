@@ -1,264 +1,166 @@
-"""The loop around `Learner.step`: budget, evaluation, events, checkpoints and the verdict."""
+"""`train` and `resume`, and the `Training` that listeners see."""
 
 import contextlib
-import copy
-import math
-import time
-from collections.abc import Iterator, Mapping
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pluggy
+from threadpoolctl import threadpool_limits
 
-from zoo_core import continuity, evaluation
-from zoo_core.arrays import Tree
-from zoo_core.errors import (
-    BudgetSpent,
-    CannotWrite,
-    Diverged,
-    InputError,
-    Interrupted,
-    RunFailed,
-    ZooError,
-)
-from zoo_core.journal import Journal
+from zoo_core.envs.loading import MDPLike
+from zoo_core.errors import InputError
 from zoo_core.learner import Learner
-from zoo_core.mdp_loading import is_safe_name
-from zoo_core.parts import holds_nan, restore
-from zoo_core.plan import Plan
 from zoo_core.policy import Policy
-from zoo_core.policy_file import try_out
-from zoo_core.run import Run, finite_json
-from zoo_core.signals import Signals
-from zoo_core.sources import Source
-from zoo_core.summary import shown
+from zoo_core.runs import continuity
+from zoo_core.runs.config import Config, combine, config_text
+from zoo_core.runs.events import run_hooks
+from zoo_core.runs.folder import CONFIG, GIVEN_POLICY, POLICY, Run, refuse_occupied
+from zoo_core.runs.journal import Journal, read_checkpoint
+from zoo_core.runs.loading import (
+    RunLike,
+    load_config,
+    load_policy,
+    open_run,
+)
+from zoo_core.runs.loop import Training
+from zoo_core.runs.permission import allow_own, code_in, require_allowed
+from zoo_core.runs.plan import Plan, make_plan
+from zoo_core.runs.policy_file import read_policy, save_policy, stored_spaces
+from zoo_core.runs.signals import Signals
+from zoo_core.storage.code import name_of
+from zoo_core.storage.files import write_atomically
+from zoo_core.storage.parts import Code, supplied_code
 
-CHECKPOINT_SHARE = 0.01
-"""The most of a run's time that checkpoints before evaluations may take."""
+__all__ = ["Training", "resume", "train"]
 
 
-class Training:
-    """A run in progress, as listeners see it. They read the learner and never change it."""
+def train(
+    algorithm: object = None,
+    mdp: MDPLike | None = None,
+    *,
+    config: RunLike | Mapping[str, Any] | None = None,
+    out: RunLike | None = None,
+    track: bool = True,
+    listeners: Sequence[object] = (),
+    **options: Any,
+) -> Run:
+    """Learn a policy, save it in a run folder, and measure it.
 
-    def __init__(
-        self, plan: Plan, learner: Learner[Any, Any], run: Run, hooks: pluggy.HookRelay
-    ) -> None:
-        self.plan = plan
-        self.learner = learner
-        self.source: Source = learner.source
-        self.run = run
-        self.policy, self.critic = learner.policy, learner.critic
-        """After the last iteration that went well."""
-        self.learn_seconds = 0.0
-        self.memory: dict[str, Tree] = {}
-        """What listeners keep across a resume, each under a key of its own."""
-        self.attachments: dict[str, Tree] = {}
-        """What listeners add to the saved policy's `origin`. It must depend on the seed alone."""
-        self.spectators: list[evaluation.Spectator] = []
-        """Listeners add to these to watch the evaluation episodes."""
-        self.failure: BaseException | None = None
-        self._hooks = hooks
-        self._inputs = continuity.fingerprint(plan)
-        self._row: dict[str, float] = {}
-        self._stopped = False
-        self._evaluating = False
-        """Whether the latest iteration still lacks its evaluation, its event and its row."""
-        self._evaluation_seconds = self._checkpoint_cost = 0.0
-
-    def log(self, metrics: Mapping[str, float]) -> None:
-        """Add metrics to the current iteration. Those that are not finite are left out."""
-        self._row |= {key: float(value) for key, value in metrics.items() if math.isfinite(value)}
-
-    def note(self, sentence: str) -> None:
-        """Add a finding to the summary."""
-        self.run.update(findings=[*self.run.record["findings"], sentence])
-
-    def report(self, **results: Any) -> None:
-        """Add plain values to the run's result."""
-        self.run.update(result=self.run.record["result"] | finite_json(results))
-
-    def stop(self) -> None:
-        """Finish after this iteration, as if the budget were spent."""
-        self._stopped = True
-
-    def restore(self, checkpoint: Tree) -> None:
-        """Take up where a checkpoint was made."""
-        continuity.check_inputs(self.plan, checkpoint["inputs"], self._inputs)
-        try:
-            restore(self.source, checkpoint["source"])
-            restore(self.learner, checkpoint["learner"])
-            self.policy, self.critic = self.learner.policy, self.learner.critic
-            try_out(self.policy)
-        except InputError:
-            raise
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"The checkpoint does not fit this run: {error}") from error
-        self.learn_seconds, self.memory = checkpoint["learn_seconds"], checkpoint["memory"]
-        self._row, self._evaluating = checkpoint["row"] or {}, checkpoint["row"] is not None
-
-    def execute(self, journal: Journal, signals: Signals) -> None:
-        """Learn, save and measure; leave the true status behind, whatever happens."""
-        self._journal, self._signals = journal, signals
-        with self._recording_the_end():
+    `algorithm` is a name or a `Learner` class, and `mdp` a name or a function that makes an
+    environment. `options` are the fields of `Config` (`steps`, `seed`, `gamma`, `dataset`, ...)
+    and the algorithm's settings; they override `config`, a TOML file or a dict. `listeners` are
+    objects with any of the hooks `zoo_run_started`, `zoo_run_progress` and `zoo_run_finished`.
+    """
+    if out is not None:
+        refuse_occupied(Path(out).expanduser())
+    hooks = run_hooks(listeners)
+    code: dict[str, Code] = {}
+    with Signals().watching() as signals, supplied_code(code):
+        plan = make_plan(
+            load_config(config), _given({"algorithm": algorithm, "mdp": mdp, **options})
+        )
+        with _learner(plan, {}) as (learner, given):
             signals.raise_if_received()
-            self._hooks.zoo_run_started(training=self)
-            with signals.deferred():
-                if self._evaluating:
-                    self._close_iteration()
-                while not self._done() and signals.received is None and self._iterate():
-                    if self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
-                        self._checkpoint()
-                self._checkpoint()
-            signals.raise_if_received()
-            self._conclude()
+            values = plan.plain()
+            with Run.create(out, _run_name(plan, values), values, track) as run:
+                with signals.deferred():
+                    for role, policy in given.items():
+                        save_policy(policy, run.path / GIVEN_POLICY.format(role))
+                    training = Training(plan, learner, run, hooks)
+                    journal = _open(training, None, code)
+                training.execute(journal, signals)
+    return run
 
-    def saved_policy(self) -> Policy:
-        """The current policy, with all that its file holds."""
-        plan, policy = self.plan, copy.copy(self.policy)
-        origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
-        if plan.mdp and is_safe_name(plan.mdp.name, plan.config.mdp_args):
-            origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
-        if plan.split:
-            origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
-        if seen := [*([plan.split.seen] if plan.split else []), *self.source.seen]:
-            origin["seen"] = seen
-        policy.critic, policy.known_masks = self.critic, self.source.known_masks
-        policy.origin = origin | dict(sorted(self.attachments.items()))
-        return policy
 
-    def _done(self) -> bool:
-        limit = self.source.budget.iterations
-        return (
-            self._stopped or self.learner.converged or self.source.iterations >= (limit or np.inf)
-        )
+def resume(run: RunLike, *, listeners: Sequence[object] = (), **options: Any) -> Run:
+    """Continue a run in its own folder, exactly as if it had never stopped.
 
-    def _iterate(self) -> bool:
-        source, began, before = self.source, time.perf_counter(), self.source.progress
-        try:
-            # Overflow is reported below, by its name.
-            with np.errstate(over="ignore", invalid="ignore"):
-                metrics = {key: float(value) for key, value in self.learner.step().items()}
-                self._accept(metrics)
-        except BudgetSpent:
-            return False
-        finally:
-            self.learn_seconds += time.perf_counter() - began
-        source.iterations += 1
-        self._row = metrics | source.drain_metrics() | self._position()
-        self._evaluating = self._evaluation_is_due(before)
-        self._close_iteration()
-        return True
+    `steps` and `iterations` set a new total budget. A run that was given Python objects, such as
+    `mdp=` or `dataset=`, needs them again.
+    """
+    opened, hooks = open_run(run), run_hooks(listeners)
+    with Signals().watching() as signals, opened.writing():
+        if "algorithm" not in opened.config:
+            raise InputError(f"{opened.path} holds several runs: repeat the command that made it.")
+        changes = _given(options)
+        if opened.status == "finished" and not changes.keys() & {"steps", "iterations"}:
+            return opened
+        code: dict[str, Code] = {**opened.code}
+        _require_allowed_to_resume(opened, changes)
+        checkpoint = read_checkpoint(opened)
+        with supplied_code(code):
+            plan = make_plan(opened.config, changes)
+            continuity.check_config(opened.config, plan.plain(), checkpoint)
+            if (
+                checkpoint and "spaces" not in checkpoint["inputs"]
+            ):  # Format 1 left it to the policy.
+                spaces = stored_spaces(opened.path / POLICY) or plan.spaces
+                checkpoint["inputs"]["spaces"] = continuity.spaces_digest(spaces)
+            roles = ("init", *plan.settings.plain())
+            files = {role: opened.path / GIVEN_POLICY.format(role) for role in roles}
+            kept = {role: read_policy(file, code) for role, file in files.items() if file.exists()}
+            with _learner(plan, kept) as (learner, _):
+                training = Training(plan, learner, opened, hooks)
+                if checkpoint is not None:
+                    training.restore(checkpoint)
+                signals.raise_if_received()
+                with signals.deferred():
+                    journal = _open(training, checkpoint, code)
+                training.execute(journal, signals)
+    return opened
 
-    def _close_iteration(self) -> None:
-        if self._evaluating:
-            self._evaluate()
-            self._evaluating = False
-        self._hooks.zoo_run_progress(training=self, metrics=self._row)
-        self._journal.log(self._row)
 
-    def _accept(self, metrics: Mapping[str, float]) -> None:
-        when = f"The learner diverged in iteration {self.source.iterations + 1}"
-        for key, value in metrics.items():
-            if not math.isfinite(value):
-                raise Diverged(f"{when}: {key} is {value}.")
-        policy, critic = self.learner.policy, self.learner.critic
-        if holds_nan([policy, critic]):
-            raise Diverged(f"{when}: its weights are no longer numbers.")
-        self.policy, self.critic = policy, critic
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in options.items() if v is not None or k not in Config.model_fields}
 
-    def _position(self) -> dict[str, float]:
-        source, seconds = self.source, round(self.learn_seconds, 6)
-        return {"iteration": source.iterations, "steps": source.steps, "seconds": seconds}
 
-    def _evaluation_is_due(self, progress_before: float) -> bool:
-        source, count = self.source, self.plan.config.evaluations
-        if not count or not self.plan.mdp or self._done():
-            return False
-        # A learner with an iteration cap often converges long before it.
-        doubled = bool(source.budget.iterations) and source.iterations.bit_count() == 1
-        crossed = int(progress_before * count) < int(source.progress * count) < count
-        return (crossed or doubled) and self._evaluation_seconds < 1 + self.learn_seconds / 3
+@contextlib.contextmanager
+def _learner(
+    plan: Plan, kept: Mapping[str, Policy]
+) -> Iterator[tuple[Learner[Any, Any], dict[str, Policy]]]:
+    """The learner, and the saved policies that `init` and its settings name, or that were kept."""
+    names = {role: name for role, name in plan.settings.plain().items() if isinstance(name, str)}
+    # One BLAS thread is quickest at these sizes, and gives the same bits on any number of cores.
+    with contextlib.closing(plan.make_source()) as source, threadpool_limits(1, "blas"):
+        source.load_policy = load_policy
+        source.loaded = {name: kept[role] for role, name in names.items() if role in kept}
+        learner = plan.make_learner(source)
+        given = {role: source.loaded[name] for role, name in names.items() if name in source.loaded}
+        if (init := kept.get("init", plan.config.init)) is not None:
+            given["init"] = source.policy(init)
+            learner.start_from(given["init"])
+        with threadpool_limits(1, "blas"):  # The constructor may have loaded another BLAS.
+            yield learner, given
 
-    def _evaluate(self) -> None:
-        """An episode may hang or fail, so the work is saved first, and Ctrl-C need not wait."""
-        assert self.plan.mdp is not None
-        saved = self._checkpoint_cost <= CHECKPOINT_SHARE * self._since_checkpoint()
-        if saved := saved or self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
-            self._checkpoint()
-        began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
-        mdp, discount = self.plan.mdp, self.plan.discount
-        try:
-            with self._signals.deferred(False):
-                self._signals.raise_if_received()
-                self.log(evaluation.glance(self.policy, mdp, discount, rng, self.spectators))
-        except BaseException:
-            if not saved:
-                self._checkpoint()
-            raise
-        self._evaluation_seconds += time.perf_counter() - began
 
-    def _since_checkpoint(self) -> float:
-        return time.monotonic() - self._journal.checkpointed
+def _require_allowed_to_resume(run: Run, changes: Mapping[str, Any]) -> None:
+    """Code that the caller names again needs no other permission."""
+    given = combine(changes)
+    wanted = code_in(combine(run.config, changes)) + list(run.code.values())
+    own = {name_of(each) for each in (*given.values(), *given["settings"].values())}
+    require_allowed(run, set(wanted) - own - set(code_in(given)))
 
-    def _checkpoint(self) -> None:
-        began = time.perf_counter()
-        self._journal.save_policy(self.saved_policy())
-        state = {"learner": self.learner.state(), "source": self.source.state()}
-        rest = {"memory": self.memory, "inputs": self._inputs, "learn_seconds": self.learn_seconds}
-        self._journal.save_checkpoint(
-            state | rest | {"row": self._row if self._evaluating else None}
-        )
-        self._checkpoint_cost = time.perf_counter() - began
 
-    def _conclude(self) -> None:
-        result, findings = evaluation.conclude(self.saved_policy(), self.plan, self.spectators)
-        self.report(**result)
-        self._row = self._position()
-        last = {"eval_return": result.get("return_mean"), "eval_value": result.get("value")}
-        self.log({key: value for key, value in last.items() if value is not None})
-        self._journal.log(self._row)
-        if self.source.iterations == 0:
-            findings.append("The budget is too small for one iteration: nothing was learned.")
-        notes = [self.learner.remark, *findings, *self.source.notes, *self.plan.notes]
-        for sentence in filter(None, notes):
-            self.note(sentence)
+def _open(training: Training, checkpoint: Any, code: Mapping[str, Code]) -> Journal:
+    """Mark the run as running, with its config and its code as they are now."""
+    run, config = training.run, training.plan.plain()
+    journal = Journal(run, checkpoint)
+    sources = continuity.sources(training.plan, code.values())
+    edits = continuity.edits(run.record["sources"], sources) if checkpoint else []
+    for sentence in edits:
+        logging.getLogger("zoo").warning(sentence)
+    edits = [*run.record["edits"], *edits]
+    names = {role: name_of(function) for role, function in code.items()}
+    fresh: dict[str, Any] = {"ended": None, "error": None, "result": {}, "findings": edits}
+    run.update(status="running", config=config, code=names, sources=sources, edits=edits, **fresh)
+    allow_own(run)
+    write_atomically(run.path / CONFIG, config_text(config))
+    return journal
 
-    @contextlib.contextmanager
-    def _recording_the_end(self) -> Iterator[None]:
-        try:
-            try:
-                with self._signals.explaining():
-                    yield
-                self._journal.flush()
-                self._record("finished")
-            except OSError as error:
-                cause = error if isinstance(error, CannotWrite) else f"The run stopped: {error}."
-                raise RunFailed(f"{cause} Its last checkpoint is whole.") from error
-        except BaseException as error:
-            self.failure = error
-            interrupted = isinstance(error, KeyboardInterrupt)
-            # The disk may be full, and the first error is the one to show.
-            with contextlib.suppress(OSError):
-                self._record("interrupted" if interrupted else "failed")
-                self._journal.flush()
-                if not interrupted and self.source.iterations:
-                    self._journal.save_policy(self.saved_policy())
-            if isinstance(error, RunFailed):
-                error.run = self.run
-            if isinstance(error, Interrupted):
-                error.message += f" Continue the run with: zoo resume {shown(self.run.path)}"
-            raise
-        finally:
-            self._hooks.zoo_run_finished(training=self)
 
-    def _record(self, status: str) -> None:
-        source, failure = self.source, self.failure
-        result = {"steps": source.steps, "iterations": source.iterations}
-        extra = {"learn_seconds": self.learn_seconds, "converged": bool(self.learner.converged)}
-        message = str(failure) if isinstance(failure, ZooError) else repr(failure)
-        self.run.update(
-            status=status,
-            ended=time.time(),
-            error=message if status == "failed" else None,
-            result=self.run.record["result"] | result | extra | {"gamma": self.plan.discount},
-        )
+def _run_name(plan: Plan, values: Mapping[str, Any]) -> str:
+    subject = re.split(r"[/\\ ]", values["dataset"] or values["mdp"])[-1]
+    subject = re.sub(r"\.[a-z]\w*|[*?\[\]]", "", subject) or "parts"
+    return f"{plan.algorithm.name}-{subject}-seed{plan.config.seed}"

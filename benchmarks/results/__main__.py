@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 
 from benchmarks.results import Case
+from zoo_core.runs import number
 from zoo_core.storage import write_atomically
-from zoo_core.summary import number
 
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "results.md"

@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.results import Case
 from zoo_conservative.standing import Standing
 from zoo_core.arrays import log_softmax
-from zoo_core.plan import make_plan
+from zoo_core.runs import make_plan
 
 TITLE = "Conservative methods"
 GARNETS = 30

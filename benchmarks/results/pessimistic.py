@@ -34,8 +34,8 @@ from benchmarks.results import Case
 from benchmarks.results import _logs as logs
 from benchmarks.speed.environments import interpreter
 from zoo_core import Dataset
-from zoo_core.config import Config
-from zoo_core.evaluation import play
+from zoo_core.envs.rollouts import play
+from zoo_core.runs import Config
 
 TITLE = "Learning from logs"
 EPISODES, UPDATES, NEURAL_SEEDS = 30, 4000, 3

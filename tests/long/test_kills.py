@@ -9,7 +9,7 @@ import pytest
 
 import zoo_core
 from tests.support import ZOO, command, policy_bytes
-from zoo_core.journal import read_checkpoint
+from zoo_core.runs.journal import read_checkpoint
 
 KILLS_EACH = 10
 RUNS = {

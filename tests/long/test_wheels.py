@@ -11,7 +11,7 @@ import pytest
 
 import zoo_core
 from tests.support import QUIET, ROOT
-from zoo_core.catalogue import first_party
+from zoo_core.registry import first_party
 
 FAMILIES = {
     "value": "value-iteration Taxi-v4",

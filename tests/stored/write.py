@@ -18,8 +18,8 @@ import numpy as np
 
 import zoo_core
 from zoo_core.cli import main
-from zoo_core.config import combine
 from zoo_core.registry import load_target, registry
+from zoo_core.runs import combine
 
 HOME = "/home/someone/project"
 SMALL = {"hidden": [4], "batch_size": 8, "buffer_size": 50, "warmup_steps": 0, "updates": 5}

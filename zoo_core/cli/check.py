@@ -4,7 +4,7 @@ import argparse
 import textwrap
 
 from zoo_core.cli.output import Output
-from zoo_core.summary import counted
+from zoo_core.runs.summary import counted
 
 EXAMPLES = """
 zoo check my-algorithm
@@ -21,7 +21,8 @@ def main(arguments: argparse.Namespace) -> Output:
     """Run every check that applies."""
     from tqdm import tqdm
 
-    from zoo_core.testing import CheckFailed, checks_for
+    from zoo_core.testing.checks import checks_for
+    from zoo_core.testing.trial import CheckFailed
 
     outcomes, lines = [], []
     for check in tqdm(checks_for(arguments.algorithm), leave=False, disable=None, unit="check"):

@@ -4,7 +4,7 @@ import argparse
 
 from zoo_core.cli import options
 from zoo_core.cli.output import Output
-from zoo_core.summary import evaluation_summary
+from zoo_core.runs.summary import evaluation_summary
 
 EXAMPLES = """
 zoo eval runs/ppo-CartPole-v1-seed0 --episodes 500
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> Output:
     """Evaluate, and summarise."""
-    from zoo_core.api import evaluate
+    from zoo_core.runs.evaluation import evaluate
 
     result = evaluate(
         arguments.run,

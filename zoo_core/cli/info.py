@@ -6,16 +6,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from zoo_core.catalogue import first_party
 from zoo_core.cli.listing import describe
 from zoo_core.cli.options import add_mdp_arguments, mdp_arguments
 from zoo_core.cli.output import Output, table
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.plugin import Algorithm
-from zoo_core.registry import load_target, registry
-from zoo_core.run import finite_json
+from zoo_core.registry import first_party, load_target, registry
+from zoo_core.runs.folder import finite_json
+from zoo_core.runs.summary import number
 from zoo_core.settings import Settings, plain
-from zoo_core.summary import number
 
 EXAMPLES = """
 zoo info ppo          its settings, with their defaults
@@ -85,9 +84,9 @@ def _algorithm(algorithm: Algorithm) -> Output:
 
 
 def _mdp(name: str, arguments: dict[str, Any]) -> Output:
-    from zoo_core.matching import fitting, offered_access
+    from zoo_core.envs.loading import load_mdp
     from zoo_core.mdp import TabularMDP
-    from zoo_core.mdp_loading import load_mdp
+    from zoo_core.runs.matching import fitting, offered_access
 
     mdp = load_mdp(name, arguments)
     optimum = mdp.optimal_value(mdp.discount) if isinstance(mdp, TabularMDP) else None

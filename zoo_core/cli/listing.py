@@ -4,11 +4,10 @@ import argparse
 import dataclasses
 import logging
 
-from zoo_core.catalogue import install_command
 from zoo_core.cli.output import Output, table
 from zoo_core.errors import InputError
 from zoo_core.plugin import Algorithm
-from zoo_core.registry import registry
+from zoo_core.registry import install_command, registry
 
 EXAMPLES = """
 zoo list
@@ -48,8 +47,8 @@ def _algorithms(name: str | None) -> Output:
     if not found:
         return Output([], f"No algorithm is installed. Try: {install_command('all')}")
     if name is not None:
-        from zoo_core.matching import fitting, offered_access
-        from zoo_core.mdp_loading import load_mdp
+        from zoo_core.envs.loading import load_mdp
+        from zoo_core.runs.matching import fitting, offered_access
 
         mdp = load_mdp(name)
         found = fitting(mdp.spaces, offered_access(mdp))

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from zoo_core.columns import Columns
-from zoo_core.config import Config, combine
 from zoo_core.errors import InputError
+from zoo_core.runs.config import Config, combine
 
 RUN_HELP = "a run folder, a policy file or an MLflow run id"
 METAVARS = {
@@ -110,7 +110,7 @@ def add_run_options(parser: argparse.ArgumentParser, leave_out: Iterable[str] = 
 
 def run_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """`--config`, then `--set`, then the other flags of `add_run_options`, as one config."""
-    from zoo_core.api import load_config
+    from zoo_core.runs.loading import load_config
 
     switches = {"presets": arguments.no_preset, "diagnose": arguments.no_diagnose}
     return combine(

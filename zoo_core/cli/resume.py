@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> Output:
     """Resume, and summarise."""
-    from zoo_core.api import resume
-    from zoo_core.progress import ProgressBar
+    from zoo_core.cli.progress import ProgressBar
+    from zoo_core.training import resume
 
     options = config_options(arguments) | {"mdp": arguments.mdp}
     return summarise(lambda: resume(arguments.run, listeners=[ProgressBar()], **options))

@@ -6,10 +6,9 @@ import string
 from importlib import resources
 from pathlib import Path
 
-from zoo_core.catalogue import first_party
 from zoo_core.cli.output import Output
 from zoo_core.errors import InputError
-from zoo_core.registry import core_version, registry
+from zoo_core.registry import core_version, first_party, registry
 
 EXAMPLES = """
 zoo plugin new my-method

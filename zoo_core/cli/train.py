@@ -6,7 +6,7 @@ from collections.abc import Callable
 from zoo_core.cli.options import add_run_options, run_options
 from zoo_core.cli.output import Output
 from zoo_core.errors import RunFailed
-from zoo_core.run import Run
+from zoo_core.runs.folder import Run
 
 EXAMPLES = """
 zoo train lspi CartPole-v1
@@ -29,8 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> Output:
     """Train, and summarise."""
-    from zoo_core.api import train
-    from zoo_core.progress import ProgressBar
+    from zoo_core.cli.progress import ProgressBar
+    from zoo_core.training import train
 
     return summarise(
         lambda: train(

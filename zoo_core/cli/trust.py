@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> Output:
     """Allow the code, and list it."""
-    from zoo_core.api import trust
+    from zoo_core.runs.loading import trust
 
     names = sorted({name for run in arguments.runs for name in trust(run)})
     text = "\n".join(f"Allowed {name}" for name in names) or "No code is named there."

@@ -1,32 +1,5 @@
 """Spaces are handled here once, so that no algorithm sees offsets, keys, labels or bounds."""
 
-from dataclasses import dataclass
-from typing import Any
+import lazy_loader
 
-from gymnasium import Space
-
-from zoo_core.parts import Part
-from zoo_core.spaces.decoder import Decoder
-from zoo_core.spaces.encoder import Encoder
-from zoo_core.spaces.inner_box import InnerBox
-from zoo_core.spaces.labels import Labels
-
-__all__ = ["Decoder", "Encoder", "InnerBox", "Labels", "Spaces"]
-
-
-@dataclass(frozen=True)
-class Spaces(Part):
-    """What a policy sees and what it may do."""
-
-    kind = "spaces"
-
-    observations: Encoder
-    actions: Decoder
-
-    @classmethod
-    def of(cls, observation_space: Space[Any], action_space: Space[Any]) -> "Spaces":
-        """From Gymnasium spaces."""
-        return cls(Encoder(observation_space), Decoder(action_space))
-
-    def __str__(self) -> str:
-        return f"observations {self.observations}, actions {self.actions}"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

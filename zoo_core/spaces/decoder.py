@@ -10,10 +10,10 @@ from gymnasium import Space, spaces
 
 from zoo_core.arrays import Array, Rng, sample_rows
 from zoo_core.errors import InputError
-from zoo_core.parts import Part
 from zoo_core.plugin import ActionKind
 from zoo_core.spaces.description import describe, rebuild
 from zoo_core.spaces.leaves import leaves_of
+from zoo_core.storage.parts import Part
 
 
 class Decoder(Part):

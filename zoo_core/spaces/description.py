@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.spaces import Box
 
 from zoo_core.arrays import Tree
-from zoo_core.spaces.inner_box import InnerBox
 from zoo_core.spaces.labels import Labels
 
 MAX_WIDTH = 10**8
@@ -64,3 +64,7 @@ def rebuild(tree: dict[str, Tree]) -> Space[Any]:
 def _key(stored: Tree) -> Any:
     """A tuple is stored as a list."""
     return tuple(map(_key, stored)) if isinstance(stored, list) else stored
+
+
+class InnerBox(Box):
+    """The range that enough episodes of a log reach. A few logged values lie beyond it."""

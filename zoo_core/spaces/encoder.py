@@ -11,10 +11,10 @@ from gymnasium import Space, spaces
 
 from zoo_core.arrays import Array, require_memory
 from zoo_core.errors import InputError
-from zoo_core.parts import Part
 from zoo_core.spaces.description import describe, rebuild
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import MAX_STATES, Leaf, leaves_of
+from zoo_core.storage.parts import Part
 
 
 class Encoder(Part):

@@ -10,11 +10,11 @@ import numpy as np
 
 from zoo_core.arrays import Array, Tree
 from zoo_core.mdp import GenerativeMDP, TabularMDP
-from zoo_core.parts import pack
-from zoo_core.plan import Split
 from zoo_core.policy import Policy
-from zoo_core.policy_file import policy_tree, read_policy, save_policy
 from zoo_core.registry import registry
+from zoo_core.runs.plan import Split
+from zoo_core.runs.policy_file import policy_tree, read_policy, save_policy
+from zoo_core.storage.parts import pack
 from zoo_core.testing.problems import make_log, tangle
 from zoo_core.testing.trial import CheckFailed, Trial
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 import tomllib
 
-from zoo_core.config import Config, config_text
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import load_target, registry
+from zoo_core.runs.config import Config, config_text
 from zoo_core.testing.trial import CheckFailed
 
 HEAVY = ("numpy", "scipy", "gymnasium", "torch", "numba", "sklearn", "pandas", "jax", "mlflow")

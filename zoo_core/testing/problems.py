@@ -6,10 +6,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from zoo_core.arrays import Array, Rng
-from zoo_core.dataset import Dataset
+from zoo_core.experience.dataset import Dataset
+from zoo_core.experience.online import OnlineSource
 from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
 from zoo_core.model import Model
-from zoo_core.online import OnlineSource
 from zoo_core.plugin import ActionKind, Budget
 from zoo_core.policy import Policy
 

@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api import resume, train
 from zoo_core.arrays import Tree
-from zoo_core.config import combine
-from zoo_core.dataset import Dataset
+from zoo_core.envs.global_generators import global_generators
 from zoo_core.errors import RunFailed
-from zoo_core.global_generators import global_generators
+from zoo_core.experience.dataset import Dataset
 from zoo_core.mdp import MDP
-from zoo_core.parts import pack
 from zoo_core.plugin import Access, ActionKind, Algorithm
 from zoo_core.policy import Policy
-from zoo_core.run import POLICY
+from zoo_core.runs.config import combine
+from zoo_core.runs.folder import POLICY
+from zoo_core.runs.loop import Training
+from zoo_core.storage.parts import pack
 from zoo_core.testing.problems import make_log, make_mdp, tangle
-from zoo_core.training import Training
+from zoo_core.training import resume, train
 
 SHORT_RUN = 12
 """Iterations of the runs that check the contract."""

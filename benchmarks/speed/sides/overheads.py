@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.speed.job import STRETCH, Job, Measurement
 from benchmarks.speed.sides import zoo
-from zoo_core.tracking.stores import read_link
+from zoo_mlflow.stores import read_link
 
 
 class TrackingTimer(zoo.Timer):
@@ -31,7 +31,7 @@ class TrackingTimer(zoo.Timer):
 
 def tracking(job: Job) -> Measurement:
     """The tracking process's CPU time over the learner's, when it follows a long run throughout."""
-    from zoo_core.tracking import plugin
+    from zoo_mlflow import plugin
 
     plugin.ONE_CORE_DELAY, steps = 0.0, STRETCH * job.length
     timer = TrackingTimer(steps / 2)  # By then the first thousand points of each curve are sent.

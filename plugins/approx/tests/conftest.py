@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from zoo_core import save_policy
 from zoo_core.policies import GreedyPolicy
-from zoo_core.policy_file import read_policy, save_policy
+from zoo_core.runs.policy_file import read_policy
 
 
 @pytest.fixture(scope="session")

@@ -35,48 +35,6 @@ For continuous actions, regress on `pair_rows(rows, actions)` with `pair_encoder
 another on the same rows, and computes their shared features once.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from zoo_core.lazy import exports
-
-if TYPE_CHECKING:
-    from zoo_approx.bases import Gaussians as Gaussians
-    from zoo_approx.bases import Polynomial as Polynomial
-    from zoo_approx.bases import Scaler as Scaler
-    from zoo_approx.bases import Tiles as Tiles
-    from zoo_approx.bases import Waves as Waves
-    from zoo_approx.chunks import Chunks as Chunks
-    from zoo_approx.chunks import Probe as Probe
-    from zoo_approx.feature_settings import FeatureSettings as FeatureSettings
-    from zoo_approx.feature_settings import features_setting as features_setting
-    from zoo_approx.features import Features as Features
-    from zoo_approx.features import Linear as Linear
-    from zoo_approx.features import Matrix as Matrix
-    from zoo_approx.features import Stack as Stack
-    from zoo_approx.features import Tabular as Tabular
-    from zoo_approx.features import UserFeatures as UserFeatures
-    from zoo_approx.pairs import Joint as Joint
-    from zoo_approx.pairs import PairFeatures as PairFeatures
-    from zoo_approx.pairs import PerAction as PerAction
-    from zoo_approx.pairs import pair_encoder as pair_encoder
-    from zoo_approx.pairs import pair_rows as pair_rows
-    from zoo_approx.regressor_settings import RegressorSettings as RegressorSettings
-    from zoo_approx.regressor_settings import regressor_setting as regressor_setting
-    from zoo_approx.regressors import Fit as Fit
-    from zoo_approx.regressors import PairRegressor as PairRegressor
-    from zoo_approx.regressors import Regressor as Regressor
-    from zoo_approx.surveying import survey as survey
-
-exports(
-    __name__,
-    {
-        "bases": "Gaussians Polynomial Scaler Tiles Waves",
-        "chunks": "Chunks Probe",
-        "feature_settings": "FeatureSettings features_setting",
-        "features": "Features Linear Matrix Stack Tabular UserFeatures",
-        "pairs": "Joint PairFeatures PerAction pair_encoder pair_rows",
-        "regressor_settings": "RegressorSettings regressor_setting",
-        "regressors": "Fit PairRegressor Regressor",
-        "surveying": "survey",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from zoo_approx.features import Features, SparseFeatures
+from zoo_core import Part
 from zoo_core.arrays import Array
-from zoo_core.parts import Part
 from zoo_core.spaces import Encoder
 
 SCALING_ROWS = 10_000

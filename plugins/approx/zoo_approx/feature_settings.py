@@ -13,11 +13,11 @@ from zoo_approx.bases import Gaussians, Polynomial, Scaler, Tiles, Waves
 from zoo_approx.categories import Added, Separate
 from zoo_approx.features import Features, Matrix, Tabular, UserFeatures
 from zoo_approx.pairs import Joint, PairFeatures, PerAction, pair_encoder
+from zoo_core import InputError, Settings, setting
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.errors import InputError, did_you_mean
-from zoo_core.parts import UserCode
-from zoo_core.settings import Settings, setting
+from zoo_core.errors import did_you_mean
 from zoo_core.spaces import Encoder, Labels, Spaces
+from zoo_core.storage import UserCode
 
 MAX_FEATURES = 10**7
 MAX_SEPARATE = 1000

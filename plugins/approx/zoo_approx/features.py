@@ -8,11 +8,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import scipy
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
 from zoo_core.functions import Function, Table
-from zoo_core.parts import UserCode
 from zoo_core.spaces import Encoder
+from zoo_core.storage import UserCode
 
 Design: TypeAlias = Any
 """A row of features for each sample: a NumPy array or a SciPy CSR array."""

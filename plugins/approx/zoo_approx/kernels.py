@@ -12,10 +12,9 @@ import scipy
 from zoo_approx.bases import bumps, exponent_coefficients
 from zoo_approx.features import Features, Linear, SparseFeatures
 from zoo_approx.regressors import Regressor, Solver, seed_from, side_by_side, standardise
+from zoo_core import InputError, Part
 from zoo_core.arrays import Array, Rng
-from zoo_core.errors import InputError
 from zoo_core.functions import MLP, Function
-from zoo_core.parts import Part
 from zoo_core.spaces import Encoder
 
 MAX_SVR_SAMPLES = 100_000

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium.spaces import Box, Tuple
 
 from zoo_approx.features import Design, Features, compress
+from zoo_core import Part
 from zoo_core.arrays import Array
 from zoo_core.functions import Function
-from zoo_core.parts import Part
 from zoo_core.spaces import Encoder, Spaces
 
 

@@ -48,7 +48,7 @@ def zoo_run_finished(training: Training) -> None:
     """Say so if a policy from a log acts by single rows of it."""
     if training.plan.split is None or training.failure:
         return
-    from zoo_core.sharing import min_episodes, parts_of
+    from zoo_core.experience import min_episodes, parts_of
 
     kinds = {getattr(part, "kind", "") for part in parts_of([training.policy, training.critic])}
     if (threshold := min_episodes(training.plan.split.training)) > 1:

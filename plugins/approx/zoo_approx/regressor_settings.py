@@ -14,8 +14,8 @@ from zoo_approx.pairs import pair_encoder
 from zoo_approx.regressors import PairRegressor, Regressor
 from zoo_approx.systems import check_solvable
 from zoo_approx.trees import ExtraTrees
+from zoo_core import Settings, setting
 from zoo_core.arrays import Rng, require_memory
-from zoo_core.settings import Settings, setting
 from zoo_core.spaces import Encoder, Spaces
 
 OPTIONS: dict[str, tuple[str, ...]] = {

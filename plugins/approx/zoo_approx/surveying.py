@@ -2,10 +2,8 @@
 
 from zoo_approx.features import Features
 from zoo_approx.pairs import PairFeatures
+from zoo_core import DatasetSource, GenerativeSource, OnlineSource, Source, Transitions
 from zoo_core.arrays import Array, Rng
-from zoo_core.online import OnlineSource
-from zoo_core.sources import DatasetSource, GenerativeSource, Source
-from zoo_core.transitions import Transitions
 
 SURVEY_STEPS = 1000
 

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.linalg
 
 from zoo_approx.features import Design, Features
+from zoo_core import InputError
 from zoo_core.arrays import Array, require_memory
-from zoo_core.errors import InputError
 
 MAX_DENSE = 10_000
 ROUNDING = 1e-11

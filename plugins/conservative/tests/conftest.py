@@ -5,7 +5,7 @@ import pytest
 
 import zoo_core
 from zoo_core.model import Model
-from zoo_core.plan import make_plan
+from zoo_core.runs import make_plan
 
 
 @pytest.fixture(scope="session")

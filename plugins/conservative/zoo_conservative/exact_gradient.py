@@ -9,9 +9,8 @@ import numpy as np
 
 from zoo_conservative.settings import OnPolicySettings
 from zoo_conservative.standing import Standing
-from zoo_core import Critic, ModelSource, Policy
+from zoo_core import Critic, ModelSource, Policy, Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.parts import Stateful
 from zoo_neural.heads import Categorical
 from zoo_neural.imitation import goals_of, imitate
 from zoo_neural.inputs import Inputs

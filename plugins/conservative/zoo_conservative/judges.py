@@ -7,12 +7,20 @@ import numpy as np
 from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
 from zoo_conservative.mixture import tabular
 from zoo_conservative.standing import Standing
-from zoo_core import Critic, ModelSource, OnlineSource, Policy, Settings, Transitions, setting
+from zoo_core import (
+    Critic,
+    ModelSource,
+    OnlineSource,
+    Policy,
+    Settings,
+    Stateful,
+    Transitions,
+    setting,
+)
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic, VCritic
 from zoo_core.errors import BudgetSpent
 from zoo_core.functions import Function, Table
-from zoo_core.parts import Stateful
 from zoo_neural.advantages import discounted_sums, gae
 
 FAINT = 1e-9

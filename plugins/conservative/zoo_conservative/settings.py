@@ -5,10 +5,9 @@ from typing import Self
 import pydantic
 
 from zoo_approx import FeatureSettings
-from zoo_core import OnlineSource, Range, setting
+from zoo_core import OnlineSource, Range, Source, setting
 from zoo_core.arrays import Rng
 from zoo_core.functions import Function
-from zoo_core.sources import Source
 from zoo_neural.advantages import check_rollout
 from zoo_neural.agent import Agent, AgentSettings
 

@@ -7,7 +7,7 @@ from zoo_conservative.natural import NaturalSettings, sampled_step
 from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
-from zoo_core.migrations import added
+from zoo_core.storage import added
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Rollout
 from zoo_neural.episodes import EpisodeCollector

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import distributed
 
-from zoo_core.errors import InputError
+from zoo_core import InputError
 from zoo_lab.jobs.files import Parcel
 
 Result = TypeVar("Result")

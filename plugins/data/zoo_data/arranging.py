@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
-from zoo_core.summary import counted
+from zoo_core.runs import counted
 from zoo_data import dates, doubts, episodes, masks
 from zoo_data.column import Column
 from zoo_data.encoding import require

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from zoo_core.errors import InputError
+from zoo_core import InputError
 from zoo_data import cells
 from zoo_data.column import Column
 from zoo_data.table import Table

@@ -10,15 +10,26 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from zoo_core import MDP, Dataset, GenerativeMDP, InputError, Policy, Settings, Transitions, setting
+from zoo_core import (
+    MDP,
+    Dataset,
+    GenerativeMDP,
+    GenerativeSource,
+    InputError,
+    OnlineSource,
+    Policy,
+    Settings,
+    Transitions,
+    load_mdp,
+    load_policy,
+    setting,
+)
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.loading import RunLike, find_policy
-from zoo_core.mdp_loading import MDPLike, load_mdp
-from zoo_core.online import OnlineSource
+from zoo_core.envs import MDPLike, find_policy
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
+from zoo_core.runs import RunLike
 from zoo_core.settings import validate
-from zoo_core.sources import GenerativeSource
 
 ENVIRONMENTS = 16
 WAVE = 20_000
@@ -120,7 +131,7 @@ def collect(
     if settings.steps is None and settings.episodes is None:
         raise InputError("Say how much to collect: give --steps or --episodes.")
     loaded = load_mdp(mdp, mdp_args)
-    acting = find_policy(policy, loaded.spaces, loaded.policies())
+    acting = find_policy(policy, loaded.policies(), loaded.spaces, load_policy)
     acting = acting.sampling() if stochastic else acting
     encoder = loaded.spaces.observations
     if noise:

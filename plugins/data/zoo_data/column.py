@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
 from zoo_data import cells
 
 

@@ -8,7 +8,7 @@ from scipy.cluster.vq import kmeans2, vq
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.sharing import (
+from zoo_core.experience import (
     episode_numbers,
     episodes_in,
     min_episodes,

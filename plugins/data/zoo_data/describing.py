@@ -6,9 +6,8 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.naming import key_names
-from zoo_core.spaces import Decoder, Encoder
-from zoo_core.summary import counted, number
+from zoo_core.runs import counted, number
+from zoo_core.spaces import Decoder, Encoder, key_names
 from zoo_data.coverage import Coverage
 from zoo_data.encoding import action_slots, volume
 from zoo_data.masks import action_labels

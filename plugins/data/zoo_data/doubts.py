@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
 from zoo_data import cells, dates
 from zoo_data.column import Column
 from zoo_data.episodes import Ordering

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError, did_you_mean
-from zoo_core.spaces import Decoder, Encoder, InnerBox, Labels
-from zoo_core.spaces.leaves import Leaf
+from zoo_core.errors import did_you_mean
+from zoo_core.spaces import Decoder, Encoder, InnerBox, Labels, Leaf
 from zoo_data import cells
 from zoo_data.codes import EXACT
 from zoo_data.column import Column

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
+from zoo_core.runs import counted
 from zoo_core.spaces import Encoder
-from zoo_core.summary import counted
 from zoo_data.column import Column
 from zoo_data.table import Table
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
-from zoo_core.naming import keyed_space
-from zoo_core.spaces import Labels
+from zoo_core.spaces import Labels, keyed_space
 from zoo_data import cells
 from zoo_data.column import Column
 from zoo_data.masks import named_actions

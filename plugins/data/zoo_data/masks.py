@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
 from zoo_core.spaces import Decoder
 from zoo_data.column import Column
 from zoo_data.roles import Header, key, numbered

@@ -14,11 +14,9 @@ from minari.dataset.minari_storage import MinariStorage
 from zoo_core import Dataset, InputError, Transitions
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
+from zoo_core.envs import action_positions
 from zoo_core.errors import CannotWrite
-from zoo_core.masks import KEY, ObservedMasks
-from zoo_core.naming import match_encoders
-from zoo_core.spaces import Spaces
-from zoo_core.translation import action_positions
+from zoo_core.spaces import MASK_KEY, ObservedMasks, Spaces, match_encoders
 from zoo_data.encoding import action_slots, volume
 from zoo_data.formats import minari_folder
 from zoo_data.sources import check_hdf5
@@ -39,7 +37,7 @@ def read(source: Path, columns: Columns, spaces: Spaces | None) -> Dataset:
             place = f"{source.name}, episode {episode['id']}"
             pieces.append(conversion.transitions(episode))
             if (pieces[0].masks is None) != (pieces[-1].masks is None):
-                raise ValueError(f"{KEY} must be in the infos of every episode, or of none")
+                raise ValueError(f"{MASK_KEY} must be in the infos of every episode, or of none")
         if not pieces:
             raise ValueError("it holds no episode")
         if any(piece.propensities is None for piece in pieces):
@@ -99,7 +97,7 @@ class Conversion:
             steps.propensities = given * volume(spaces.actions)
         if (masks := self._masks(infos, own_rows)) is not None:
             allowed = np.take_along_axis(masks[:-1], action_slots(spaces.actions, actions), 1)
-            _require(allowed.min(axis=1), "action", f"is forbidden by its {KEY}")
+            _require(allowed.min(axis=1), "action", f"is forbidden by its {MASK_KEY}")
             free = terminated | spaces.actions.dead_ends(masks[1:])
             steps.masks, steps.next_masks = masks[:-1], masks[1:] | free[:, None]
         return steps
@@ -108,13 +106,13 @@ class Conversion:
         """What both the infos and the observations allow, for each observation."""
         own, wanted = self.own.actions, self.spaces.actions
         masks = None if self.observed is None else self.observed(own_rows)
-        if (given := infos.get(KEY)) is not None and not own.continuous:
+        if (given := infos.get(MASK_KEY)) is not None and not own.continuous:
             if isinstance(given, dict):  # How Minari stores a tuple.
                 given = tuple(given[f"_index_{at}"] for at in range(len(given)))
             given = own.read_masks(given)
             if len(given) != len(own_rows):
                 raise ValueError(
-                    f"it has {len(given)} of {KEY}, and needs one for each of its "
+                    f"it has {len(given)} of {MASK_KEY}, and needs one for each of its "
                     f"{len(own_rows)} observations, that of the reset first"
                 )
             masks = given if masks is None else masks & given
@@ -189,7 +187,7 @@ def _episode(steps: Transitions, spaces: Spaces) -> dict[str, Any]:
     if steps.propensities is not None:
         infos["propensity"] = np.append(1.0, steps.propensities / volume(spaces.actions))
     if steps.masks is not None and steps.next_masks is not None:
-        infos[KEY] = np.vstack([steps.masks, steps.next_masks[-1:]]).astype(np.int8)
+        infos[MASK_KEY] = np.vstack([steps.masks, steps.next_masks[-1:]]).astype(np.int8)
     rows = np.vstack([steps.observations, steps.next_observations[-1:]])
     return {
         "observations": spaces.observations.decode_batch(rows),

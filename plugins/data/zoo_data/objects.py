@@ -9,9 +9,9 @@ import duckdb
 import numpy as np
 import pyarrow
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
 from zoo_data.roles import has_role
 from zoo_data.table import Table, distinct_names
 

@@ -11,8 +11,8 @@ from typing import Any
 import duckdb
 import pyarrow.parquet
 
+from zoo_core import InputError
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
 from zoo_data import cells
 from zoo_data.formats import parts_of
 from zoo_data.table import Table, distinct_names

@@ -11,10 +11,9 @@ import numpy as np
 from zoo_core import InputError, Policy, load_policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.columns import Columns
-from zoo_core.loading import RunLike
+from zoo_core.runs import RunLike, number
 from zoo_core.settings import validate
 from zoo_core.spaces import Encoder
-from zoo_core.summary import number
 from zoo_data import encoding
 from zoo_data.coverage import Coverage
 from zoo_data.describing import column_names

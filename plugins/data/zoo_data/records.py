@@ -9,8 +9,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from zoo_core import InputError
 from zoo_core.arrays import require_memory
-from zoo_core.errors import InputError
 from zoo_data import cells
 from zoo_data.objects import Gathered, Numeral
 from zoo_data.table import explained

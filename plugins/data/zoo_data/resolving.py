@@ -4,10 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from zoo_core import InputError
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
-from zoo_core.naming import PREFIX, key_names, match_columns
-from zoo_core.spaces import Encoder
+from zoo_core.spaces import PREFIX, Encoder, key_names, match_columns
 from zoo_data.roles import CONVENTIONS, SEVERAL, Header, key, numbered
 
 DECLINED = ("", ("",))

@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from zoo_core.errors import InputError, did_you_mean
-from zoo_core.naming import loose
+from zoo_core import InputError
+from zoo_core.errors import did_you_mean
+from zoo_core.spaces import loose
 from zoo_data.formats import natural
 
 CONVENTIONS = {

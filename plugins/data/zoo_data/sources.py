@@ -9,9 +9,9 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from zoo_core import InputError
 from zoo_core.arrays import Array, require_memory
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
 from zoo_data import objects, records
 from zoo_data.formats import format_of
 from zoo_data.table import Table, connect, explained

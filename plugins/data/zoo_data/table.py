@@ -10,9 +10,9 @@ import duckdb
 import numpy as np
 import pyarrow
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
 from zoo_data import cells, dates
 from zoo_data.column import Arrays, Column, Numbers, Sink, Texts
 from zoo_data.decimals import TWO_WAYS, DecimalMarks

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import duckdb
 
+from zoo_core import InputError
 from zoo_core.arrays import require_memory
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
 from zoo_data import cells
 from zoo_data.table import Table, distinct_names, explained
 

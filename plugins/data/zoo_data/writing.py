@@ -11,8 +11,7 @@ from gymnasium.spaces import Dict, Space, Tuple
 
 from zoo_core import Dataset, InputError
 from zoo_core.arrays import Array
-from zoo_core.naming import key_names, loose
-from zoo_core.spaces import Encoder, Labels, Spaces
+from zoo_core.spaces import Encoder, Labels, Spaces, key_names, loose
 from zoo_core.storage import replacing
 from zoo_data import cells
 from zoo_data.encoding import volume

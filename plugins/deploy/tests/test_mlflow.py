@@ -21,9 +21,9 @@ from gymnasium import spaces as gym
 import zoo_core
 from zoo_approx import FeatureSettings
 from zoo_core import InputError
-from zoo_core.masks import KnownMasks
 from zoo_core.policies import GreedyPolicy
 from zoo_core.spaces import Labels, Spaces
+from zoo_core.spaces.masks import KnownMasks
 from zoo_deploy.exporting import export
 
 MACHINES = [
@@ -62,6 +62,7 @@ def test_the_model_holds_no_pickle_and_names_none_of_our_distributions(model):
     assert {path.suffix for path in files} <= {
         "",
         ".py",
+        ".pyi",
         ".typed",
         ".txt",
         ".yaml",

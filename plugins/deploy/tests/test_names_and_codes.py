@@ -12,9 +12,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from zoo_core import InputError
 from zoo_core.functions import Table
-from zoo_core.masks import KnownMasks
 from zoo_core.policies import GreedyPolicy
 from zoo_core.spaces import Labels, Spaces
+from zoo_core.spaces.masks import KnownMasks
 from zoo_deploy.exporting import export
 from zoo_deploy.ports import Interface
 

@@ -18,7 +18,6 @@ from zoo_approx import FeatureSettings, RegressorSettings, Stack
 from zoo_conservative.mixture import Mixture
 from zoo_core import InputError
 from zoo_core.functions import MLP, Table
-from zoo_core.masks import KnownMasks
 from zoo_core.policies import (
     DeterministicPolicy,
     GaussianPolicy,
@@ -28,6 +27,7 @@ from zoo_core.policies import (
     UniformPolicy,
 )
 from zoo_core.spaces import Labels, Spaces
+from zoo_core.spaces.masks import KnownMasks
 from zoo_deploy.exporting import export
 from zoo_deploy.ports import Interface
 from zoo_neural.functions import Convolutions, LayersOver

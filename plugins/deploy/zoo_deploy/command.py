@@ -4,8 +4,7 @@ import argparse
 import json
 import shlex
 
-from zoo_core.cli import options
-from zoo_core.cli.output import Output, table
+from zoo_core.cli import Output, options, table
 
 EXAMPLES = """
 zoo export runs/ppo-CartPole-v1-seed0 --format onnx --out policy.onnx

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from zoo_core import InputError, Policy, load_policy
-from zoo_core.loading import RunLike
-from zoo_core.parts import Code
+from zoo_core.runs import RunLike
+from zoo_core.storage import Code
 from zoo_deploy.ports import Interface
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core import InputError, save_policy
-from zoo_core.code import IN_MEMORY, name_of
-from zoo_core.parts import UserCode
-from zoo_core.sharing import parts_of
+from zoo_core.experience import parts_of
+from zoo_core.storage import IN_MEMORY, UserCode, name_of
 from zoo_deploy import serving
 from zoo_deploy.ports import Interface
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from zoo_core import InputError, Policy
 from zoo_core.arrays import Array
-from zoo_core.bounds import keep_to_states
-from zoo_core.masks import KEY
-from zoo_core.spaces import Encoder, Labels
+from zoo_core.spaces import MASK_KEY, Encoder, Labels, keep_to_states
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class Interface:
         """As in training, an environment's number outside a table counts as the nearest."""
         unknown = known is not None and (known.table is None or not known.table.any(axis=1).all())
         if unknown and not self.observed_masks:
-            self.mask = self.add(self.by_action(KEY, np.dtype(bool)), self.inputs)
+            self.mask = self.add(self.by_action(MASK_KEY, np.dtype(bool)), self.inputs)
         actions = _ports(Encoder(spaces.actions.space), "action", logged.get("action"))
         self.actions = [self.add(port, self.outputs) for port in actions]
 
@@ -119,7 +117,7 @@ class Interface:
         else:
             masks = (self.observed_masks or policy.allowed)(rows)
         if masks is not None and decoder.dead_ends(masks).any():
-            raise InputError(f"{KEY} allows no action")
+            raise InputError(f"{MASK_KEY} allows no action")
         chosen = decoder.decode_batch(policy.act(rows, masks))
         return spread(self.actions, list(chosen.reshape(len(rows), decoder.width).T))
 
@@ -144,7 +142,7 @@ class Interface:
         """Where a row has the key `action_mask` of its observation."""
         encoder = self.policy.spaces.observations
         pairs = zip(encoder.leaves, encoder.blocks, strict=True)
-        found = (block for leaf, block in pairs if leaf.path[:1] == (KEY,))
+        found = (block for leaf, block in pairs if leaf.path[:1] == (MASK_KEY,))
         return [column for block in found for column in range(block.start, block.stop)]
 
 

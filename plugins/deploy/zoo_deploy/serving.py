@@ -9,7 +9,7 @@ import numpy as np
 import pandas
 
 from zoo_core import InputError, load_policy
-from zoo_core.code import load_code
+from zoo_core.storage import load_code
 from zoo_deploy.ports import Interface, Port
 
 POLICY = "policy.safetensors"

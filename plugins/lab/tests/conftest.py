@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from zoo_core.code import load_module
+from zoo_core.storage.code import load_module
 
 
 @pytest.fixture

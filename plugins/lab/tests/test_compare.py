@@ -59,7 +59,7 @@ class TestRanking:
         assert "all problems" in str(found)
 
     def test_everyone_gets_the_largest_default_budget(self):
-        from zoo_core.plan import make_plan
+        from zoo_core.runs import make_plan
         from zoo_lab.comparison.contestants import enter
 
         configs = {name: {"algorithm": name} for name in ("lspi", "q-learning", "fqi")}

@@ -10,8 +10,8 @@ import zoo_core
 import zoo_data
 from zoo_core import Transitions
 from zoo_core.functions import MLP, Table
-from zoo_core.plan import make_plan
 from zoo_core.policies import DeterministicPolicy, GaussianPolicy, SoftmaxPolicy
+from zoo_core.runs import make_plan
 from zoo_core.spaces import Spaces
 from zoo_lab.diagnosis import sampled
 from zoo_lab.diagnosis.experience import SAMPLE_SIZE, TrainingData

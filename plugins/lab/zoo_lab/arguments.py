@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from zoo_core.errors import InputError
+from zoo_core import InputError
 
 
 def require_count(value: Any, flag: str, most: int = 10_000) -> None:

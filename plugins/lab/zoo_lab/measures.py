@@ -6,11 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from zoo_core.dataset import MIN_EPISODES_TO_SPLIT
-from zoo_core.errors import InputError
-from zoo_core.mdp import TabularMDP
-from zoo_core.plan import Plan
-from zoo_core.run import Run
+from zoo_core import InputError, Run, TabularMDP
+from zoo_core.experience import MIN_EPISODES_TO_SPLIT
+from zoo_core.runs import Plan
 
 
 def estimate_in(result: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,18 +12,11 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from zoo_core.api import mdp_of
+from zoo_core import MDP, InputError, Policy, load_policy
 from zoo_core.arrays import Array, Rng
-from zoo_core.episode import Episode
-from zoo_core.errors import InputError
-from zoo_core.global_generators import Streams, seed_beside, seeded
-from zoo_core.loading import RunLike, load_policy, locate
-from zoo_core.mdp import MDP
-from zoo_core.mdp_loading import MDPLike
-from zoo_core.policy import Policy
+from zoo_core.envs import Episode, MDPLike, Streams, seed_beside, seeded, translate
+from zoo_core.runs import RunLike, locate, mdp_of, number
 from zoo_core.storage import write_atomically
-from zoo_core.summary import number
-from zoo_core.translation import translate
 from zoo_lab.arguments import output_path, require_count
 
 MOST_FRAMES = 400

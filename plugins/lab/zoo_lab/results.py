@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from zoo_core.cli.output import table
-from zoo_core.code import IN_MEMORY
-from zoo_core.run import Run
-from zoo_core.summary import counted, number, shown
+from zoo_core import Run
+from zoo_core.cli import table
+from zoo_core.runs import counted, link_values, number, shown
+from zoo_core.storage import IN_MEMORY
 
 MOST_FAILURES_SHOWN = 10
 
@@ -19,7 +19,7 @@ class Parent(Run):
     def result(self) -> dict[str, Any]:
         """What `--json` prints."""
         about = super().result
-        kept = {key: about[key] for key in ("run", "status", "error", "mlflow_run_id")}
+        kept = {key: about[key] for key in ("run", "status", "error")} | link_values(self.path)
         return kept | dict(self.record["result"])
 
     @property

@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo_core
-from zoo_approx import FeatureSettings, chunks
+from zoo_approx import FeatureSettings, chunks, value_range
 from zoo_approx import features as approx_features
-from zoo_approx.ranges import value_range
 from zoo_core import Dataset, InputError, OnlineSource, Transitions
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy

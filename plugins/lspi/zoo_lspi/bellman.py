@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from zoo_approx import Joint, PairFeatures, pair_rows
-from zoo_approx.chunks import Cached
-from zoo_approx.features import Design, compress
-from zoo_approx.pairs import every_pair
-from zoo_approx.systems import factorise, penalties
+from zoo_approx import (
+    Cached,
+    Design,
+    Joint,
+    PairFeatures,
+    compress,
+    every_pair,
+    factorise,
+    pair_rows,
+    penalties,
+)
+from zoo_core import Transitions
 from zoo_core.arrays import Array
-from zoo_core.transitions import Transitions
 
 
 class BellmanSystem:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array
-from zoo_core.parts import Stateful
 
 SAME_LEVEL = 1e-4
 

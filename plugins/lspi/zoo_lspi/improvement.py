@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from zoo_approx import Joint, PairFeatures, Tabular
-from zoo_approx.categories import Separate
+from zoo_approx import Joint, PairFeatures, Separate, Tabular
 from zoo_core.arrays import Array
 
 ROUNDING = 1e-10

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from zoo_approx import Linear, Tabular
-from zoo_approx.ranges import value_range
-from zoo_approx.systems import check_solvable
-from zoo_core import Learner, Policy, Range, setting
+from zoo_approx import Linear, Tabular, check_solvable, value_range
+from zoo_core import Critic, Learner, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, masked, small_reward
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics

@@ -4,14 +4,23 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from zoo_approx import Features, PairFeatures
-from zoo_approx.features import Design, chunk_slices, compress
-from zoo_approx.systems import check_solvable
-from zoo_core import InputError, Learner, OnlineSource, Policy, Range, Transitions, setting
+from zoo_approx import Design, Features, PairFeatures, check_solvable, chunk_slices, compress
+from zoo_core import (
+    Critic,
+    DatasetSource,
+    GenerativeSource,
+    InputError,
+    Learner,
+    ModelSource,
+    OnlineSource,
+    Policy,
+    Range,
+    Transitions,
+    setting,
+)
 from zoo_core.arrays import Array, Rng
-from zoo_core.critic import Critic, QCritic, VCritic
+from zoo_core.critic import QCritic, VCritic
 from zoo_core.learner import Metrics
-from zoo_core.sources import DatasetSource, GenerativeSource, ModelSource
 from zoo_lspi import remarks
 from zoo_lspi.importance import Importance
 from zoo_lspi.limit import add_limit

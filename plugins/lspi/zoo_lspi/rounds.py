@@ -4,11 +4,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from zoo_core import DatasetSource, GenerativeSource, OnlineSource, Policy, Range, setting
+from zoo_core import (
+    DatasetSource,
+    GenerativeSource,
+    OnlineSource,
+    Policy,
+    Range,
+    Stateful,
+    Transitions,
+    setting,
+)
 from zoo_core.arrays import Array, Rng
 from zoo_core.errors import BudgetSpent
-from zoo_core.parts import Stateful
-from zoo_core.transitions import Transitions
 from zoo_lspi.sampling import exploring, follow, generate
 from zoo_lspi.settings import LeastSquaresSettings
 

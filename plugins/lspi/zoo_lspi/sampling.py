@@ -6,12 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from zoo_core import GenerativeSource, OnlineSource, Policy, Transitions
 from zoo_core.arrays import Array, Rng, sample_rows
 from zoo_core.errors import BudgetSpent
-from zoo_core.online import OnlineSource
-from zoo_core.policy import Policy
-from zoo_core.sources import GenerativeSource
-from zoo_core.transitions import Transitions
 
 Chances: TypeAlias = Callable[[Array, Array | None], Array]
 """The probability of each action, for rows and their masks."""

@@ -1,9 +1,8 @@
 """The settings that LSTD and LSPI share."""
 
 from zoo_approx import Features, FeatureSettings, Tabular, features_setting
-from zoo_core import DatasetSource, InputError, OnlineSource, Settings, setting
+from zoo_core import DatasetSource, InputError, OnlineSource, Settings, Source, setting
 from zoo_core.arrays import require_memory
-from zoo_core.sources import Source
 
 PLENTY = 10_000
 """With a log of this many transitions for each action, or a simulator, `auto` is richer."""

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from zoo_approx import Features
-from zoo_approx.features import Design
-from zoo_approx.systems import factorise, penalties
+from zoo_approx import Design, Features, factorise, penalties
+from zoo_core import Stateful
 from zoo_core.arrays import Array, Tree
-from zoo_core.parts import Stateful
 
 FADED = 1e-12
 

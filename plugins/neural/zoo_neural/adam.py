@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.parts import Stateful
 from zoo_neural.kernels import kernel
 from zoo_neural.network import Network
 from zoo_neural.weights import Weights
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from zoo_neural.losses import Loss
+
+__all__ = ["Adam", "batches_of"]
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.999
 TINY = 1e-30

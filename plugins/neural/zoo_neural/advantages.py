@@ -7,10 +7,11 @@ import math
 
 import numpy as np
 
-from zoo_core import Transitions
+from zoo_core import Stateful, Transitions
 from zoo_core.arrays import Array
-from zoo_core.parts import Stateful
 from zoo_neural.kernels import kernel
+
+__all__ = ["RewardScale", "check_rollout", "discounted_sums", "gae", "horizon", "standardised"]
 
 NEGLIGIBLE = 1e-6
 """An episode is cut where the discount has shrunk its rewards to this share."""

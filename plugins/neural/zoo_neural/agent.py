@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo_core import Critic, OnlineSource, Policy, Transitions, setting
+from zoo_core import Critic, OnlineSource, Policy, Stateful, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
 from zoo_core.functions import Function
-from zoo_core.parts import Stateful
 from zoo_neural.adam import Adam, batches_of
 from zoo_neural.advantages import RewardScale, gae, horizon
 from zoo_neural.heads import head_for
@@ -19,6 +18,8 @@ from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
+
+__all__ = ["Agent", "AgentSettings", "Rollout"]
 
 IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""

@@ -2,7 +2,7 @@
 
 import re
 
-from zoo_core.errors import InputError
+from zoo_core import InputError
 
 WORK_PER_THREAD = 10**8
 """The multiply-adds of one forward pass that are worth a thread."""

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from zoo_core.parts import Stateful
+from zoo_core import Stateful
 from zoo_neural.advantages import horizon
 from zoo_neural.agent import Agent, Rollout
+
+__all__ = ["EpisodeCollector"]
 
 
 class EpisodeCollector(Stateful):

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from zoo_core.arrays import Array
 from zoo_core.functions import MLP, Function
-from zoo_core.parts import UserCode
+from zoo_core.storage import UserCode
 
 
 @dataclass(eq=False)

@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core import Policy
 from zoo_core.arrays import Array, Rng, masked
 from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
-from zoo_core.policy import Policy
 from zoo_core.spaces import Spaces
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
+
+__all__ = ["Categorical", "Gaussian", "Head", "head_for"]
 
 FORBIDDEN = -1e9
 """The logit of a masked action. Finite, so that it can be multiplied by its zero probability."""

@@ -11,6 +11,8 @@ from zoo_neural.heads import Head
 from zoo_neural.network import Network
 from zoo_neural.surrogate import Surrogate
 
+__all__ = ["goals_of", "imitate"]
+
 UPDATES = 2000
 BATCH_SIZE = 128
 EXPLORATION = 0.05

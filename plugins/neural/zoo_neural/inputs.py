@@ -5,11 +5,13 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import MLP, Function
-from zoo_core.parts import Stateful
 from zoo_core.spaces import Encoder
 from zoo_neural.kernels import kernel
+
+__all__ = ["Inputs"]
 
 CLIP = 10.0
 """Normalised inputs stay within this many standard deviations."""

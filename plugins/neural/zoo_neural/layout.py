@@ -14,6 +14,8 @@ from zoo_core.functions import MLP
 if TYPE_CHECKING:
     from torch import Tensor
 
+__all__ = ["Layout"]
+
 
 class Layout:
     """Each layer's matrix, `(inputs, outputs)`, then its bias. `Network` explains the options."""

@@ -5,6 +5,8 @@ from typing import ClassVar, Generic, Protocol, TypeVar
 from zoo_core import Critic, Learner, Policy
 from zoo_core.learner import SettingsT, SourceT
 
+__all__ = ["AgentLearner"]
+
 
 class Acting(Protocol):
     """`Agent`, or whatever else holds a policy and a critic."""

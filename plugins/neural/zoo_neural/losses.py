@@ -15,6 +15,8 @@ from zoo_neural.kernels import kernel
 if TYPE_CHECKING:
     from torch import Tensor
 
+__all__ = ["ActionValueError", "Loss", "SquaredError"]
+
 
 class Loss(ABC):
     """A number to minimise, from a network's outputs and arrays of data with a row for each."""

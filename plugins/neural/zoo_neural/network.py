@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from gymnasium.spaces import Box
 
+from zoo_core import InputError
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.errors import InputError
 from zoo_core.functions import MLP, Function
-from zoo_core.parts import UserCode
 from zoo_core.spaces import Encoder
+from zoo_core.storage import UserCode
 from zoo_neural import devices
 from zoo_neural.functions import LayersOver
 from zoo_neural.inputs import Inputs
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
     from zoo_neural.losses import Loss
     from zoo_neural.trunks import Trunk
+
+__all__ = ["Network"]
 
 PIECE = 1024
 """Rows that torch takes at a time when no gradient is needed, which bounds its memory."""

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo_core import OnlineSource, Transitions
+from zoo_core import OnlineSource, Stateful, Transitions
 from zoo_core.arrays import Array, Rng, Tree, require_memory
-from zoo_core.parts import Stateful
+
+__all__ = ["Replay", "Sample"]
 
 
 class Sample(NamedTuple):

@@ -8,6 +8,8 @@ import pydantic
 from zoo_core import Settings, setting
 from zoo_core.errors import did_you_mean
 
+__all__ = ["Activation", "Hidden", "NetworkSettings", "activation_setting", "hidden_setting"]
+
 Hidden: TypeAlias = Annotated[tuple[pydantic.PositiveInt, ...], pydantic.Field(max_length=100)]
 Activation: TypeAlias = Literal["tanh", "relu"]
 BUILT_IN = ("auto", "mlp", "cnn")

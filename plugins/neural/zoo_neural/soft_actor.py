@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.parts import Stateful
 from zoo_core.policies import LOG_STD_RANGE, GaussianPolicy
 from zoo_core.spaces import Spaces
 from zoo_neural.adam import Adam
@@ -23,6 +23,8 @@ from zoo_neural.weights import Weights
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+__all__ = ["SoftActor", "SoftActorLoss", "squash"]
 
 
 def squash(outputs: Array, noise: Array) -> tuple[Array, Array]:

@@ -17,6 +17,8 @@ from zoo_neural.network import Network
 if TYPE_CHECKING:
     from torch import Tensor
 
+__all__ = ["Product", "Surrogate", "fisher_product"]
+
 Product = Callable[[Array], Array]
 """A matrix, known only by what it does to a vector."""
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
 from zoo_core.functions import MLP, Function
-from zoo_core.parts import UserCode
 from zoo_core.spaces import Encoder
+from zoo_core.storage import UserCode
 from zoo_neural.functions import Convolutions, UserModule
 
 LARGE_PICTURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))

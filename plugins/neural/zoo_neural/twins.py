@@ -4,15 +4,16 @@ from typing import cast
 
 import numpy as np
 
+from zoo_core import Policy, Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import ContinuousCritic
 from zoo_core.functions import MLP
-from zoo_core.parts import Stateful
-from zoo_core.policy import Policy
 from zoo_neural.adam import Adam
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
+
+__all__ = ["TwinCritics"]
 
 
 class TwinCritics(Stateful):

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array
-from zoo_core.parts import Stateful
 from zoo_neural import devices, kernels
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+__all__ = ["Weights"]
 
 
 class Weights(Stateful):

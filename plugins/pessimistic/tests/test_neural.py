@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from zoo_core.errors import Diverged, InputError
-from zoo_core.parts import pack
+from zoo_core import InputError
+from zoo_core.errors import Diverged
+from zoo_core.storage import pack
 
 SMALL = {"hidden": [32], "batch_size": 64, "iterations": 8, "learning_rate": 0.01}
 FORMS = [

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zoo_core import Policy, Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.parts import Stateful
-from zoo_core.policy import Policy
 from zoo_neural.adam import Adam
 from zoo_neural.heads import Head, head_for
 from zoo_neural.losses import Loss

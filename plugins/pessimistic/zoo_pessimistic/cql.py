@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zoo_core import Critic, DatasetSource, Policy, Range, setting
+from zoo_core import Critic, DatasetSource, Policy, Range, Stateful, setting
 from zoo_core.arrays import Array, Rng, log_softmax, masked
 from zoo_core.learner import Metrics
-from zoo_core.parts import Stateful
 from zoo_core.policies import GreedyPolicy
 from zoo_neural.losses import Loss
 from zoo_neural.soft_actor import SoftActor, SoftActorLoss, squash

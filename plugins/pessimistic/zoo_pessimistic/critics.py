@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from zoo_core import Critic, Policy
+from zoo_core import Critic, Policy, Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
-from zoo_core.parts import Stateful
 from zoo_neural.adam import Adam
 from zoo_neural.losses import ActionValueError, Loss, SquaredError
 from zoo_neural.network import Network

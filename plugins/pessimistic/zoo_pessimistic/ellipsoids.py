@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from zoo_approx import Chunks, Features
-from zoo_approx.features import Design, chunk_slices
-from zoo_approx.systems import penalties
+from zoo_approx import Chunks, Design, Features, chunk_slices, penalties
 from zoo_core import InputError
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function

@@ -6,11 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from zoo_approx import FeatureSettings, PairFeatures, Probe, Tabular, features_setting, pair_rows
-from zoo_approx.pairs import EveryAction, Joint, every_pair
-from zoo_core import DatasetSource, Learner, Policy, Range, Settings, Transitions, setting
+from zoo_approx import (
+    EveryAction,
+    FeatureSettings,
+    Joint,
+    PairFeatures,
+    Probe,
+    Tabular,
+    every_pair,
+    features_setting,
+    pair_rows,
+)
+from zoo_core import Critic, DatasetSource, Learner, Policy, Range, Settings, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy

@@ -8,7 +8,7 @@ import numpy as np
 from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array
 from zoo_core.exact import ALMOST_ONE
-from zoo_core.sharing import min_episodes, round_up
+from zoo_core.experience import min_episodes, round_up
 
 LONG_EPISODE = 1000.0
 """With gamma 1, values have room for the rewards of at least this many steps."""

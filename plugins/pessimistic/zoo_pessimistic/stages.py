@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo_core import InputError, Transitions
+from zoo_core import InputError, Part, Transitions
 from zoo_core.arrays import Array
 from zoo_core.errors import did_you_mean
 from zoo_core.functions import Function
-from zoo_core.parts import Part
 from zoo_core.spaces import Encoder
 
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from zoo_core import DatasetSource, Learner, Policy, Range, Settings, setting
+from zoo_core import Critic, DatasetSource, Learner, Policy, Range, Settings, setting
 from zoo_core.arrays import Array, Rng, masked
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_pessimistic.counts import SWEEPS, CountModel

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from zoo_core import InputError, OnlineSource, Policy
+from zoo_core import InputError, OnlineSource, Policy, Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.parts import Stateful
 
 
 class Behaviour(Stateful):

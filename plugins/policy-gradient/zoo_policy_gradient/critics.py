@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.parts import Stateful
 from zoo_neural.adam import Adam
 from zoo_neural.heads import Head
 from zoo_neural.losses import Loss

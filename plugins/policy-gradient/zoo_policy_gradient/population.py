@@ -7,17 +7,16 @@ from typing import ClassVar
 import numpy as np
 
 from zoo_approx import FeatureSettings
-from zoo_core import OnlineSource, Policy, Settings, setting
+from zoo_core import OnlineSource, Policy, Settings, Stateful, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
+from zoo_core.experience import Actor
 from zoo_core.functions import ACTIVATIONS, Function
-from zoo_core.migrations import added
-from zoo_core.online import Actor
-from zoo_core.parts import Stateful
 from zoo_core.policies import (
     GaussianPolicy,
     SoftmaxPolicy,
 )
+from zoo_core.storage import added
 from zoo_neural.advantages import horizon
 from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.layout import Layout

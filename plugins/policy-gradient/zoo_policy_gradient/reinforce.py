@@ -7,7 +7,7 @@ import numpy as np
 from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
-from zoo_core.migrations import added
+from zoo_core.storage import added
 from zoo_neural.agent import Rollout
 from zoo_neural.episodes import EpisodeCollector
 from zoo_policy_gradient.ascent import Ascent, AscentSettings

@@ -1,9 +1,8 @@
 """Notices a critic that has left every possible value far behind."""
 
-from zoo_core import OnlineSource
+from zoo_core import OnlineSource, Stateful
 from zoo_core.arrays import Array
 from zoo_core.errors import Diverged
-from zoo_core.parts import Stateful
 
 MARGIN = 1000
 

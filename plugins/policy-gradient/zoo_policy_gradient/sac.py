@@ -6,8 +6,8 @@ from zoo_approx import FeatureSettings
 from zoo_core import Critic, Learner, OnlineSource, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import ContinuousCritic
+from zoo_core.experience import Actor
 from zoo_core.learner import Metrics
-from zoo_core.online import Actor
 from zoo_core.policies import GaussianPolicy, UniformPolicy
 from zoo_neural.advantages import RewardScale
 from zoo_neural.heads import Gaussian

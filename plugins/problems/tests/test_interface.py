@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from zoo_core import InputError, load_mdp
-from zoo_core.catalogue import OFFERS
+from zoo_core.registry import OFFERS
 from zoo_problems import drawing
 from zoo_problems.plugin import PROBLEMS
 

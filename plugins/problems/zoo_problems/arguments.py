@@ -7,7 +7,8 @@ from typing import Annotated, Any, ParamSpec, TypeAlias
 
 from pydantic import Field, create_model
 
-from zoo_core.settings import Settings, validate
+from zoo_core import Settings
+from zoo_core.settings import validate
 
 MOST_STATES = 10**7
 

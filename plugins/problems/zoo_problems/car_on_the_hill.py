@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core import Policy
 from zoo_core.arrays import Array, Rng
-from zoo_core.policy import Policy
 from zoo_problems.drawing import car_on_slope
 from zoo_problems.physics import Numbers, Outcome, Physical
 

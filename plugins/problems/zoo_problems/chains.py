@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from zoo_core.errors import InputError
-from zoo_core.mdp import TabularMDP
+from zoo_core import InputError, TabularMDP
 from zoo_problems.arguments import Chance, Count, Natural, checked
 from zoo_problems.tables import matrix_features, require_room, tabulate
 

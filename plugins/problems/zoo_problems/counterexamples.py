@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from zoo_core.mdp import TabularMDP
-from zoo_core.policy import Policy
+from zoo_core import Policy, TabularMDP
 from zoo_problems.arguments import checked
 from zoo_problems.tables import matrix_features, table_policy, tabulate
 

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
+from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
 
 PAPER, INK, GROUND = (248, 248, 244), (60, 64, 72), (205, 210, 200)
 AGENT, GOOD, BAD = (40, 110, 200), (70, 165, 95), (210, 80, 65)

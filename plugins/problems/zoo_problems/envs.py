@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from zoo_core.mdp import MDP
+from zoo_core import MDP
 from zoo_core.registry import load_target
 from zoo_problems.plugin import PROBLEMS
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core import InputError, TabularMDP
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.errors import InputError
-from zoo_core.mdp import TabularMDP
 from zoo_problems.arguments import Count, Natural, checked
 from zoo_problems.tables import matrix_features, require_room, tabulate
 

@@ -5,10 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from zoo_core import InputError, TabularMDP
 from zoo_core.arrays import Array
-from zoo_core.errors import InputError
-from zoo_core.generated import ModelEnv
-from zoo_core.mdp import TabularMDP
+from zoo_core.mdp import ModelEnv
 from zoo_problems import drawing
 from zoo_problems.arguments import Chance, checked
 from zoo_problems.tables import require_room, tabulate

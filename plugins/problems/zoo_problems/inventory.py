@@ -7,9 +7,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import pdtr
 
+from zoo_core import Policy, TabularMDP
 from zoo_core.arrays import one_hot
-from zoo_core.mdp import TabularMDP
-from zoo_core.policy import Policy
 from zoo_problems.arguments import Amount, Count, checked
 from zoo_problems.tables import require_room, table_policy, tabulate
 

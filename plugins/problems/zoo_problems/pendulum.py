@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from zoo_core import Policy
 from zoo_core.arrays import Array, Rng
-from zoo_core.policy import Policy
 from zoo_problems import drawing
 from zoo_problems.arguments import checked
 from zoo_problems.physics import Numbers, Outcome, Physical

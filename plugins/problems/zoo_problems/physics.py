@@ -8,10 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from zoo_core import GenerativeMDP, InputError, Policy
 from zoo_core.arrays import Array, Rng
-from zoo_core.errors import InputError
-from zoo_core.mdp import GenerativeMDP
-from zoo_core.policy import Policy
 from zoo_problems.drawing import Drawn
 
 Numbers: TypeAlias = Any

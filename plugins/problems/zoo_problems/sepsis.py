@@ -6,10 +6,9 @@ from importlib import metadata
 
 import numpy as np
 
+from zoo_core import Policy, TabularMDP
 from zoo_core.arrays import Array
-from zoo_core.mdp import TabularMDP
 from zoo_core.model import Model
-from zoo_core.policy import Policy
 from zoo_problems.tables import table_policy
 
 DYNAMICS = "icu_sepsis/envs/assets/dynamics.npz"

@@ -4,7 +4,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import zoo_core
-from zoo_approx.ranges import value_range
+from zoo_approx import value_range
 from zoo_core import InputError, Transitions
 from zoo_core.model import Model
 from zoo_core.policies import UniformPolicy

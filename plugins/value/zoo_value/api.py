@@ -8,6 +8,7 @@ import numpy as np
 
 from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
 from zoo_core import (
+    Critic,
     GenerativeSource,
     Learner,
     ModelSource,
@@ -19,7 +20,7 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng, masked
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics

@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from zoo_approx import PairRegressor, Probe
-from zoo_approx.least_squares import OnFeatures
-from zoo_approx.ranges import value_range
-from zoo_core import Transitions, exact
+from zoo_approx import OnFeatures, PairRegressor, Probe, value_range
+from zoo_core import Source, Transitions, exact
 from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.functions import Function
-from zoo_core.sources import Source
 from zoo_core.spaces import Encoder
 from zoo_value.values import best_values
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from zoo_approx import PerAction, survey
-from zoo_core import Learner, OnlineSource, Policy, Transitions, setting
+from zoo_core import Critic, Learner, OnlineSource, Policy, Transitions, setting
 from zoo_core.arrays import Array, Rng
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from zoo_core import (
+    Critic,
     Dataset,
     DatasetSource,
     InputError,
@@ -16,10 +17,10 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng, masked, require_memory
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
+from zoo_core.envs import TranslatedPolicy
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
-from zoo_core.translation import TranslatedPolicy
 from zoo_neural.adam import Adam
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import ActionValueError, SquaredError

@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo_core import Policy, Range, setting
 from zoo_core.arrays import Array, Rng
-from zoo_core.online import Actor
+from zoo_core.experience import Actor
 from zoo_core.spaces import Decoder
 
 

@@ -5,9 +5,15 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
-from zoo_approx.regressor_settings import LINEAR
+from zoo_approx import (
+    LINEAR,
+    FeatureSettings,
+    RegressorSettings,
+    features_setting,
+    regressor_setting,
+)
 from zoo_core import (
+    Critic,
     DatasetSource,
     GenerativeSource,
     InputError,
@@ -19,12 +25,12 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
+from zoo_core.experience import min_episodes, round_up
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
-from zoo_core.sharing import min_episodes, round_up
 from zoo_value.backup import Backup
 from zoo_value.exploration import epsilon_setting, exploring
 from zoo_value.rollouts import count_samples, draw_episodes

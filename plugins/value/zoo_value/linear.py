@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from zoo_approx import Features, FeatureSettings, Linear, Tabular, features_setting
-from zoo_core import Range, Settings, Transitions, setting
+from zoo_core import Range, Settings, Source, Stateful, Transitions, setting
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function, Table
-from zoo_core.parts import Stateful
-from zoo_core.sources import Source
 from zoo_value.compiling import compiled
 from zoo_value.traces import Rates, Step, Trace, true_online_update
 from zoo_value.values import check_bounded, horizon

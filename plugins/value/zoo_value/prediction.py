@@ -7,9 +7,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from zoo_approx import survey
-from zoo_core import DatasetSource, InputError, Learner, OnlineSource, Policy, Transitions, setting
+from zoo_core import (
+    Critic,
+    DatasetSource,
+    InputError,
+    Learner,
+    OnlineSource,
+    Policy,
+    Transitions,
+    setting,
+)
 from zoo_core.arrays import Array, Rng
-from zoo_core.critic import Critic, VCritic
+from zoo_core.critic import VCritic
 from zoo_core.learner import Metrics
 from zoo_value.exploration import exploring
 from zoo_value.linear import Estimate, LinearSettings, weights_on

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from zoo_core import Stateful
 from zoo_core.arrays import Array
-from zoo_core.parts import Stateful
 from zoo_neural.network import Network
 
 SLACK = 2.0

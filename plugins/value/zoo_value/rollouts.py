@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zoo_approx.feature_settings import suits_a_table
+from zoo_approx import suits_a_table
 from zoo_core import Critic, GenerativeSource, Transitions
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
+from zoo_core.experience import Actor
 from zoo_core.mdp import EPISODE_CAP
-from zoo_core.online import Actor
 from zoo_core.spaces import Spaces
 from zoo_value.values import longest_episode
 

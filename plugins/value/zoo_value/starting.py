@@ -1,10 +1,9 @@
 """How a learner of action values takes up a saved policy."""
 
-from zoo_core import Policy
+from zoo_core import Policy, Source
 from zoo_core.critic import QCritic
 from zoo_core.functions import Function
 from zoo_core.policies import GreedyPolicy
-from zoo_core.sources import Source
 
 GUIDED_STEPS, GUIDED_SHARE = 10_000, 1 / 3
 """A guide leaves after the sooner of these, so that the learner has time on its own."""

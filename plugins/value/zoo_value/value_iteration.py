@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from zoo_core import Learner, ModelSource, Policy, Settings, exact, setting
+from zoo_core import Critic, Learner, ModelSource, Policy, Settings, exact, setting
 from zoo_core.arrays import Rng, masked, one_hot
-from zoo_core.critic import Critic, QCritic
+from zoo_core.critic import QCritic
 from zoo_core.functions import Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy

@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
+from zoo_core import DatasetSource, Source
 from zoo_core.arrays import Array, masked
 from zoo_core.errors import Diverged
 from zoo_core.mdp import EPISODE_CAP
-from zoo_core.sources import DatasetSource, Source
 
 RUNAWAY = 100
 """Estimates have diverged once they are this many times what any value could be."""

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from zoo_core.cli import options
-from zoo_core.cli.output import Output
-from zoo_core.summary import counted, number, shown
+from zoo_core.cli import Output, options
+from zoo_core.runs import counted, number, shown
 
 EXAMPLES = """
 zoo collect CartPole-v1 --steps 20000 --out random.csv

@@ -5,11 +5,10 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from zoo_core.cli import options
-from zoo_core.cli.output import Output, table
+from zoo_core.cli import Output, options, table
 from zoo_core.columns import Columns
+from zoo_core.runs import counted, number
 from zoo_core.settings import validate
-from zoo_core.summary import counted, number
 
 EXAMPLES = """
 zoo data log.csv

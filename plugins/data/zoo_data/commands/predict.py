@@ -6,11 +6,10 @@ import logging
 import math
 from pathlib import Path
 
-from zoo_core.cli import options
-from zoo_core.cli.output import Output
+from zoo_core import InputError
+from zoo_core.cli import Output, options
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
-from zoo_core.summary import counted, shown
+from zoo_core.runs import counted, shown
 
 EXAMPLES = """
 zoo predict runs/cql-log-seed0 today.csv

@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from zoo_core.masks import KEY
 from zoo_core.registry import core_version
-from zoo_core.spaces import Decoder, Encoder
+from zoo_core.spaces import MASK_KEY, Decoder, Encoder
 from zoo_deploy.graphs.builder import Graph, Tensor, beside, element_type
 from zoo_deploy.graphs.kinds import refusal
 from zoo_deploy.graphs.policies import decide
@@ -101,14 +100,14 @@ def _masks(interface: Interface, rows: Tensor) -> Tensor | None:
         return states(known.encoder, rows).reshape().look_up(known.table)
     else:
         return None
-    choices, fault = map(given.columns, decoder.blocks), f"{KEY} allows no action"
+    choices, fault = map(given.columns, decoder.blocks), f"{MASK_KEY} allows no action"
     return beside([each * each.sum().within(1, LARGEST, fault) for each in choices]) > 0
 
 
 def _observed(entries: Tensor, count: int, decoder: Decoder) -> Tensor:
     """`Decoder.read_masks`. A MultiBinary action has 0, 1 or 2 (free) for each of its bits."""
     by_bit = count != decoder.n_actions
-    fault = f"{KEY} holds a value that is no mask"
+    fault = f"{MASK_KEY} holds a value that is no mask"
     entries = entries.within(0, 2 if by_bit else 1, fault)
     entries += (entries - entries.apply("Round")).within(0, 0, fault)
     if not by_bit:

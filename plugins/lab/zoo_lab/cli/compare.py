@@ -2,7 +2,7 @@
 
 import argparse
 
-from zoo_core.cli.output import Output
+from zoo_core.cli import Output
 from zoo_lab.cli.options import add_job_options, job_options
 
 EXAMPLES = """

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from zoo_core.cli.options import add_run_options, run_options
+from zoo_core.cli import add_run_options, run_options
 
 
 def add_job_options(parser: argparse.ArgumentParser, jobs_help: str) -> None:

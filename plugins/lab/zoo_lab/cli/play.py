@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from zoo_core.cli import options
-from zoo_core.cli.output import Output
-from zoo_core.summary import counted, number, shown
+from zoo_core.cli import Output, options
+from zoo_core.runs import counted, number, shown
 
 EXAMPLES = """
 zoo play runs/ppo-CartPole-v1-seed0                     in a window, or else as text

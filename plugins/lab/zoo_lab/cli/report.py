@@ -2,8 +2,8 @@
 
 import argparse
 
-from zoo_core.cli.output import Output
-from zoo_core.summary import shown
+from zoo_core.cli import Output
+from zoo_core.runs import shown
 
 EXAMPLES = """
 zoo report runs/ppo-CartPole-v1-seed0            writes report.html in the run's folder

@@ -3,10 +3,8 @@
 import argparse
 from typing import Any
 
-from zoo_core.cli.options import parse_pairs, parse_value
-from zoo_core.cli.output import Output
-from zoo_core.errors import InputError
-from zoo_core.settings import Range
+from zoo_core import InputError, Range
+from zoo_core.cli import Output, parse_pairs, parse_value
 from zoo_lab.cli.options import add_job_options, job_options
 
 EXAMPLES = """

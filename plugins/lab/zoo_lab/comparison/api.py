@@ -4,10 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zoo_core.errors import InputError
-from zoo_core.loading import RunLike
-from zoo_core.mdp_loading import MDPLike
-from zoo_core.summary import counted
+from zoo_core import InputError
+from zoo_core.envs import MDPLike
+from zoo_core.runs import RunLike, counted
 from zoo_lab.arguments import require_count
 from zoo_lab.comparison.contestants import (
     Contestants,

@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from zoo_core.api import load_config
-from zoo_core.cli.options import parse_pairs
-from zoo_core.config import combine
-from zoo_core.errors import InputError, did_you_mean
-from zoo_core.matching import find_algorithm
-from zoo_core.plan import Plan, make_plan
+from zoo_core import InputError
+from zoo_core.cli import parse_pairs
+from zoo_core.errors import did_you_mean
 from zoo_core.registry import load_target
+from zoo_core.runs import Plan, combine, find_algorithm, load_config, make_plan
 from zoo_lab.jobs.files import by_name
 
 Contestants = Sequence[object] | Mapping[str, object]

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from zoo_core import Run
 from zoo_core.arrays import Array
-from zoo_core.plan import Plan
-from zoo_core.run import Run
+from zoo_core.runs import Plan
 from zoo_lab.comparison import statistics
 from zoo_lab.jobs.workshop import Outcome
 from zoo_lab.measures import Measure, estimate_in, flag_counts

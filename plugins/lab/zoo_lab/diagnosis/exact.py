@@ -11,11 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
-from zoo_core import exact
+from zoo_core import Critic, Policy, TabularMDP, exact
 from zoo_core.arrays import Array, masked
-from zoo_core.critic import Critic
-from zoo_core.mdp import TabularMDP
-from zoo_core.policy import Policy
 from zoo_lab.diagnosis.sampled import ENOUGH_SAMPLES
 
 NEGLIGIBLE = 1e-10

@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core import Dataset, TabularMDP, Transitions
 from zoo_core.arrays import Array, Tree
-from zoo_core.dataset import Dataset
-from zoo_core.episode import Episode
-from zoo_core.mdp import TabularMDP
-from zoo_core.plan import Plan
+from zoo_core.envs import Episode
+from zoo_core.runs import Plan
 from zoo_core.spaces import Spaces
-from zoo_core.transitions import Transitions
 
 SAMPLE_SIZE = 2048
 FOOTAGE_SIZE = 5000

@@ -7,11 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from zoo_core.catalogue import install_command
-from zoo_core.matching import fitting, offered_access
-from zoo_core.plan import Plan
-from zoo_core.registry import registry
-from zoo_core.summary import counted, number
+from zoo_core.registry import install_command, registry
+from zoo_core.runs import Plan, counted, fitting, number, offered_access
 from zoo_lab.measures import estimate_in
 
 Look = Mapping[str, Any]

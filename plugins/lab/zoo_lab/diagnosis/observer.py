@@ -10,16 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core import Critic, Dataset, Policy, TabularMDP, Transitions
 from zoo_core.arrays import Array, Tree
-from zoo_core.critic import Critic
-from zoo_core.dataset import Dataset
 from zoo_core.errors import Diverged
-from zoo_core.mdp import TabularMDP
-from zoo_core.plan import Plan
-from zoo_core.policy import Policy
-from zoo_core.sharing import min_episodes
+from zoo_core.experience import min_episodes
+from zoo_core.runs import Plan
 from zoo_core.training import Training
-from zoo_core.transitions import Transitions
 from zoo_lab.diagnosis import sampled
 from zoo_lab.diagnosis.exact import Yardstick, bound, concentrability
 from zoo_lab.diagnosis.experience import Footage, TrainingData, affordable, some

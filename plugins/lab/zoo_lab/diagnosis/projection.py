@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from zoo_approx import Linear
-from zoo_core import exact
+from zoo_core import Critic, exact
 from zoo_core.arrays import Array
-from zoo_core.critic import Critic, QCritic, VCritic
+from zoo_core.critic import QCritic, VCritic
 from zoo_lab.diagnosis.exact import Standing, bound, expectation
 
 MOST_WORK = 10**8

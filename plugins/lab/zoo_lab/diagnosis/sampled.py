@@ -6,13 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zoo_core import Critic, Dataset, InputError, Policy, Transitions
 from zoo_core.arrays import Array
-from zoo_core.critic import Critic
-from zoo_core.dataset import Dataset
-from zoo_core.errors import InputError
-from zoo_core.policy import Policy
 from zoo_core.spaces import Spaces
-from zoo_core.transitions import Transitions
 
 ENOUGH_SAMPLES = 5
 """A pair of a finite problem is covered once the data holds it this often."""

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zoo_core import Dataset, Run, Transitions
 from zoo_core.arrays import Array
-from zoo_core.dataset import Dataset
-from zoo_core.migrations import Format
-from zoo_core.run import Run
-from zoo_core.sharing import episode_numbers
+from zoo_core.experience import episode_numbers
 from zoo_core.spaces import Spaces
-from zoo_core.storage import load_tree, save_tree
-from zoo_core.transitions import Transitions
+from zoo_core.storage import Format, load_tree, save_tree
 
 FILE = "visits.safetensors"
 FORMAT = Format("visits")

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from zoo_core import InputError
 from zoo_core.arrays import require_memory
-from zoo_core.code import IN_MEMORY, name_of
-from zoo_core.code_files import code_files, import_folders
-from zoo_core.errors import InputError
-from zoo_core.run import POLICY, RECORD
+from zoo_core.runs import POLICY, RECORD
+from zoo_core.storage import IN_MEMORY, code_files, import_folders, name_of
 
 
 def convert(tree: Any, leaf: Callable[[Any], Any]) -> Any:

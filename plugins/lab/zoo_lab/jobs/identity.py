@@ -12,11 +12,10 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from zoo_core.code import IN_MEMORY, name_of
-from zoo_core.code_files import INSTALLED, imported_by
-from zoo_core.errors import InputError
-from zoo_core.plan import Plan
+from zoo_core import InputError
 from zoo_core.registry import registry
+from zoo_core.runs import Plan
+from zoo_core.storage import IN_MEMORY, INSTALLED, imported_by, name_of
 from zoo_lab.jobs.files import convert
 
 

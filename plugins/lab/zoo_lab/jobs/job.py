@@ -9,11 +9,9 @@ from typing import Any
 
 import cloudpickle
 
-from zoo_core.api import load_config, resume, train
-from zoo_core.config import combine, config_text
-from zoo_core.errors import Diverged, InputError, ZooError
-from zoo_core.loading import RunLike
-from zoo_core.run import CONFIG, RECORD, Run
+from zoo_core import InputError, Run, resume, train
+from zoo_core.errors import Diverged, ZooError
+from zoo_core.runs import CONFIG, RECORD, RunLike, combine, config_text, load_config
 from zoo_core.storage import write_atomically
 from zoo_lab.jobs.files import Parcel, convert
 

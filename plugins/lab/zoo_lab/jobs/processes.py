@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import loky
 from loky.backend import get_context
 
-from zoo_core.errors import RunFailed
+from zoo_core import RunFailed
 
 Result = TypeVar("Result")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

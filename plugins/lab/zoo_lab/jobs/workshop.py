@@ -19,14 +19,10 @@ import cloudpickle
 import loky
 from tqdm import tqdm
 
-from zoo_core.catalogue import install_command
-from zoo_core.errors import InputError, Interrupted, ZooError
-from zoo_core.permission import allow_own
-from zoo_core.registry import load_target, registry
-from zoo_core.run import RECORD, Run
-from zoo_core.signals import Signals
-from zoo_core.summary import counted, shown
-from zoo_core.tracking import Worker, follow
+from zoo_core import InputError, Run
+from zoo_core.errors import Interrupted, ZooError
+from zoo_core.registry import install_command, load_target, registry
+from zoo_core.runs import RECORD, Signals, allow_own, counted, run_hooks, shown
 from zoo_lab.arguments import require_count
 from zoo_lab.jobs.files import Parcel
 from zoo_lab.jobs.job import Answer, Job, run_elsewhere, run_here
@@ -80,8 +76,7 @@ class Workshop:
         self._parcel = parcel
         self._pending: dict[Future[Answer], str] = {}
         self._ready: list[Outcome] = []
-        self.tracker: Worker | None = None
-        """Mirrors the parent and its runs in MLflow, beside the jobs."""
+        self.hooks = run_hooks()
 
     def __len__(self) -> int:
         """The number of jobs whose outcome has not been collected."""
@@ -152,8 +147,7 @@ class Workshop:
         links = {"parent": self.parent.record["id"], "track": self.parent.record["track"]}
         if any(run.record[key] != value for key, value in links.items()):
             run.update(**links)
-        if self.tracker:
-            self.tracker.send(run.path.resolve())
+        self.hooks.zoo_group_progress(group=self.parent, run=run)
 
 
 @contextlib.contextmanager
@@ -177,9 +171,8 @@ def open_workshop(
         bar = tqdm(desc=about["command"], total=size, unit="run", leave=False, disable=None)
         workshop = Workshop(parent, pool, parcel, stack.enter_context(bar))
         parent.update(status="running", ended=None, error=None, track=where.track)
-        if where.track and (tracker := follow(parent.path)):
-            workshop.tracker = tracker
-            last.callback(_finish_tracking, tracker)
+        workshop.hooks.zoo_group_started(group=parent)
+        last.callback(workshop.hooks.zoo_group_finished, group=parent)
         try:
             yield workshop
         except BaseException as error:
@@ -193,11 +186,6 @@ def open_workshop(
         parent.update(status="failed" if parent.record["error"] else "finished", ended=time.time())
     if workshop.reused:
         logger.info(f"Reused {counted(workshop.reused, 'finished run')} in {shown(parent.path)}.")
-
-
-def _finish_tracking(tracker: Worker) -> None:
-    if error := tracker.finish().get("error"):
-        logger.warning(f"{error} The runs are whole in their folders; `zoo sync` uploads them.")
 
 
 def _executor(where: Placement) -> contextlib.AbstractContextManager[Executor]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from zoo_core.cli.output import table
-from zoo_core.summary import counted, number
+from zoo_core.cli import table
+from zoo_core.runs import counted, number
 from zoo_lab.offpolicy.bootstrap import CONFIDENCE, Estimate
 
 NAMES = {

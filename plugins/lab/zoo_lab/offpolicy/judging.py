@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from zoo_core import Dataset, InputError, Policy
 from zoo_core.arrays import Array, Rng
-from zoo_core.translation import translate
+from zoo_core.envs import translate
 from zoo_lab.offpolicy import target, weighting
 from zoo_lab.offpolicy.appraisal import Appraisal
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate

@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.sharing import episode_numbers
+from zoo_core.experience import episode_numbers
 
 NEGLIGIBLE = 1e-4
 """Steps whose discount is below this do not count."""

@@ -5,12 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from zoo_core import tracking
-from zoo_core.errors import CannotWrite, InputError
-from zoo_core.loading import RunLike, open_run
-from zoo_core.run import RECORD, Run, find_runs
+from zoo_core import InputError, Run
+from zoo_core.errors import CannotWrite
+from zoo_core.runs import RECORD, RunLike, counted, find_runs, open_run, run_hooks
 from zoo_core.storage import write_atomically
-from zoo_core.summary import counted
 from zoo_lab.arguments import output_path
 from zoo_lab.reporting.groups import sort_runs
 from zoo_lab.reporting.page import render
@@ -52,8 +50,7 @@ def report(
         except CannotWrite as refusal:
             logging.getLogger("zoo").warning(f"{refusal} That run gets no copy in MLflow.")
             tracked.remove(copy.parent)
-    if error := tracking.sync(tracked)["error"]:
-        logging.getLogger("zoo").warning(f"{error} `zoo sync` attaches the report later.")
+    run_hooks().zoo_runs_changed(runs=[run for run in given if run.path in tracked])
     return path
 
 

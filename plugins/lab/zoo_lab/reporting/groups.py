@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from zoo_core import Run
 from zoo_core.arrays import Array
-from zoo_core.run import Run
 from zoo_lab.results import problem_name, settings_text
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#555555")

@@ -12,15 +12,12 @@ from matplotlib.colors import ListedColormap, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from zoo_core import exact
-from zoo_core.api import mdp_of
+from zoo_core import MDP, Policy, Run, TabularMDP, exact
 from zoo_core.arrays import Array
-from zoo_core.global_generators import seeded
-from zoo_core.mdp import MDP, TabularMDP
+from zoo_core.envs import seeded
+from zoo_core.experience import episodes_in, reached_range
 from zoo_core.model import Model
-from zoo_core.policy import Policy
-from zoo_core.run import POLICY, Run
-from zoo_core.sharing import episodes_in, reached_range
+from zoo_core.runs import POLICY, mdp_of
 from zoo_core.spaces import Encoder
 from zoo_lab.diagnosis.visits import Visits, can_be_mapped, load_visits
 from zoo_lab.reporting.charts import panels

@@ -7,10 +7,9 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from zoo_core.errors import InputError
+from zoo_core import InputError, Run
 from zoo_core.registry import core_version
-from zoo_core.run import Run
-from zoo_core.summary import counted, number
+from zoo_core.runs import counted, number
 from zoo_lab import results
 from zoo_lab.measures import estimate_in, flag_counts
 from zoo_lab.reporting import charts

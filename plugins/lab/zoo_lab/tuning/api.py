@@ -6,14 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from zoo_core.code import IN_MEMORY
-from zoo_core.config import Config, combine, config_text
-from zoo_core.errors import InputError, RunFailed
-from zoo_core.loading import RunLike
-from zoo_core.mdp_loading import MDPLike
-from zoo_core.plan import Plan, make_plan
-from zoo_core.settings import Range, plain
-from zoo_core.storage import write_atomically
+from zoo_core import InputError, Range, RunFailed
+from zoo_core.envs import MDPLike
+from zoo_core.runs import Config, Plan, RunLike, combine, config_text, make_plan
+from zoo_core.settings import plain
+from zoo_core.storage import IN_MEMORY, write_atomically
 from zoo_lab.arguments import require_count
 from zoo_lab.comparison.ranking import Heat, rank
 from zoo_lab.jobs.files import by_name, find_files

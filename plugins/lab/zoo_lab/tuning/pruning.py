@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from zoo_core import evaluation
-from zoo_core.mdp import TabularMDP
+from zoo_core import TabularMDP
+from zoo_core.runs import glance, prediction_error
 from zoo_core.training import Training
 
 STAGES = (0.25, 0.5, 0.75)
@@ -57,7 +57,7 @@ def _score(training: Training, stage: int) -> float:
     plan = training.plan
     assert plan.mdp is not None
     if plan.algorithm.goal == "prediction" and isinstance(plan.mdp, TabularMDP):
-        return -evaluation.prediction_error(training.saved_policy(), plan.mdp, plan.discount)
+        return -prediction_error(training.saved_policy(), plan.mdp, plan.discount)
     rng = plan.rng("pruning", stage)
-    [score] = evaluation.glance(training.policy, plan.mdp, plan.discount, rng).values()
+    [score] = glance(training.policy, plan.mdp, plan.discount, rng).values()
     return max(LOWEST, score)

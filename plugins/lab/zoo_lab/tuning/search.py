@@ -9,9 +9,10 @@ import optuna
 from optuna import distributions
 from optuna.trial import TrialState
 
-from zoo_core.errors import InputError, did_you_mean
-from zoo_core.plan import Plan
-from zoo_core.settings import Range, overlay, plain, validate
+from zoo_core import InputError, Range
+from zoo_core.errors import did_you_mean
+from zoo_core.runs import Plan
+from zoo_core.settings import overlay, plain, validate
 
 Space: TypeAlias = Mapping[str, Range | Sequence[Any]]
 RANDOM_TRIALS = 6

@@ -10,6 +10,8 @@ import logging
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
+__all__ = ["kernel"]
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 

@@ -1,0 +1,1 @@
+"""MLflow mirrors each run folder, from a process of its own."""

@@ -1,0 +1,140 @@
+"""Finds the MDP that a user names."""
+
+import contextlib
+import functools
+import inspect
+import os
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.arrays import require_memory
+from zoo_core.envs.arguments import record, revive
+from zoo_core.envs.global_generators import seeded
+from zoo_core.envs.gym_mdp import from_environment
+from zoo_core.errors import InputError, did_you_mean
+from zoo_core.mdp import MDP, TabularMDP
+from zoo_core.registry import first_party, load_target, registry
+from zoo_core.storage.code import IN_MEMORY, load_code, load_module, name_of, refuse_in_memory
+
+MDPLike = str | os.PathLike[str] | MDP | Callable[..., Any]
+NPZ_KEYS = ("P", "R", "initial", "terminal")
+
+
+def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
+    """From a registered name, a Gymnasium id, `path.py:factory`, an `.npz` model or a factory.
+
+    Every MDP takes the argument `max_episode_steps`.
+    """
+    if isinstance(mdp, gymnasium.Env):
+        raise InputError(
+            "Give a function that makes the environment, such as `lambda: MyEnv()`: "
+            "learning and evaluation each need their own."
+        )
+    arguments = {key: revive(value) for key, value in (arguments or {}).items()}
+    if isinstance(mdp, MDP):
+        if arguments:
+            raise InputError("An MDP that is already built takes no arguments.")
+        mdp.name = mdp.name or IN_MEMORY + type(mdp).__name__
+        return mdp
+    limit = arguments.get("max_episode_steps")
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise InputError(f"max_episode_steps is {limit!r}: it should be a positive integer.")
+    name = name_of(mdp if callable(mdp) else os.fspath(mdp))
+    # With a fixed seed, a name gives the same MDP to every run, evaluation and process.
+    with seeded(0):
+        factory = mdp if callable(mdp) else _factory(name)
+    with seeded(1):
+        built = _build(factory, dict(arguments), name)
+    built.name = str(Path(name).expanduser().resolve()) if name.endswith(".npz") else name
+    if not name.startswith(IN_MEMORY) and IN_MEMORY not in str(record(arguments)):
+        built.recipe = (built.name, arguments)
+    built.max_episode_steps = limit or built.max_episode_steps
+    built.spaces  # noqa: B018 - refuses an unusable space now.
+    return built
+
+
+def is_safe_name(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether a policy file may name this MDP. A stranger's environment might run its arguments."""
+    spec = gymnasium.registry.get(name)
+    stock = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+    return name in registry().mdps or stock or (spec is not None and not arguments)
+
+
+def _factory(name: str) -> Callable[..., Any]:
+    refuse_in_memory(name)
+    if name in registry().mdps:
+        registered: Callable[..., Any] = load_target(registry().mdps.get(name).target)
+        return registered
+    if name.endswith(".npz"):
+        return functools.partial(_read_npz, Path(name).expanduser())
+    if name.endswith(".py"):
+        raise InputError(f"Name the function or class that makes the environment: {name}:NAME")
+    if name not in gymnasium.registry and os.path.isfile(name):  # noqa: PTH113 - it never raises.
+        raise InputError(f"{name} is no MDP. If it is a log, give it as --dataset {name}")
+    place, _, gym_id = name.rpartition(":")
+    if place:
+        module = load_module(place)
+        if gym_id.isidentifier() and (hasattr(module, gym_id) or gym_id not in gymnasium.registry):
+            return load_code(name)
+    if gym_id not in gymnasium.registry:
+        known = () if name in first_party("MDP") else tuple(gymnasium.registry)
+        raise InputError(registry().mdps.missing(gym_id, known))
+    # The core checks every step itself, and says more than Gymnasium's first-step checker.
+    return functools.partial(_make, gym_id)
+
+
+def _make(gym_id: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
+        return gymnasium.make(gym_id, **{"disable_env_checker": True, **arguments})
+
+
+def _build(factory: Callable[..., Any], arguments: dict[str, Any], name: str) -> MDP:
+    parameters = inspect.signature(factory).parameters
+    if getattr(factory, "func", None) is not _make and "max_episode_steps" not in parameters:
+        arguments.pop("max_episode_steps", None)
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for key in arguments.keys() - parameters.keys():
+            known = [*parameters, "max_episode_steps"]
+            hint = did_you_mean(key, known) or f" It takes: {', '.join(known)}."
+            raise InputError(f"{name} has no argument {key!r}.{hint}")
+    factory = functools.partial(factory, **arguments)
+    try:
+        built = factory()
+        if isinstance(built, gymnasium.Env):
+            other = factory()
+            if other.unwrapped is built.unwrapped:
+                raise InputError(f"{name} returns the same environment each time: make a new one.")
+            with contextlib.closing(built), contextlib.closing(other):
+                return from_environment(factory, built, other)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Could not make {name}: {type(error).__name__}: {error}") from error
+    if not isinstance(built, MDP):
+        raise InputError(f"{name} gave a {type(built).__name__}, not a Gymnasium environment.")
+    return built
+
+
+def _read_npz(path: Path, /) -> TabularMDP:
+    from zoo_core.model import Model
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            require_memory(sum(member.file_size for member in archive.infolist()), str(path))
+        with np.load(path, allow_pickle=False) as file:
+            for key in set(file.files).difference(NPZ_KEYS):
+                if hint := did_you_mean(key, NPZ_KEYS):
+                    raise InputError(f"It has an array {key!r}.{hint}")
+            if missing := [key for key in NPZ_KEYS[:2] if key not in file]:
+                raise InputError(f"It has no array {missing[0]!r}, only {file.files}.")
+            arrays = {key.lower(): file[key].astype(float) for key in NPZ_KEYS if key in file}
+        return TabularMDP(Model.from_arrays(**arrays))
+    except (OSError, ValueError, zipfile.BadZipFile, MemoryError) as error:
+        raise InputError(f"{path} is not a usable model. {error}") from error

@@ -1,0 +1,9 @@
+from .dataset import MIN_EPISODES_TO_SPLIT as MIN_EPISODES_TO_SPLIT
+from .online import Actor as Actor
+from .sharing import episode_numbers as episode_numbers
+from .sharing import episodes_in as episodes_in
+from .sharing import min_episodes as min_episodes
+from .sharing import parts_of as parts_of
+from .sharing import reached_range as reached_range
+from .sharing import round_inwards as round_inwards
+from .sharing import round_up as round_up

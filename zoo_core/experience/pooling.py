@@ -1,0 +1,272 @@
+"""Takes out of a log what few of its episodes hold, before any learner or plugin sees it.
+
+The sentences here go into the run's summary, which is shared too: they name columns, and never
+a label, a value or a count.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from zoo_core.arrays import Array
+from zoo_core.errors import InputError
+from zoo_core.experience.dataset import Dataset
+from zoo_core.experience.sharing import (
+    THRESHOLD,
+    episode_numbers,
+    episodes_in,
+    reached_range,
+    round_inwards,
+    round_up,
+)
+from zoo_core.spaces.decoder import Decoder
+from zoo_core.spaces.description import InnerBox
+from zoo_core.spaces.labels import Labels
+from zoo_core.spaces.leaves import Leaf
+from zoo_core.spaces.pair import Spaces
+
+PROMINENT = 0.05
+"""The share of a log from which something is taken to matter to the policy, however rare."""
+MOST_CLIPPED = 0.2
+"""The share of the logged actions that narrower bounds may leave out."""
+MOST_NAMES = 5
+
+
+@dataclass
+class Pooling:
+    """Decides, from the training episodes, what a policy can do without."""
+
+    training: Dataset
+    threshold: int
+    pooled: list[str] = field(default_factory=list)
+    """What was taken out, in words."""
+    kept: list[str] = field(default_factory=list)
+    """What the policy needs, though few episodes hold it."""
+
+    @property
+    def applies(self) -> bool:
+        """With fewer episodes than the threshold, nothing at all would be left."""
+        return 1 < self.threshold <= self.training.n_episodes
+
+    def spaces(self, declared: bool) -> Spaces:
+        """The policy's spaces. Those that an MDP declares say nothing of the log."""
+        own = self.training.spaces
+        if not self.applies:
+            return own
+        spaces = own
+        if not declared:
+            encoder = own.observations
+            pairs = zip(encoder.leaves, encoder.blocks, strict=True)
+            leaves = [self._categories(leaf, block.start) for leaf, block in pairs]
+            spaces = Spaces(encoder.with_leaves(leaves), self._actions())
+        if spaces.observations.n_states is not None:
+            rows = own.observations.in_terms_of(
+                spaces.observations, self.training.transitions.observations
+            )
+            if self._has_rare(spaces.observations.indices(rows)):
+                self.kept.append("states of its table")
+        return own if spaces == own else spaces
+
+    def log(self, whole: Dataset, spaces: Spaces) -> Dataset:
+        """A log in those spaces. The reader's remarks count single episodes, so they go."""
+        if not self.applies:
+            return whole
+        notes = {key: value for key, value in whole.notes.items() if key != "remarks"}
+        return replace(recode(whole, spaces), notes=notes | {THRESHOLD: self.threshold})
+
+    def without_outliers(self, log: Dataset) -> Dataset:
+        """Numbers that a wide gap parts from the rest are moved to its near end.
+
+        They would show in any range or mean. Where episodes go far step by step there is no gap,
+        so what a few of them explored is still learned from.
+        """
+        encoder, steps = log.spaces.observations, log.transitions
+        if not self.applies or encoder.n_states is not None or encoder.image_shape:
+            return log
+        both = (steps.observations, steps.next_observations)
+        low, high = reached_range(steps.observations, log.starts, self.threshold)
+        # Where no two episodes overlap, the ends cross.
+        low, high = np.minimum(low, high), np.maximum(low, high)
+        gaps = np.where(high > low, high - low, 1.0)
+        bottom, top = np.minimum(*(a.min(0) for a in both)), np.maximum(*(a.max(0) for a in both))
+        far = ((bottom < low - gaps) | (top > high + gaps)) & ~encoder.categorical
+        limits = {}
+        for at in np.flatnonzero(far).tolist():
+            values = np.stack([each[:, at] for each in both]).astype(np.float64)
+            floor = -_ceiling(-values, -low[at], gaps[at])
+            ceiling = _ceiling(values, high[at], gaps[at])
+            beyond = ((values < floor) | (values > ceiling)).any(axis=0)
+            episodes = np.logical_or.reduceat(beyond, log.starts)
+            if min(beyond.mean(), episodes.mean()) >= PROMINENT:
+                self.kept.append(f"outlying values of {self._name(at)}")
+            elif beyond.any():
+                self.pooled.append(f"outlying values of {self._name(at)}")
+                limits[at] = (floor, ceiling)
+        if not limits:
+            return log
+        rows, successors = (each.copy() for each in both)
+        for at, limit in limits.items():
+            for each in (rows, successors):
+                each[:, at] = each[:, at].clip(*limit)
+        return replace(
+            log, transitions=replace(steps, observations=rows, next_observations=successors)
+        )
+
+    def notes(self) -> list[str]:
+        """Sentences for the summary."""
+        few = f"fewer than {self.threshold} episodes"
+        if self.threshold > self.training.n_episodes:
+            return [
+                f"All that this run holds rests on {few}, so nothing was pooled. Share its files "
+                "only as you would the log."
+            ]
+        notes = []
+        if self.pooled:
+            notes.append(
+                f"Pooled, so that the policy holds nothing from {few} (--min-episodes): "
+                f"{_listed(self.pooled)}."
+            )
+        if self.kept:
+            notes.append(
+                f"Kept, though from {few}, as the policy needs them: {_listed(self.kept)}."
+            )
+        return notes
+
+    def _categories(self, leaf: Leaf, column: int) -> Space[Any]:
+        """Labels with the rare ones pooled; any other space as it is."""
+        if not isinstance(leaf.space, Labels | Discrete):
+            return leaf.space
+        log, size, name = self.training, int(leaf.high[0]) + 1, self._name(column)
+        now = log.transitions.observations[:, column].astype(np.int64)
+        then = log.transitions.next_observations[:, column].astype(np.int64)
+        episodes = episodes_in(np.append(now, then), np.tile(episode_numbers(log), 2), size)
+        rare, seen = episodes < self.threshold, episodes > 0
+        if isinstance(leaf.space, Discrete):
+            # Whole numbers that fill their range number states. Scattered ones are codes.
+            # The ends of the range may be those of a held-out episode.
+            telling = (rare & seen).any() or rare[-1] or (rare[0] and leaf.start[0] < 0)
+            if seen.mean() >= 0.5 or not telling or "columns" not in log.notes:
+                return leaf.space
+        elif not rare.any() or leaf.space.rest is not None:
+            return leaf.space
+        rows = np.bincount(now, minlength=size)
+        shares = rows * rare / len(now)
+        prominent = (shares >= PROMINENT) & (rows >= self.threshold)
+        tabular = log.spaces.observations.n_states is not None
+        needed = np.zeros(size, bool)
+        if tabular and (now != then).any() and (shares > 0).sum() > 1 and shares.sum() > PROMINENT:
+            # Episodes pass through these states, and joining them would break the dynamics.
+            if isinstance(leaf.space, Discrete):
+                return leaf.space
+            needed = rare & seen
+        elif prominent.sum() > 1 and shares[prominent].sum() > 0.5:
+            needed = prominent  # Pooling would blank the column.
+        if needed.any():
+            self.kept.append(f"labels of {name}")
+        if not (rare & ~needed).any():
+            return leaf.space
+        self.pooled.append(f"rare labels of {name}")
+        labels = leaf.categories()
+        return _with_rest([*compress(labels, ~rare | needed)], isinstance(labels[0], str))
+
+    def _actions(self) -> Decoder:
+        """Choices stay. Bounds that are the log's extremes become what enough episodes reach."""
+        log = self.training
+        decoder = log.spaces.actions
+        actions = log.transitions.actions.reshape(len(log), -1)
+        if not decoder.continuous:
+            sizes = zip(actions.T, decoder.sizes, strict=True)
+            numbers = episode_numbers(log)
+            if any((episodes_in(part, numbers, n) < self.threshold).any() for part, n in sizes):
+                self.kept.append("rare actions")
+            return decoder
+        if not log.notes.get("columns") or decoder.sort != "continuous" or decoder.leaf.integral:
+            return decoder
+        leaf, ends = decoder.leaf, reached_range(actions, log.starts, self.threshold)
+        inner = round_inwards(*(decoder.centre + decoder.radius * end for end in ends))
+        low = np.where(ends[0] > -1 + 1e-6, inner[0], leaf.low)
+        high = np.where(ends[1] < 1 - 1e-6, inner[1], leaf.high)
+        values = decoder.centre + decoder.radius * actions
+        slack = 1e-6 * decoder.radius
+        clipped = ((values < low - slack) | (values > high + slack)).mean(axis=0)
+        needed = ((clipped > MOST_CLIPPED) | (low >= high)) & (decoder.radius > 0)
+        if needed.any():
+            self.kept.append("the bounds of the action")
+        low, high = np.where(needed, leaf.low, low), np.where(needed, leaf.high, high)
+        if np.array_equal([low, high], [leaf.low, leaf.high]):
+            return decoder
+        self.pooled.append("the most extreme actions")
+        low, high = (end.reshape(leaf.shape).astype(leaf.dtype) for end in (low, high))
+        return Decoder(InnerBox(low, high, dtype=leaf.dtype.type))
+
+    def _has_rare(self, states: Array) -> bool:
+        distinct, groups = np.unique(states, return_inverse=True)
+        episodes = episodes_in(groups, episode_numbers(self.training), len(distinct))
+        return bool((episodes < self.threshold).any())
+
+    def _name(self, column: int) -> str:
+        encoder = self.training.spaces.observations
+        logged = self.training.notes.get("columns", {}).get("obs", ())
+        if len(logged) == encoder.width:
+            return str(logged[column])
+        pairs = zip(encoder.leaves, encoder.blocks, strict=True)
+        return next(leaf.name for leaf, block in pairs if column < block.stop)
+
+
+def recode(log: Dataset, spaces: Spaces) -> Dataset:
+    """A log in the spaces that pooling made of its own, or of those of a log like it."""
+    own, steps = log.spaces, log.transitions[:]
+    if spaces == own:
+        return log
+    encoder, old, new = own.observations, own.actions, spaces.actions
+    pairs = zip(encoder.leaves, spaces.observations.leaves, strict=False)
+    fits = len(encoder.leaves) == len(spaces.observations.leaves) and all(
+        a.path == b.path and (a.space == b.space or _pools(b.space, a)) for a, b in pairs
+    )
+    narrowed = isinstance(new.space, InnerBox) and old.continuous and old.width == new.width
+    if not fits or not (old == new or narrowed):
+        raise InputError(f"The dataset has {own}, and is used with {spaces}.")
+    steps.observations = encoder.in_terms_of(spaces.observations, steps.observations)
+    steps.next_observations = encoder.in_terms_of(spaces.observations, steps.next_observations)
+    if old != new:
+        values = old.centre + old.radius * steps.actions
+        steps.actions = new.encode_batch(values.reshape(len(values), *new.leaf.shape))
+        if steps.propensities is not None:  # They are densities over learner actions.
+            varies = (old.radius > 0) & (new.radius > 0)
+            steps.propensities = steps.propensities * np.prod(
+                new.radius[varies] / old.radius[varies]
+            )
+    return replace(log, transitions=steps, spaces=spaces)
+
+
+def _pools(space: Space[Any], leaf: Leaf) -> bool:
+    """Whether a space has a position for each of a leaf's categories."""
+    if not isinstance(space, Labels) or not isinstance(leaf.space, Labels | Discrete):
+        return False
+    return all(map(space.contains, leaf.categories()))
+
+
+def _with_rest(labels: list[Any], text: bool) -> Labels:
+    """The stand-in has the labels' type, so that a column of them has one type."""
+    stand_in: Any = "(other)" if text else -1
+    while stand_in in labels:
+        stand_in += "_" if text else -1
+    return Labels([*labels, stand_in], rest=len(labels))
+
+
+def _ceiling(values: Array, high: float, gap: float) -> float:
+    """A round number in the first gap above `high` that is wider than `gap`, if there is one."""
+    tail = np.append(high, np.sort(values[values > high]))
+    wide = np.flatnonzero(np.diff(tail) > gap)
+    return -float(round_up(-tail[wide[0]] - gap, gap, 1)) if len(wide) else np.inf
+
+
+def _listed(things: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(things))
+    more = len(distinct) - MOST_NAMES
+    return ", ".join(distinct[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")

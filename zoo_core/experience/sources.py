@@ -1,0 +1,240 @@
+"""What a learner may draw on. It gets one view of the MDP, which counts every sample."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng, Tree
+from zoo_core.envs.global_generators import Stream, Streams, seed_beside
+from zoo_core.envs.translation import find_policy
+from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError, cause_of
+from zoo_core.experience.dataset import Dataset
+from zoo_core.experience.episode_fingerprints import Seen
+from zoo_core.experience.transitions import Transitions
+from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
+from zoo_core.plugin import Access, Budget
+from zoo_core.policy import Policy
+from zoo_core.spaces.bounds import Bounds
+from zoo_core.spaces.masks import KnownMasks, ObservedMasks
+from zoo_core.spaces.pair import Spaces
+from zoo_core.storage.migrations import added
+from zoo_core.storage.parts import Stateful
+
+if TYPE_CHECKING:
+    from zoo_core.model import Model
+
+
+class Source(Stateful):
+    """The facts that every learner gets, and the budget."""
+
+    access: ClassVar[Access]
+    remembers: ClassVar[tuple[str, ...]] = (
+        "steps",
+        "iterations",
+        "known_masks",
+        "notes",
+        "_streams",
+    )
+    migrations: ClassVar = {"notes-and-streams": added(notes=[], _streams=Streams(0).state())}
+
+    def __init__(
+        self, spaces: Spaces, mdp: MDP | None, discount: float, budget: Budget, device: str = "cpu"
+    ) -> None:
+        self.spaces = spaces
+        self.discount = discount
+        self.budget = budget
+        self.device = device
+        self.steps = 0
+        """Transitions drawn so far."""
+        self.iterations = 0
+        """Calls of `Learner.step` completed so far."""
+        self.reward_range = mdp.reward_range if mdp else None
+        self.episode_limit = mdp.episode_limit if mdp else None
+        self.known_masks: KnownMasks | None = None
+        if isinstance(mdp, TabularMDP) and mdp.model.masks is not None:
+            self.known_masks = KnownMasks(spaces.observations, mdp.model.masks.copy())
+        elif ObservedMasks.of(spaces):
+            self.known_masks = KnownMasks.empty(spaces)
+        self._streams = Streams(0)
+        self.notes: list[str] = []
+        """Sentences for the run's summary."""
+        self.watchers: list[Callable[[Transitions], None]] = []
+        """Called with each batch that the learner draws. They must not change it."""
+        self.seen: list[Seen] = []
+        """The logged episodes behind the policies that the learner asked for."""
+        self.loaded: dict[str, Policy] = {}
+        """The saved policies among those, by name. A run keeps a copy of each, to resume with."""
+        self.load_policy: Callable[[str], Policy] = _unknown
+        """How to open a saved policy. A run sets it."""
+        self._log_notes: Mapping[str, Tree] | None = None
+        self._named: Callable[[], Mapping[str, Policy]] = mdp.policies if mdp else dict
+
+    @property
+    def remaining(self) -> int:
+        """How many more transitions may be drawn."""
+        return sys.maxsize if self.budget.steps is None else max(self.budget.steps - self.steps, 0)
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent, for schedules."""
+        steps = self.budget.steps if self.access in ("online", "generative") else None
+        shares = ((self.steps, steps), (self.iterations, self.budget.iterations))
+        return min(max((done / limit for done, limit in shares if limit), default=0.0), 1.0)
+
+    @property
+    def global_generators(self) -> list[str]:
+        """Those that were seen in use while experience was drawn."""
+        return list(self._streams.used)
+
+    def policy(self, name: str | Policy) -> Policy:
+        """The policy that a setting names: `uniform`, one of the MDP's own, or a run."""
+        named = {**self._named(), **self.loaded}
+        policy = find_policy(name, named, self.spaces, self.load_policy, self._log_notes)
+        if "algorithm" in policy.origin and not isinstance(name, Policy):
+            self.loaded[os.fspath(name)] = policy
+        self.seen += policy.origin.get("seen", [])
+        return policy
+
+    def count(self, batch: Transitions) -> Transitions:
+        """Charge a batch to the budget."""
+        self.steps += len(batch)
+        if batch.masks is not None and batch.next_masks is not None:
+            self.known_masks = self.known_masks or KnownMasks.empty(self.spaces)
+            going = ~batch.ended
+            self.known_masks.record(batch.observations, batch.masks)
+            self.known_masks.record(batch.next_observations[going], batch.next_masks[going])
+        for watcher in self.watchers:
+            watcher(batch)
+        return batch
+
+    def restore(self, state: Mapping[str, Tree]) -> None:
+        """The notes stay one list, since the environments add to it."""
+        notes = self.notes
+        super().restore(state)
+        notes[:], self.notes = self.notes, notes
+
+    def drain_metrics(self) -> dict[str, float]:
+        """What the source saw in this iteration. The loop calls it."""
+        return {}
+
+    def close(self) -> None:
+        """Release what was opened."""
+
+
+class ModelSource(Source):
+    """The whole model of a tabular MDP. Reading it costs no samples."""
+
+    access = "model"
+
+    def __init__(
+        self, mdp: TabularMDP, discount: float, budget: Budget, device: str = "cpu"
+    ) -> None:
+        super().__init__(mdp.spaces, mdp, discount, budget, device)
+        self.model: Model = mdp.model
+
+
+class DatasetSource(Source):
+    """A fixed log, and nothing of the environment."""
+
+    access = "dataset"
+
+    def __init__(
+        self, data: Dataset, mdp: MDP | None, discount: float, budget: Budget, device: str = "cpu"
+    ) -> None:
+        super().__init__(data.spaces, None, discount, budget, device)
+        self._named = mdp.policies if mdp else dict
+        self._log_notes = None if mdp else data.notes
+        self.data = data
+        self.count(data.transitions)
+
+
+class GenerativeSource(Source):
+    """Transitions from any state and action, in batches. States are rows."""
+
+    access = "generative"
+    remembers = ("_rng",)
+
+    def __init__(
+        self, mdp: GenerativeMDP, rng: Rng, discount: float, budget: Budget, device: str = "cpu"
+    ) -> None:
+        super().__init__(mdp.spaces, mdp, discount, budget, device)
+        self._mdp = mdp
+        self._rng = rng
+        self._streams = Streams(seed_beside(rng))
+        self._encode = Bounds(mdp.spaces.observations, self.notes).encode_batch
+        self._observed = ObservedMasks.of(mdp.spaces)
+
+    def sample_starts(self, count: int) -> Array:
+        """States in which episodes begin. Free."""
+        with _faults():
+            return self._encode(self._call(self._mdp.sample_starts, count))
+
+    def sample_states(self, count: int) -> Array:
+        """Non-terminal states spread over the whole space. Free."""
+        with _faults():
+            return self._encode(self._call(self._mdp.sample_states, count))
+
+    def masks(self, states: Array) -> Array | None:
+        """The allowed actions, if some are not. Free."""
+        with _faults():
+            return self._masks(states, np.zeros(len(states), bool))
+
+    def sample(self, states: Array, actions: Array) -> Transitions:
+        """One transition for each pair. Asking for more than `remaining` ends the run."""
+        if len(states) > self.remaining or self.remaining == 0:
+            raise BudgetSpent
+        encoder, truncated = self.spaces.observations, np.zeros(len(states), bool)
+        with _faults():
+            pairs = encoder.decode_batch(states), self.spaces.actions.decode_batch(actions)
+            successors, rewards, terminated = self._call(self._mdp.transition, *pairs)
+            next_states = self._encode(successors)
+            rewards = np.asarray(rewards, dtype=np.float64).reshape(len(states))
+            if not np.isfinite(rewards).all():
+                raise InputError(f"reward is {rewards[~np.isfinite(rewards)][0]}")
+            terminated = np.asarray(terminated, dtype=bool)
+            masks, next_masks = self._masks(states, truncated), self._masks(next_states, terminated)
+        return self.count(
+            Transitions(
+                states, actions, rewards, next_states, terminated, truncated, masks, next_masks
+            )
+        )
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        streams = self._streams
+        if not streams.active:
+            return method(*arguments, self._rng)
+        with streams.scope():
+            return streams.call(Stream(streams.seed + streams.calls), method, *arguments, self._rng)
+
+    def _masks(self, states: Array, terminal: Array) -> Array | None:
+        decoder = self.spaces.actions
+        given = self._mdp.action_masks(self.spaces.observations.decode_batch(states))
+        masks = None if self._observed is None else self._observed(states)
+        if given is not None and not decoder.continuous:
+            allowed = decoder.read_masks(given, "action_masks()")
+            if len(allowed) != len(states):
+                raise InputError(f"action_masks() gave {len(allowed)} for {len(states)} states")
+            masks = allowed if masks is None else masks & allowed
+        if masks is not None:
+            masks[terminal] = True
+            if decoder.dead_ends(masks).any():
+                raise InputError("a mask allows no action, in a state that is not terminal")
+        return masks
+
+
+def _unknown(name: str) -> Policy:
+    raise InputError(f"Outside a run, give the policy itself: zoo_core.load_policy({name!r})")
+
+
+@contextlib.contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EnvironmentFault(f"The generative model failed: {cause_of(error)}") from error

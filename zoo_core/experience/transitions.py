@@ -1,0 +1,91 @@
+"""Experience, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.spaces.pair import Spaces
+from zoo_core.storage.parts import Part
+
+
+@dataclass(eq=False)
+class Transitions(Part):
+    """A batch of steps, in the rows and learner actions of some `Spaces`.
+
+    `next_observations` is always the true successor, never the start of the next episode. A
+    learner bootstraps from it unless `terminated`; `truncated` only says that the record stops.
+    """
+
+    kind = "transitions"
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    next_observations: Array
+    terminated: Array
+    truncated: Array
+    masks: Array | None = None
+    """The allowed actions, `(n, n_actions)`, where the MDP restricts them."""
+    next_masks: Array | None = None
+    """All true after a termination."""
+    propensities: Array | None = None
+    """The probability of each action under the policy that took it, where known."""
+
+    @classmethod
+    def empty(cls, count: int, spaces: Spaces, with_masks: bool = False) -> "Transitions":
+        """Zeroed room for `count` steps."""
+        encoder, decoder = spaces.observations, spaces.actions
+        return cls(
+            observations=np.zeros((count, encoder.width), encoder.dtype),
+            actions=np.zeros((count, *decoder.shape), decoder.dtype),
+            rewards=np.zeros(count),
+            next_observations=np.zeros((count, encoder.width), encoder.dtype),
+            terminated=np.zeros(count, bool),
+            truncated=np.zeros(count, bool),
+            masks=np.ones((count, decoder.n_actions), bool) if with_masks else None,
+            next_masks=np.ones((count, decoder.n_actions), bool) if with_masks else None,
+        )
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Transitions"]) -> "Transitions":
+        """One batch after another."""
+        present = batches[0].arrays()
+        return cls(**{n: np.concatenate([getattr(b, n) for b in batches]) for n in present})
+
+    def arrays(self) -> dict[str, Array]:
+        """The fields that are present, by name."""
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def check(self, spaces: Spaces) -> None:
+        """Raise a ValueError unless the shapes, actions and categories are those of `spaces`."""
+        encoder, decoder = spaces.observations, spaces.actions
+        like = Transitions.empty(0, spaces, with_masks=True)
+        for name, array in self.arrays().items():
+            shape = (len(self), *np.shape(getattr(like, name))[1:])
+            if array.shape != shape:
+                raise ValueError(f"its {name} have shape {array.shape}, not {shape}")
+        codes = [
+            ("actions", self.actions.reshape(-1, decoder.width), dict(enumerate(decoder.sizes)))
+        ]
+        sizes = {at: encoder.high[at] + 1 for at in np.flatnonzero(encoder.categorical).tolist()}
+        codes += [("observations", self.observations, sizes)]
+        codes += [("next observations", self.next_observations, sizes)]
+        for name, array, limits in codes if len(self) else ():
+            if any(
+                not 0 <= array[:, at].min() <= array[:, at].max() < n for at, n in limits.items()
+            ):
+                raise ValueError(f"some of its {name} are outside {spaces}")
+
+    @property
+    def ended(self) -> Array:
+        """Where an episode stops, for either reason."""
+        ended: Array = self.terminated | self.truncated
+        return ended
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, selection: slice | Array) -> "Transitions":
+        return Transitions(**{name: array[selection] for name, array in self.arrays().items()})

@@ -1,0 +1,196 @@
+"""Measures a policy, in environments and with randomness that learning never touches."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo_core.arrays import Array, Rng
+from zoo_core.columns import Columns
+from zoo_core.envs.global_generators import seed_beside, seeded
+from zoo_core.envs.loading import MDPLike
+from zoo_core.envs.rollouts import (
+    WAVE,
+    WAVE_STEPS,
+    Spectator,
+    play,
+)
+from zoo_core.envs.translation import translate
+from zoo_core.errors import InputError
+from zoo_core.experience.dataset import MIN_EPISODES_TO_SPLIT, Dataset
+from zoo_core.experience.episode_fingerprints import unseen
+from zoo_core.experience.loading import load_dataset
+from zoo_core.mdp import MDP, TabularMDP
+from zoo_core.policy import Policy
+from zoo_core.registry import install_command, load_target, registry
+from zoo_core.runs import evaluation
+from zoo_core.runs.config import Config
+from zoo_core.runs.folder import (
+    RESULT_KEYS,
+    Run,
+    finite_json,
+    link_values,
+)
+from zoo_core.runs.loading import (
+    RunLike,
+    columns_for,
+    load_policy,
+    locate,
+    mdp_of,
+)
+from zoo_core.runs.plan import Plan
+from zoo_core.settings import validate
+
+GLANCE_EPISODES = 5
+
+
+def measure(
+    policy: Policy,
+    mdp: MDP,
+    discount: float,
+    rng: Rng,
+    episodes: int | None = None,
+    spectators: Sequence[Spectator] = (),
+) -> dict[str, Any]:
+    """The return with its uncertainty, and on a tabular MDP the exact value and the optimum."""
+    played = play(policy, mdp, rng, episodes, spectators)
+    count, mean = len(played.returns), float(played.returns.mean())
+    result: dict[str, Any] = {"return_mean": mean, "episodes": count}
+    if count > 1:
+        from scipy.special import stdtrit
+
+        spread = float(played.returns.std(ddof=1))
+        margin = float(stdtrit(count - 1, 0.975)) * spread / math.sqrt(count)
+        result |= {"return_std": spread, "return_interval": [mean - margin, mean + margin]}
+    if played.cut or mdp.max_episode_steps is None:
+        result |= {"capped_episodes": played.cut, "capped_at": played.cut_at}
+    if played.notes:
+        result["outside_bounds"] = played.notes[0]
+    if isinstance(mdp, TabularMDP):
+        result["value"] = mdp.value(policy, discount)
+        result["optimal_value"] = mdp.optimal_value(discount)
+        if mdp.sampled_starts:
+            result["sampled_starts"] = mdp.sampled_starts
+    with seeded(seed_beside(rng)):
+        return result | {"scores": dict(mdp.scores(policy))}
+
+
+def glance(
+    policy: Policy, mdp: MDP, discount: float, rng: Rng, spectators: Sequence[Spectator] = ()
+) -> dict[str, float]:
+    """A cheap point on the learning curve: the exact value, or the return of a few episodes."""
+    if isinstance(mdp, TabularMDP):
+        return {"eval_value": mdp.value(policy, discount)}
+    played = play(
+        policy, mdp, rng, GLANCE_EPISODES, spectators, WAVE_STEPS * GLANCE_EPISODES // WAVE
+    )
+    return {"eval_return": float(played.returns.mean())}
+
+
+def prediction_error(policy: Policy, mdp: TabularMDP, discount: float) -> float:
+    """The root mean square error of the policy's critic, over the states that are not terminal."""
+    from zoo_core import exact
+
+    assert policy.critic is not None
+    believed = policy.critic.v(mdp.spaces.observations.rows(), mdp.model.masks)
+    errors = believed - exact.state_values(mdp.model, mdp.table(policy), discount)
+    return float(np.sqrt(np.mean(errors[~mdp.model.terminal] ** 2)))
+
+
+def judge(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> dict[str, Any]:
+    """What each installed evaluator makes of a policy, from episodes that it did not learn on."""
+    evaluators = registry().evaluators.all()
+    if not evaluators:
+        raise InputError(f"Judging a policy from a log needs the lab: {install_command('lab')}")
+    return {e.name: load_target(e.target)(policy, dataset, discount, rng) for e in evaluators}
+
+
+def judge_unseen(
+    policy: Policy, log: Dataset, discount: float, rng: Rng, among: Array | bool = True
+) -> dict[str, Any]:
+    """`judge`, on episodes that neither the policy nor one that it started from learned on."""
+    fresh = unseen(log, policy.origin.get("seen", [])) & among
+    if not fresh.any():
+        raise InputError(
+            "The policy learned on every episode of this log, so estimates from it would flatter. "
+            "Give other episodes, or train with a --holdout."
+        )
+    estimates = judge(policy, log.select(fresh), discount, rng)
+    return {"dataset": _describe(log, int(fresh.sum())), "estimates": estimates}
+
+
+def conclude(
+    policy: Policy, plan: Plan, spectators: Sequence[Spectator] = ()
+) -> tuple[dict[str, Any], list[str]]:
+    """The result of a run, and sentences on what it could not measure."""
+    mdp, split, rng = plan.mdp, plan.split, plan.rng("evaluation")
+    episodes = plan.config.eval_episodes
+    result = measure(policy, mdp, plan.discount, rng, episodes, spectators) if mdp else {}
+    predicts = plan.algorithm.goal == "prediction"
+    if predicts and policy.critic and isinstance(mdp, TabularMDP):
+        result["scores"]["value_error"] = prediction_error(policy, mdp, plan.discount)
+    if split is None:
+        return result, []
+    result["dataset"] = _describe(split.whole, split.held_out.n_episodes if split.held_out else 0)
+    if split.held_out is None:
+        why = "--holdout is 0"
+        if plan.config.holdout:
+            why = f"the log has fewer than {MIN_EPISODES_TO_SPLIT} episodes"
+        return result, [f"There is no verdict, since no episode was held out: {why}."]
+    try:
+        held = split.whole.held_out(plan.config.holdout)
+        result |= judge_unseen(policy, split.whole, plan.discount, rng, held)
+    except InputError as error:
+        return result, [f"There is no verdict. {error}"]
+    return result, []
+
+
+def _describe(log: Dataset, held_out: int) -> dict[str, int]:
+    return {"episodes": log.n_episodes, "transitions": len(log), "held_out_episodes": held_out}
+
+
+def evaluate(
+    run: RunLike | Policy,
+    mdp: MDPLike | None = None,
+    *,
+    dataset: object = None,
+    columns: Columns | Mapping[str, Any] | None = None,
+    mdp_args: Mapping[str, Any] | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    gamma: float | None = None,
+    stochastic: bool = False,
+) -> dict[str, Any]:
+    """Measure a policy in an MDP, or judge it on the episodes of a log that it did not learn on.
+
+    By default, on what it was trained on. `stochastic` draws actions where it would take the mode.
+    """
+    if episodes is not None and episodes < 1:
+        raise InputError(f"episodes is {episodes}: it should be at least 1.")
+    validate(Config, {"seed": seed, "gamma": gamma}, "option")
+    found = None if isinstance(run, Policy) else locate(run)
+    policy = run if isinstance(run, Policy) else load_policy(found or run)
+    policy = policy.sampling() if stochastic else policy
+    result: dict[str, Any] = {"run": found and os.fspath(found)}
+    result |= link_values(found.path if isinstance(found, Run) else None)
+    result |= dict.fromkeys(RESULT_KEYS) | {
+        "algorithm": policy.origin.get("algorithm"),
+        "mdp": None,
+    }
+    if isinstance(found, Run):
+        kept = ("steps", "iterations", "learn_seconds", "converged")
+        result |= {key: value for key, value in found.result.items() if key in kept}
+        if mdp is None and dataset is None and found.config["mdp"] is None:
+            dataset = found.config["dataset"]
+    discount = policy.origin.get("discount", MDP.discount) if gamma is None else gamma
+    rng = np.random.default_rng([seed, 1])
+    if mdp is not None or dataset is None:
+        loaded = mdp_of(found, policy, mdp, mdp_args)
+        acting = translate(policy, loaded.spaces)
+        result |= evaluation.measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
+    if dataset is not None:
+        log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
+        result |= evaluation.judge_unseen(policy, log, discount, rng)
+    return dict(finite_json(result | {"gamma": discount}))

@@ -1,0 +1,265 @@
+"""The loop around `Learner.step`: budget, evaluation, events, checkpoints and the verdict."""
+
+import contextlib
+import copy
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pluggy
+
+from zoo_core.arrays import Tree
+from zoo_core.envs.loading import is_safe_name
+from zoo_core.envs.rollouts import Spectator
+from zoo_core.errors import (
+    BudgetSpent,
+    CannotWrite,
+    Diverged,
+    InputError,
+    Interrupted,
+    RunFailed,
+    ZooError,
+)
+from zoo_core.experience.sources import Source
+from zoo_core.learner import Learner
+from zoo_core.policy import Policy
+from zoo_core.runs import continuity, evaluation
+from zoo_core.runs.folder import Run, finite_json
+from zoo_core.runs.journal import Journal
+from zoo_core.runs.plan import Plan
+from zoo_core.runs.policy_file import try_out
+from zoo_core.runs.signals import Signals
+from zoo_core.runs.summary import shown
+from zoo_core.storage.parts import holds_nan, restore
+
+CHECKPOINT_SHARE = 0.01
+"""The most of a run's time that checkpoints before evaluations may take."""
+
+
+class Training:
+    """A run in progress, as listeners see it. They read the learner and never change it."""
+
+    def __init__(
+        self, plan: Plan, learner: Learner[Any, Any], run: Run, hooks: pluggy.HookRelay
+    ) -> None:
+        self.plan = plan
+        self.learner = learner
+        self.source: Source = learner.source
+        self.run = run
+        self.policy, self.critic = learner.policy, learner.critic
+        """After the last iteration that went well."""
+        self.learn_seconds = 0.0
+        self.memory: dict[str, Tree] = {}
+        """What listeners keep across a resume, each under a key of its own."""
+        self.attachments: dict[str, Tree] = {}
+        """What listeners add to the saved policy's `origin`. It must depend on the seed alone."""
+        self.spectators: list[Spectator] = []
+        """Listeners add to these to watch the evaluation episodes."""
+        self.failure: BaseException | None = None
+        self._hooks = hooks
+        self._inputs = continuity.fingerprint(plan)
+        self._row: dict[str, float] = {}
+        self._stopped = False
+        self._evaluating = False
+        """Whether the latest iteration still lacks its evaluation, its event and its row."""
+        self._evaluation_seconds = self._checkpoint_cost = 0.0
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Add metrics to the current iteration. Those that are not finite are left out."""
+        self._row |= {key: float(value) for key, value in metrics.items() if math.isfinite(value)}
+
+    def note(self, sentence: str) -> None:
+        """Add a finding to the summary."""
+        self.run.update(findings=[*self.run.record["findings"], sentence])
+
+    def report(self, **results: Any) -> None:
+        """Add plain values to the run's result."""
+        self.run.update(result=self.run.record["result"] | finite_json(results))
+
+    def stop(self) -> None:
+        """Finish after this iteration, as if the budget were spent."""
+        self._stopped = True
+
+    def restore(self, checkpoint: Tree) -> None:
+        """Take up where a checkpoint was made."""
+        continuity.check_inputs(self.plan, checkpoint["inputs"], self._inputs)
+        try:
+            restore(self.source, checkpoint["source"])
+            restore(self.learner, checkpoint["learner"])
+            self.policy, self.critic = self.learner.policy, self.learner.critic
+            try_out(self.policy)
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"The checkpoint does not fit this run: {error}") from error
+        self.learn_seconds, self.memory = checkpoint["learn_seconds"], checkpoint["memory"]
+        self._row, self._evaluating = checkpoint["row"] or {}, checkpoint["row"] is not None
+
+    def execute(self, journal: Journal, signals: Signals) -> None:
+        """Learn, save and measure; leave the true status behind, whatever happens."""
+        self._journal, self._signals = journal, signals
+        with self._recording_the_end():
+            signals.raise_if_received()
+            self._hooks.zoo_run_started(training=self)
+            with signals.deferred():
+                if self._evaluating:
+                    self._close_iteration()
+                while not self._done() and signals.received is None and self._iterate():
+                    if self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
+                        self._checkpoint()
+                self._checkpoint()
+            signals.raise_if_received()
+            self._conclude()
+
+    def saved_policy(self) -> Policy:
+        """The current policy, with all that its file holds."""
+        plan, policy = self.plan, copy.copy(self.policy)
+        origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
+        if plan.mdp and is_safe_name(plan.mdp.name, plan.config.mdp_args):
+            origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
+        if plan.split:
+            origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
+        if seen := [*([plan.split.seen] if plan.split else []), *self.source.seen]:
+            origin["seen"] = seen
+        policy.critic, policy.known_masks = self.critic, self.source.known_masks
+        policy.origin = origin | dict(sorted(self.attachments.items()))
+        return policy
+
+    def _done(self) -> bool:
+        limit = self.source.budget.iterations
+        return (
+            self._stopped or self.learner.converged or self.source.iterations >= (limit or np.inf)
+        )
+
+    def _iterate(self) -> bool:
+        source, began, before = self.source, time.perf_counter(), self.source.progress
+        try:
+            # Overflow is reported below, by its name.
+            with np.errstate(over="ignore", invalid="ignore"):
+                metrics = {key: float(value) for key, value in self.learner.step().items()}
+                self._accept(metrics)
+        except BudgetSpent:
+            return False
+        finally:
+            self.learn_seconds += time.perf_counter() - began
+        source.iterations += 1
+        self._row = metrics | source.drain_metrics() | self._position()
+        self._evaluating = self._evaluation_is_due(before)
+        self._close_iteration()
+        return True
+
+    def _close_iteration(self) -> None:
+        if self._evaluating:
+            self._evaluate()
+            self._evaluating = False
+        self._hooks.zoo_run_progress(training=self, metrics=self._row)
+        self._journal.log(self._row)
+
+    def _accept(self, metrics: Mapping[str, float]) -> None:
+        when = f"The learner diverged in iteration {self.source.iterations + 1}"
+        for key, value in metrics.items():
+            if not math.isfinite(value):
+                raise Diverged(f"{when}: {key} is {value}.")
+        policy, critic = self.learner.policy, self.learner.critic
+        if holds_nan([policy, critic]):
+            raise Diverged(f"{when}: its weights are no longer numbers.")
+        self.policy, self.critic = policy, critic
+
+    def _position(self) -> dict[str, float]:
+        source, seconds = self.source, round(self.learn_seconds, 6)
+        return {"iteration": source.iterations, "steps": source.steps, "seconds": seconds}
+
+    def _evaluation_is_due(self, progress_before: float) -> bool:
+        source, count = self.source, self.plan.config.evaluations
+        if not count or not self.plan.mdp or self._done():
+            return False
+        # A learner with an iteration cap often converges long before it.
+        doubled = bool(source.budget.iterations) and source.iterations.bit_count() == 1
+        crossed = int(progress_before * count) < int(source.progress * count) < count
+        return (crossed or doubled) and self._evaluation_seconds < 1 + self.learn_seconds / 3
+
+    def _evaluate(self) -> None:
+        """An episode may hang or fail, so the work is saved first, and Ctrl-C need not wait."""
+        assert self.plan.mdp is not None
+        saved = self._checkpoint_cost <= CHECKPOINT_SHARE * self._since_checkpoint()
+        if saved := saved or self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
+            self._checkpoint()
+        began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
+        mdp, discount = self.plan.mdp, self.plan.discount
+        try:
+            with self._signals.deferred(False):
+                self._signals.raise_if_received()
+                self.log(evaluation.glance(self.policy, mdp, discount, rng, self.spectators))
+        except BaseException:
+            if not saved:
+                self._checkpoint()
+            raise
+        self._evaluation_seconds += time.perf_counter() - began
+
+    def _since_checkpoint(self) -> float:
+        return time.monotonic() - self._journal.checkpointed
+
+    def _checkpoint(self) -> None:
+        began = time.perf_counter()
+        self._journal.save_policy(self.saved_policy())
+        state = {"learner": self.learner.state(), "source": self.source.state()}
+        rest = {"memory": self.memory, "inputs": self._inputs, "learn_seconds": self.learn_seconds}
+        self._journal.save_checkpoint(
+            state | rest | {"row": self._row if self._evaluating else None}
+        )
+        self._checkpoint_cost = time.perf_counter() - began
+
+    def _conclude(self) -> None:
+        result, findings = evaluation.conclude(self.saved_policy(), self.plan, self.spectators)
+        self.report(**result)
+        self._row = self._position()
+        last = {"eval_return": result.get("return_mean"), "eval_value": result.get("value")}
+        self.log({key: value for key, value in last.items() if value is not None})
+        self._journal.log(self._row)
+        if self.source.iterations == 0:
+            findings.append("The budget is too small for one iteration: nothing was learned.")
+        notes = [self.learner.remark, *findings, *self.source.notes, *self.plan.notes]
+        for sentence in filter(None, notes):
+            self.note(sentence)
+
+    @contextlib.contextmanager
+    def _recording_the_end(self) -> Iterator[None]:
+        try:
+            try:
+                with self._signals.explaining():
+                    yield
+                self._journal.flush()
+                self._record("finished")
+            except OSError as error:
+                cause = error if isinstance(error, CannotWrite) else f"The run stopped: {error}."
+                raise RunFailed(f"{cause} Its last checkpoint is whole.") from error
+        except BaseException as error:
+            self.failure = error
+            interrupted = isinstance(error, KeyboardInterrupt)
+            # The disk may be full, and the first error is the one to show.
+            with contextlib.suppress(OSError):
+                self._record("interrupted" if interrupted else "failed")
+                self._journal.flush()
+                if not interrupted and self.source.iterations:
+                    self._journal.save_policy(self.saved_policy())
+            if isinstance(error, RunFailed):
+                error.run = self.run
+            if isinstance(error, Interrupted):
+                error.message += f" Continue the run with: zoo resume {shown(self.run.path)}"
+            raise
+        finally:
+            self._hooks.zoo_run_finished(training=self)
+
+    def _record(self, status: str) -> None:
+        source, failure = self.source, self.failure
+        result = {"steps": source.steps, "iterations": source.iterations}
+        extra = {"learn_seconds": self.learn_seconds, "converged": bool(self.learner.converged)}
+        message = str(failure) if isinstance(failure, ZooError) else repr(failure)
+        self.run.update(
+            status=status,
+            ended=time.time(),
+            error=message if status == "failed" else None,
+            result=self.run.record["result"] | result | extra | {"gamma": self.plan.discount},
+        )

@@ -1,0 +1,212 @@
+"""Resolves and checks what the user asked for, before any run opens."""
+
+import glob
+import math
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.arrays import Rng
+from zoo_core.envs.arguments import record
+from zoo_core.envs.loading import load_mdp
+from zoo_core.errors import InputError
+from zoo_core.experience.dataset import Dataset
+from zoo_core.experience.episode_fingerprints import Seen
+from zoo_core.experience.loading import load_dataset
+from zoo_core.experience.online import OnlineSource
+from zoo_core.experience.pooling import Pooling
+from zoo_core.experience.sources import DatasetSource, GenerativeSource, ModelSource, Source
+from zoo_core.learner import Learner
+from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
+from zoo_core.plugin import Access, Algorithm, Budget
+from zoo_core.registry import load_target, registry
+from zoo_core.runs.config import Config, combine
+from zoo_core.runs.matching import NEEDS, find_algorithm, fitting, misfit, offered_access
+from zoo_core.settings import Settings, plain, validate
+from zoo_core.spaces.pair import Spaces
+from zoo_core.storage.code import IN_MEMORY
+
+
+@dataclass(frozen=True)
+class Split:
+    """A log, divided between the learner and the verdict."""
+
+    whole: Dataset
+    """In the policy's spaces, with rare labels pooled."""
+    training: Dataset
+    held_out: Dataset | None
+    seen: Seen
+    as_read: Dataset
+    """Before anything was pooled."""
+    notes: list[str]
+    """What was pooled, and what was kept though it is rare."""
+
+    @classmethod
+    def of(cls, as_read: Dataset, config: Config) -> "Split":
+        """Hold a share of the episodes out, cap the rest at `steps`, and pool what is rare."""
+        held = as_read.held_out(config.holdout)
+        training = as_read.select(~held) if held.any() else as_read
+        if config.steps is not None and config.steps < len(training):
+            training = replace(training, transitions=training.transitions[: config.steps])
+        pooling = Pooling(training, config.min_episodes)
+        spaces = pooling.spaces(declared=config.mdp is not None)
+        whole = pooling.log(as_read, spaces)
+        training = whole if training is as_read else pooling.log(training, spaces)
+        training = pooling.without_outliers(training)
+        rest = whole.select(held) if held.any() else None
+        learned = ~held & (np.cumsum(~held) <= training.n_episodes)
+        seen = Seen.of(whole, learned, with_actions=spaces.actions == as_read.spaces.actions)
+        return cls(whole, training, rest, seen, as_read, pooling.notes())
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is known to make sense."""
+
+    config: Config
+    algorithm: Algorithm
+    settings: Settings
+    spaces: Spaces
+    discount: float
+    mdp: MDP | None
+    split: Split | None
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for the run's summary."""
+        return self.split.notes if self.split else []
+
+    def rng(self, purpose: str, *position: int) -> Rng:
+        """A stream of the run's seed that no other purpose shares."""
+        return np.random.default_rng([self.config.seed, zlib.crc32(purpose.encode()), *position])
+
+    def make_source(self) -> Source:
+        """The one view of the MDP or the log that the learner gets."""
+        config, mdp = self.config, self.mdp
+        common = (self.discount, Budget(config.steps, config.iterations), config.device)
+        if self.split is not None:
+            return DatasetSource(self.split.training, mdp, *common)
+        if config.access == "model" and isinstance(mdp, TabularMDP):
+            return ModelSource(mdp, *common)
+        if config.access == "generative" and isinstance(mdp, GenerativeMDP):
+            return GenerativeSource(mdp, self.rng("source"), *common)
+        assert mdp is not None
+        return OnlineSource(mdp, self.rng("source"), *common, config.env_processes)
+
+    def make_learner(self, source: Source) -> Learner[Any, Any]:
+        """The learner, before its first step."""
+        learner: type[Learner[Any, Any]] = load_target(self.algorithm.target)
+        return learner(self.settings, source, self.rng("learner"))
+
+    def plain(self) -> dict[str, Any]:
+        """The resolved config as JSON types, with paths that hold in any working folder."""
+        registered = self.algorithm in registry().algorithms.all()
+        names = {
+            "algorithm": self.algorithm.name if registered else plain(self.algorithm.target),
+            "mdp": self.mdp.name if self.mdp else None,
+            "dataset": place_of(self.config.dataset),
+            "init": place_of(self.config.init),
+            "mdp_args": {key: record(value) for key, value in sorted(self.config.mdp_args.items())},
+            "settings": self.settings.plain(),
+        }
+        return self.config.model_copy(update=names).plain()
+
+
+def make_plan(*layers: Mapping[str, Any]) -> Plan:
+    """Resolve defaults, then presets, then each layer of config; refuse what cannot work."""
+    config = validate(Config, combine(*layers), "config")
+    if config.algorithm is None:
+        raise InputError("Name an algorithm: `zoo list` shows them.")
+    algorithm = find_algorithm(config.algorithm)
+    settings_class = load_target(algorithm.target).settings_class
+    mdp, whole = _load_inputs(config, algorithm)
+    spaces = whole.spaces if whole else mdp.spaces  # type: ignore[union-attr]
+    offered = offered_access(mdp, whole is not None)
+    if reason := misfit(algorithm, spaces, offered):
+        others = ", ".join(each.name for each in fitting(spaces, offered))
+        raise InputError(
+            f"{algorithm.name} cannot learn from {mdp.name if mdp and not whole else 'this log'}: "
+            f"{reason}. Installed algorithms that can: {others or 'none'}."
+        )
+    preset = _preset(algorithm, settings_class, mdp, bool(whole)) if config.presets else {}
+    access = _choose_access(algorithm, offered, config.access or preset.get("access"))
+    budget = algorithm.access[access]
+    defaults = {"steps": budget.steps, "iterations": budget.iterations} | preset
+    if config.iterations is not None:
+        defaults["steps"] = None
+    merged = combine(defaults, *layers, {"access": access})
+    if merged.get("gamma") is None:
+        merged["gamma"] = mdp.discount if mdp else MDP.discount
+    config = validate(Config, merged, "config")
+    settings = validate(settings_class, config.settings, f"setting for {algorithm.name}")
+    assert config.gamma is not None
+    _check_limits(config, algorithm, mdp)
+    split = Split.of(whole, config) if whole else None
+    spaces = split.whole.spaces if split else spaces
+    return Plan(config, algorithm, settings, spaces, config.gamma, mdp, split)
+
+
+def _load_inputs(config: Config, algorithm: Algorithm) -> tuple[MDP | None, Dataset | None]:
+    if config.mdp is None and config.dataset is None:
+        needs = " or ".join(NEEDS[access] for access in algorithm.access)
+        raise InputError(f"{algorithm.name} needs {needs}. `zoo list mdps` shows some MDPs.")
+    if config.mdp is None and config.mdp_args:
+        raise InputError("MDP arguments were given, and no MDP.")
+    mdp = None if config.mdp is None else load_mdp(config.mdp, config.mdp_args)
+    if config.dataset is None:
+        if config.columns.model_dump(exclude_defaults=True):
+            raise InputError("Columns were named, and no --dataset.")
+        return mdp, None
+    return mdp, load_dataset(config.dataset, config.columns, mdp.spaces if mdp else None)
+
+
+def _preset(
+    algorithm: Algorithm, settings_class: type[Settings], mdp: MDP | None, offline: bool
+) -> dict[str, Any]:
+    # A preset is tuned by running the MDP, which learning from a log must not profit from.
+    if mdp is None or offline:
+        return {}
+    known = {*settings_class.model_fields, "steps", "iterations", "gamma", "access"}
+    from_mdp = {key: value for key, value in mdp.preset(algorithm.name).items() if key in known}
+    if from_mdp.get("access") not in algorithm.access:
+        from_mdp.pop("access", None)
+    return combine(from_mdp, algorithm.presets.get(mdp.name, {}))
+
+
+def _choose_access(algorithm: Algorithm, offered: list[Access], wanted: Access | None) -> Access:
+    possible = [access for access in algorithm.access if access in offered]
+    if wanted is not None and wanted not in possible:
+        raise InputError(
+            f"{algorithm.name} cannot use {wanted} access here, only {' or '.join(possible)}."
+        )
+    return wanted or possible[0]
+
+
+def _check_limits(config: Config, algorithm: Algorithm, mdp: MDP | None) -> None:
+    if config.device.partition(":")[0] not in algorithm.devices:
+        devices = " or ".join(algorithm.devices)
+        raise InputError(f"{algorithm.name} runs on {devices}, not on {config.device!r}.")
+    if config.iterations is None and (config.access in ("model", "dataset") or not config.steps):
+        raise InputError("This run would never end: give --iterations.")
+    endless = isinstance(mdp, TabularMDP) and config.gamma == 1
+    if endless and not math.isfinite(mdp.optimal_value(1.0)):  # type: ignore[union-attr]
+        raise InputError(
+            "With gamma 1 the values of this MDP are infinite, because rewards can go on for "
+            "ever. Give a gamma below 1."
+        )
+
+
+def place_of(source: object) -> str | None:
+    """How a run records a file, an MLflow id or a Python object that it was given."""
+    if source is None:
+        return None
+    if not isinstance(source, str | os.PathLike):
+        return f"{IN_MEMORY}a {type(source).__name__}"
+    path = Path(source).expanduser()
+    found = path.exists() or any(glob.iglob(str(path), recursive=True))  # noqa: PTH207
+    return str(path.resolve()) if found else str(source)

@@ -1,0 +1,104 @@
+"""A result in a few lines, for people."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from zoo_core.plugin import Link
+
+Line = tuple[str, str]
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it here."""
+    here = Path.cwd()
+    return shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """A few significant digits, with an exponent only at the extremes."""
+    if value is None:
+        return "not finite"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 episode`, `2,000 episodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def run_summary(result: Mapping[str, Any], dataset: str | None, links: list[Link]) -> str:
+    """How a run went, where its policy is and what to type next. A verdict comes last."""
+    folder = Path(result["run"])
+    subject = Path(dataset or "").name or result["mdp"]
+    heading = f"{result['algorithm']} on {subject}, seed {result['seed']}: "
+    heading += "converged" if result["converged"] else result["status"]
+    if result["iterations"] is not None:
+        steps = f"{counted(result['steps'], 'step')}, " if result["steps"] else ""
+        iterations = counted(result["iterations"], "iteration")
+        heading += f" after {steps}{iterations}, {result['learn_seconds']:.1f} s"
+    lines = [("error", result["error"])] if result["error"] else []
+    lines += _measurements(result) + [("note", finding) for finding in result["findings"]]
+    if (folder / "policy.safetensors").exists():
+        last_good = " (the last good one)" if result["status"] == "failed" else ""
+        lines.append(("policy", shown(folder / "policy.safetensors") + last_good))
+    if result["status"] == "finished":
+        if result["mdp"]:
+            lines.append(("next", f"zoo eval {shown(folder)}"))
+        else:
+            lines.append(("next", f"zoo predict {shown(folder)} FILE"))
+    lines += [(link.label, link.text) for link in links if link.value]
+    return _layout(heading, lines, result)
+
+
+def evaluation_summary(result: Mapping[str, Any]) -> str:
+    """The result of `evaluate`."""
+    heading = f"{result['algorithm'] or 'The'} policy on {result['mdp'] or 'the log'}"
+    return _layout(heading, _measurements(result), result)
+
+
+def _measurements(result: Mapping[str, Any]) -> list[Line]:
+    lines = []
+    if log := result["dataset"]:
+        sizes = (
+            f"{counted(log['episodes'], 'episode')}, {counted(log['transitions'], 'transition')}"
+        )
+        lines.append(("log", f"{sizes}; {counted(log['held_out_episodes'], 'episode')} held out"))
+    if result["return_mean"] is not None:
+        text, episodes = number(result["return_mean"]), counted(result["episodes"], "episode")
+        if interval := result["return_interval"]:
+            margin, spread = (interval[1] - interval[0]) / 2, number(result["return_std"], 3)
+            text += f" +/- {number(margin, 2)} (95% interval; {episodes}, deviation {spread})"
+        else:
+            text += f" ({episodes})"
+        lines.append(("return", text))
+    if capped := result.get("capped_episodes"):
+        lines.append(("", _capped(capped, result.get("capped_at"))))
+    if result["optimal_value"] is not None:
+        values = f"{number(result['value'], 7)}, optimum {number(result['optimal_value'], 7)}"
+        resets = result.get("sampled_starts")
+        exact = f"exact for the starts of {resets:,} resets" if resets else "exact"
+        lines.append(("value", f"{values} ({exact}, gamma {result['gamma']:g})"))
+    scores = result["scores"] or {}
+    lines += [(name.replace("_", " "), number(score)) for name, score in scores.items()]
+    if outside := result.get("outside_bounds"):
+        opening = outside.partition(":")[0]
+        if not any(finding.startswith(opening) for finding in result.get("findings", ())):
+            lines.append(("note", outside))
+    return lines
+
+
+def _capped(count: int, steps: int | None) -> str:
+    from zoo_core.mdp import EPISODE_CAP
+
+    cut = f"{counted(count, 'episode')} did not end and got cut at {steps or EPISODE_CAP:,} steps"
+    if steps in (None, EPISODE_CAP):
+        return f"{cut} (--mdp-arg max_episode_steps=N)"
+    return f"{cut}, the most that this evaluation plays: the return leaves out the rest"
+
+
+def _layout(heading: str, lines: list[Line], result: Mapping[str, Any]) -> str:
+    width = max((len(label) for label, _ in lines), default=0)
+    body = "\n".join([heading, *(f"  {label:{width}}  {text}" for label, text in lines)])
+    return "\n\n".join([body, *(each["summary"] for each in (result["estimates"] or {}).values())])

@@ -1,0 +1,15 @@
+from .bounds import keep_to_states as keep_to_states
+from .decoder import Decoder as Decoder
+from .description import InnerBox as InnerBox
+from .encoder import Encoder as Encoder
+from .labels import Labels as Labels
+from .leaves import Leaf as Leaf
+from .masks import MASK_KEY as MASK_KEY
+from .masks import ObservedMasks as ObservedMasks
+from .naming import PREFIX as PREFIX
+from .naming import key_names as key_names
+from .naming import keyed_space as keyed_space
+from .naming import loose as loose
+from .naming import match_columns as match_columns
+from .naming import match_encoders as match_encoders
+from .pair import Spaces as Spaces

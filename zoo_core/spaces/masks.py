@@ -1,0 +1,97 @@
+"""The action masks that training saw, so that a saved policy keeps to them."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.errors import InputError
+from zoo_core.spaces.decoder import Decoder
+from zoo_core.spaces.encoder import Encoder
+from zoo_core.spaces.pair import Spaces
+from zoo_core.storage.migrations import added
+from zoo_core.storage.parts import Part
+
+MASK_KEY = "action_mask"
+MAX_CELLS = 10**7
+
+
+class ObservedMasks:
+    """The masks that observations carry under the key `action_mask`."""
+
+    def __init__(self, decoder: Decoder, blocks: list[slice]) -> None:
+        self.decoder = decoder
+        self._blocks = blocks
+
+    @classmethod
+    def of(cls, spaces: Spaces) -> "ObservedMasks | None":
+        """None if there is no such key, or nothing to mask."""
+        pairs = zip(spaces.observations.leaves, spaces.observations.blocks, strict=True)
+        blocks = [block for leaf, block in pairs if leaf.path[:1] == (MASK_KEY,)]
+        return cls(spaces.actions, blocks) if blocks and not spaces.actions.continuous else None
+
+    def __call__(self, observations: Array) -> Array:
+        """The mask in each row."""
+        parts = tuple(observations[:, block] for block in self._blocks)
+        by_choice = len(parts) > 1 and self.decoder.sort == "multi-discrete"
+        masks = parts if by_choice else np.concatenate(parts, axis=1)
+        return self.decoder.read_masks(masks, f"observation[{MASK_KEY!r}]")
+
+
+@dataclass(eq=False)
+class KnownMasks(Part):
+    """A mask per state, with an empty row for a state never seen.
+
+    There is no table if states cannot be numbered, or one state has shown two masks. Then the
+    caller has to give the mask, unless the observation has it.
+    """
+
+    kind = "known-masks"
+    migrations: ClassVar = {"observed-masks": added(decoder=None)}
+
+    encoder: Encoder
+    table: Array | None
+    decoder: Decoder | None = None
+    """Set for as long as every mask has been the one in its observation."""
+
+    @classmethod
+    def empty(cls, spaces: Spaces) -> "KnownMasks":
+        """Before anything was seen."""
+        n_states, n_actions = spaces.observations.n_states, spaces.actions.n_actions
+        if ObservedMasks.of(spaces):
+            return cls(spaces.observations, None, spaces.actions)
+        if n_states is None or n_states * n_actions > MAX_CELLS:
+            return cls(spaces.observations, None)
+        return cls(spaces.observations, np.zeros((n_states, n_actions), bool))
+
+    @property
+    def observed(self) -> ObservedMasks | None:
+        """What reads the mask from an observation, if that is enough."""
+        return ObservedMasks.of(Spaces(self.encoder, self.decoder)) if self.decoder else None
+
+    def record(self, observations: Array, masks: Array) -> None:
+        """Remember these masks."""
+        if (observed := self.observed) and not np.array_equal(observed(observations), masks):
+            self.decoder = None
+        if self.table is not None:
+            states = self.encoder.indices(observations)
+            new = ~self.table[states].any(axis=1)
+            self.table[states[new]] = masks[new]
+            if not np.array_equal(self.table[states], masks):
+                self.table = None
+
+    def __call__(self, observations: Array) -> Array:
+        """The masks of these states. One never seen, or with no action left, allows everything."""
+        if observed := self.observed:
+            allowed = observed(observations)
+            allowed[observed.decoder.dead_ends(allowed)] = True
+            return allowed
+        if self.table is None:
+            raise InputError(
+                "This policy was trained with action masks and needs the current one: "
+                'call policy(observation, mask), with info["action_mask"] or env.action_masks().'
+            )
+        masks: Array = self.table[self.encoder.indices(observations)]
+        masks[~masks.any(axis=1)] = True
+        return masks
