@@ -46,12 +46,8 @@ def private_uses(source, own=None):
 @pytest.mark.parametrize("folder", USERS, ids=lambda folder: folder.name)
 def test_only_public_names_are_used(folder):
     for file in [*folder.rglob("*.py"), *folder.glob("*.py.txt")]:
-        assert (
-            private_uses(
-                file.read_text("utf-8").replace("$", "").replace("{Name}", "N"), folder.name
-            )
-            == []
-        ), file
+        source = file.read_text("utf-8").replace("$", "").replace("{Name}", "Name")
+        assert private_uses(source, folder.name) == [], file
 
 
 @pytest.mark.parametrize(

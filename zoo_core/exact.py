@@ -3,6 +3,8 @@
 A policy here is a table of probabilities, `(n_states, n_actions)`.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from zoo_core.model import Model
 __all__ = [
     "ALMOST_ONE",
     "DIRECT_LIMIT",
+    "PolicyEvaluation",
     "chain",
     "from_the_start",
     "improve",
@@ -70,6 +73,66 @@ def occupancy(model: Model, policy: Array, discount: float) -> Array:
     """The discounted number of visits to each state: the sum of discount^t P(s_t = s)."""
     transitions = _quick_chain(model, policy)
     return _solve(transitions.T, model.initial, min(discount, ALMOST_ONE)).clip(min=0)
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyEvaluation:
+    """A policy on a model. Each solve is made when it is first needed."""
+
+    model: Model
+    policy: Array
+    discount: float
+
+    @cached_property
+    def values(self) -> Array:
+        """V(s)."""
+        return state_values(self.model, self.policy, self.discount)
+
+    @cached_property
+    def value(self) -> float:
+        """J, from the initial distribution."""
+        return from_the_start(self.model, self.values)
+
+    @cached_property
+    def q(self) -> Array:
+        """Q(s, a)."""
+        return self.model.backup(self.values, self.discount)
+
+    @cached_property
+    def advantages(self) -> Array:
+        """A(s, a) = Q(s, a) - V(s)."""
+        return self.q - self.values[:, None]
+
+    @cached_property
+    def occupancy(self) -> Array:
+        """ρ(s) = Σ_t γ^t P(s_t = s)."""
+        return occupancy(self.model, self.policy, self.discount)
+
+    @property
+    def state_distribution(self) -> Array:
+        """d(s): the occupancy, scaled to sum to one."""
+        return np.asarray(self.occupancy / self.occupancy.sum())
+
+    @cached_property
+    def pair_distribution(self) -> Array:
+        """d(s, a) = d(s) π(a|s)."""
+        return self.policy * self.state_distribution[:, None]
+
+    @property
+    def logit_gradient(self) -> Array:
+        """The policy gradient of a table of logits: ρ(s) π(a|s) A(s, a)."""
+        return np.asarray(self.occupancy[:, None] * self.policy * self.advantages)
+
+    def gain(self, other: Array, occupancy: Array | None = None) -> float:
+        """Σ_s ρ(s) Σ_a π'(a|s) A(s, a), for the policy `other`.
+
+        Under its `occupancy` this is J(π') - J(π), the performance difference. Under this policy's
+        own, the default, it is what the surrogate predicts for that.
+        """
+        visits = self.occupancy if occupancy is None else occupancy
+        # With no discount, what is never visited or taken may have an infinite advantage.
+        per_state = np.sum(other * self.advantages, axis=1, where=other > 0)
+        return float(visits @ np.where(visits > 0, per_state, 0))
 
 
 def improve(model: Model, actions: Array, q: Array) -> Array:

@@ -28,6 +28,14 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
 
     settings_class: ClassVar[type[Settings]] = Settings
     remembers: ClassVar[tuple[str, ...]] = ("rng", "converged", "remark")
+    divergence_margin: ClassVar[float] = 100
+    """The run fails once the critic is this many times beyond what the rewards allow. Infinity
+    suits a direct solve, since the next one may be sound again."""
+    divergence_advice: ClassVar[str] = ""
+    """What to tell the user then; by default, to lower `learning_rate`."""
+    critic_error = 0.0
+    """Optionally, the typical error of the last iteration's updates, in the MDP's units. It shows
+    the guard a blow-up that left a dead network behind."""
 
     converged = False
     """Set it when further iterations would change nothing."""

@@ -15,6 +15,7 @@ from zoo_core.policy import Policy
 from zoo_core.spaces.pair import Spaces
 
 if TYPE_CHECKING:
+    from zoo_core.exact import PolicyEvaluation
     from zoo_core.model import Model
 
 __all__ = ["EPISODE_CAP", "MDP", "GenerativeMDP", "ModelEnv", "TabularMDP"]
@@ -102,7 +103,7 @@ class TabularMDP(GenerativeMDP):
         self.action_space = gymnasium.spaces.Discrete(model.n_actions)
         self.reward_range = (float(model.reward.min()), float(model.reward.max()))
         self._optima: dict[float, tuple[Array, float]] = {}
-        self._solved: tuple[Array, float, Array] | None = None
+        self._evaluated: PolicyEvaluation | None = None
 
     def sample_starts(self, count: int, rng: Rng) -> Any:
         """From the initial distribution."""
@@ -137,19 +138,16 @@ class TabularMDP(GenerativeMDP):
 
     def value(self, policy: Policy, discount: float) -> float:
         """The exact discounted value of a policy from the start, with no step limit."""
-        from zoo_core import exact
+        return self.evaluation(self.table(policy), discount).value
 
-        return exact.from_the_start(self.model, self.state_values(self.table(policy), discount))
+    def evaluation(self, table: Array, discount: float) -> PolicyEvaluation:
+        """Of a table of probabilities. The last one is kept, since a run asks for it twice."""
+        from zoo_core.exact import PolicyEvaluation
 
-    def state_values(self, table: Array, discount: float) -> Array:
-        """`exact.state_values`. The last answer is kept, since a run asks for it twice."""
-        from zoo_core import exact
-
-        last = self._solved
-        if last is None or last[1] != discount or not np.array_equal(last[0], table):
-            values = exact.state_values(self.model, table, discount)
-            last = self._solved = table.copy(), discount, values
-        return last[2].copy()
+        last = self._evaluated
+        if last is None or last.discount != discount or not np.array_equal(last.policy, table):
+            last = self._evaluated = PolicyEvaluation(self.model, table.copy(), discount)
+        return last
 
     def optimal_policy(self, discount: float) -> Array:
         """The best policy, as a table of probabilities."""

@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.results import Case
-from zoo_conservative.standing import Standing
 from zoo_core.arrays import log_softmax
+from zoo_core.exact import PolicyEvaluation
 from zoo_core.runs import make_plan
 
 TITLE = "Conservative methods"
@@ -53,16 +53,18 @@ def plateau_ratio(share: float, _: int) -> float:
     npg = exact_learner("npg", "plateau", hidden=[], kl_radius=0.01, mdp_args={"share": share})
     npg.start_from(npg.source.policy("start"))
     model, discount = npg.source.model, npg.source.discount
-    goal, logits, now = 1.5 / (1 - discount), npg.agent.distribution(), npg.agent.standing()
+    goal, logits, now = 1.5 / (1 - discount), npg.agent.distribution(), npg.agent.evaluation()
     steps = [npg.step()]
     while steps[-1]["exact_value"] < goal and len(steps) < PATIENCE:
         steps.append(npg.step())
-    bent = npg.agent.head.fisher(logits, now.logit_slopes)
-    size = math.sqrt(2 * steps[0]["kl"] / (now.shares @ (bent * now.logit_slopes).sum(axis=1)))
+    bent = npg.agent.head.fisher(logits, now.logit_gradient)
+    size = math.sqrt(
+        2 * steps[0]["kl"] / (now.state_distribution @ (bent * now.logit_gradient).sum(axis=1))
+    )
     taken = 0
     while now.value < goal and taken < PATIENCE:
-        logits = log_softmax(logits + size * now.logit_slopes)
-        now, taken = Standing.of(model, np.exp(logits), discount), taken + 1
+        logits = log_softmax(logits + size * now.logit_gradient)
+        now, taken = PolicyEvaluation(model, np.exp(logits), discount), taken + 1
     return taken / len(steps)
 
 

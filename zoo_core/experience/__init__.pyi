@@ -1,5 +1,9 @@
 from .dataset import MIN_EPISODES_TO_SPLIT as MIN_EPISODES_TO_SPLIT
-from .online import Actor as Actor
+from .exploration import Actor as Actor
+from .exploration import EpsilonGreedy as EpsilonGreedy
+from .exploration import EpsilonMixture as EpsilonMixture
+from .horizons import effective_horizon as effective_horizon
+from .horizons import steps_to_forget as steps_to_forget
 from .sharing import episode_numbers as episode_numbers
 from .sharing import episodes_in as episodes_in
 from .sharing import min_episodes as min_episodes

@@ -8,6 +8,7 @@ import numpy as np
 
 from zoo_core.arrays import Array, Tree
 from zoo_core.errors import InputError
+from zoo_core.experience.horizons import effective_horizon
 from zoo_core.experience.transitions import Transitions
 from zoo_core.spaces.pair import Spaces
 
@@ -62,6 +63,11 @@ class Dataset:
     def returns(self, discount: float = 1.0) -> Array:
         """The return of each episode."""
         return np.add.reduceat(self.transitions.rewards * discount ** self.times(), self.starts)
+
+    def horizon(self, discount: float) -> float:
+        """The `effective_horizon`, as these episodes show it."""
+        rate = float(self.transitions.terminated.mean())
+        return effective_horizon(discount, int(self.lengths.max()), rate)
 
     def select(self, chosen: Array) -> "Dataset":
         """The episodes for which `chosen` is true."""

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,13 +11,12 @@ from zoo_core.envs.episode import Episode, masks_of
 from zoo_core.envs.global_generators import Streams, seed_beside
 from zoo_core.envs.remote import Pool, RemoteEnv, useful_processes
 from zoo_core.errors import BudgetSpent, Diverged, EnvironmentFault
+from zoo_core.experience.exploration import Actor
 from zoo_core.experience.sources import Source
 from zoo_core.experience.transitions import Transitions
 from zoo_core.mdp import MDP
 from zoo_core.plugin import Budget
 
-Actor: TypeAlias = Callable[[Array, Array | None], Array]
-"""Actions for `n_envs` rows and their masks. The arrays are reused, so copy what you keep."""
 logger = logging.getLogger("zoo")
 
 

@@ -16,6 +16,8 @@ from zoo_core.envs.translation import find_policy
 from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError, cause_of
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.episode_fingerprints import Seen
+from zoo_core.experience.exploration import Actor
+from zoo_core.experience.horizons import effective_horizon
 from zoo_core.experience.transitions import Transitions
 from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
 from zoo_core.plugin import Access, Budget
@@ -29,6 +31,8 @@ from zoo_core.storage.parts import Stateful
 if TYPE_CHECKING:
     from zoo_core.model import Model
 
+PROBE_ROWS, PROBE_NUMBERS = 64, 2**14
+
 
 class Source(Stateful):
     """The facts that every learner gets, and the budget."""
@@ -40,8 +44,12 @@ class Source(Stateful):
         "known_masks",
         "notes",
         "_streams",
+        "largest_reward",
     )
-    migrations: ClassVar = {"notes-and-streams": added(notes=[], _streams=Streams(0).state())}
+    migrations: ClassVar = {
+        "notes-and-streams": added(notes=[], _streams=Streams(0).state()),
+        "largest-reward": added(largest_reward=0.0),
+    }
 
     def __init__(
         self, spaces: Spaces, mdp: MDP | None, discount: float, budget: Budget, device: str = "cpu"
@@ -56,6 +64,11 @@ class Source(Stateful):
         """Calls of `Learner.step` completed so far."""
         self.reward_range = mdp.reward_range if mdp else None
         self.episode_limit = mdp.episode_limit if mdp else None
+        self.horizon = effective_horizon(discount, self.episode_limit or 0)
+        """How many steps' worth of reward a value can hold, also with no discount."""
+        self.largest_reward = 0.0
+        """The size of the largest reward that was drawn."""
+        self._recent: tuple[Any, ...] = ()
         self.known_masks: KnownMasks | None = None
         if isinstance(mdp, TabularMDP) and mdp.model.masks is not None:
             self.known_masks = KnownMasks(spaces.observations, mdp.model.masks.copy())
@@ -88,6 +101,20 @@ class Source(Stateful):
         return min(max((done / limit for done, limit in shares if limit), default=0.0), 1.0)
 
     @property
+    def largest_value(self) -> float:
+        """The most that a value can be, in size, for the rewards declared or seen so far."""
+        reward = max([self.largest_reward, *map(abs, self.reward_range or ())]) or 1.0
+        # With no discount and no end, values rightly grow with experience.
+        return reward * max(self.horizon, self.steps * (self.discount == 1))
+
+    def probe(self) -> list[Any]:
+        """A few rows, their masks and their actions, spread over what was drawn last."""
+        total = len(self._recent[0]) if self._recent else 0
+        count = min(max(PROBE_NUMBERS // self.spaces.observations.width, 4), PROBE_ROWS, total)
+        at = np.arange(count) * total // max(count, 1)
+        return [each if each is None else each[at] for each in self._recent] if count else []
+
+    @property
     def global_generators(self) -> list[str]:
         """Those that were seen in use while experience was drawn."""
         return list(self._streams.used)
@@ -104,6 +131,8 @@ class Source(Stateful):
     def count(self, batch: Transitions) -> Transitions:
         """Charge a batch to the budget."""
         self.steps += len(batch)
+        self.largest_reward = float(abs(batch.rewards).max(initial=self.largest_reward))
+        self._recent = batch.observations, batch.masks, batch.actions
         if batch.masks is not None and batch.next_masks is not None:
             self.known_masks = self.known_masks or KnownMasks.empty(self.spaces)
             going = ~batch.ended
@@ -135,8 +164,16 @@ class ModelSource(Source):
     def __init__(
         self, mdp: TabularMDP, discount: float, budget: Budget, device: str = "cpu"
     ) -> None:
+        from zoo_core.exact import ALMOST_ONE
+
         super().__init__(mdp.spaces, mdp, discount, budget, device)
         self.model: Model = mdp.model
+        # With no discount, a solve values a policy that never ends as if with this one.
+        self.horizon = effective_horizon(min(discount, ALMOST_ONE))
+        live = np.flatnonzero(~mdp.model.terminal)
+        live, masks = live[:: 1 + len(live) // PROBE_ROWS], mdp.model.masks
+        rows = mdp.spaces.observations.rows(live)
+        self._recent = rows, None if masks is None else masks[live], None
 
 
 class DatasetSource(Source):
@@ -150,7 +187,7 @@ class DatasetSource(Source):
         super().__init__(data.spaces, None, discount, budget, device)
         self._named = mdp.policies if mdp else dict
         self._log_notes = None if mdp else data.notes
-        self.data = data
+        self.data, self.horizon = data, data.horizon(discount)
         self.count(data.transitions)
 
 
@@ -204,6 +241,26 @@ class GenerativeSource(Source):
                 states, actions, rewards, next_states, terminated, truncated, masks, next_masks
             )
         )
+
+    def rollouts(
+        self, actor: Actor, states: Array, length: int, first: Array | None = None
+    ) -> Iterator[tuple[Array, Transitions]]:
+        """For each of `length` steps: which rollouts still run, and their transitions.
+
+        They begin with the actions `first`, if given. The budget may cut them short.
+        """
+        running, masks = np.arange(len(states)), self.masks(states)
+        for time in range(length):
+            actions = actor(states, masks) if time or first is None else first
+            if len(running) > self.remaining:
+                return
+            batch = self.sample(states, actions)
+            yield running, batch
+            going = ~batch.terminated
+            if not going.any():
+                return
+            running, states = running[going], batch.next_observations[going]
+            masks = None if batch.next_masks is None else batch.next_masks[going]
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         streams = self._streams

@@ -16,7 +16,6 @@ from zoo_core.envs.rollouts import Spectator
 from zoo_core.errors import (
     BudgetSpent,
     CannotWrite,
-    Diverged,
     InputError,
     Interrupted,
     RunFailed,
@@ -26,13 +25,14 @@ from zoo_core.experience.sources import Source
 from zoo_core.learner import Learner
 from zoo_core.policy import Policy
 from zoo_core.runs import continuity, evaluation
+from zoo_core.runs.divergence import DivergenceGuard
 from zoo_core.runs.folder import Run, finite_json
 from zoo_core.runs.journal import Journal
 from zoo_core.runs.plan import Plan
 from zoo_core.runs.policy_file import try_out
 from zoo_core.runs.signals import Signals
 from zoo_core.runs.summary import shown
-from zoo_core.storage.parts import holds_nan, restore
+from zoo_core.storage.parts import restore
 
 CHECKPOINT_SHARE = 0.01
 """The most of a run's time that checkpoints before evaluations may take."""
@@ -100,6 +100,7 @@ class Training:
     def execute(self, journal: Journal, signals: Signals) -> None:
         """Learn, save and measure; leave the true status behind, whatever happens."""
         self._journal, self._signals = journal, signals
+        self._guard = DivergenceGuard(self.learner)
         with self._recording_the_end():
             signals.raise_if_received()
             self._hooks.zoo_run_started(training=self)
@@ -138,7 +139,10 @@ class Training:
         try:
             # Overflow is reported below, by its name.
             with np.errstate(over="ignore", invalid="ignore"):
-                metrics = {key: float(value) for key, value in self.learner.step().items()}
+                try:
+                    metrics = {key: float(value) for key, value in self.learner.step().items()}
+                except OverflowError:
+                    metrics = {"a number": math.inf}
                 self._accept(metrics)
         except BudgetSpent:
             return False
@@ -158,13 +162,8 @@ class Training:
         self._journal.log(self._row)
 
     def _accept(self, metrics: Mapping[str, float]) -> None:
-        when = f"The learner diverged in iteration {self.source.iterations + 1}"
-        for key, value in metrics.items():
-            if not math.isfinite(value):
-                raise Diverged(f"{when}: {key} is {value}.")
         policy, critic = self.learner.policy, self.learner.critic
-        if holds_nan([policy, critic]):
-            raise Diverged(f"{when}: its weights are no longer numbers.")
+        self._guard.check(metrics, policy, critic)
         self.policy, self.critic = policy, critic
 
     def _position(self) -> dict[str, float]:
@@ -220,7 +219,8 @@ class Training:
         self._journal.log(self._row)
         if self.source.iterations == 0:
             findings.append("The budget is too small for one iteration: nothing was learned.")
-        notes = [self.learner.remark, *findings, *self.source.notes, *self.plan.notes]
+        notes = [self._guard.remark(self.critic), self.learner.remark, *findings]
+        notes += [*self.source.notes, *self.plan.notes]
         for sentence in filter(None, notes):
             self.note(sentence)
 

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from zoo_conservative.ppo import adapted_penalty
-from zoo_conservative.standing import Standing
 from zoo_conservative.trpo import line_search
 from zoo_core import load_mdp, load_policy, resume
 from zoo_core.arrays import log_softmax
+from zoo_core.exact import PolicyEvaluation
 from zoo_core.functions import MLP
 from zoo_core.policies import GreedyPolicy
 from zoo_neural.weights import Weights
@@ -140,15 +140,17 @@ def test_npg_leaves_the_plateau_a_hundred_times_sooner(learner_for):
     options = {"access": "model", "hidden": [], "kl_radius": 0.01, "mdp_args": {"share": 0.9}}
     npg = learner_for("npg", "plateau", **options)
     npg.start_from(npg.source.policy("start"))
-    logits, now = npg.agent.distribution(), npg.agent.standing()
+    logits, now = npg.agent.distribution(), npg.agent.evaluation()
     np.testing.assert_allclose(now.policy, [[0.9, 0.1], [0.1, 0.9]], atol=0.002)
     steps = [npg.step() for _ in range(9)]
     assert steps[-1]["exact_value"] > 150
-    first = log_softmax(logits + (size := 0.018) * now.logit_slopes)
-    assert now.shares @ npg.agent.head.kl(logits, first) == pytest.approx(steps[0]["kl"], rel=0.2)
+    first = log_softmax(logits + (size := 0.018) * now.logit_gradient)
+    assert now.state_distribution @ npg.agent.head.kl(logits, first) == pytest.approx(
+        steps[0]["kl"], rel=0.2
+    )
     for _ in range(900):
-        logits = log_softmax(logits + size * now.logit_slopes)
-        now = Standing.of(npg.source.model, np.exp(logits), 0.99)
+        logits = log_softmax(logits + size * now.logit_gradient)
+        now = PolicyEvaluation(npg.source.model, np.exp(logits), 0.99)
     assert 99 < now.value < 101
 
 

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from zoo_conservative.exact_step import improvement
 from zoo_conservative.natural import NaturalSettings, conjugate_gradient, natural_step
-from zoo_conservative.standing import Standing
 from zoo_core import exact
+from zoo_core.exact import PolicyEvaluation
 
 seeds = st.integers(0, 10_000)
 discounts = st.floats(0.1, 0.99)
@@ -22,15 +23,15 @@ def test_the_performance_difference_identity(random_mdp, seed, discount):
     model, (old, new) = random_mdp(seed).model, two_policies(seed)
     difference = exact.value(model, new, discount) - exact.value(model, old, discount)
     visits = exact.occupancy(model, new, discount)
-    assert Standing.of(model, old, discount).gain(new, visits) == pytest.approx(difference)
+    assert PolicyEvaluation(model, old, discount).gain(new, visits) == pytest.approx(difference)
 
 
 @given(seeds, discounts, st.floats(1e-4, 1))
 def test_the_surrogate_errs_by_no_more_than_its_bound(random_mdp, seed, discount, share):
     model, (old, other) = random_mdp(seed).model, two_policies(seed)
     new = (1 - share) * old + share * other
-    now = Standing.of(model, old, discount)
-    step = now.improvement(Standing.of(model, new, discount))
+    now = PolicyEvaluation(model, old, discount)
+    step = improvement(now, PolicyEvaluation(model, new, discount))
     variation = abs(new - old).sum(axis=1).max() / 2
     bound = 4 * abs(now.advantages).max() * discount * variation**2 / (1 - discount) ** 2
     assert abs(step["realised_improvement"] - step["predicted_improvement"]) <= bound
@@ -80,13 +81,13 @@ def test_the_exact_gradient_is_the_slope_of_the_exact_value(learner_for, random_
     for move in (1e-3, -1e-3, 0):
         agent.actor.values = start + move * direction
         values.append(mdp.value(agent.policy.sampling(), mdp.discount))
-    slope = agent.gradient(agent.standing()) @ direction
+    slope = agent.gradient(agent.evaluation()) @ direction
     assert slope == pytest.approx((values[0] - values[1]) / 2e-3, rel=0.01)
 
 
 def test_tabular_npg_adds_a_multiple_of_the_advantages_to_the_logits(learner_for, random_mdp):
     npg = learner_for("npg", random_mdp(0), access="model", hidden=[], damping=1e-6)
-    advantages, step = npg.agent.standing().advantages, npg.step()
+    advantages, step = npg.agent.evaluation().advantages, npg.step()
     logits = npg.agent.distribution()
     moved = logits - logits.mean(axis=1, keepdims=True)
     unit = [array / np.linalg.norm(array) for array in (moved, advantages)]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zoo_conservative.exact_step import evaluate_exactly
 from zoo_conservative.settings import OnPolicySettings
-from zoo_conservative.standing import Standing
 from zoo_core import Critic, ModelSource, Policy, Stateful
 from zoo_core.arrays import Array, Rng
+from zoo_core.exact import PolicyEvaluation
 from zoo_neural.heads import Categorical
 from zoo_neural.imitation import goals_of, imitate
 from zoo_neural.inputs import Inputs
@@ -59,18 +60,18 @@ class ExactAgent(Stateful):
         logits = self.actor(self.states).astype(np.float64)
         return np.asarray(self.head.distribution(logits, self.source.model.masks))
 
-    def standing(self) -> Standing:
+    def evaluation(self) -> PolicyEvaluation:
         """The exact values and visits of the actor."""
-        return Standing.of(self.source.model, np.exp(self.distribution()), self.source.discount)
+        return evaluate_exactly(self.source, np.exp(self.distribution()))
 
-    def gradient(self, now: Standing) -> Array:
+    def gradient(self, now: PolicyEvaluation) -> Array:
         """∇J = Σ_s ρ(s) Σ_a ∇π(a|s) A(s, a), by the chain rule through the logits."""
-        return self.actor.gradient(Weighted(), self.states, now.logit_slopes)[1]
+        return self.actor.gradient(Weighted(), self.states, now.logit_gradient)[1]
 
-    def fisher(self, now: Standing) -> Product:
+    def fisher(self, now: PolicyEvaluation) -> Product:
         """Under the actor's own visits."""
         masks = self.source.model.masks
-        return fisher_product(self.actor, self.head, self.states, masks, now.shares)
+        return fisher_product(self.actor, self.head, self.states, masks, now.state_distribution)
 
     @property
     def policy(self) -> Policy:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
+from zoo_conservative.exact_step import evaluate_exactly, improvement
 from zoo_conservative.mixture import tabular
-from zoo_conservative.standing import Standing
 from zoo_core import (
     Critic,
     ModelSource,
@@ -20,6 +20,8 @@ from zoo_core import (
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic, VCritic
 from zoo_core.errors import BudgetSpent
+from zoo_core.exact import PolicyEvaluation
+from zoo_core.experience import EpsilonGreedy
 from zoo_core.functions import Function, Table
 from zoo_neural.advantages import discounted_sums, gae
 
@@ -61,7 +63,7 @@ class ExactJudge(Stateful):
 
     def fit_advantages(self, policy: Policy) -> Function:
         """Also makes this the policy that the other methods compare with."""
-        model, self.now = self.model, self._standing(policy)
+        model, self.now = self.model, self._evaluate(policy)
         spaces = self.source.spaces
         self.critic = QCritic(
             Table(spaces.observations, self.now.q), tabular(spaces, self.now.policy)
@@ -69,7 +71,9 @@ class ExactJudge(Stateful):
         states, actions = np.nonzero(
             np.ones_like(self.now.q) if model.masks is None else model.masks
         )
-        fit = self.regressor.prepare(self.rows[states], actions, self.now.shares[states] + FAINT)
+        fit = self.regressor.prepare(
+            self.rows[states], actions, self.now.state_distribution[states] + FAINT
+        )
         return fit(self.now.advantages[states, actions], self.rng)
 
     def policy_advantage(self, policy: Policy, other: Policy) -> float:
@@ -78,11 +82,11 @@ class ExactJudge(Stateful):
 
     def value(self, policy: Policy) -> float:
         """J."""
-        return self._standing(policy).value
+        return self._evaluate(policy).value
 
     def improvement(self, policy: Policy) -> dict[str, float]:
         """What a step to this policy promised, and what it gave."""
-        return self.now.improvement(self._standing(policy))
+        return improvement(self.now, self._evaluate(policy))
 
     def changes_nothing(self, policy: Policy) -> bool:
         """Whether it has the same values, in every state."""
@@ -93,8 +97,8 @@ class ExactJudge(Stateful):
     def _table(self, policy: Policy) -> Array:
         return policy.probabilities(self.rows, self.model.masks)
 
-    def _standing(self, policy: Policy) -> Standing:
-        return Standing.of(self.model, self._table(policy), self.source.discount)
+    def _evaluate(self, policy: Policy) -> PolicyEvaluation:
+        return evaluate_exactly(self.source, self._table(policy))
 
 
 class SampledJudge(Stateful):
@@ -163,12 +167,13 @@ class SampledJudge(Stateful):
 
     def _collect(self, policy: Policy) -> tuple[Transitions, Array]:
         """A rollout, and which of its actions were random."""
-        source, rng, flags = self.source, self.rng, []
+        source, flags = self.source, []
+        exploring = EpsilonGreedy.of(policy, self.settings.epsilon, self.rng)
 
         def act(observations: Array, masks: Array | None) -> Array:
-            flags.append(rng.random(source.n_envs) < self.settings.epsilon)
-            uniform = source.spaces.actions.sample(source.n_envs, rng, masks)
-            return np.where(flags[-1], uniform, policy.act(observations, masks, rng))
+            actions, random = exploring.draw(observations, masks)
+            flags.append(random)
+            return actions
 
         if self.searches:
             source.restart()

@@ -1,6 +1,7 @@
 """Natural policy gradient (Kakade 2001), with the length of a step set by a KL radius."""
 
 from zoo_conservative.exact_gradient import ExactAgent
+from zoo_conservative.exact_step import improvement
 from zoo_conservative.natural import NaturalSettings, natural_step, sampled_step
 from zoo_core import ModelSource, OnlineSource
 from zoo_core.arrays import Rng
@@ -36,11 +37,11 @@ class NPG(AgentLearner[NaturalSettings, OnlineSource | ModelSource, Agent | Exac
         return agent.diagnostics(rollout)
 
     def _on_model(self, agent: ExactAgent) -> Metrics:
-        old, before = agent.distribution(), agent.standing()
+        old, before = agent.distribution(), agent.evaluation()
         step = natural_step(agent.gradient(before), agent.fisher(before), self.settings, exact=True)
         agent.actor.values = agent.actor.values + step
         new = agent.distribution()
-        return before.improvement(agent.standing()) | {
-            "kl": float(before.shares @ agent.head.kl(old, new)),
-            "entropy": float(before.shares @ agent.head.entropy(new)),
+        return improvement(before, agent.evaluation()) | {
+            "kl": float(before.state_distribution @ agent.head.kl(old, new)),
+            "entropy": float(before.state_distribution @ agent.head.entropy(new)),
         }

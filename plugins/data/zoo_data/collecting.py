@@ -26,6 +26,7 @@ from zoo_core import (
 )
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.envs import MDPLike, find_policy
+from zoo_core.experience import EpsilonGreedy
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
 from zoo_core.runs import RunLike
@@ -56,19 +57,19 @@ class Behaviour:
     rng: Rng
 
     def __call__(self, observations: Array, masks: Array | None) -> Array:
-        """Draw actions. Noise is a Gaussian cut at the bounds, so that it has a density."""
+        """Draw actions."""
         decoder = self.policy.spaces.actions
+        actions = EpsilonGreedy(self._noisy, decoder, self.epsilon, self.rng)(observations, masks)
+        inside = actions.clip(-1, 1) if decoder.sort == "continuous" else actions
+        return inside.astype(decoder.dtype)
+
+    def _noisy(self, observations: Array, masks: Array | None) -> Array:
+        """Noise is a Gaussian cut at the bounds, so that it has a density."""
         actions = self.policy.act(observations, masks, self.rng)
         if self.noise:
             actions = actions.clip(-1, 1)
-            share = self.rng.uniform(*self._tails(actions))
-            actions = actions + self.noise * ndtri(share)
-        if self.epsilon:
-            explore = self.rng.random(len(actions)) < self.epsilon
-            random = decoder.sample(len(actions), self.rng, masks)
-            actions = np.where(explore.reshape(-1, *[1] * len(decoder.shape)), random, actions)
-        inside = actions.clip(-1, 1) if decoder.sort == "continuous" else actions
-        return inside.astype(decoder.dtype)
+            actions = actions + self.noise * ndtri(self.rng.uniform(*self._tails(actions)))
+        return actions
 
     def propensities(self, steps: Transitions) -> Array | None:
         """The probability or density of each action; None if real actions have no density."""
@@ -178,20 +179,6 @@ def _waves(
 
 
 def _generated(source: GenerativeSource, actor: Behaviour, count: int, limit: int) -> Transitions:
-    states, running = source.sample_starts(count), np.arange(count)
-    masks = source.masks(states)
-    rounds, owners = [], []
-    for _ in range(limit):
-        step = source.sample(states, actor(states, masks))
-        rounds.append(step)
-        owners.append(running)
-        going = step[~step.terminated]
-        states, masks, running = (
-            going.next_observations,
-            going.next_masks,
-            running[~step.terminated],
-        )
-        if len(running) == 0:
-            break
+    owners, rounds = zip(*source.rollouts(actor, source.sample_starts(count), limit), strict=True)
     rounds[-1].truncated = ~rounds[-1].terminated
     return Transitions.concatenate(rounds)[np.argsort(np.concatenate(owners), kind="stable")]

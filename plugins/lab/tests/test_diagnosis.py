@@ -54,7 +54,7 @@ def test_a_third_party_learner_gets_its_belief_and_residuals_measured():
         ),
         ({"actions": [0, 1]}, "oscillation", "came back to where it had been 2 iterations before"),
         ({"explore": False}, "poor coverage", "100% of the policy's decisions"),
-        ({"belief": 1.0, "growth": 3.0, "gamma": 0.5}, "divergence", "rewards allow at most 2"),
+        ({"belief": 1.0, "growth": 1.5, "gamma": 0.5}, "divergence", "rewards allow at most 2"),
     ],
 )
 def test_each_fault_is_named_with_a_cure(options, flag, words):

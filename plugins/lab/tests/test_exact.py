@@ -10,7 +10,7 @@ from zoo_core.critic import QCritic, VCritic
 from zoo_core.functions import Table
 from zoo_core.model import Model
 from zoo_core.policies import GreedyPolicy, ProbabilityPolicy
-from zoo_lab.diagnosis.exact import Standing, Yardstick
+from zoo_lab.diagnosis.exact import Yardstick
 from zoo_lab.diagnosis.projection import lstd_bounds
 
 seeds, discounts = st.integers(0, 10**6), st.sampled_from([0.0, 0.3, 0.9, 0.99])
@@ -35,9 +35,9 @@ def test_every_bound_holds_for_any_policy_and_critic(seed, discount, noise, gree
         mdp, mdp.model.backup(yardstick.best.values, discount) + noise * rng.normal(size=(6, 3))
     )
     policy = ProbabilityPolicy(mdp.spaces, table(mdp, rng.random((6, 3))))
-    standing = yardstick.standing(GreedyPolicy(mdp.spaces, q) if greedy else policy)
-    measures = yardstick.measures(standing, QCritic(q), counts)
-    bounds = yardstick.bounds(standing, QCritic(q), counts, [measures])
+    evaluation = yardstick.evaluation(GreedyPolicy(mdp.spaces, q) if greedy else policy)
+    measures = yardstick.measures(evaluation, QCritic(q), counts)
+    bounds = yardstick.bounds(evaluation, QCritic(q), counts, [measures])
     assert [each["name"] for each in bounds] == ["greedy loss", "API loss", "concentrability"]
     for each in bounds:
         assert -1e-9 <= each["loss"] <= each["bound"] + 1e-9
@@ -49,7 +49,7 @@ def test_a_small_update_gains_what_the_surrogate_predicts(seed, discount):
     mdp = random_mdp(rng)
     yardstick, weights, direction = Yardstick(mdp, discount), *rng.random((2, 6, 3))
     old, near, far = (
-        yardstick.standing(ProbabilityPolicy(mdp.spaces, table(mdp, weights + size * direction)))
+        yardstick.evaluation(ProbabilityPolicy(mdp.spaces, table(mdp, weights + size * direction)))
         for size in (0, 1e-6, 10)
     )
     small, large = yardstick.update(old, near), yardstick.update(old, far)
@@ -63,7 +63,9 @@ def test_two_states_worked_by_hand():
     p = np.tile(np.eye(2), (2, 1, 1))
     mdp = TabularMDP(Model.from_arrays(p, np.array([[0.0, 0], [1, 1]]), np.array([1.0, 0])))
     yardstick = Yardstick(mdp, 0.5)
-    stay, go = (yardstick.standing(GreedyPolicy(mdp.spaces, table(mdp, [a, a]))) for a in np.eye(2))
+    stay, go = (
+        yardstick.evaluation(GreedyPolicy(mdp.spaces, table(mdp, [a, a]))) for a in np.eye(2)
+    )
     critic, counts = QCritic(table(mdp, np.full((2, 2), 4))), np.array([[6, 1], [0, 1]])
     assert yardstick.update(stay, go) == pytest.approx(
         {"gain": 1, "predicted_gain": 1, "occupancy_shift": 0.5, "guaranteed_gain": 1 - 4}
@@ -84,11 +86,11 @@ def test_the_lstd_bound_holds_for_any_linear_critic(seed, discount, noise, has_q
     features = Matrix(mdp.spaces.observations, rng.normal(size=(6, 3)) * [1e-3, 1, 1e3])
     scores = table(mdp, rng.random((6, 3)))
     policy = (GreedyPolicy if greedy else ProbabilityPolicy)(mdp.spaces, scores)
-    standing = Yardstick(mdp, discount).standing(policy)
-    true = mdp.model.backup(standing.values, discount) if has_q else standing.values[:, None]
+    evaluation = Yardstick(mdp, discount).evaluation(policy)
+    true = mdp.model.backup(evaluation.values, discount) if has_q else evaluation.values[:, None]
     weights = np.linalg.lstsq(features.values, true + noise * rng.normal(size=true.shape))[0]
     critic = (QCritic if has_q else VCritic)(Linear(features, weights, noise))
-    [found] = lstd_bounds(standing, critic, mdp.spaces.observations.rows())
+    [found] = lstd_bounds(evaluation, critic, mdp.spaces.observations.rows())
     assert 0 <= found["loss"] <= found["bound"] * (1 + 1e-6) + 1e-7
 
 
@@ -99,12 +101,12 @@ def test_at_the_fixed_point_of_td_the_lstd_bound_is_the_published_one():
     law, true = np.linalg.matrix_power(p, 500)[0], np.linalg.solve(np.eye(6) - 0.9 * p, rewards)
     weights = np.linalg.solve(phi.T * law @ (phi - 0.9 * p @ phi), phi.T * law @ rewards)
     best = phi @ np.linalg.solve(phi.T * law @ phi, phi.T * law @ true)
-    standing, rows = Standing(mdp, 0.9, np.ones((6, 1))), mdp.spaces.observations.rows()
+    evaluation, rows = mdp.evaluation(np.ones((6, 1)), 0.9), mdp.spaces.observations.rows()
     critic = VCritic(Linear(Matrix(mdp.spaces.observations, phi), weights[:, None]))
-    [found] = lstd_bounds(standing, critic, rows)
+    [found] = lstd_bounds(evaluation, critic, rows)
     assert found["loss"] == pytest.approx((law @ (phi @ weights - true) ** 2) ** 0.5, rel=1e-5)
     assert found["bound"] == pytest.approx((law @ (best - true) ** 2 / 0.19) ** 0.5, rel=1e-5)
-    assert lstd_bounds(standing, VCritic(table(mdp, true[:, None])), rows) == []
+    assert lstd_bounds(evaluation, VCritic(table(mdp, true[:, None])), rows) == []
 
 
 @pytest.mark.parametrize("algorithm", ["lstd", "td", "lspi"])

@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo_core import InputError, Policy, Transitions
 from zoo_core.arrays import Array
-from zoo_lspi.sampling import exploring
+from zoo_core.experience import EpsilonMixture
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Importance:
     def chances(self, rows: Array, masks: Array | None) -> Array:
         """μ(a | s), for drawing."""
         assert self.behaviour is not None
-        return exploring(self.behaviour, self.epsilon)(rows, masks)
+        return EpsilonMixture(self.behaviour, self.epsilon).probabilities(rows, masks)
 
     def covering(self, rows: Array, masks: Array | None) -> tuple[Array, Array]:
         """π and μ, if μ takes every action that π does."""

@@ -40,6 +40,7 @@ class LSPI(Learner[LSPISettings, Source]):
 
     settings_class = LSPISettings
     remembers = ("pairs", "rounds", "q", "choices", "values", "history", "draw_due")
+    divergence_margin, divergence_advice = np.inf, remarks.UNSTABLE
 
     def __init__(self, settings: LSPISettings, source: Source, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -70,7 +71,9 @@ class LSPI(Learner[LSPISettings, Source]):
         samples, pairs = self.rounds.samples, self.pairs
         self.system = system = self.system or BellmanSystem(pairs, samples, self.discount)
         old = (
-            self.values.clip(*value_range(samples, self.discount)) if self.inertia else self.values
+            self.values.clip(*value_range(samples, self.discount, self.source.horizon))
+            if self.inertia
+            else self.values
         )
         ridge = self.settings.ridge_for(pairs.features)
         weights = system.evaluate(self.choices, ridge, self.inertia, old)
@@ -88,7 +91,7 @@ class LSPI(Learner[LSPISettings, Source]):
         choices[samples.terminated], self.values[samples.terminated] = 0, 0.0
         change = float(np.mean(choices != self.choices))
         self.choices = choices
-        self._decide(change, abs(samples.rewards).max())
+        self._decide(change)
         return {"policy_change": change, "q_mean": self.values.mean()}
 
     def _begin_round(self) -> None:
@@ -104,17 +107,15 @@ class LSPI(Learner[LSPISettings, Source]):
     def _record(self) -> int | None:
         return self.history.add(self.choices, float(abs(self.values).mean()) * (self.inertia > 0))
 
-    def _decide(self, change: float, largest_reward: float) -> None:
+    def _decide(self, change: float) -> None:
         """Whether to stop or to draw again, and what to tell the user."""
         rounds, period = self.rounds, self._record()
         done = period is not None
         lingers = rounds.exhausted and self.source.iterations + 1 < ONLINE_ITERATIONS
         enough = rounds.online and len(self.history) > self.settings.solves and not lingers
         self.converged, self.draw_due = rounds.final and done, done or enough
-        self.remark = (
-            remarks.beyond_rewards(self.values, largest_reward, self.source.discount)
-            or remarks.got_worse(rounds.first_returns, rounds.last_returns)
-            or (remarks.unsettled(change, period) if change and (period or rounds.final) else None)
+        self.remark = remarks.got_worse(rounds.first_returns, rounds.last_returns) or (
+            remarks.unsettled(change, period) if change and (period or rounds.final) else None
         )
 
     @property

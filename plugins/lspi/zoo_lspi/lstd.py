@@ -64,7 +64,8 @@ class LSTD(Learner[LSTDSettings, Source]):
     """Sums A = Σ z (φ - discount φ')ᵀ and b = Σ z r over all samples, and solves A w = b."""
 
     settings_class = LSTDSettings
-    remembers = ("features", "sums", "weights", "largest_reward")
+    remembers = ("features", "sums", "weights")
+    divergence_margin, divergence_advice = np.inf, remarks.UNSTABLE
 
     def __init__(self, settings: LSTDSettings, source: Source, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -91,7 +92,6 @@ class LSTD(Learner[LSTDSettings, Source]):
         check_solvable(self.basis, self.features.size // self.basis.size)
         self.sums = Sums(self.features.size, self.basis.is_sparse)
         self.weights = np.zeros(self.features.size)
-        self.largest_reward = 0.0
         settings.prepare(source, settings.samples)
         if isinstance(source, OnlineSource):
             self.importance.covering(source.observations, source.masks)
@@ -103,7 +103,7 @@ class LSTD(Learner[LSTDSettings, Source]):
         source, settings, before = self.source, self.settings, self.weights
         if isinstance(source, ModelSource):
             rows, masks = source.spaces.observations.rows(), source.model.masks
-            rewards, self.features = source.model.rewards, self.features.fitted(rows)
+            self.features = self.features.fitted(rows)
             tables = self.importance.covering(rows, masks)
             add_limit(self.sums, source, self.features, *tables, settings.trace_decay)
         else:
@@ -113,12 +113,10 @@ class LSTD(Learner[LSTDSettings, Source]):
                 return {}
             self._add(batch)
             some = batch[:: 1 + len(batch) // 1000]
-            rows, masks, rewards = some.observations, some.masks, batch.rewards
+            rows, masks = some.observations, some.masks
         self.weights = self.sums.solve(settings.ridge_for(self.basis), self.basis)
         self.converged = isinstance(source, ModelSource | DatasetSource)
-        self.largest_reward = max(self.largest_reward, float(abs(rewards).max()))
         values = self.critic.v(rows, masks)
-        self.remark = remarks.beyond_rewards(values, self.largest_reward, source.discount)
         change = float(np.linalg.norm(self.weights - before))
         return {"weight_change": change, "v_mean": values.mean()}
 

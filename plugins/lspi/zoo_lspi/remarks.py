@@ -5,20 +5,8 @@ import numpy as np
 from zoo_core.arrays import Array
 
 MIN_EPISODES = 5
+UNSTABLE = "The features are unstable on these samples. Try others, or a larger ridge."
 BURNT = "The last episodes all ended within burn_in steps: lower it."
-
-
-def beyond_rewards(values: Array, largest_reward: float, discount: float) -> str | None:
-    """The solve always gives numbers, also where the iterative method would diverge."""
-    horizon = 1 / (1 - discount) if discount < 1 else 1e6
-    if abs(values).mean() <= 2 * largest_reward * horizon:
-        return None
-    if discount == 1:
-        return "The values are enormous: in these samples the policy never ends. Lower --gamma."
-    return (
-        "The values are far beyond what the rewards allow, so the features are unstable on these "
-        "samples. Try other features, or a larger ridge."
-    )
 
 
 def unsettled(change: float, period: int | None) -> str:

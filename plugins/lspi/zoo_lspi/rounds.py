@@ -16,7 +16,8 @@ from zoo_core import (
 )
 from zoo_core.arrays import Array, Rng
 from zoo_core.errors import BudgetSpent
-from zoo_lspi.sampling import exploring, follow, generate
+from zoo_core.experience import EpsilonMixture
+from zoo_lspi.sampling import follow, generate
 from zoo_lspi.settings import LeastSquaresSettings
 
 Source: TypeAlias = DatasetSource | GenerativeSource | OnlineSource
@@ -82,11 +83,11 @@ class Rounds(Stateful):
         if self.final:
             raise BudgetSpent
         if isinstance(source, GenerativeSource):
-            self.drawn = generate(source, exploring(policy, 1.0), self.size, rng)
+            self.drawn = generate(source, EpsilonMixture(policy, 1.0).probabilities, self.size, rng)
         elif isinstance(source, OnlineSource):
             # Until a reward is seen, all actions tie and the greedy one means nothing.
             blind = self.drawn is not None and not self.drawn.rewards.any()
-            chances = exploring(policy, 1.0 if blind else settings.epsilon)
+            chances = EpsilonMixture(policy, 1.0 if blind else settings.epsilon).probabilities
             fresh = follow(source, chances, self.size, settings.burn_in, rng, settings.episodes)
             if len(fresh) == 0:
                 return False

@@ -6,25 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from zoo_core import GenerativeSource, OnlineSource, Policy, Transitions
+from zoo_core import GenerativeSource, OnlineSource, Transitions
 from zoo_core.arrays import Array, Rng, sample_rows
 from zoo_core.errors import BudgetSpent
 
 Chances: TypeAlias = Callable[[Array, Array | None], Array]
 """The probability of each action, for rows and their masks."""
-
-
-def exploring(policy: Policy, epsilon: float) -> Chances:
-    """A policy that takes any allowed action with chance `epsilon`."""
-    if epsilon == 0:
-        return policy.probabilities
-
-    def chances(rows: Array, masks: Array | None) -> Array:
-        own = policy.probabilities(rows, masks)
-        uniform = 1 / own.shape[1] if masks is None else masks / masks.sum(axis=1, keepdims=True)
-        return np.asarray((1 - epsilon) * own + epsilon * uniform)
-
-    return chances
 
 
 def generate(source: GenerativeSource, chances: Chances, count: int, rng: Rng) -> Transitions:

@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo_core import Stateful, Transitions
 from zoo_core.arrays import Array
+from zoo_core.experience import steps_to_forget
 from zoo_neural.kernels import kernel
 
 __all__ = ["RewardScale", "check_rollout", "discounted_sums", "gae", "horizon", "standardised"]
@@ -19,9 +20,7 @@ NEGLIGIBLE = 1e-6
 
 def horizon(discount: float) -> int | None:
     """The steps after which nothing more can matter to the return."""
-    if discount == 1:
-        return None
-    return math.ceil(math.log(NEGLIGIBLE) / math.log(max(discount, NEGLIGIBLE)))
+    return steps_to_forget(discount, NEGLIGIBLE)
 
 
 @kernel

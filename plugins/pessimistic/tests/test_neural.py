@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from zoo_core import InputError
+from zoo_core import InputError, train
 from zoo_core.errors import Diverged
 from zoo_core.storage import pack
 
@@ -123,9 +123,16 @@ def test_init_takes_over_another_familys_policy_and_values(logs, learn, name, so
         )
 
 
-def test_a_critic_that_blows_up_is_named(logs, learn):
+def test_a_critic_that_blows_up_is_named(logs):
     with pytest.raises(Diverged, match="learning_rate"):
-        learn("cql", logs["labels"], hidden=[16, 16], learning_rate=1000)
+        train(
+            "cql",
+            dataset=logs["labels"],
+            hidden=[16, 16],
+            learning_rate=1000,
+            gamma=0.9,
+            track=False,
+        )
 
 
 def test_an_update_beyond_memory_is_refused(logs, learn):

@@ -25,10 +25,10 @@ def test_a_chance_of_survival_lies_between_zero_and_one(table_log):
     assert (scale.floor, scale.ceiling, scale.discount) == pytest.approx((0, 1, 1))
 
 
-@pytest.mark.parametrize(("length", "horizon"), [(1, 100), (200, 200)])
+@pytest.mark.parametrize(("length", "horizon"), [(1, 1000), (2000, 2000)])
 def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horizon):
-    log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 200, 1, 2)
-    log.transitions.truncated = np.arange(400) % length == length - 1
+    log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 2000, 1, 2)
+    log.transitions.truncated = np.arange(4000) % length == length - 1
     scale = ValueScale.of(Dataset(log.transitions, log.spaces), 1.0)
     assert (scale.floor, scale.ceiling) == pytest.approx((-2 * horizon, -horizon))
     assert f"used gamma {1 - 1 / horizon}." in scale.remark
@@ -37,7 +37,7 @@ def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horiz
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql", "iql"])
 def test_the_summary_names_that_discount(table_log, learn, name):
     log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 30, 1, 2)
-    assert "used gamma 0.99." in learn(name, log, gamma=1, iterations=1).remark
+    assert "used gamma 0.999." in learn(name, log, gamma=1, iterations=1).remark
 
 
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql"])

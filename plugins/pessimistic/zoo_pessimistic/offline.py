@@ -9,7 +9,6 @@ import numpy as np
 
 from zoo_core import DatasetSource, Learner, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.errors import Diverged
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_neural.inputs import Inputs
@@ -162,12 +161,7 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
             totals.update(metrics)
             counts.update(metrics.keys())
         means = {name: total / counts[name] for name, total in totals.items()}
-        span = max(self.log.ceiling - self.log.floor, 100.0)
-        if abs(means.get("critic_loss", 0.0)) > (10 * span) ** 2:
-            raise Diverged(
-                "The critic diverged: its errors far exceed any value that the log's rewards "
-                "allow. Try a lower learning_rate."
-            )
+        self.critic_error = self.log.scale.unit * abs(means.get("critic_loss", 0.0)) ** 0.5
         return means
 
     def start_from(self, policy: Policy) -> None:

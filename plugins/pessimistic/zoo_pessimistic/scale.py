@@ -10,11 +10,6 @@ from zoo_core.arrays import Array
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import min_episodes, round_up
 
-LONG_EPISODE = 1000.0
-"""With gamma 1, values have room for the rewards of at least this many steps."""
-ENDLESS_HORIZON = 100.0
-"""The least horizon that stands in for gamma 1 where nothing terminates."""
-
 
 @dataclass(frozen=True)
 class ValueScale:
@@ -36,13 +31,8 @@ class ValueScale:
     def of(cls, data: Dataset, gamma: float) -> Self:
         """Measure a log."""
         steps = data.transitions
-        discount, horizon, remark = gamma, 1 / (1 - min(gamma, ALMOST_ONE)), None
-        # Records may be fragments of episodes, so their lengths only bound the horizon from below.
-        longest, ending = float(data.lengths.max()), float(steps.terminated.mean())
-        if gamma == 1 and ending:
-            discount, horizon = ALMOST_ONE, max(longest, 10 / ending, LONG_EPISODE)
-        elif gamma == 1:
-            horizon = max(longest, ENDLESS_HORIZON)
+        discount, horizon, remark = min(gamma, ALMOST_ONE), data.horizon(gamma), None
+        if gamma == 1 and not steps.terminated.any():
             discount = 1 - 1 / horizon
             remark = (
                 "No episode in the log terminates, so values with gamma 1 would be infinite. "

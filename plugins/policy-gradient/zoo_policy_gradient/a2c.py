@@ -40,4 +40,4 @@ class A2C(Ascent[A2CSettings]):
         agent.fit_critic(
             rollout, settings.critic_epochs, len(rollout), settings.critic_learning_rate
         )
-        return self.review(rollout)
+        return self.agent.diagnostics(rollout)

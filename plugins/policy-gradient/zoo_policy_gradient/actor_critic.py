@@ -103,7 +103,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         batch = source.collect(self._act, ROUNDS, on_round=learning)
         rollout = agent.assess(batch, 1.0, source.n_envs)
         rollout.old = agent.head.distribution(before(rollout.inputs), batch.masks)
-        metrics = self.review(rollout)
+        metrics = self.agent.diagnostics(rollout)
         # The other diagnostics rest on returns, which are the behaviour's.
         return {name: metrics[name] for name in ("kl", "entropy")} if self.behaviour else metrics
 

@@ -9,12 +9,11 @@ from zoo_approx import FeatureSettings
 from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
-from zoo_neural.agent import Agent, AgentSettings, Rollout
+from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.learner import AgentLearner
 from zoo_neural.settings import Activation, activation_setting
 from zoo_neural.surrogate import Surrogate
 from zoo_policy_gradient.level import ValueLevel
-from zoo_policy_gradient.runaway import ValueBound
 from zoo_policy_gradient.settings import (
     LINEAR_BOOST,
     build_features,
@@ -59,7 +58,7 @@ SettingsT = TypeVar("SettingsT", bound=AscentSettings)
 class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
     """All of such a learner but `step`, which finds a weight for each action taken."""
 
-    remembers: ClassVar[tuple[str, ...]] = ("agent", "adam", "bound")
+    remembers: ClassVar[tuple[str, ...]] = ("agent", "adam")
 
     def __init__(self, settings: SettingsT, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -67,7 +66,6 @@ class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
         self.agent = Agent(settings, source, rng, build_features(settings.features, source, rng))
         self.agent.rewards = self.level = ValueLevel(source)
         self.level.critics.append((self.agent.value, 1.0))
-        self.bound = ValueBound(source)
         self.adam = Adam(self.agent.actor, settings.max_grad_norm)
         self.surrogate = Surrogate(self.agent.head, entropy_bonus=settings.entropy_bonus)
 
@@ -80,9 +78,3 @@ class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
         """One step up the mean of weight · ∇log π(a|s), and of the entropy."""
         data = (inputs, distribution, taken, weights)
         self.adam.descend(self.surrogate, *data, learning_rate=self.rate)
-
-    def review(self, rollout: Rollout) -> dict[str, float]:
-        """The iteration's metrics, unless the critic has diverged."""
-        self.bound.observe(rollout.batch.rewards)
-        self.bound.check(rollout.values, self.level.unit)
-        return self.agent.diagnostics(rollout)

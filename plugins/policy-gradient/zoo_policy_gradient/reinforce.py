@@ -63,4 +63,4 @@ class Reinforce(Ascent[ReinforceSettings]):
         agent.fit_critic(
             rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, settings.critic_learning_rate
         )
-        return self.review(rollout)
+        return self.agent.diagnostics(rollout)

@@ -24,7 +24,6 @@ from zoo_neural.settings import (
 )
 from zoo_neural.soft_actor import SoftActor, squash
 from zoo_neural.twins import TwinCritics
-from zoo_policy_gradient.runaway import ValueBound
 from zoo_policy_gradient.settings import build_features, n_envs_setting, optional_features
 
 ALMOST_BOUND = 0.995
@@ -78,7 +77,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
     """Twin critics regress on soft targets; the actor maximises min Q(s, a) - T log π(a|s)."""
 
     settings_class = SACSettings
-    remembers = ("inputs", "rewards", "replay", "actor", "critics", "teacher", "bound")
+    remembers = ("inputs", "rewards", "replay", "actor", "critics", "teacher")
 
     def __init__(self, settings: SACSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -86,7 +85,6 @@ class SAC(Learner[SACSettings, OnlineSource]):
         source.open(settings.n_envs)
         self.inputs = Inputs(spaces.observations, build_features(settings.features, source, rng))
         self.rewards = RewardScale(discount=0.0)
-        self.bound = ValueBound(source)
         self.replay = Replay(source, settings.buffer_size)
         self.actor = SoftActor(
             settings, self.inputs, spaces, rng, device, settings.initial_temperature
@@ -136,7 +134,6 @@ class SAC(Learner[SACSettings, OnlineSource]):
         following = self.inputs(batch.next_observations)
         actions, log_density = self.actor.sample(following)
         next_q = self.critics.target_values(following, actions)
-        self.bound.check(next_q, self.rewards.unit, self.actor.temperature * self.actor.width)
         rewards = batch.rewards / self.rewards.unit
         return soft_targets(rewards, batch.discounts, next_q, log_density, self.actor.temperature)
 
@@ -147,7 +144,6 @@ class SAC(Learner[SACSettings, OnlineSource]):
     def _gather(self, actor: Actor, rounds: int) -> Transitions:
         batch = self.source.collect(actor, rounds)
         self.replay.add(batch)
-        self.bound.observe(batch.rewards)
         self.inputs.observe(batch.observations)
         if self.settings.normalise_observations:
             self.inputs.refresh()

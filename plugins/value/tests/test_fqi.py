@@ -47,7 +47,7 @@ def test_no_value_lies_outside_the_range(tabular, random_model, optimal_q, seed,
     mdp = tabular(random_model(seed, ends=True))
     steps = independent_log(mdp, 200, np.random.default_rng(seed))
     steps.rewards += 3 * shift
-    low, high = value_range(steps, gamma)
+    low, high = value_range(steps, gamma, 1000)
     q = optimal_q(empirical_model(steps, mdp.model), gamma)
     v_max = abs(steps.rewards).max() / (1 - gamma)
     assert -v_max - 1e-9 <= low <= q.min() <= q.max() <= high <= v_max + 1e-9

@@ -22,12 +22,13 @@ from zoo_core import (
 from zoo_core.arrays import Array, Rng, masked
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
+from zoo_core.experience import EpsilonGreedy
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
-from zoo_value.exploration import epsilon_setting, exploring
+from zoo_value.exploration import epsilon_setting
 from zoo_value.rollouts import count_samples, returns_after, visited_states
-from zoo_value.values import steps_to_forget
+from zoo_value.values import lookahead
 
 Simulated: TypeAlias = ModelSource | GenerativeSource | OnlineSource
 ONLINE_ITERATIONS = 20
@@ -165,8 +166,11 @@ class API(Learner[APISettings, Simulated]):
         """Every allowed action in each state, in waves that keep to this iteration's budget."""
         if source.remaining == 0:
             raise BudgetSpent
-        n_actions, actor = source.spaces.actions.n_actions, exploring(self.policy, 0.0, self.rng)
-        length = self.settings.horizon or min(steps_to_forget(source, 0.01), LONGEST_ROLLOUT)
+        n_actions, actor = (
+            source.spaces.actions.n_actions,
+            EpsilonGreedy.of(self.policy, 0.0, self.rng),
+        )
+        length = self.settings.horizon or min(lookahead(source, 0.01), LONGEST_ROLLOUT)
         critic = self.critic or self.initial.critic
         iterations_left = (source.budget.iterations or 1) - source.iterations
         reserve = source.remaining - math.ceil(source.remaining / iterations_left)
@@ -191,7 +195,7 @@ class API(Learner[APISettings, Simulated]):
         return Examples(rows, source.masks(rows), actions, returns)
 
     def _explored(self, source: OnlineSource) -> Examples:
-        actor = exploring(self.policy, self.settings.epsilon, self.rng)
+        actor = EpsilonGreedy.of(self.policy, self.settings.epsilon, self.rng)
         batch = source.collect(actor, math.ceil(self.samples / source.n_envs))
         critic, tails = self.critic or self.initial.critic, np.zeros(len(batch))
         if critic is not None:

@@ -15,7 +15,7 @@ class Backup:
 
     def __init__(self, batch: Transitions, regressor: PairRegressor, source: Source) -> None:
         encoder = source.spaces.observations
-        self.limits = value_range(batch, source.discount)
+        self.limits = value_range(batch, source.discount, source.horizon)
         self.small_reward = small_reward(batch.rewards)
         distinct, self.places = _distinct_successors(batch, encoder)
         self.probe = Probe(batch.next_observations[distinct])

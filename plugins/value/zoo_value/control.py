@@ -65,7 +65,7 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
     """Learns Q(s, a) = w·φ(s, a) in one environment."""
 
     remembers = ("pairs", "estimate")
-    cure = "Try a smaller learning_rate, features=tiles, or the gradient method gq."
+    divergence_advice = "Try a smaller learning_rate, features=tiles, or the gradient method gq."
 
     def __init__(self, settings: ControlSettingsT, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -92,7 +92,6 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
             self.epsilon = max(self.epsilon, GUIDED_EPSILON)
         batch = source.collect(self._act, settings.rollout_steps, on_round=self._observe)
         values = self.pairs.linear(self.estimate.weights)(batch.observations)
-        self.estimate.guard(batch, values, self.cure)
         taken = values[np.arange(len(batch)), batch.actions]
         return {"epsilon": self.epsilon, "q_mean": taken.mean()}
 

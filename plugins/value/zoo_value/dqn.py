@@ -19,6 +19,7 @@ from zoo_core import (
 from zoo_core.arrays import Array, Rng, masked, require_memory
 from zoo_core.critic import QCritic
 from zoo_core.envs import TranslatedPolicy
+from zoo_core.experience import EpsilonGreedy
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_neural.adam import Adam
@@ -33,21 +34,15 @@ from zoo_neural.settings import (
     activation_setting,
     hidden_setting,
 )
-from zoo_value.exploration import (
-    epsilon_greedy,
-    epsilon_setting,
-    exploration_share_setting,
-    falling_epsilon,
-)
+from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.reward_unit import RewardUnit
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
-from zoo_value.values import best_values, check_bounded, horizon
+from zoo_value.values import best_values
 
 BLOCK_NUMBERS = 2**20
 MOST_IN_BLOCK = 16
 """Minibatches are drawn, and passed through the target network, several at a time."""
 IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
-CURE = "Try a smaller learning_rate; on a log, a pessimistic algorithm such as cql or iql."
 
 
 class DQNSettings(NetworkSettings):
@@ -99,7 +94,8 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
     """An iteration is a rollout into the replay, and then some updates."""
 
     settings_class = DQNSettings
-    remembers = ("inputs", "q", "target", "adam", "replay", "unit", "first_values")
+    remembers = ("inputs", "q", "target", "adam", "replay", "unit")
+    divergence_advice = "Try a smaller learning_rate; on a log, cql or iql."
 
     def __init__(
         self, settings: DQNSettings, source: OnlineSource | DatasetSource, rng: Rng
@@ -113,7 +109,6 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
         self.target, self.adam = self.q.clone(), Adam(self.q, settings.max_grad_norm)
         self.loss = ActionValueError(settings.huber_threshold or math.inf)
         self.unit = RewardUnit()
-        self.first_values: float | None = None
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
         self.replay: Replay | None = None
@@ -144,7 +139,6 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             until_copy = settings.target_interval - self.adam.count % settings.target_interval
             count = min(left, until_copy, self.block)
             loss, values = self._update(count, rate)
-            self._guard(values)
             losses.append(loss)
             if count == until_copy:
                 self.target.track(self.q)
@@ -169,7 +163,7 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
                 choices.append(guide.act(observations, masks, self.rng))
             return choices[-1]
 
-        actor = epsilon_greedy(greedy, source.spaces.actions, epsilon, self.rng)
+        actor = EpsilonGreedy(greedy, source.spaces.actions, epsilon, self.rng)
         batch = source.collect(actor, self.settings.rollout_steps)
         untrained = self.adam.count == 0 and guide is None
         self.replay.add(batch, strayed=untrained | (batch.actions != np.concatenate(choices)))
@@ -206,13 +200,6 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             return Sample.of(log, self.rng.integers(len(log), size=count), self.source.discount)
         assert self.replay is not None
         return self.replay.sample(count, self.rng, self.settings.n_step or 3)
-
-    def _guard(self, values: Array) -> None:
-        largest = float(abs(values).max())
-        if self.first_values is None:
-            self.first_values = largest
-        earned = self.unit.largest * horizon(self.source)
-        check_bounded(largest, earned + self.unit.size + self.first_values, CURE)
 
     @property
     def policy(self) -> Policy:

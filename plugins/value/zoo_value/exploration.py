@@ -1,13 +1,8 @@
-"""ε-greedy exploration."""
+"""The settings and the schedule of ε-greedy exploration."""
 
 from typing import Any
 
-import numpy as np
-
-from zoo_core import Policy, Range, setting
-from zoo_core.arrays import Array, Rng
-from zoo_core.experience import Actor
-from zoo_core.spaces import Decoder
+from zoo_core import Range, setting
 
 
 def epsilon_setting(default: float) -> Any:
@@ -24,25 +19,3 @@ def exploration_share_setting(default: float) -> Any:
 def falling_epsilon(epsilon: float, share: float, progress: float) -> float:
     """Linear from 1, and `epsilon` once `share` of the run is over."""
     return epsilon if progress >= share else 1 + (epsilon - 1) * progress / share
-
-
-def epsilon_greedy(greedy: Actor, decoder: Decoder, epsilon: float, rng: Rng) -> Actor:
-    """Replaces each action by a random allowed one, with chance `epsilon`."""
-
-    def act(observations: Array, masks: Array | None) -> Array:
-        actions = greedy(observations, masks)
-        luck = rng.random(len(actions))
-        if min(luck.tolist()) >= epsilon:
-            return actions
-        return np.where(luck < epsilon, decoder.sample(len(actions), rng, masks), actions)
-
-    return act
-
-
-def exploring(policy: Policy, epsilon: float, rng: Rng) -> Actor:
-    """A policy as an actor, ε-greedy if `epsilon` is not 0."""
-
-    def act(observations: Array, masks: Array | None) -> Array:
-        return policy.act(observations, masks, rng)
-
-    return epsilon_greedy(act, policy.spaces.actions, epsilon, rng) if epsilon else act

@@ -27,15 +27,15 @@ from zoo_core import (
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
-from zoo_core.experience import min_episodes, round_up
+from zoo_core.experience import EpsilonGreedy, min_episodes, round_up
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_value.backup import Backup
-from zoo_value.exploration import epsilon_setting, exploring
+from zoo_value.exploration import epsilon_setting
 from zoo_value.rollouts import count_samples, draw_episodes
 from zoo_value.truncated import Truncated
-from zoo_value.values import longest_episode, steps_to_forget
+from zoo_value.values import longest_episode, lookahead
 
 Sampled: TypeAlias = GenerativeSource | OnlineSource | DatasetSource
 ONLINE_ROUNDS = 10
@@ -83,11 +83,11 @@ class Schedule(NamedTuple):
     def of(cls, settings: FQISettings, source: Sampled) -> Self:
         """Share the budget, and the fits that forget the start, equally between the draws."""
         if settings.regressor.resolve(source.spaces.observations, settings.features) in LINEAR:
-            fits = steps_to_forget(source, 1e-6)
+            fits = lookahead(source, 1e-6)
         else:
             # K fits look K steps ahead, so the cap yields where more of an episode still counts.
-            counted = min(steps_to_forget(source, 0.15), longest_episode(source))
-            fits = min(steps_to_forget(source, 0.05), max(MOST_COSTLY_FITS, counted))
+            counted = min(lookahead(source, 0.15), longest_episode(source))
+            fits = min(lookahead(source, 0.05), max(MOST_COSTLY_FITS, counted))
         if isinstance(source, DatasetSource):
             return cls(1, len(source.data), settings.backups or fits)
         online = isinstance(source, OnlineSource)
@@ -149,10 +149,10 @@ class FQI(Learner[FQISettings, Sampled]):
         source, settings, samples = self.source, self.settings, self.schedule.samples
         if self.draws == self.schedule.rounds:
             raise BudgetSpent
-        actor = exploring(self.behaviour, 0.0, self.rng)
+        actor = EpsilonGreedy.of(self.behaviour, 0.0, self.rng)
         if isinstance(source, OnlineSource):
             if self.q or self.initial:
-                actor = exploring(self.policy, settings.epsilon, self.rng)
+                actor = EpsilonGreedy.of(self.policy, settings.epsilon, self.rng)
             rounds = math.ceil(samples / source.n_envs)
             batch = source.collect(actor, rounds, episodes=settings.episodes)
             kept = [] if self.drawn is None or settings.redraw else [self.drawn]

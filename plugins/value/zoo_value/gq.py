@@ -17,7 +17,7 @@ class GQ(LinearControl[GQSettings]):
     """Q-learning's step, corrected so that it descends the projected Bellman error."""
 
     settings_class = GQSettings
-    cure = "Try a smaller learning_rate, and a correction_rate above it."
+    divergence_advice = "Try a smaller learning_rate, and a correction_rate above it."
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from zoo_approx import Features, FeatureSettings, Linear, Tabular, features_setting
-from zoo_core import Range, Settings, Source, Stateful, Transitions, setting
+from zoo_core import Range, Settings, Source, Stateful, setting
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function, Table
 from zoo_value.compiling import compiled
 from zoo_value.traces import Rates, Step, Trace, true_online_update
-from zoo_value.values import check_bounded, horizon
 
 
 def learning_rate_setting(default: float) -> Any:
@@ -41,12 +40,12 @@ class LinearSettings(Settings):
 
 
 class Estimate(Stateful):
-    """Weights and a trace, with step sizes and a guard that suit any scale.
+    """Weights and a trace, with step sizes that suit any scale.
 
     The trace is empty between iterations, so it is not remembered.
     """
 
-    remembers = ("weights", "helpers", "longest", "largest_reward")
+    remembers = ("weights", "helpers", "longest")
     fixed_shapes = ("weights", "helpers")
 
     def __init__(self, size: int, source: Source, anneal: bool) -> None:
@@ -59,13 +58,11 @@ class Estimate(Stateful):
         self._expected = 0.0
         self.longest = 0.0
         """The largest φ·φ so far."""
-        self.largest_reward = 0.0
         self.begin_with(np.zeros(size))
 
     def begin_with(self, weights: Array) -> None:
         """Set the weights before the first step."""
         self.weights = weights.astype(np.float64).ravel()
-        self._initial_length = float(np.linalg.norm(self.weights))
 
     def step_size(self, rate: float) -> float:
         """A setting's rate for these features, at this point of the run."""
@@ -81,13 +78,6 @@ class Estimate(Stateful):
         self._expected = compiled(true_online_update)(
             self.weights, self.trace, step, self.step_size(rate), self._expected
         )
-
-    def guard(self, batch: Transitions, values: Array, cure: str) -> None:
-        """Stop if the values of a batch's states have run away."""
-        self.largest_reward = max(self.largest_reward, float(abs(batch.rewards).max()))
-        initial = self._initial_length * self.longest**0.5
-        possible = initial + self.largest_reward * horizon(self.source)
-        check_bounded(float(abs(values).max()), possible, cure)
 
 
 def weights_on(features: Features, function: Function | None) -> tuple[Features, Array] | None:

@@ -19,8 +19,8 @@ from zoo_core import (
 )
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
+from zoo_core.experience import EpsilonGreedy
 from zoo_core.learner import Metrics
-from zoo_value.exploration import exploring
 from zoo_value.linear import Estimate, LinearSettings, weights_on
 from zoo_value.traces import Steps
 
@@ -54,7 +54,7 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
     """Learns V(s) = w·φ(s) of a fixed policy. An iteration is a rollout, or a pass over the log."""
 
     remembers = ("features", "estimate", "first_error")
-    cure = "Try a smaller learning_rate, and a correction_rate above it."
+    divergence_advice = "Try a smaller learning_rate, and a correction_rate above it."
 
     def __init__(
         self, settings: PredictionSettingsT, source: OnlineSource | DatasetSource, rng: Rng
@@ -121,7 +121,7 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
                 batch = source.data.transitions[at]
                 yield batch, self.logged_ratios[at], batch.ended | (at == at[-1])
             return
-        actor = exploring(self.behaviour or self.target, 0.0, self.rng)
+        actor = EpsilonGreedy.of(self.behaviour or self.target, 0.0, self.rng)
         batch = source.collect(actor, self.settings.rollout_steps)
         at = np.arange(len(batch)).reshape(-1, source.n_envs).T.ravel()
         batch = batch[at]
@@ -132,7 +132,6 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
     def _measure(self, batch: Transitions, steps: Steps) -> dict[str, float]:
         weights = self.estimate.weights
         values, ahead = ((weights[at] * each).sum(axis=1) for at, each in (steps.here, steps.ahead))
-        self.estimate.guard(batch, values, self.cure)
         errors = steps.ratios * (steps.rewards + steps.discounts * ahead - values)
         metrics = {"td_error": abs(errors).mean(), "weight_norm": np.linalg.norm(weights)}
         if len(weights) <= min(MOST_PROJECTED, len(batch) / 10):

@@ -18,7 +18,7 @@ class RewardUnit(Stateful):
     (van Hasselt et al. 2016, "Learning values across many orders of magnitude").
     """
 
-    remembers = ("size", "meant", "count", "squares", "largest")
+    remembers = ("size", "meant", "count", "squares")
 
     def __init__(self) -> None:
         self.size = 1.0
@@ -26,13 +26,11 @@ class RewardUnit(Stateful):
         """Whether the networks' outputs mean anything yet."""
         self.count = 0
         self.squares = 0.0
-        self.largest = 0.0
 
     def observe(self, rewards: Array, networks: Iterable[Network]) -> None:
         """Take up more rewards, and change the unit if it is off by more than `SLACK` times."""
         self.count += int(np.count_nonzero(rewards))
         self.squares += float(np.square(rewards, dtype=np.float64).sum())
-        self.largest = max(self.largest, float(abs(rewards).max()))
         typical = (self.squares / max(self.count, 1)) ** 0.5
         if typical == 0 or (self.meant and 1 / SLACK < typical / self.size < SLACK):
             return

@@ -1,7 +1,6 @@
 """Samples for the batch methods: how many, and rollouts through a generative model."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,30 +25,12 @@ def count_samples(wanted: int | None, spaces: Spaces, usual: int, for_each_pair:
     return count
 
 
-def follow(
-    source: GenerativeSource, actor: Actor, states: Array, length: int, first: Array | None = None
-) -> Iterator[tuple[Array, Transitions]]:
-    """For each time: which rollouts still run, and their steps. The budget may cut them short."""
-    running = np.arange(len(states))
-    actions = actor(states, source.masks(states)) if first is None else first
-    for _ in range(length):
-        if len(running) > source.remaining:
-            return
-        batch = source.sample(states, actions)
-        yield running, batch
-        going = ~batch.terminated
-        if not going.any():
-            return
-        running, states = running[going], batch.next_observations[going]
-        actions = actor(states, None if batch.next_masks is None else batch.next_masks[going])
-
-
 def draw_episodes(source: GenerativeSource, actor: Actor, count: int) -> Transitions:
     """The steps of episodes from the MDP's own starts, in the order of time."""
     if source.remaining == 0:
         raise BudgetSpent
     starts = source.sample_starts(min(count, source.remaining))
-    steps = follow(source, actor, starts, source.episode_limit or EPISODE_CAP)
+    steps = source.rollouts(actor, starts, source.episode_limit or EPISODE_CAP)
     return Transitions.concatenate([batch for _, batch in steps])
 
 
@@ -62,7 +43,7 @@ def visited_states(
     """
     length = max(length, longest_episode(source))
     starts = source.sample_starts(min(math.ceil(count / 10), source.remaining))
-    visits = [batch.observations for _, batch in follow(source, actor, starts, length)]
+    visits = [batch.observations for _, batch in source.rollouts(actor, starts, length)]
     weights = np.repeat(source.discount ** np.arange(len(visits)), [len(at) for at in visits])
     shares = (1 - EVEN_SHARE) * weights / weights.sum() + EVEN_SHARE / len(weights)
     return rng.choice(np.concatenate(visits), count, p=shares)
@@ -78,7 +59,7 @@ def returns_after(
 ) -> Array:
     """The discounted return of each action, and of the actor after it; `critic` values the rest."""
     returns = np.zeros(len(states))
-    for time, (running, batch) in enumerate(follow(source, actor, states, length, actions)):
+    for time, (running, batch) in enumerate(source.rollouts(actor, states, length, actions)):
         returns[running] += source.discount**time * batch.rewards
         if critic is not None and time == length - 1:
             rest = critic.v(batch.next_observations, batch.next_masks) * ~batch.terminated

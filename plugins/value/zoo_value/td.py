@@ -19,7 +19,7 @@ class TD(LinearPrediction[PredictionSettings]):
     """Semi-gradient TD, which can diverge off-policy."""
 
     settings_class = PredictionSettings
-    cure = (
+    divergence_advice = (
         "Off-policy TD with features can do this at any step size: use tdc or gtd2, which correct "
         "for it, or let the policy itself act (behaviour=none)."
     )

@@ -4,7 +4,6 @@
 training data. Sup norms are over the states that can be reached.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,40 +12,11 @@ from scipy.sparse import csgraph
 
 from zoo_core import Critic, Policy, TabularMDP, exact
 from zoo_core.arrays import Array, masked
+from zoo_core.exact import PolicyEvaluation
 from zoo_lab.diagnosis.sampled import ENOUGH_SAMPLES
 
 NEGLIGIBLE = 1e-10
 """An occupancy below this share is the solver's rounding."""
-
-
-@dataclass(frozen=True)
-class Standing:
-    """A policy in a model. Each solve is made when it is first needed."""
-
-    mdp: TabularMDP
-    discount: float
-    table: Array
-
-    @cached_property
-    def values(self) -> Array:
-        """V(s)."""
-        return self.mdp.state_values(self.table, self.discount)
-
-    @cached_property
-    def value(self) -> float:
-        """J."""
-        return exact.from_the_start(self.mdp.model, self.values)
-
-    @cached_property
-    def occupancy(self) -> Array:
-        """ρ(s)."""
-        return exact.occupancy(self.mdp.model, self.table, self.discount)
-
-    @cached_property
-    def pairs(self) -> Array:
-        """d(s, a)."""
-        shares: Array = self.table * (self.occupancy / self.occupancy.sum())[:, None]
-        return shares
 
 
 def expectation(weights: Array, values: Array, axis: int | None = None) -> Any:
@@ -66,22 +36,15 @@ class Yardstick:
     def __init__(self, mdp: TabularMDP, discount: float) -> None:
         self.mdp, self.model, self.discount = mdp, mdp.model, discount
         self._rows = mdp.spaces.observations.rows()
-        self._last: Standing | None = None
 
-    def standing(self, policy: Policy) -> Standing:
-        """That of the last policy, if this one is the same."""
-        self._last = self._standing(self.mdp.table(policy))
-        return self._last
+    def evaluation(self, policy: Policy) -> PolicyEvaluation:
+        """Of a policy."""
+        return self.mdp.evaluation(self.mdp.table(policy), self.discount)
 
     @cached_property
-    def best(self) -> Standing:
-        """That of an optimal policy."""
-        return self._standing(self.mdp.optimal_policy(self.discount))
-
-    def _standing(self, table: Array) -> Standing:
-        if self._last and np.array_equal(table, self._last.table):
-            return self._last
-        return Standing(self.mdp, self.discount, table)
+    def best(self) -> PolicyEvaluation:
+        """Of an optimal policy."""
+        return self.mdp.evaluation(self.mdp.optimal_policy(self.discount), self.discount)
 
     @cached_property
     def landmarks(self) -> tuple[Array, Array | None]:
@@ -99,40 +62,39 @@ class Yardstick:
         links, starts = exact.chain(model, model.masks * 1.0)[0], np.flatnonzero(model.initial)
         return np.asarray(np.isfinite(csgraph.dijkstra(links, indices=starts, min_only=True)))
 
-    def update(self, old: Standing, new: Standing) -> dict[str, float]:
+    def update(self, old: PolicyEvaluation, new: PolicyEvaluation) -> dict[str, float]:
         """The gain, beside the surrogate's Σ ρ_old(s) Σ π_new(a|s) A_old(s, a) and its floor.
 
         The gain is at least the surrogate's less 4εγα² / (1 - γ)², where α is the largest total
         variation and ε the largest advantage in size.
         """
-        advantages = self.model.backup(old.values, self.discount) - old.values[:, None]
-        predicted = float(expectation(old.occupancy[:, None] * new.table, advantages))
-        shift = abs(new.pairs.sum(axis=1) - old.pairs.sum(axis=1)).sum() / 2
+        advantages, predicted = old.advantages, old.gain(new.policy)
+        shift = abs(new.state_distribution - old.state_distribution).sum() / 2
         result = {"gain": new.value - old.value, "predicted_gain": predicted}
         if self.discount < 1:
-            alpha = self._sup(abs(new.table - old.table).sum(axis=1)) / 2
+            alpha = self._sup(abs(new.policy - old.policy).sum(axis=1)) / 2
             epsilon = self._sup(advantages * (1 if self.model.masks is None else self.model.masks))
             penalty = 4 * epsilon * self.discount * (alpha / (1 - self.discount)) ** 2
             result["guaranteed_gain"] = predicted - penalty
         return result | {"occupancy_shift": float(shift)}
 
     def measures(
-        self, policy: Standing, critic: Critic | None, counts: Array | None
+        self, policy: PolicyEvaluation, critic: Critic | None, counts: Array | None
     ) -> dict[str, float]:
         """All that the model says of one policy, its critic and the data behind them."""
         result = {"earned": policy.value, "loss": self.mdp.optimal_value(self.discount)}
         result["loss"] -= policy.value
         if counts is not None:
-            result["uncovered"] = float(policy.pairs[counts < ENOUGH_SAMPLES].sum())
-            result["concentrability"] = concentrability(policy.pairs, counts)
+            result["uncovered"] = float(policy.pair_distribution[counts < ENOUGH_SAMPLES].sum())
+            result["concentrability"] = concentrability(policy.pair_distribution, counts)
         if critic is None:
             return result
         values, q = self._beliefs(critic)
         targets = self.model.backup(values, self.discount)
-        backed_up = expectation(policy.table, targets, axis=1)
+        backed_up = expectation(policy.policy, targets, axis=1)
         squares = ((backed_up - values)[:, None] if q is None else targets - q) ** 2
         result["believed"] = float(expectation(self.model.initial, values))
-        result["residual_on_policy"] = float(expectation(policy.pairs, squares) ** 0.5)
+        result["residual_on_policy"] = float(expectation(policy.pair_distribution, squares) ** 0.5)
         if counts is not None:
             result["residual_on_data"] = float(expectation(counts / counts.sum(), squares) ** 0.5)
         result["critic_error"] = self._sup(values - policy.values)
@@ -140,7 +102,11 @@ class Yardstick:
         return result
 
     def bounds(
-        self, policy: Standing, critic: Critic, counts: Array | None, late: list[dict[str, float]]
+        self,
+        policy: PolicyEvaluation,
+        critic: Critic,
+        counts: Array | None,
+        late: list[dict[str, float]],
     ) -> list[dict[str, Any]]:
         """Bounds on the loss of a policy. `late` has the `measures` of the last policies.
 
@@ -162,14 +128,14 @@ class Yardstick:
             bounds.append(bound("greedy loss", "the worst state", worst, greedy / (1 - discount)))
             bounds.append(bound("API loss", "the worst state", worst, api))
         if counts is not None and q is not None:
-            own = expectation(policy.table, q, axis=1)
+            own = expectation(policy.policy, q, axis=1)
             squares = (self.model.backup(own, discount) - q) ** 2
             residual = expectation(counts / counts.sum(), squares) ** 0.5
             reach = sum(
-                each.occupancy.sum() * concentrability(each.pairs, counts) ** 0.5
+                each.occupancy.sum() * concentrability(each.pair_distribution, counts) ** 0.5
                 for each in (best, policy)
             )
-            short = expectation(best.occupancy, expectation(best.table, q, axis=1) - own)
+            short = expectation(best.occupancy, expectation(best.policy, q, axis=1) - own)
             loss = self.mdp.optimal_value(discount) - policy.value
             bounds.append(bound("concentrability", "the start", loss, reach * residual + short))
         return bounds

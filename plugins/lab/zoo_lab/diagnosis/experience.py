@@ -32,7 +32,7 @@ class TrainingData:
         self.state = state
         spaces = plan.spaces
         if not state:
-            state |= {"seen": 0, "kept": 0, "stride": 1, "largest_reward": 0.0, "sample": {}}
+            state |= {"seen": 0, "kept": 0, "stride": 1, "sample": {}}
             state["positions"] = np.arange(affordable(SAMPLE_SIZE, spaces))
             shape = (spaces.observations.n_states or 0, spaces.actions.n_actions)
             countable = (
@@ -52,8 +52,6 @@ class TrainingData:
             np.add.at(self.counts.reshape(-1), pairs.astype(int, copy=False), 1)
         if self._counts_suffice:
             return
-        largest = float(abs(batch.rewards).max(initial=0))
-        state["largest_reward"] = max(state["largest_reward"], largest)
         while state["positions"][state["kept"]] < state["seen"]:
             positions, sample = state["positions"], state["sample"]
             room = slice(state["kept"], int(positions.searchsorted(state["seen"])))

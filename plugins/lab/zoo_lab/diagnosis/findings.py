@@ -29,6 +29,7 @@ class Evidence:
     final: Mapping[str, Any]
     """The measures of the saved policy."""
     largest_reward: float
+    horizon: float
     diverged: bool
 
     @property
@@ -63,16 +64,12 @@ def late(looks: Sequence[Look]) -> Sequence[Look]:
 
 def divergence(evidence: Evidence) -> str | None:
     """Values far beyond what the rewards allow, and growing faster than linearly."""
-    plan = evidence.plan
     looks = [look for look in evidence.looks if "size" in look]
     if evidence.diverged:  # The run's error has the figures.
         return "the estimates blew up, and the run was stopped"
     if not looks:
         return None
-    horizon = 1 / (1 - plan.discount) if plan.discount < 1 else math.inf
-    if plan.discount == 1 and plan.mdp:
-        horizon = plan.mdp.episode_limit
-    possible = evidence.largest_reward and evidence.largest_reward * horizon
+    possible = evidence.largest_reward * evidence.horizon
     first, middle, last = looks[0]["size"], (late(looks) or looks)[0]["size"], looks[-1]["size"]
     unbounded = last > 3 * middle or last > 1000 * possible > 0
     if unbounded and last > 10 * max(possible, first):

@@ -95,12 +95,14 @@ class Observer:
             final = {} if diverged else self._conclude(training)
         if (counts := self._counts()) is not None:
             final["data_uncovered"] = sampled.own_rarity(counts)
+        source, declared = training.source, self.plan.mdp and self.plan.mdp.reward_range
         evidence = Evidence(
             self.plan,
             training.run.record["result"],
             self.memory["looks"],
             final,
-            self._largest_reward(),
+            max([source.largest_reward, *map(abs, declared or ())]),
+            source.horizon,
             diverged,
         )
         found = findings(evidence)
@@ -121,8 +123,8 @@ class Observer:
             if critic:
                 look["size"] = found["largest_value"] = float(abs(critic.v(*states)).max())
         if self.yardstick and solve_is_due(iteration, self.plan, found["total_variation"] > 0):
-            before = self.yardstick.standing(old.sampling())
-            after = self.yardstick.standing(training.policy.sampling())
+            before = self.yardstick.evaluation(old.sampling())
+            after = self.yardstick.evaluation(training.policy.sampling())
             found |= self.yardstick.update(before, after)
             found |= self.yardstick.measures(after, critic, self._counts())
             look["exact"] = dict(found)
@@ -216,9 +218,9 @@ class Observer:
         return final
 
     def _conclude_exactly(self, training: Training, yardstick: Yardstick) -> dict[str, Any]:
-        policy, counts = yardstick.standing(training.policy), self._counts()
+        policy, counts = yardstick.evaluation(training.policy), self._counts()
         final: dict[str, Any] = yardstick.measures(policy, training.critic, counts)
-        final["earned_sampling"] = yardstick.standing(training.policy.sampling()).value
+        final["earned_sampling"] = yardstick.evaluation(training.policy.sampling()).value
         looks = [look["exact"] for look in self.memory["looks"] if "exact" in look]
         bounds, rows = [], self.plan.spaces.observations.rows()
         if training.critic and self.plan.algorithm.goal == "control":
@@ -232,7 +234,9 @@ class Observer:
             losses = (0.0 - worst["gain"], 0.0 - worst["guaranteed_gain"])
             bounds.append(bound("surrogate", "the worst update", *losses))
         if counts is not None:
-            final["optimal_concentrability"] = concentrability(yardstick.best.pairs, counts)
+            final["optimal_concentrability"] = concentrability(
+                yardstick.best.pair_distribution, counts
+            )
         data = None if counts is None else Visits(rows, counts.sum(axis=1))
         data = self._shared_visits() or data
         save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))
@@ -251,7 +255,3 @@ class Observer:
 
     def _counts(self) -> Array | None:
         return self.data.counts if self.data.state["seen"] else None
-
-    def _largest_reward(self) -> float:
-        declared = (self.plan.mdp and self.plan.mdp.reward_range) or ()
-        return float(max([self.data.state["largest_reward"], *map(abs, declared)]))

@@ -8,19 +8,20 @@ from zoo_approx import Linear
 from zoo_core import Critic, exact
 from zoo_core.arrays import Array
 from zoo_core.critic import QCritic, VCritic
-from zoo_lab.diagnosis.exact import Standing, bound, expectation
+from zoo_core.exact import PolicyEvaluation
+from zoo_lab.diagnosis.exact import bound, expectation
 
 MOST_WORK = 10**8
 """The multiply-adds of the projections, beyond which the bound is left out."""
 
 
-def lstd_bounds(policy: Standing, critic: Critic, rows: Array) -> list[dict[str, Any]]:
+def lstd_bounds(policy: PolicyEvaluation, critic: Critic, rows: Array) -> list[dict[str, Any]]:
     """‖V - V^π‖ ≤ (γδ + √(δ² + (1 - γ²) ε²)) / (1 - γ²), if the critic is linear.
 
     Norms are under the policy's stationary law, ε = ‖V^π - Π V^π‖, and δ = ‖V - Π T^π V‖. At the
     fixed point of TD δ is zero, which leaves ε / √(1 - γ²). The same holds of Q, over pairs.
     """
-    model, discount = policy.mdp.model, policy.discount
+    model, discount = policy.model, policy.discount
     if not isinstance(critic, VCritic | QCritic) or not isinstance(critic.function, Linear):
         return []
     linear = critic.function
@@ -28,14 +29,14 @@ def lstd_bounds(policy: Standing, critic: Critic, rows: Array) -> list[dict[str,
     if discount == 1 or len(rows) > exact.DIRECT_LIMIT or work > MOST_WORK:
         return []
     # Visits with no discount: the stationary law, of a chain that restarts when an episode ends.
-    visits = exact.occupancy(model, policy.table, 1.0)
+    visits = exact.occupancy(model, policy.policy, 1.0)
     law, believed = (visits / visits.sum())[:, None], linear(rows).astype(float)
     if isinstance(critic, QCritic):
-        law, true = law * policy.table, model.backup(policy.values, discount)
-        targets = model.backup(expectation(policy.table, believed, axis=1), discount)
+        law, true = law * policy.policy, model.backup(policy.values, discount)
+        targets = model.backup(expectation(policy.policy, believed, axis=1), discount)
     else:
         true, ahead = policy.values[:, None], model.backup(believed[:, 0], discount)
-        targets = expectation(policy.table, ahead, axis=1)[:, None]
+        targets = expectation(policy.policy, ahead, axis=1)[:, None]
     features = np.asarray(linear.features(rows), float)
     if np.any(linear.bias):
         features = np.column_stack([features, np.ones(len(rows))])

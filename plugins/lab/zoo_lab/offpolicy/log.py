@@ -1,17 +1,16 @@
 """A log laid out for evaluation: the steps over which it can speak, and its distinct situations."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.experience import episode_numbers
+from zoo_core.experience import effective_horizon, episode_numbers, steps_to_forget
 
 NEGLIGIBLE = 1e-4
 """Steps whose discount is below this do not count."""
-ENDLESS, MOST_STEPS = 1000, 10_000
+MOST_STEPS = 10_000
 
 
 class Log:
@@ -62,9 +61,7 @@ def still_watched(lengths: Array, finished: Array) -> Array:
 
 
 def _full_horizon(discount: float, longest: int) -> int:
-    if discount == 1:
-        return max(ENDLESS, longest)
-    steps = math.ceil(math.log(NEGLIGIBLE) / math.log(discount)) if discount else 1
+    steps = steps_to_forget(discount, NEGLIGIBLE) or int(effective_horizon(discount, longest))
     return min(steps, max(MOST_STEPS, longest))
 
 
