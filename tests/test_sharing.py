@@ -177,7 +177,10 @@ def test_so_is_a_grown_log_that_is_pooled_differently():
         plan_of(log[log.patient < n], "weight,diagnosis", holdout=0) for n in (110, 300)
     )
     assert first.spaces != grown.spaces
-    assert first.split.seen.find_in(grown.split.whole).tolist() == [True] * 110 + [False] * 190
+    assert (
+        first.split.episode_fingerprints.find_in(grown.split.whole).tolist()
+        == [True] * 110 + [False] * 190
+    )
 
 
 def test_the_notes_name_columns_and_no_label():
@@ -306,7 +309,7 @@ def test_any_log_keeps_its_common_labels_and_is_known_again(others, actions, epi
     after = pooled.to_columns(split.training.transitions.observations[::3])[0]
     for old, new in zip(before, after, strict=True):
         assert old == new or (new == "(other)" and (before == old).sum() < 10)
-    assert split.seen.find_in(log).tolist() == (~held).tolist()
+    assert split.episode_fingerprints.find_in(log).tolist() == (~held).tolist()
     coverage, rows = Coverage.of(split.training), split.whole.transitions.observations
     regions = coverage.regions(pooled, rows)
     support = coverage.support(split.whole.spaces.actions, regions, split.whole.transitions.actions)

@@ -21,7 +21,7 @@ KINDS = {
     "q-critic": "critic:QCritic",
     "continuous-critic": "critic:ContinuousCritic",
     "transitions": "experience.transitions:Transitions",
-    "seen": "experience.episode_fingerprints:Seen",
+    "episode-fingerprints": "experience.episode_fingerprints:EpisodeFingerprints",
     "user-code": "storage.parts:UserCode",
 }
 

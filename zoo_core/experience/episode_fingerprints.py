@@ -23,10 +23,10 @@ LOOK_ALIKES = 0.01
 
 
 @dataclass(eq=False)
-class Seen(Part):
+class EpisodeFingerprints(Part):
     """Hashes of the episodes of one log."""
 
-    kind = "seen"
+    kind = "episode-fingerprints"
     migrations: ClassVar = {"pooling": added(encoder=None, with_actions=True)}
 
     fingerprints: Array
@@ -44,7 +44,7 @@ class Seen(Part):
     """False where real actions were scaled anew, since they then round differently."""
 
     @classmethod
-    def of(cls, log: Dataset, learned: Array, with_actions: bool = True) -> "Seen":
+    def of(cls, log: Dataset, learned: Array, with_actions: bool = True) -> "EpisodeFingerprints":
         """With the shortest stretches that tell episodes apart, if there are any."""
         reading = (log.spaces.observations, with_actions)
         steps = _step_hashes(log, *reading)
@@ -85,7 +85,7 @@ class Seen(Part):
         return bool(np.isin(theirs, known).mean() > chance + 3 * np.sqrt(variance))
 
 
-def unseen(log: Dataset, records: Iterable[Seen]) -> Array:
+def unseen(log: Dataset, records: Iterable[EpisodeFingerprints]) -> Array:
     """Which episodes of a log none of these records knows."""
     fresh = np.ones(log.n_episodes, bool)
     for record in records:

@@ -15,7 +15,7 @@ from zoo_core.envs.global_generators import Stream, Streams, seed_beside
 from zoo_core.envs.translation import find_policy
 from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError, cause_of
 from zoo_core.experience.dataset import Dataset
-from zoo_core.experience.episode_fingerprints import Seen
+from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.experience.exploration import Actor
 from zoo_core.experience.horizons import effective_horizon
 from zoo_core.experience.transitions import Transitions
@@ -79,7 +79,7 @@ class Source(Stateful):
         """Sentences for the run's summary."""
         self.watchers: list[Callable[[Transitions], None]] = []
         """Called with each batch that the learner draws. They must not change it."""
-        self.seen: list[Seen] = []
+        self.episode_fingerprints: list[EpisodeFingerprints] = []
         """The logged episodes behind the policies that the learner asked for."""
         self.loaded: dict[str, Policy] = {}
         """The saved policies among those, by name. A run keeps a copy of each, to resume with."""
@@ -125,7 +125,7 @@ class Source(Stateful):
         policy = find_policy(name, named, self.spaces, self.load_policy, self._log_notes)
         if "algorithm" in policy.origin and not isinstance(name, Policy):
             self.loaded[os.fspath(name)] = policy
-        self.seen += policy.origin.get("seen", [])
+        self.episode_fingerprints += policy.origin.get("episode_fingerprints", [])
         return policy
 
     def count(self, batch: Transitions) -> Transitions:

@@ -1,7 +1,7 @@
 from .config import Config as Config
 from .config import combine as combine
 from .config import config_text as config_text
-from .evaluation import glance as glance
+from .evaluation import curve_point as curve_point
 from .evaluation import prediction_error as prediction_error
 from .events import run_hooks as run_hooks
 from .folder import CHECKPOINT as CHECKPOINT

@@ -33,7 +33,7 @@ def fingerprint(plan: Plan) -> dict[str, Tree]:
     found: dict[str, Tree] = {"spaces": spaces_digest(plan.spaces)}
     if plan.split:
         log = plan.split.as_read
-        found["episodes"] = int(plan.split.seen.fingerprints.sum())
+        found["episodes"] = int(plan.split.episode_fingerprints.fingerprints.sum())
         found["log"] = spaces_digest(log.spaces) + _digest(log.transitions.arrays().values())
     if plan.mdp:
         found["step limit"] = plan.mdp.max_episode_steps

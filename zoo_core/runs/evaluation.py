@@ -43,7 +43,7 @@ from zoo_core.runs.loading import (
 from zoo_core.runs.plan import Plan
 from zoo_core.settings import validate
 
-GLANCE_EPISODES = 5
+CURVE_EPISODES = 5
 
 
 def measure(
@@ -77,15 +77,13 @@ def measure(
         return result | {"scores": dict(mdp.scores(policy))}
 
 
-def glance(
+def curve_point(
     policy: Policy, mdp: MDP, discount: float, rng: Rng, spectators: Sequence[Spectator] = ()
 ) -> dict[str, float]:
     """A cheap point on the learning curve: the exact value, or the return of a few episodes."""
     if isinstance(mdp, TabularMDP):
         return {"eval_value": mdp.value(policy, discount)}
-    played = play(
-        policy, mdp, rng, GLANCE_EPISODES, spectators, WAVE_STEPS * GLANCE_EPISODES // WAVE
-    )
+    played = play(policy, mdp, rng, CURVE_EPISODES, spectators, WAVE_STEPS * CURVE_EPISODES // WAVE)
     return {"eval_return": float(played.returns.mean())}
 
 
@@ -99,25 +97,20 @@ def prediction_error(policy: Policy, mdp: TabularMDP, discount: float) -> float:
     return float(np.sqrt(np.mean(errors[~mdp.model.terminal] ** 2)))
 
 
-def judge(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> dict[str, Any]:
-    """What each installed evaluator makes of a policy, from episodes that it did not learn on."""
-    evaluators = registry().evaluators.all()
-    if not evaluators:
-        raise InputError(f"Judging a policy from a log needs the lab: {install_command('lab')}")
-    return {e.name: load_target(e.target)(policy, dataset, discount, rng) for e in evaluators}
-
-
-def judge_unseen(
+def evaluate_off_policy(
     policy: Policy, log: Dataset, discount: float, rng: Rng, among: Array | bool = True
 ) -> dict[str, Any]:
-    """`judge`, on episodes that neither the policy nor one that it started from learned on."""
-    fresh = unseen(log, policy.origin.get("seen", [])) & among
+    """Each evaluator's estimates, from episodes that the policy and its ancestors never saw."""
+    fresh = unseen(log, policy.origin.get("episode_fingerprints", [])) & among
     if not fresh.any():
         raise InputError(
             "The policy learned on every episode of this log, so estimates from it would flatter. "
             "Give other episodes, or train with a --holdout."
         )
-    estimates = judge(policy, log.select(fresh), discount, rng)
+    if not (evaluators := registry().evaluators.all()):
+        raise InputError(f"Off-policy evaluation needs the lab: {install_command('lab')}")
+    held_out = log.select(fresh)
+    estimates = {e.name: load_target(e.target)(policy, held_out, discount, rng) for e in evaluators}
     return {"dataset": _describe(log, int(fresh.sum())), "estimates": estimates}
 
 
@@ -141,7 +134,7 @@ def conclude(
         return result, [f"There is no verdict, since no episode was held out: {why}."]
     try:
         held = split.whole.held_out(plan.config.holdout)
-        result |= judge_unseen(policy, split.whole, plan.discount, rng, held)
+        result |= evaluate_off_policy(policy, split.whole, plan.discount, rng, held)
     except InputError as error:
         return result, [f"There is no verdict. {error}"]
     return result, []
@@ -192,5 +185,5 @@ def evaluate(
         result |= evaluation.measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
     if dataset is not None:
         log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
-        result |= evaluation.judge_unseen(policy, log, discount, rng)
+        result |= evaluation.evaluate_off_policy(policy, log, discount, rng)
     return dict(finite_json(result | {"gamma": discount}))

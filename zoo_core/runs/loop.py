@@ -122,8 +122,9 @@ class Training:
             origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
         if plan.split:
             origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
-        if seen := [*([plan.split.seen] if plan.split else []), *self.source.seen]:
-            origin["seen"] = seen
+        own = [plan.split.episode_fingerprints] if plan.split else []
+        if learned_on := own + self.source.episode_fingerprints:
+            origin["episode_fingerprints"] = learned_on
         policy.critic, policy.known_masks = self.critic, self.source.known_masks
         policy.origin = origin | dict(sorted(self.attachments.items()))
         return policy
@@ -190,7 +191,7 @@ class Training:
         try:
             with self._signals.deferred(False):
                 self._signals.raise_if_received()
-                self.log(evaluation.glance(self.policy, mdp, discount, rng, self.spectators))
+                self.log(evaluation.curve_point(self.policy, mdp, discount, rng, self.spectators))
         except BaseException:
             if not saved:
                 self._checkpoint()

@@ -16,7 +16,7 @@ from zoo_core.envs.arguments import record
 from zoo_core.envs.loading import load_mdp
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
-from zoo_core.experience.episode_fingerprints import Seen
+from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.experience.loading import load_dataset
 from zoo_core.experience.online import OnlineSource
 from zoo_core.experience.pooling import Pooling
@@ -40,7 +40,7 @@ class Split:
     """In the policy's spaces, with rare labels pooled."""
     training: Dataset
     held_out: Dataset | None
-    seen: Seen
+    episode_fingerprints: EpisodeFingerprints
     as_read: Dataset
     """Before anything was pooled."""
     notes: list[str]
@@ -60,7 +60,9 @@ class Split:
         training = pooling.without_outliers(training)
         rest = whole.select(held) if held.any() else None
         learned = ~held & (np.cumsum(~held) <= training.n_episodes)
-        seen = Seen.of(whole, learned, with_actions=spaces.actions == as_read.spaces.actions)
+        seen = EpisodeFingerprints.of(
+            whole, learned, with_actions=spaces.actions == as_read.spaces.actions
+        )
         return cls(whole, training, rest, seen, as_read, pooling.notes())
 
 

@@ -13,8 +13,16 @@ from zoo_core.storage.files import load_tree, save_tree
 from zoo_core.storage.migrations import Format
 from zoo_core.storage.parts import Code, pack, supplied_code, unpack
 
-# Version 2 has the same layout. Its parts may have had migrations, which release 0.1 would miss.
-FORMAT = Format("policy", [dict])
+
+def _with_episode_fingerprints(tree: dict[str, Tree]) -> dict[str, Tree]:
+    """Version 1 called them `seen`."""
+    if seen := tree["origin"].pop("seen", None):
+        renamed = [each | {"$kind": "episode-fingerprints"} for each in seen]
+        tree["origin"]["episode_fingerprints"] = renamed
+    return tree
+
+
+FORMAT = Format("policy", [_with_episode_fingerprints])
 
 
 def policy_tree(policy: Policy) -> dict[str, Tree]:

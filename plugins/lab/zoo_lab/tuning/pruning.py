@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from zoo_core import TabularMDP
-from zoo_core.runs import glance, prediction_error
+from zoo_core.runs import curve_point, prediction_error
 from zoo_core.training import Training
 
 STAGES = (0.25, 0.5, 0.75)
@@ -59,5 +59,5 @@ def _score(training: Training, stage: int) -> float:
     if plan.algorithm.goal == "prediction" and isinstance(plan.mdp, TabularMDP):
         return -prediction_error(training.saved_policy(), plan.mdp, plan.discount)
     rng = plan.rng("pruning", stage)
-    [score] = glance(training.policy, plan.mdp, plan.discount, rng).values()
+    [score] = curve_point(training.policy, plan.mdp, plan.discount, rng).values()
     return max(LOWEST, score)

@@ -5,7 +5,7 @@ from gymnasium import spaces
 import zoo_core
 from tests.support import QUIET
 from zoo_core import Dataset, Transitions
-from zoo_core.experience.episode_fingerprints import Seen
+from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.spaces import Spaces
 from zoo_core.storage import pack, unpack
 
@@ -33,7 +33,7 @@ def test_episodes_are_known_again_reordered_grown_cut_or_with_other_rewards(stat
     first = log_of(paths[:100, :20])
     learned = ~first.held_out(0.2)
     order = rng.permutation(150)
-    found = Seen.of(first, learned).find_in(log_of(paths[order, months], reward))
+    found = EpisodeFingerprints.of(first, learned).find_in(log_of(paths[order, months], reward))
     assert found.tolist() == np.pad(learned, (0, 50))[order].tolist()
 
 
@@ -44,7 +44,7 @@ def test_look_alikes_in_a_fresh_log_are_kept_and_so_are_held_out_twins(states):
         [rng.integers(states, size=1 + rng.geometric(0.5)) for _ in range(1000)] for _ in "ab"
     )
     learned = ~log_of(old).held_out(0.2)
-    seen = Seen.of(log_of(old), learned)
+    seen = EpisodeFingerprints.of(log_of(old), learned)
     assert not seen.find_in(log_of(new)).any()
     assert seen.find_in(log_of(old + new)).tolist() == [*learned, *[False] * 1000]
     assert seen.find_in(log_of([[*path, 0] for path in old], 0.5)).tolist() == learned.tolist()
@@ -65,5 +65,9 @@ def test_a_record_from_before_pooling_still_knows_its_episodes():
     log = log_of(np.random.default_rng(0).random((20, 4)))
     learned = ~log.held_out(0.2)
     later = ("$migrations", "encoder", "with_actions")
-    stored = {key: value for key, value in pack(Seen.of(log, learned)).items() if key not in later}
+    stored = {
+        key: value
+        for key, value in pack(EpisodeFingerprints.of(log, learned)).items()
+        if key not in later
+    }
     assert unpack(stored).find_in(log).tolist() == learned.tolist()
