@@ -23,7 +23,7 @@ logger = logging.getLogger("zoo")
 class OnlineSource(Source):
     """Environments side by side. Call `open` once, in the learner's constructor."""
 
-    access = "online"
+    access, interactive = "online", True
     remembers = ("_rng",)
 
     def __init__(
@@ -71,6 +71,24 @@ class OnlineSource(Source):
         """Begin a new episode everywhere; with `same_start`, all from one seed."""
         shared = self._new_seed() if same_start else None
         self._reset([each for each in self._episodes if same_start or each.length], shared)
+
+    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """`collect` enough rounds for `count` transitions, or until `episodes` have ended."""
+        return self.collect(actor, math.ceil(count / (self.n_envs or 1)), episodes=episodes)
+
+    def trajectories(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """One environment after another. Episodes that are cut here go on in the next call."""
+        batch = self.draw(actor, count, episodes=episodes)
+        return batch.by_trajectory(np.arange(len(batch)) % self.n_envs)
+
+    def sample_observations(self, count: int, rng: Rng) -> Array:
+        """Those that random actions lead to."""
+        rounds = min(count, self.remaining // 10) // (self.n_envs or 1)
+        if rounds == 0:
+            return Transitions.empty(0, self.spaces).observations
+        sample = self.spaces.actions.sample
+        batch = self.collect(lambda rows, masks: sample(len(rows), rng, masks), rounds)
+        return batch.next_observations
 
     def collect(
         self,
@@ -145,11 +163,7 @@ class OnlineSource(Source):
                     break
             pieces.append(piece[owner >= 0])
             owners.append(owner[owner >= 0])
-        owner = np.concatenate(owners)
-        batch = Transitions.concatenate(pieces)[np.argsort(owner, kind="stable")]
-        last = np.cumsum(np.bincount(owner)) - 1
-        batch.truncated[last] = ~batch.terminated[last]
-        return batch
+        return Transitions.concatenate(pieces).by_trajectory(np.concatenate(owners))
 
     def drain_metrics(self) -> dict[str, float]:
         """The mean return of the episodes that ended while exploring."""

@@ -19,7 +19,7 @@ from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.experience.exploration import Actor
 from zoo_core.experience.horizons import effective_horizon
 from zoo_core.experience.transitions import Transitions
-from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
+from zoo_core.mdp import EPISODE_CAP, MDP, GenerativeMDP, TabularMDP
 from zoo_core.plugin import Access, Budget
 from zoo_core.policy import Policy
 from zoo_core.spaces.bounds import Bounds
@@ -35,9 +35,15 @@ PROBE_ROWS, PROBE_NUMBERS = 64, 2**14
 
 
 class Source(Stateful):
-    """The facts that every learner gets, and the budget."""
+    """The facts that every learner gets, the budget, and samples.
+
+    A learner that works with several kinds of access need not know which it has. It calls `open`
+    in its constructor, and then `draw` or `trajectories` until the source is `exhausted`.
+    """
 
     access: ClassVar[Access]
+    interactive: ClassVar[bool] = False
+    """Whether the learner's actions decide which states it sees, so that it has to explore."""
     remembers: ClassVar[tuple[str, ...]] = (
         "steps",
         "iterations",
@@ -62,10 +68,16 @@ class Source(Stateful):
         """Transitions drawn so far."""
         self.iterations = 0
         """Calls of `Learner.step` completed so far."""
+        self.n_envs = 1
+        """How many trajectories `draw` interleaves."""
+        self.log: Transitions | None = None
+        """All the transitions that there will ever be, if they are fixed."""
         self.reward_range = mdp.reward_range if mdp else None
         self.episode_limit = mdp.episode_limit if mdp else None
+        self.longest_episode = 0 if self.episode_limit == EPISODE_CAP else self.episode_limit or 0
+        """The steps of a log's longest episode, or the MDP's own limit; 0 if it states none."""
         self.horizon = effective_horizon(discount, self.episode_limit or 0)
-        """How many steps' worth of reward a value can hold, also with no discount."""
+        """The effective horizon, 1 / (1 - γ), which is finite also with no discount."""
         self.largest_reward = 0.0
         """The size of the largest reward that was drawn."""
         self._recent: tuple[Any, ...] = ()
@@ -92,6 +104,33 @@ class Source(Stateful):
     def remaining(self) -> int:
         """How many more transitions may be drawn."""
         return sys.maxsize if self.budget.steps is None else max(self.budget.steps - self.steps, 0)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether no new samples can come: the data are fixed, or the budget is spent."""
+        return self.access in ("model", "dataset") or self.remaining < self.n_envs
+
+    def open(self, n_envs: int = 1) -> int:
+        """Start up to `n_envs` environments, if the source has any. Gives `self.n_envs`."""
+        return self.n_envs
+
+    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """About `count` transitions of `actor`, or that many `episodes`, as the budget allows.
+
+        A log gives all of itself, whatever is asked. With no budget left, the run ends.
+        """
+        raise TypeError(f"{self.access} access gives no samples")
+
+    def trajectories(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """As `draw`, but one trajectory after another, each in order and ending in `ended`."""
+        return self.draw(actor, count, episodes=episodes)
+
+    def sample_observations(self, count: int, rng: Rng) -> Array:
+        """Rows that show where states lie, to scale features to: about `count`, or all there are.
+
+        Online they cost random steps, up to a tenth of the budget, so ask in the first `step`.
+        """
+        return self.spaces.observations.rows()
 
     @property
     def progress(self) -> float:
@@ -188,7 +227,15 @@ class DatasetSource(Source):
         self._named = mdp.policies if mdp else dict
         self._log_notes = None if mdp else data.notes
         self.data, self.horizon = data, data.horizon(discount)
-        self.count(data.transitions)
+        self.log, self.longest_episode = self.count(data.transitions), int(data.lengths.max())
+
+    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """The whole log."""
+        return self.data.transitions
+
+    def sample_observations(self, count: int, rng: Rng) -> Array:
+        """Those of the whole log."""
+        return self.data.transitions.observations
 
 
 class GenerativeSource(Source):
@@ -206,6 +253,28 @@ class GenerativeSource(Source):
         self._streams = Streams(seed_beside(rng))
         self._encode = Bounds(mdp.spaces.observations, self.notes).encode_batch
         self._observed = ObservedMasks.of(mdp.spaces)
+
+    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """One step from each of `count` states all over the space, or `episodes` side by side."""
+        return self._draw(actor, count, episodes)[0]
+
+    def trajectories(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
+        """Without `episodes`, each is a single step."""
+        batch, owners = self._draw(actor, count, episodes)
+        return batch.by_trajectory(owners)
+
+    def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
+        if self.exhausted:
+            raise BudgetSpent
+        sample = self.sample_starts if episodes else self.sample_states
+        states = sample(min(episodes or count, self.remaining))
+        length = (self.episode_limit or EPISODE_CAP) if episodes else 1
+        owners, batches = zip(*self.rollouts(actor, states, length), strict=True)
+        return Transitions.concatenate(batches), np.concatenate(owners)
+
+    def sample_observations(self, count: int, rng: Rng) -> Array:
+        """States from all over the space. Free."""
+        return self.sample_states(count)
 
     def sample_starts(self, count: int) -> Array:
         """States in which episodes begin. Free."""

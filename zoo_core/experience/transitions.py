@@ -54,6 +54,16 @@ class Transitions(Part):
         present = batches[0].arrays()
         return cls(**{n: np.concatenate([getattr(b, n) for b in batches]) for n in present})
 
+    def by_trajectory(self, owners: Array) -> "Transitions":
+        """A copy with one trajectory after another, each marked as ended at its last step.
+
+        `owners` numbers the trajectory of each step, from 0 and with no gaps.
+        """
+        batch = self[np.argsort(owners, kind="stable")]
+        last = np.cumsum(np.bincount(owners)) - 1
+        batch.truncated[last] = ~batch.terminated[last]
+        return batch
+
     def arrays(self) -> dict[str, Array]:
         """The fields that are present, by name."""
         return {name: array for name, array in vars(self).items() if array is not None}
