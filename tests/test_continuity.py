@@ -14,6 +14,7 @@ from tests.support import QUIET, QLearner, Walk, policy_bytes
 from zoo_core import InputError, Run, RunFailed
 from zoo_core.runs import journal
 from zoo_core.storage import load_tree, save_tree
+from zoo_data import collect, save_dataset
 
 ENVIRONMENT = """
 import gymnasium
@@ -110,6 +111,16 @@ def test_a_moved_or_copied_project_uses_its_own_files(zoo, shop, move):
     assert (result["mdp"], result["findings"]) == (f"{Path.cwd()}/deeper/down/shop.py:Shop", [])
     zoo.json("resume deeper/down/logged --iterations 2")
     assert Run("deeper/down/logged").config["dataset"] == f"{Path.cwd()}/deeper/down/log.csv"
+
+
+@pytest.mark.parametrize("dataset", ["first/parts", "first/parts/*.parquet"])
+def test_a_copy_reads_its_own_parts_whatever_its_folder_is_called(dataset):
+    Path("first/parts").mkdir(parents=True)
+    save_dataset(collect("chain-walk", 100), "first/parts/a.parquet")
+    zoo_core.train("fqi", dataset=dataset, iterations=1, holdout=0, out="first/run", **QUIET)
+    shutil.copytree("first", "study [2]")
+    Path("first/parts/a.parquet").write_text("spoilt")
+    assert zoo_core.resume("study [2]/run", iterations=2).iterations == 2
 
 
 def test_a_run_that_moved_alone_or_whose_code_did_can_be_resumed(zoo, shop):

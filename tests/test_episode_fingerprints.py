@@ -3,11 +3,12 @@ import pytest
 from gymnasium import spaces
 
 import zoo_core
-from tests.support import QUIET
+from tests.support import QUIET, policy_bytes
 from zoo_core import Dataset, Transitions
 from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.spaces import Spaces
 from zoo_core.storage import pack, unpack
+from zoo_data import collect, save_dataset
 
 NUMBERS = Spaces.of(spaces.Box(-np.inf, np.inf, (1,), np.float64), spaces.Discrete(2))
 
@@ -71,3 +72,27 @@ def test_a_record_from_before_pooling_still_knows_its_episodes():
         if key not in later
     }
     assert unpack(stored).find_in(log).tolist() == learned.tolist()
+
+
+def test_an_earlier_policy_brings_back_no_pooled_label_and_still_knows_its_episodes():
+    rng = np.random.default_rng(0)
+    log = {
+        "obs": rng.random(100),
+        "site": ["rare-site", *["north"] * 99],
+        "reward": rng.random(100),
+    }
+    log["action"], roles = rng.integers(2, size=100), {"obs": "obs,site", "ends": "terminated"}
+    options = {"dataset": log, "columns": roles, "iterations": 1, **QUIET}
+    first = zoo_core.train("lspi", min_episodes=1, holdout=0.1, **options)
+    second = zoo_core.train("lspi", init=first.path, holdout=0.5, **options)
+    assert [b"rare-site" in policy_bytes(run) for run in (first, second)] == [True, False]
+    assert second.dataset["held_out_episodes"] in (10, 11)
+
+
+def test_the_columns_of_a_table_are_not_asked_of_a_minari_log():
+    for seed, name in enumerate(["log.csv", "minari"]):
+        save_dataset(collect("FrozenLake-v1", 300, seed=seed), name)
+    run = zoo_core.train(
+        "lspi", "FrozenLake-v1", dataset="log.csv", columns={"gaps": "keep"}, **QUIET
+    )
+    assert zoo_core.evaluate(run, dataset="minari")["dataset"]["transitions"] == 300

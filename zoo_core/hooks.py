@@ -37,7 +37,7 @@ class Hooks(Protocol):
 
     @hookspec
     def zoo_evaluators(self) -> Iterable[plugin.Evaluator]:
-        """Ways to judge a policy from a log."""
+        """Off-policy evaluators."""
 
     @hookspec
     def zoo_commands(self) -> Iterable[plugin.Command]:

@@ -87,6 +87,8 @@ class DatasetFormat:
     target: str
     accepts: Callable[[object], bool]
     """Whether a source is in this format. Files and folders arrive as `Path`."""
+    has_columns: bool = True
+    """False if the format says what its arrays are, so a policy's own column flags do not apply."""
 
 
 @dataclass(frozen=True)

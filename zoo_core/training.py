@@ -18,12 +18,7 @@ from zoo_core.runs.config import Config, combine, config_text
 from zoo_core.runs.events import run_hooks
 from zoo_core.runs.folder import CONFIG, GIVEN_POLICY, POLICY, Run, refuse_occupied
 from zoo_core.runs.journal import Journal, read_checkpoint
-from zoo_core.runs.loading import (
-    RunLike,
-    load_config,
-    load_policy,
-    open_run,
-)
+from zoo_core.runs.loading import RunLike, load_config, load_policy, open_run
 from zoo_core.runs.loop import Training
 from zoo_core.runs.permission import allow_own, code_in, require_allowed
 from zoo_core.runs.plan import Plan, make_plan
@@ -93,9 +88,7 @@ def resume(run: RunLike, *, listeners: Sequence[object] = (), **options: Any) ->
         with supplied_code(code):
             plan = make_plan(opened.config, changes)
             continuity.check_config(opened.config, plan.plain(), checkpoint)
-            if (
-                checkpoint and "spaces" not in checkpoint["inputs"]
-            ):  # Format 1 left it to the policy.
+            if checkpoint and "spaces" not in checkpoint["inputs"]:  # Format 1 did not note them.
                 spaces = stored_spaces(opened.path / POLICY) or plan.spaces
                 checkpoint["inputs"]["spaces"] = continuity.spaces_digest(spaces)
             roles = ("init", *plan.settings.plain())

@@ -1,19 +1,22 @@
 """Recognises the episodes that a policy learned on, in the same log or a later export of it.
 
-Two mistakes would each bias a verdict: judging on episodes that the learner saw, and dropping fresh
-ones that only look like them, as short episodes of a small MDP do all the time.
+Two mistakes would each bias a verdict: evaluating on episodes that the learner saw, and dropping
+fresh ones that only look like them, as short episodes of a small MDP do all the time.
 """
 
 import hashlib
+import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_core.experience.dataset import Dataset
 from zoo_core.spaces.encoder import Encoder
+from zoo_core.spaces.labels import Labels
+from zoo_core.spaces.leaves import Leaf
 from zoo_core.storage.migrations import added
 from zoo_core.storage.parts import Part
 
@@ -75,14 +78,34 @@ class EpisodeFingerprints(Part):
         shared = np.isin(_windows(steps, log, self.window), stretches[stretches != 0])
         return np.asarray(found | np.logical_or.reduceat(shared, log.starts))
 
+    def within(self, encoder: Encoder) -> "EpisodeFingerprints":
+        """With a stand-in for each label that `encoder` lacks, since it may have been pooled."""
+        if self.encoder is None:
+            return self
+        shared = {leaf.path: getattr(leaf.space, "positions", ()) for leaf in encoder.leaves}
+
+        def withheld(leaf: Leaf) -> Any:
+            if not isinstance(space := leaf.space, Labels):
+                return space
+            known, text = shared.get(leaf.path, ()), isinstance(space.labels[0], str)
+            stand_ins = (f"(withheld {at})" if text else -(2**62) - at for at in itertools.count())
+            return Labels(
+                [x if x in known else y for x, y in zip(space.labels, stand_ins, strict=False)],
+                space.rest,
+            )
+
+        return replace(
+            self, encoder=self.encoder.with_leaves([*map(withheld, self.encoder.leaves)])
+        )
+
     def _overlaps(self, theirs: Array) -> bool:
         """Whether more episodes match than would in a fresh log, by the Good-Turing estimate."""
         if np.array_equal(np.sort(theirs), np.sort(self.fingerprints)):
             return True
         known, counts = np.unique(self.fingerprints, return_counts=True)
-        chance = 1 - np.sum(counts == 1) / len(self.fingerprints)
-        variance = 2 * chance * (1 - chance) * (1 / len(theirs) + 1 / len(self.fingerprints))
-        return bool(np.isin(theirs, known).mean() > chance + 3 * np.sqrt(variance))
+        repeats = 1 - np.sum(counts == 1) / len(self.fingerprints)
+        variance = 2 * repeats * (1 - repeats) * (1 / len(theirs) + 1 / len(self.fingerprints))
+        return bool(np.isin(theirs, known).mean() > repeats + 3 * np.sqrt(variance))
 
 
 def unseen(log: Dataset, records: Iterable[EpisodeFingerprints]) -> Array:

@@ -156,7 +156,7 @@ def evaluate(
     gamma: float | None = None,
     stochastic: bool = False,
 ) -> dict[str, Any]:
-    """Measure a policy in an MDP, or judge it on the episodes of a log that it did not learn on.
+    """Measure a policy in an MDP, or evaluate it on the episodes of a log that it did not learn on.
 
     By default, on what it was trained on. `stochastic` draws actions where it would take the mode.
     """

@@ -95,7 +95,7 @@ def mdp_of(
     if mdp is not None and mdp != name:
         return load_mdp(mdp, mdp_args)
     if name is None or not (isinstance(found, Run) or is_safe_name(name, recorded["mdp_args"])):
-        instead = ", or judge it with `zoo eval --dataset`" if "dataset" in policy.origin else ""
+        instead = ", or evaluate it with `zoo eval --dataset`" if "dataset" in policy.origin else ""
         raise InputError(f"This policy does not say which MDP it is for. Name one{instead}.")
     if isinstance(found, Run) and mdp is None:
         require_allowed(found, code_in({key: recorded[key] for key in ("mdp", "mdp_args")}))
@@ -109,10 +109,12 @@ def columns_for(
     given: Columns | Mapping[str, Any] | None = None,
 ) -> Columns:
     """How to read a log for a policy: as the one that it learned from, but for what is `given`."""
-    learned, changes = dict(policy.origin.get("columns", {})), overlay({}, given or {})
     own = isinstance(found, Run) and place_of(dataset) == found.config["dataset"]
-    if own and isinstance(found, Run):
-        learned = dict(found.config["columns"])
+    recorded = found.config if own and isinstance(found, Run) else policy.origin
+    learned, changes = dict(recorded.get("columns", {})), overlay({}, given or {})
+    source = Path(dataset).expanduser() if isinstance(dataset, str | os.PathLike) else dataset
+    if any(not each.has_columns and each.accepts(source) for each in registry().formats.all()):
+        learned = {}
     # A pattern stands for the columns that it matched then.
     for role, names in policy.origin.get("dataset", {}).get("columns", {}).items():
         if isinstance(names, list) and {*"".join(learned.get(role, ()))} & {*"*?"}:

@@ -21,6 +21,7 @@ from zoo_core.errors import (
     RunFailed,
     ZooError,
 )
+from zoo_core.experience.sharing import min_episodes
 from zoo_core.experience.sources import Source
 from zoo_core.learner import Learner
 from zoo_core.policy import Policy
@@ -122,8 +123,12 @@ class Training:
             origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
         if plan.split:
             origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
-        own = [plan.split.episode_fingerprints] if plan.split else []
-        if learned_on := own + self.source.episode_fingerprints:
+        learned_on = self.source.episode_fingerprints
+        if plan.split:
+            if min_episodes(plan.split.training) > 1:
+                learned_on = [each.within(plan.spaces.observations) for each in learned_on]
+            learned_on = [plan.split.episode_fingerprints, *learned_on]
+        if learned_on:
             origin["episode_fingerprints"] = learned_on
         policy.critic, policy.known_masks = self.critic, self.source.known_masks
         policy.origin = origin | dict(sorted(self.attachments.items()))

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,21 @@ def relocated(tree: Any, old: str | None, new: Path) -> Any:
     if not (isinstance(tree, str) and Path(tree).is_absolute()):
         return tree
     place, name = NAMED_FILE.fullmatch(tree).groups("")  # type: ignore[union-attr]
+    pattern = glob.escape(place) != place and not os.path.lexists(place)
+    literal: Callable[[str], str] = glob.escape if pattern else str
     if old is None:
         # Format 1 did not record its folder: look for ever shorter ends of the path above the run.
         parts = () if _exists(place) else Path(place).parts
         ends = [Path(*parts[start:]) for start in range(1, len(parts))]
         candidates = [str(folder / end) for end in ends for folder in new.parents]
     elif Path(old).anchor == Path(place).anchor:
-        beside = os.path.normpath(new / os.path.relpath(place, old))
-        # A copy works with its own files. A folder that is still there, such as /, stays.
-        candidates = [beside] if os.path.isfile(beside) or not _exists(place) else []  # noqa: PTH113 - it never raises.
+        beside = os.path.normpath(Path(literal(str(new)), os.path.relpath(place, literal(old))))
+        # A copy works with its own files. A folder above the run, such as /, stays if it is there.
+        candidates = [] if new.is_relative_to(beside) and _exists(place) else [beside]
     else:
         candidates = []
     return next(filter(_exists, candidates), place) + name
 
 
 def _exists(place: str) -> bool:
-    return os.path.exists(place) or any(glob.iglob(place))  # noqa: PTH110, PTH207 - any text may come here.
+    return os.path.exists(place) or any(glob.iglob(place, recursive=True))  # noqa: PTH110, PTH207 - any text may come here.

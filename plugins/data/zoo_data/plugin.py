@@ -21,7 +21,7 @@ def zoo_dataset_formats() -> list[DatasetFormat]:
     """Everything but Minari is a table."""
     modules = dict.fromkeys(FORMATS, "reading") | {"minari": "minari_format"}
     return [
-        DatasetFormat(name, f"zoo_data.{module}:read", partial(_is_in, name))
+        DatasetFormat(name, f"zoo_data.{module}:read", partial(_is_in, name), name != "minari")
         for name, module in modules.items()
     ]
 
