@@ -64,8 +64,8 @@ class SoftmaxPolicy(DiscretePolicy):
             return _certain(self.act(observations, masks), self.spaces.actions)
         logits = masked(self.logits(observations), masks).astype(np.float64)
         blocks = [log_softmax(logits[:, block]) for block in self.spaces.actions.blocks]
-        chances: Array = np.exp(np.concatenate(blocks, axis=1))
-        return chances
+        probabilities: Array = np.exp(np.concatenate(blocks, axis=1))
+        return probabilities
 
     def sampling(self) -> Self:
         """The same logits, drawn from."""
@@ -88,8 +88,8 @@ class ProbabilityPolicy(DiscretePolicy):
         allowed = 1.0 if masks is None else masks
         weights = self.weights(observations).astype(np.float64) * allowed
         weights = np.where(weights.any(axis=1, keepdims=True), weights, allowed)
-        chances: Array = weights / weights.sum(axis=1, keepdims=True)
-        return chances
+        probabilities: Array = weights / weights.sum(axis=1, keepdims=True)
+        return probabilities
 
 
 @dataclass(eq=False)
@@ -165,7 +165,7 @@ class DeterministicPolicy(Policy):
 
 @dataclass(eq=False)
 class UniformPolicy(Policy):
-    """Any allowed action, with equal chance."""
+    """Any allowed action, with equal probability."""
 
     kind = "uniform"
 

@@ -25,7 +25,6 @@ from zoo_core.experience.loading import load_dataset
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.policy import Policy
 from zoo_core.registry import install_command, load_target, registry
-from zoo_core.runs import evaluation
 from zoo_core.runs.config import Config
 from zoo_core.runs.folder import (
     RESULT_KEYS,
@@ -104,7 +103,7 @@ def evaluate_off_policy(
     fresh = unseen(log, policy.origin.get("episode_fingerprints", [])) & among
     if not fresh.any():
         raise InputError(
-            "The policy learned on every episode of this log, so estimates from it would flatter. "
+            "The policy learned on every episode of this log, so estimates from it would be biased. "
             "Give other episodes, or train with a --holdout."
         )
     if not (evaluators := registry().evaluators.all()):
@@ -182,8 +181,8 @@ def evaluate(
     if mdp is not None or dataset is None:
         loaded = mdp_of(found, policy, mdp, mdp_args)
         acting = translate(policy, loaded.spaces)
-        result |= evaluation.measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
+        result |= measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
     if dataset is not None:
         log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
-        result |= evaluation.evaluate_off_policy(policy, log, discount, rng)
+        result |= evaluate_off_policy(policy, log, discount, rng)
     return dict(finite_json(result | {"gamma": discount}))

@@ -121,10 +121,9 @@ class Training:
         origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
         if plan.mdp and is_safe_name(plan.mdp.name, plan.config.mdp_args):
             origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
-        if plan.split:
-            origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
         learned_on = self.source.episode_fingerprints
         if plan.split:
+            origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
             if min_episodes(plan.split.training) > 1:
                 learned_on = [each.within(plan.spaces.observations) for each in learned_on]
             learned_on = [plan.split.episode_fingerprints, *learned_on]
@@ -143,13 +142,15 @@ class Training:
     def _iterate(self) -> bool:
         source, began, before = self.source, time.perf_counter(), self.source.progress
         try:
-            # Overflow is reported below, by its name.
+            # The guard reports an overflow, by its name.
             with np.errstate(over="ignore", invalid="ignore"):
                 try:
                     metrics = {key: float(value) for key, value in self.learner.step().items()}
                 except OverflowError:
                     metrics = {"a number": math.inf}
-                self._accept(metrics)
+                policy, critic = self.learner.policy, self.learner.critic
+                self._guard.check(metrics, policy, critic)
+                self.policy, self.critic = policy, critic
         except BudgetSpent:
             return False
         finally:
@@ -166,11 +167,6 @@ class Training:
             self._evaluating = False
         self._hooks.zoo_run_progress(training=self, metrics=self._row)
         self._journal.log(self._row)
-
-    def _accept(self, metrics: Mapping[str, float]) -> None:
-        policy, critic = self.learner.policy, self.learner.critic
-        self._guard.check(metrics, policy, critic)
-        self.policy, self.critic = policy, critic
 
     def _position(self) -> dict[str, float]:
         source, seconds = self.source, round(self.learn_seconds, 6)

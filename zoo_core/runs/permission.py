@@ -62,7 +62,7 @@ def allow(run: Run) -> None:
 
 
 def allow_own(run: Run) -> None:
-    """The same for a run that this user is making, which must not fail for lack of a home."""
+    """`allow`, for a run that this user is making, which must not fail for lack of a home."""
     with contextlib.suppress(OSError):
         allow(run)
 
