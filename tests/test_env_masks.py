@@ -71,6 +71,39 @@ class InParts(ByObservation):
         return {"action_mask": self.open | [True, False, False]}
 
 
+class ByProperty(Doors):
+    action_masks = property(lambda self: self.open)
+
+
+class ByAttribute(Doors):
+    def lock(self):
+        super().lock()
+        self.action_masks = self.open.tolist()
+        return 0
+
+
+class AsInt(gymnasium.ActionWrapper):
+    def action(self, action):
+        return int(action)
+
+
+class Peeking(gymnasium.ObservationWrapper):
+    def __init__(self):
+        super().__init__(ByObservation())
+        self.observation_space = spaces.Discrete(8)
+
+    def observation(self, observation):
+        return self.env.count
+
+
+def filtered():
+    return gymnasium.wrappers.FilterObservation(ByObservation(), ["x"])
+
+
+def converted():
+    return AsInt(ByMethod())
+
+
 def beneath():
     return gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.wrappers.TimeLimit(ByMethod(), 5))
 
@@ -79,7 +112,10 @@ def above():
     return Masker(Doors())
 
 
-@pytest.mark.parametrize("factory", [ByMethod, beneath, above, InParts])
+@pytest.mark.parametrize(
+    "factory",
+    [ByMethod, ByProperty, ByAttribute, beneath, above, converted, filtered, Peeking, InParts],
+)
 def test_masks_hold_and_the_saved_policy_asks_for_them(factory):
     policy = zoo_core.train(QLearner, factory, steps=300, **QUIET).policy
     observation = factory().reset(seed=1)[0]
@@ -98,22 +134,55 @@ def test_a_policy_keeps_to_the_mask_in_its_observation():
         policy({"x": 0, "action_mask": [0, 0, 0]})
 
 
-def test_a_method_gives_the_same_masks_in_another_process():
+def test_a_flattened_observation_keeps_its_mask():
+    def flat():
+        return gymnasium.wrappers.FlattenObservation(ByObservation())
+
+    run = zoo_core.train("lspi", flat, steps=300, **QUIET)
+    for door in range(3):
+        mask = np.arange(3) != door
+        assert run.policy([*mask * 1, 1], mask) != door
+
+
+@pytest.mark.parametrize("other", [True, None, np.ones((4, 3))])
+def test_an_attribute_that_is_no_mask_leaves_that_of_the_info(other):
+    class ByInfo(Doors):
+        action_masks = other
+
+        def info(self):
+            return {"action_mask": self.open}
+
+    assert zoo_core.train(QLearner, ByInfo, steps=100, **QUIET).policy(0, [0, 1, 0]) == 1
+
+
+@pytest.mark.parametrize("name", ["beneath", "filtered"])
+def test_masks_are_the_same_in_another_process(name):
     here, there = (
         zoo_core.train(
-            QLearner, f"{__file__}:beneath", steps=400, n_envs=2, env_processes=n, **QUIET
+            QLearner, f"{__file__}:{name}", steps=400, n_envs=2, env_processes=n, **QUIET
         )
         for n in (1, 2)
     )
     assert policy_bytes(here) == policy_bytes(there)
 
 
-def test_a_method_beneath_a_wrapper_that_changes_actions_is_refused():
+@pytest.mark.parametrize("inner", [ByMethod, filtered])
+def test_a_mask_beneath_a_wrapper_that_changes_actions_is_refused(inner):
     def reversed_actions():
-        return gymnasium.wrappers.TransformAction(ByMethod(), lambda action: 2 - action, None)
+        return gymnasium.wrappers.TransformAction(inner(), lambda action: 2 - action, None)
 
     with pytest.raises(InputError, match="Give TransformAction an action_masks"):
         zoo_core.load_mdp(reversed_actions)
+
+
+@pytest.mark.parametrize("inner", [ByMethod, ByAttribute])
+def test_a_wrapper_that_changes_actions_only_in_some_states_is_found_there(inner):
+    class Turning(gymnasium.ActionWrapper):
+        def action(self, action):
+            return (action + self.env.count // 3) % 3
+
+    with pytest.raises(RunFailed, match="Give Turning an action_masks"):
+        zoo_core.train(QLearner, lambda: Turning(inner()), **QUIET)
 
 
 def test_a_mask_in_only_some_episodes_is_a_fault():
@@ -148,8 +217,8 @@ def test_a_mask_allows_what_gymnasium_samples_with_it(shape, binary, seed):
         mask = nested(space.nvec)
     decoder = Decoder(space)
     drawn = decoder.encode_batch([space.sample(mask) for _ in range(60)])
-    seen = np.unique(drawn + [block.start for block in decoder.blocks])
-    assert np.flatnonzero(decoder.encode_mask(mask)).tolist() == seen.tolist()
+    sampled = np.unique(drawn + [block.start for block in decoder.blocks])
+    assert np.flatnonzero(decoder.encode_mask(mask)).tolist() == sampled.tolist()
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from scipy import stats
 
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
 from zoo_core import GenerativeSource
 from zoo_core.envs import Streams
+from zoo_core.envs.adapter import Adapter
 from zoo_core.envs.global_generators import WATCHED_CALLS, global_generators
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
@@ -89,6 +91,41 @@ def test_an_environment_that_seeds_them_itself_gets_its_own_numbers():
     batches = [source.collect(lambda rows, masks: 0, 25) for _ in range(3)]
     rewards = np.concatenate([batch.rewards for batch in batches])
     assert rewards.tolist() == np.random.RandomState(42).normal(size=75).repeat(2).tolist()
+
+
+class Sampler(gymnasium.Env):
+    """Its class has the spaces that it samples, so every instance would share their generators."""
+
+    observation_space = spaces.Dict(a=spaces.Discrete(3), b=spaces.Tuple([spaces.Discrete(2)]))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self):
+        self.noise = spaces.Box(0, 1, ())
+
+    def reset(self, seed=None, options=None):
+        self.count = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.count += 1
+        reward = (action == self.action_space.sample()) + float(self.noise.sample())
+        return self.observation_space.sample(), reward, False, self.count == 70, {}
+
+
+def test_an_environment_that_samples_its_spaces_repeats_and_resumes(caplog):
+    name, options = f"{__file__}:Sampler", {"n_envs": 2, "rollout_steps": 50} | QUIET
+    whole = zoo_core.train(QLearner, name, steps=400, env_processes=2, **options)
+    cut = zoo_core.resume(zoo_core.train(QLearner, name, steps=100, **options), steps=400)
+    assert (policy_bytes(cut), cut.return_mean) == (policy_bytes(whole), whole.return_mean)
+    assert cut.return_std > 0
+    assert not caplog.text
+
+
+def test_nearby_seeds_give_its_spaces_unrelated_numbers():
+    env = Adapter(Sampler())
+    draws = [env.reset(seed=seed) and float(env.env.noise.sample()) for seed in range(2000)]
+    assert stats.kstest(draws, "uniform").pvalue > 0.001
+    assert abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 0.1
 
 
 def test_evaluation_follows_its_seed():

@@ -29,6 +29,13 @@ class Holder(Walk):
         self.simulator = wrappers.NormalizeReward(pole())
 
 
+class Unseeded(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 200, (1,)), Walk.action_space
+
+    def reset(self, seed=None, options=None):
+        return np.float32(np.random.default_rng().uniform(50, 150, 1)), {}
+
+
 class Centred(gymnasium.ObservationWrapper):
     mean = 0.0
 
@@ -40,11 +47,11 @@ class Centred(gymnasium.ObservationWrapper):
 class Scaled(gymnasium.RewardWrapper):
     def __init__(self, env):
         super().__init__(env)
-        self.seen = []
+        self.rewards = []
 
     def reward(self, reward):
-        self.seen.append(reward)
-        return reward / (np.std(self.seen) + 1e-8)
+        self.rewards.append(reward)
+        return reward / (np.std(self.rewards) + 1e-8)
 
 
 class ByLargest(gymnasium.RewardWrapper):
@@ -95,6 +102,7 @@ def test_the_refusal_comes_before_a_run_opens_and_has_the_remedy(zoo):
         (lambda: Subclass(pole()), "Subclass"),
         (Holder, "NormalizeReward"),
         (lambda: wrappers.FrameStackObservation(Centred(pole()), 2), "Centred"),
+        (lambda: Centred(Unseeded()), "Centred"),
         (lambda: Scaled(pole()), "Scaled"),
         (lambda: Scaled(gymnasium.make("FrozenLake-v1")), "Scaled"),
         (lambda: ByLargest(pole()), "ByLargest"),
@@ -110,6 +118,7 @@ def test_running_statistics_are_found(factory, name):
     "factory",
     [
         frozen,
+        lambda: wrappers.FrameStackObservation(Unseeded(), 2),
         lambda: Blurred(pole(), 0),
         lambda: Blurred(pole(), None),
         lambda: wrappers.TimeAwareObservation(wrappers.FrameStackObservation(pole(), 4)),

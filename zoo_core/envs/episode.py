@@ -1,15 +1,14 @@
 """One environment, held to its contract, and the episode that it is in."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
+from zoo_core.envs.adapter import Adapter
 from zoo_core.envs.global_generators import Stream, Streams, seeded
-from zoo_core.envs.masks import METHOD, MaskReader, asking_for_masks
+from zoo_core.envs.masks import METHOD, MaskReader
 from zoo_core.errors import EnvironmentFault, InputError, cause_of
 from zoo_core.mdp import MDP
 from zoo_core.spaces.bounds import Bounds
@@ -17,10 +16,10 @@ from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.masks import MASK_KEY
 
 
-def make_env(mdp: MDP, seed: int, slot: int) -> gymnasium.Env[Any, Any]:
+def make_env(mdp: MDP, seed: int, slot: int) -> Adapter:
     """An environment for an `Episode`. Its constructor finds the global generators seeded."""
     with seeded(seed - slot - 1):
-        return asking_for_masks(mdp.make_env())
+        return Adapter(mdp.make_env())
 
 
 class Episode:
@@ -29,6 +28,7 @@ class Episode:
     Every episode starts from a seed of its own, so that seed and the actions since then are
     enough to put a fresh environment in the same position. With `streams`, in whose scope it must
     then be used, that also holds for an environment that draws from the global generators.
+    `env` stands in for one that lives in another process.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Episode:
         mdp: MDP,
         observations: Array,
         slot: int,
-        env: gymnasium.Env[Any, Any] | None = None,
+        env: Any = None,
         *,
         streams: Streams | None = None,
         notes: list[str] | None = None,
@@ -44,7 +44,7 @@ class Episode:
     ) -> None:
         streams = streams or Streams(0, active=False)
         try:
-            self.env = env or make_env(mdp, streams.seed, slot)
+            self.env: Adapter = env or make_env(mdp, streams.seed, slot)
         except Exception as error:
             raise _fault("when it was made", error) from error
         self.observations = observations
@@ -75,8 +75,6 @@ class Episode:
                 outcome = self._streams.reset(self._stream, self.env)
             else:
                 outcome = self.env.reset(seed=seed)
-            if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
-                raise InputError("reset must return (observation, info)")
             observation, info = outcome
             self._write(observation, self.observations, self.slot)
             if self._masks.expected or info:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Rng
@@ -129,7 +128,7 @@ class Streams(Stateful):
                 self._switch_to(None)
                 self._generators = {}
 
-    def reset(self, stream: Stream, env: gymnasium.Env[Any, Any]) -> Any:
+    def reset(self, stream: Stream, env: Any) -> Any:
         """Start the stream's episode. Resets are not counted, so steps are always watched too."""
         self.calls -= 1
         return self.call(stream, lambda: env.reset(seed=stream.seed))

@@ -1,14 +1,13 @@
 """Any Gymnasium environment as an MDP; a tabular one if its `P` table can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gymnasium import wrappers
 
+from zoo_core.envs.adapter import seed_spaces
 from zoo_core.envs.gym_model import read_model
-from zoo_core.envs.masks import mask_method
+from zoo_core.envs.masks import refuse_renumbering
 from zoo_core.envs.wrappers import Env, layers, refuse_running_statistics
 from zoo_core.mdp import MDP, TabularMDP
 
@@ -37,7 +36,7 @@ class GymMDP(MDP):
 class TabularGymMDP(GymMDP, TabularMDP):
     """A Gymnasium environment beside the model read from it."""
 
-    def __init__(self, factory: Factory, env: Env, model: Model, sampled_starts: int) -> None:
+    def __init__(self, factory: Factory, env: Env, model: "Model", sampled_starts: int) -> None:
         TabularMDP.__init__(self, model)
         GymMDP.__init__(self, factory, env)
         self.sampled_starts = sampled_starts
@@ -46,6 +45,7 @@ class TabularGymMDP(GymMDP, TabularMDP):
 def from_environment(factory: Factory, env: Env, other: Env) -> MDP:
     """The MDP of a factory, given two environments that it made."""
     refuse_running_statistics(factory, env)
-    mask_method(env)  # Refuses one that cannot be used.
+    seed_spaces(env)
+    refuse_renumbering(env)
     read = read_model(env, other)
     return GymMDP(factory, env) if read is None else TabularGymMDP(factory, env, *read)

@@ -9,7 +9,8 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array
-from zoo_core.envs.masks import MaskReader, asking_for_masks, mask_method
+from zoo_core.envs.adapter import Adapter
+from zoo_core.envs.masks import MaskReader, mask_source
 from zoo_core.envs.wrappers import Env, altering_wrappers
 from zoo_core.errors import InputError
 from zoo_core.spaces.masks import MASK_KEY
@@ -75,7 +76,7 @@ def read_model(env: Env, other: Env) -> tuple[Model, int] | None:
         raise InputError(f"The environment's P table is invalid. {error}") from error
     # A start that came up once suggests others that never did.
     every_start = not (resets and (initial == 1 / resets).any())
-    if not _follows(other, model, spaces, every_start):
+    if not _follows(Adapter(other), model, spaces, every_start):
         return None
     return model, resets if np.count_nonzero(initial) > 1 else 0
 
@@ -88,7 +89,7 @@ def _masks(env: Env, state_names: range, spaces: Spaces) -> Array | None:
     if MASK_KEY in info and callable(getattr(inner, MASK_KEY, None)):
         tables.append([read(inner.action_mask(state)) for state in state_names])
     holders = [name for name in ("s", "state") if np.array_equal(getattr(inner, name, ()), here)]
-    if holders and (method := mask_method(env)):
+    if holders and (method := mask_source(env, attributes=MASK_KEY not in info)):
         before, rows = getattr(inner, holders[0]), []
         try:
             for state in state_names:
@@ -119,10 +120,10 @@ def _start(env: Env, state_names: range) -> tuple[Array, int]:
     stock = getattr(inner.reset, "__module__", "").startswith("gymnasium.envs.")
     if stock and _agrees(counts(STOCK_RESETS), declared):
         return declared.astype(np.float64), 0
-    seen = counts(PROBE_RESETS)
-    if _agrees(seen, declared):
+    observed = counts(PROBE_RESETS)
+    if _agrees(observed, declared):
         return declared.astype(np.float64), 0
-    return seen / PROBE_RESETS, PROBE_RESETS
+    return observed / PROBE_RESETS, PROBE_RESETS
 
 
 def _agrees(counts: Array, declared: Array) -> bool:
@@ -140,10 +141,10 @@ def _agrees(counts: Array, declared: Array) -> bool:
     return bool(each.all() and statistic <= k + 10 + 5 * math.sqrt(max(variance, 0)))
 
 
-def _follows(env: Env, model: Model, spaces: Spaces, every_start: bool) -> bool:
+def _follows(env: Adapter, model: Model, spaces: Spaces, every_start: bool) -> bool:
     """Whether a random walk sees only the model's starts, masks and outcomes, about as often."""
     [first_state], [first_action] = spaces.observations.leaves[0].start, spaces.actions.leaf.start
-    rng, env, reader = np.random.default_rng(0), asking_for_masks(env), MaskReader(spaces)
+    rng, reader = np.random.default_rng(0), MaskReader(spaces)
     edges = np.searchsorted(model.pair, np.arange(model.n_states * model.n_actions + 1))
     excess = variance = 0.0
     ended = True

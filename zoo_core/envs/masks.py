@@ -1,8 +1,9 @@
-"""Reads the action masks of an environment: from its info, its method or its observation."""
+"""Reads the action masks of an environment: from its info, `action_masks` or its observation."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sized
+from functools import partial
+from typing import Any, TypeGuard
 
 import gymnasium
 import numpy as np
@@ -15,50 +16,85 @@ from zoo_core.spaces.pair import Spaces
 
 METHOD = "action_masks()"
 INFO_KEYS = (MASK_KEY, METHOD)
+LAST_MASK = "_zoo_last_mask"
+PROBE_ACTIONS = 100
 
 
-class _AskingForMasks(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds the method's answer to the info, with which it can come from another process."""
+def mask_source(env: Env, attributes: bool = True) -> Callable[[], Any] | None:
+    """What gives the outermost mask that neither the info nor the observation carries.
 
-    def __init__(self, env: Env, method: Callable[[], Any]) -> None:
-        super().__init__(env)
-        self.method = method
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self._with_mask(self.env.reset(seed=seed))
-
-    def step(self, action: Any) -> Any:
-        outcome = self.env.step(action)
-        return outcome if len(outcome) != 5 or outcome[2] else self._with_mask(outcome)
-
-    def _with_mask(self, outcome: Any) -> Any:
-        if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
-            return outcome
-        return *outcome[:-1], {**outcome[-1], METHOD: self.method()}
-
-
-def mask_method(env: Env) -> Callable[[], Any] | None:
-    """The outermost `action_masks()`, if there are actions to choose between."""
+    That is `action_masks`, or the key `action_mask` of an observation that a wrapper takes apart.
+    """
     if isinstance(getattr(env, "action_space", None), gymnasium.spaces.Box):
         return None
-    above: list[Env] = []
-    for layer in layers(env):
-        method: Callable[[], Any] | None = getattr(layer, "action_masks", None)
-        if callable(method) and _needs_no_argument(method):
-            for name in (type(each).__name__ for each in above if _renumbers(each)):
-                raise InputError(
-                    f"{name} changes the actions, and {METHOD} lies beneath it, so the mask is for "
-                    f"other actions than the policy's. Give {name} an {METHOD} of its own."
-                )
-            return method
-        above.append(layer)
+    stack: list[Any] = layers(env)
+    for depth, layer in enumerate(stack):
+        source = _action_masks(layer, attributes)
+        if source is None and _observes_masks(layer) and not _observes_masks(env):
+            source = _watch(layer)
+        if source is not None:
+            for above in filter(_may_renumber, stack[:depth]):
+                vars(above)["action"] = partial(_unchanged, above)
+            return source
     return None
 
 
-def asking_for_masks(env: Env) -> Env:
-    """The environment, in the form that `MaskReader` needs."""
-    method = mask_method(env)
-    return env if method is None else _AskingForMasks(env, method)
+def refuse_renumbering(env: Env) -> None:
+    """Try the wrappers of a spare environment, so that most are refused before a run opens."""
+    if mask_source(env, attributes=False):
+        for layer in filter(_may_renumber, layers(env)):
+            try:
+                for _ in range(PROBE_ACTIONS):
+                    layer.action(layer.action_space.sample())
+            except InputError:
+                raise
+            except Exception:
+                continue  # It needs an episode, in which every action is checked.
+
+
+def _action_masks(layer: Any, attributes: bool) -> Callable[[], Any] | None:
+    if not attributes and isinstance(getattr(type(layer), "action_masks", None), property):
+        return None  # It may fail before a reset.
+    found = getattr(layer, "action_masks", None)
+    if callable(found):
+        return found if _needs_no_argument(found) else None
+    is_mask = attributes and isinstance(found, Sized) and not isinstance(found, Mapping | str)
+    return partial(getattr, layer, "action_masks") if is_mask else None
+
+
+def _observes_masks(layer: Env) -> bool:
+    space = getattr(layer, "observation_space", None)
+    return isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
+
+
+def _watch(layer: Any) -> Callable[[], Any]:
+    """Keep the mask of its last observation. A new wrapper would hide the layer's attributes."""
+    if not hasattr(layer, LAST_MASK):
+        setattr(layer, LAST_MASK, None)
+        layer.reset, layer.step = (partial(_noting, layer, f) for f in (layer.reset, layer.step))
+    return partial(getattr, layer, LAST_MASK)
+
+
+def _noting(layer: Env, method: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    outcome = method(*arguments, **options)
+    setattr(layer, LAST_MASK, outcome[0][MASK_KEY])
+    return outcome
+
+
+def _may_renumber(layer: Env) -> TypeGuard[gymnasium.ActionWrapper[Any, Any, Any]]:
+    sticky = isinstance(layer, gymnasium.wrappers.StickyAction)
+    return isinstance(layer, gymnasium.ActionWrapper) and not sticky
+
+
+def _unchanged(layer: Any, action: Any) -> Any:
+    name, given = type(layer).__name__, np.ravel(action).tolist()
+    converted = type(layer).action(layer, action)
+    if np.ravel(converted).tolist() != given:
+        raise InputError(
+            f"{name} changes the actions, and the action mask lies beneath it, so the mask is for "
+            f"other actions than the policy's. Give {name} an {METHOD} of its own."
+        )
+    return converted
 
 
 def _needs_no_argument(method: Callable[..., Any]) -> bool:
@@ -69,11 +105,6 @@ def _needs_no_argument(method: Callable[..., Any]) -> bool:
     except ValueError:
         pass  # A compiled method may have no signature.
     return True
-
-
-def _renumbers(layer: Env) -> bool:
-    sticky = isinstance(layer, gymnasium.wrappers.StickyAction)
-    return isinstance(layer, gymnasium.ActionWrapper) and not sticky
 
 
 class MaskReader:

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-import gymnasium
 import numpy as np
 
+from zoo_core.envs.adapter import Adapter
 from zoo_core.envs.episode import make_env
 from zoo_core.envs.global_generators import Stream, Streams, seeded
 from zoo_core.envs.masks import INFO_KEYS
@@ -24,8 +24,8 @@ from zoo_core.mdp import MDP
 
 COSTLY_STEP = 5e-4
 """Seconds. A round trip to another process takes about a fifth of this."""
-WORTH_STARTING = 10.0
-"""Seconds of stepping in the whole run."""
+MIN_RUN_SECONDS = 10.0
+"""Less stepping than this, in the whole run, does not repay the start of processes."""
 PROBE_STEPS = 3
 
 Call = tuple[int, str, Any]
@@ -36,7 +36,7 @@ def useful_processes(mdp: MDP, n_envs: int, steps: int) -> int:
     if n_envs < 2 or mdp.recipe is None or not hasattr(os, "sched_getaffinity"):
         return 1
     cores = os.sched_getaffinity(0)
-    if len(cores) < 2 or (cost := _step_cost(mdp)) < COSTLY_STEP or cost * steps < WORTH_STARTING:
+    if len(cores) < 2 or (cost := _step_cost(mdp)) < COSTLY_STEP or cost * steps < MIN_RUN_SECONDS:
         return 1
     import psutil
 
@@ -107,19 +107,22 @@ class Pool:
                 child.kill()
 
 
-class RemoteEnv(gymnasium.Env[Any, Any]):
+class RemoteEnv:
     """One environment of a pool. `step` gives the answer that is waiting, if there is one."""
 
     def __init__(self, pool: Pool, slot: int) -> None:
         self.pool, self.slot = pool, slot
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(self, *, seed: int) -> Any:
         """Reset it."""
         return self._ask("reset", seed)
 
     def step(self, action: Any) -> Any:
         """Step it."""
         return self._ask("step", action)
+
+    def close(self) -> None:
+        """Nothing: its pool closes it."""
 
     def _ask(self, method: str, argument: Any) -> Any:
         if self.slot not in self.pool.answers:
@@ -138,7 +141,7 @@ def _serve(link: Connection) -> None:
     except InputError:
         return link.send(False)
     link.send(True)
-    envs: dict[int, gymnasium.Env[Any, Any]] = {}
+    envs: dict[int, Adapter] = {}
     streams, episodes = Streams(seed, everything=True), dict[int, Stream]()
 
     def answer(slot: int, method: str, argument: Any) -> Any:

@@ -44,7 +44,7 @@ def refuse_running_statistics(factory: Callable[[], Env], env: Env) -> None:
     every = [layer for each in (env, *held) for layer in layers(each)]
     found: list[Any] = [e for e in every if isinstance(e, NORMALISERS) and e.update_running_mean]
     joint = " and "
-    if not found and (suspects := altering_wrappers(env)) and _remembers_the_past(factory):
+    if not found and (suspects := altering_wrappers(env)) and _has_memory(factory):
         own = [each for each in suspects if not type(each).__module__.startswith("gymnasium.")]
         found, joint = own or suspects, " or "
     if found:
@@ -57,32 +57,30 @@ def refuse_running_statistics(factory: Callable[[], Env], env: Env) -> None:
         )
 
 
-def _remembers_the_past(factory: Callable[[], Env]) -> bool:
+def _has_memory(factory: Callable[[], Env]) -> bool:
     """Whether one episode comes out differently after other ones. Mere noise does not count."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            first, second = _last_step(factory, 1), _last_step(factory, 2)
+            with seeded(0), contextlib.closing(factory()) as env:
+                start = env.unwrapped.reset(seed=0)  # One for all, as it may ignore the seed.
+            first, second = _last_step(factory, start, 1), _last_step(factory, start, 2)
             if first[0] != second[0] or np.allclose(first[1], second[1], rtol=1e-3, atol=1e-6):
                 return False
-            return _last_step(factory, 1) == first
+            return _last_step(factory, start, 1) == first
     except Exception:
         return False  # Its wrappers need more of a step than one that is made up.
 
 
-def _last_step(factory: Callable[[], Env], past: int) -> tuple[int, list[float]]:
+def _last_step(factory: Callable[[], Env], start: Any, past: int) -> tuple[int, list[float]]:
     """How many steps the wrappers took, and how the same episode ends after those of seed `past`.
 
     The steps beneath them are made up, so the simulator takes none that no budget counts.
     """
     with seeded(0), contextlib.closing(factory()) as env:
         inner: Any = env.unwrapped
-        encoder, real_reset, steps = (
-            Encoder(inner.observation_space),
-            inner.reset,
-            itertools.count(),
-        )
-        start, info = real_reset(seed=0)
-        row = encoder.encode(start)[0].astype(np.float64)
+        encoder, real_reset = Encoder(inner.observation_space), inner.reset
+        row, info = encoder.encode(start[0])[0].astype(np.float64), start[1]
+        steps = itertools.count()
 
         def observe() -> Any:
             near = row + rng.integers(-2, 3 + seed, len(row)) * np.ceil(abs(row) / 4 + 0.5)
@@ -95,7 +93,8 @@ def _last_step(factory: Callable[[], Env], past: int) -> tuple[int, list[float]]
             return observe(), reward, False, False, collections.defaultdict(int, info)
 
         def reset(*, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
-            return observe(), real_reset(seed=seed)[1]
+            real_reset(seed=seed)
+            return observe(), dict(info)
 
         inner.step, inner.reset = step, reset
         actions = copy.deepcopy(env.action_space)

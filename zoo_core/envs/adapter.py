@@ -1,0 +1,89 @@
+"""A user's environment as the core steps it: its spaces are seeded, and masks come in its info."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from zoo_core.arrays import Rng
+from zoo_core.envs.masks import METHOD, mask_source
+from zoo_core.envs.wrappers import Env, layers
+from zoo_core.errors import InputError
+from zoo_core.spaces.masks import MASK_KEY
+
+MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835
+"""Spreads a seed over a generator's 128 bits. To set them is ten times quicker than to seed it."""
+
+
+class Adapter:
+    """Where the environment has no mask to ask for, `step` is its own and costs nothing more."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.step: Callable[[Any], Any] = env.step
+        self._mask = mask_source(env, attributes=False)
+        self._is_new = True
+        self._bits = seed_spaces(env).bit_generator
+        self._state = dict(self._bits.state)
+
+    def reset(self, *, seed: int) -> Any:
+        """Start an episode, in which what its spaces sample also follows from the seed."""
+        self._state["state"]["state"] = seed * MULTIPLIER % 2**128
+        self._bits.state = self._state
+        outcome = self.env.reset(seed=seed)
+        if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
+            raise InputError("reset must return (observation, info)")
+        if self._is_new:
+            self._is_new = False
+            # The reset may have set the attribute. Beside a mask in the info it may be a table.
+            self._mask = mask_source(self.env, attributes=MASK_KEY not in outcome[-1])
+            self.step = self._step if self._mask else self.step
+        return self._with_mask(outcome) if self._mask else outcome
+
+    def close(self) -> None:
+        """Close the environment."""
+        self.env.close()
+
+    def render(self) -> Any:
+        """The environment's picture."""
+        return self.env.render()
+
+    def _step(self, action: Any) -> Any:
+        outcome = self.env.step(action)
+        return outcome if len(outcome) != 5 or outcome[2] else self._with_mask(outcome)
+
+    def _with_mask(self, outcome: Any) -> Any:
+        assert self._mask is not None
+        return *outcome[:-1], {**(outcome[-1] or {}), METHOD: self._mask()}
+
+
+def seed_spaces(env: Env) -> Rng:
+    """Give it copies of its spaces, which its class may share, that sample from one generator."""
+    rng, copies = np.random.default_rng(0), dict[int, Any]()
+
+    def own(space: Any) -> Any:
+        if id(space) not in copies:
+            copies[id(space)] = copied = copy.copy(space)
+            copied._np_random = rng  # noqa: SLF001 - `seed` takes no generator.
+            if isinstance(space, gymnasium.spaces.Dict):
+                copied.spaces = {key: own(item) for key, item in space.spaces.items()}
+            elif isinstance(space, gymnasium.spaces.Tuple):
+                copied.spaces = tuple(map(own, space.spaces))
+        return copies[id(space)]
+
+    found = [
+        (layer, name, value)
+        for layer in layers(env)
+        for name, value in _attributes(layer).items()
+        if isinstance(value, gymnasium.Space)
+    ]
+    for layer, name, space in found:
+        setattr(layer, name, own(space))
+    return rng
+
+
+def _attributes(layer: Env) -> dict[str, Any]:
+    owners = (*reversed(type(layer).__mro__), layer)
+    return {name: value for owner in owners for name, value in vars(owner).items()}
