@@ -1,16 +1,19 @@
 """The speed comparison's settings and arithmetic. Nothing is timed here."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from benchmarks.speed import page
+from benchmarks.speed.checks import checks
 from benchmarks.speed.job import Job, Stopwatch
-from benchmarks.speed.works import SB3, WORKS, ZOO
+from benchmarks.speed.works import LONG, SB3, TRACKING, WORKS, ZOO
 from zoo_core.registry import load_target, registry
 from zoo_core.settings import validate
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+STORED = json.loads(Path(page.__file__).with_name("measured.json").read_text())
 NEURAL = [work for work in WORKS if work.ours == ZOO]
 
 
@@ -41,13 +44,41 @@ def test_the_warm_up_is_not_counted():
     assert watch.read()["count"] == 96 - 24
 
 
-def test_a_ratio_is_of_median_times_for_equal_work(tmp_path):
-    def runs(count, *seconds):
-        return [{"count": count, "seconds": s, "megabytes": 200, "result": 500} for s in seconds]
+def runs(count, *seconds, result=500):
+    return [{"count": count, "seconds": s, "megabytes": 200, "result": result} for s in seconds]
 
+
+def test_a_ratio_is_of_median_times_for_equal_work(tmp_path):
     measured = {"ppo-tuned": {"zoo": runs(1000, 1, 2, 90), SB3.name: runs(500, 6, 6, 6)}}
     text = page.fill(PAGE.read_text(), "An abacus.", measured)
-    assert "| 500 steps/s | 83.3 steps/s | **6** | 7 (missed) |" in text
+    assert "| 500 steps/s | 83.3 steps/s | **6** | 200 / 200 |" in text
     assert page.fill(text, "An abacus.", measured) == text
     page.draw(measured, tmp_path / "speed.png")
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def command(seconds, result):
+    return {"command": {"zoo": runs(1, 1, result=result), "RL Baselines3 Zoo": runs(1, seconds)}}
+
+
+@pytest.mark.parametrize(
+    ("measured", "outcomes"),
+    [
+        ({"ppo-tuned": {"zoo": runs(1, 1), SB3.name: runs(1, 7)}}, [True]),
+        ({"ppo-tuned": {"zoo": runs(1, 1), SB3.name: runs(1, 6.9)}}, [False]),
+        (command(seconds=5, result=474), [True, False]),
+        (command(seconds=4, result=475), [False, True]),
+        ({"ppo-tuned": {TRACKING.name: [{"share": 0.031}]}}, [False]),
+        ({"ppo-plain": {LONG.name: [{"times": 11.1}]}}, [False]),
+    ],
+)
+def test_each_kind_of_pass_mark_can_be_missed(measured, outcomes):
+    assert [passed for passed, _ in checks(measured)] == outcomes
+
+
+def test_the_stored_runs_meet_their_pass_marks_and_are_on_the_page():
+    outcomes = list(checks(STORED["runs"]))
+    assert outcomes
+    assert [line for passed, line in outcomes if not passed] == []
+    text = PAGE.read_text("utf-8")
+    assert page.fill(text, STORED["machine"], STORED["runs"]) == text

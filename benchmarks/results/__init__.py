@@ -31,6 +31,7 @@ class Case:
     statistic: Callable[[Sequence[float]], float] = statistics.median
     at_least: float | None = None
     at_most: float | None = None
+    """The pass marks of `statistic`. They are checked, and are not shown on the page."""
     published: str = ""
 
     @property
@@ -48,7 +49,7 @@ class Case:
             return float((run.result | run.scores)[self.measure])
 
     def reaches(self, numbers: Sequence[float]) -> bool:
-        """Whether these seeds meet the goal."""
+        """Whether these seeds meet the pass marks."""
         result = self.statistic(numbers)
         high_enough = self.at_least is None or result >= self.at_least
         return high_enough and (self.at_most is None or result <= self.at_most)

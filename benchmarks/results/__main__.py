@@ -5,6 +5,7 @@ import importlib
 import json
 import pkgutil
 import re
+import statistics
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -16,9 +17,6 @@ from zoo_core.storage import write_atomically
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "results.md"
 MODULES = [module.name for module in pkgutil.iter_modules([str(HERE)]) if module.name[0] != "_"]
-HEADER = """\
-| Algorithm | Problem | Conditions | Measure | Seeds | Result | Range | Goal | Published |
-|---|---|---|---|---|---|---|---|---|"""
 
 
 def load(name: str) -> ModuleType:
@@ -40,35 +38,51 @@ def store(name: str, case: Case, numbers: list[float]) -> None:
     write_atomically(HERE / "measured" / f"{name}.json", f"{{\n{lines}\n}}\n")
 
 
-def row(case: Case, numbers: list[float]) -> str:
-    """A line of the table."""
-    goals = {"≥": case.at_least, "≤": case.at_most}
-    goal = ", ".join(f"{sign} {number(at)}" for sign, at in goals.items() if at is not None)
-    result = spread = "not measured"
-    if numbers:
-        result = f"**{number(case.statistic(numbers))}**"
-        result += f" ({case.statistic.__name__})" if len(numbers) > 1 else ""
-        spread = f"{number(min(numbers))} to {number(max(numbers))}" if len(numbers) > 1 else ""
-        spread = "" if case.statistic is sum else spread
-        goal += "" if case.reaches(numbers) else " (missed)"
+def cells(case: Case, numbers: list[float]) -> dict[str, str]:
+    """The cells of a case, by column. A count over seeds has a column to itself."""
     measure = case.measure.replace("return_mean", "return").replace("_", " ")
-    about = [f"`{case.algorithm}`", case.problem, case.conditions, measure, str(len(numbers))]
-    return f"| {' | '.join([*about, result, spread, goal, case.published])} |"
+    result = f"**{number(case.statistic(numbers))}**" if numbers else "not measured"
+    if case.statistic is sum:
+        return {measure.capitalize(): f"{result} of {len(numbers)}"}
+    spread = ""
+    if len(numbers) > 1:
+        result += f" ({case.statistic.__name__})" * (case.statistic is not statistics.median)
+        spread = " to ".join(dict.fromkeys([number(min(numbers)), number(max(numbers))]))
+    found = {"Measure": measure, "Seeds": str(len(numbers)), "Result": result, "Range": spread}
+    return found | {"Published": case.published}
+
+
+def section(name: str) -> str:
+    """A module's method and table, without the columns that it leaves empty."""
+    module, numbers = load(name), stored(name)
+    rows: dict[tuple[object, ...], dict[str, str]] = {}
+    for case in module.CASES:
+        about = f"`{case.algorithm}`", case.problem, case.conditions
+        labels = dict(zip(("Algorithm", "Problem", "Conditions"), about, strict=True))
+        row = rows.setdefault((*about, case.statistic is sum or case.measure), labels)
+        row |= cells(case, numbers.get(case.name, []))
+    columns = dict.fromkeys(column for row in rows.values() for column in row)
+    used = [column for column in columns if any(row.get(column) for row in rows.values())]
+    lines = [used, ["---"] * len(used), *([row.get(c, "") for c in used] for row in rows.values())]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"## {module.TITLE}\n\n{(module.__doc__ or '').strip()}\n\n{table}"
 
 
 def page() -> str:
     """The page, with its tables made anew from the stored numbers."""
-    sections = []
-    for name in MODULES:
-        rows = [row(case, stored(name).get(case.name, [])) for case in load(name).CASES]
-        method = (load(name).__doc__ or "").strip()
-        sections.append("\n".join([f"## {load(name).TITLE}\n", f"{method}\n", HEADER, *rows]))
-    introduction = PAGE.read_text().partition("\n## ")[0]
-    return introduction + "\n" + "\n\n".join(sections) + "\n"
+    return "\n".join([PAGE.read_text().partition("\n## ")[0], *map(section, MODULES)])
+
+
+def check(case: Case, numbers: list[float]) -> str:
+    """A line that holds a result against its pass marks."""
+    marks = {"at least": case.at_least, "at most": case.at_most}
+    needs = "".join(f", needs {side} {number(at)}" for side, at in marks.items() if at is not None)
+    status = "MISSED" if not case.reaches(numbers) else "ok" if needs else ""
+    return f"{status:6}  {case.name}: {number(case.statistic(numbers))}{needs}"
 
 
 def main() -> int:
-    """Measure, and fail if a goal is missed."""
+    """Measure, and fail if a pass mark is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", help=f"of {', '.join(MODULES)} (default: all)")
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
@@ -83,7 +97,7 @@ def main() -> int:
                 for seed in range(len(numbers), case.seeds):
                     numbers.append(float(f"{case.run(seed):.7g}"))
                     store(name, case, numbers)
-                print(row(case, numbers), flush=True)
+                print(check(case, numbers), flush=True)
                 missed += not case.reaches(numbers)
     if not arguments.no_page:
         write_atomically(PAGE, page())

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import page
+from benchmarks.speed.checks import checks
 from benchmarks.speed.environments import interpreter
 from benchmarks.speed.job import RESULT, Job
 from benchmarks.speed.works import WORKS, Side, Work
@@ -97,7 +98,7 @@ def turns(only: str, repeats: int) -> Iterator[tuple[int, Work, list[Side]]]:
 
 
 def main() -> int:
-    """Measure, and fail if a run fails or a goal is missed."""
+    """Measure, and fail if a run fails or a pass mark is missed."""
     arguments = parse_arguments()
     schedule = list(turns(arguments.only, arguments.repeats))
     needed = {side.environment for _, _, sides in schedule for side in sides}
@@ -128,10 +129,14 @@ def main() -> int:
     texts = [section(measured) for section in page.SECTIONS if section != page.workloads]
     print(*(text for text in texts if text != page.MISSING), sep="\n\n")
     if real:
+        print()
+        for passed, line in checks(measured):
+            print(f"{'ok' if passed else 'MISSED':6}  {line}")
+            failed |= not passed
         PAGE.write_text(page.fill(PAGE.read_text(), stored["machine"], measured))
         if any(page.contests(measured)):
             page.draw(measured, CHART)
-    return int(failed or (real and any("(missed)" in text for text in texts)))
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from benchmarks.speed.job import STRETCH
 from benchmarks.speed.works import WORKS, Side, Work
 
 MISSING = "Not measured."
-MOST_TRACKING, MOST_TIMES = 0.03, 11
 Measured = dict[str, dict[str, list[dict[str, Any]]]]
 """The runs of each side of each work."""
 
@@ -64,46 +63,36 @@ def table(header: str, rows: Sequence[Sequence[object]]) -> str:
     return text if rows else MISSING
 
 
-def contests(measured: Measured) -> Iterator[tuple[Runs, Side, Runs, float | None]]:
-    """Our runs, a peer, its runs and the goal, wherever both sides were measured."""
+def contests(measured: Measured) -> Iterator[tuple[Runs, Side, Runs]]:
+    """Our runs, a peer and its runs, wherever both sides were measured."""
     for work in WORKS:
-        for peer, goal in work.peers:
+        for peer, _ in work.peers:
             ours, theirs = (Runs.of(measured, work, side) for side in (work.ours, peer))
             if ours and theirs:
-                yield ours, peer, theirs, goal
+                yield ours, peer, theirs
 
 
-def pairs(measured: Measured, side: Side, base: Side) -> Iterator[tuple[Runs, Runs]]:
-    """The runs of `base` and of `side`, for each work that has both."""
-    for work in WORKS:
-        both = Runs.of(measured, work, base), Runs.of(measured, work, side)
-        if all(both):
-            yield both
+def variants(measured: Measured, side: Side) -> list[Runs]:
+    """The runs of one side, for each work that has any."""
+    return [runs for work in WORKS if (runs := Runs.of(measured, work, side))]
 
 
 def peers(measured: Measured) -> str:
     """The main table."""
     rows = []
-    for ours, peer, theirs, goal in contests(measured):
-        ratio = theirs.cost() / ours.cost()
-        aim = "" if goal is None else f"{goal:g}" + " (missed)" * (ratio < goal)
-        if (least := ours.work.least_result) is not None:
-            short = min(ours.median("result"), theirs.median("result")) < least
-            aim += f", at a return of {least:g}" + " (missed)" * short
+    for ours, peer, theirs in contests(measured):
         memory = " / ".join(figure(side.median("megabytes")) for side in (ours, theirs))
         label = "" if ours.work.result == "return" else f" ({ours.work.result})"
         results = f"{ours.result()} / {theirs.result()}{label}" if ours.result() else ""
         count = min(len(ours.runs), len(theirs.runs))
-        speeds = ours.speed(), theirs.speed(), f"**{figure(ratio)}**"
-        rows.append((ours.work.title, peer.name, *speeds, aim, memory, results, count))
-    return table(
-        "Work|Peer|zoo|Peer's|Ratio|Goal|Peak MB, zoo / peer|Return, zoo / peer|Runs", rows
-    )
+        speeds = ours.speed(), theirs.speed(), f"**{figure(theirs.cost() / ours.cost())}**"
+        rows.append((ours.work.title, peer.name, *speeds, memory, results, count))
+    return table("Work|Peer|zoo|Peer's|Ratio|Peak MB, zoo / peer|Return, zoo / peer|Runs", rows)
 
 
 def equal_steps(measured: Measured) -> str:
     """The whole command, when zoo is made to take as many steps as the peer."""
-    for ours, _, theirs, _ in contests(measured):
+    for ours, _, theirs in contests(measured):
         if equal := Runs.of(measured, ours.work, works.EQUAL_STEPS):
             return (
                 f"With the peer's {ours.work.length:,} steps, the whole command takes "
@@ -119,50 +108,42 @@ def workloads(_: Measured) -> str:
     return table("Work|Length|Settings", rows)
 
 
-def within(measure: float, most: float, form: str) -> tuple[str, str]:
-    """A figure and its limit."""
-    return form.format(measure), form.format(most) + " (missed)" * (measure > most)
-
-
 def tracking(measured: Measured) -> str:
     """What tracking costs while a run learns, and once for each run."""
     rows = []
-    for work in WORKS:
-        if runs := Runs.of(measured, work, works.TRACKING):
-            share = within(runs.median("share"), MOST_TRACKING, "{:.1%}")
-            steps, once = f"{STRETCH * work.length:,}", f"{runs.median('fixed_seconds'):.1f} s"
-            rows.append((work.title, steps, *share, once))
-    return table("Work|Steps|Share of learning time|Goal|CPU time in the first half", rows)
+    for runs in variants(measured, works.TRACKING):
+        costs = f"{runs.median('share'):.1%}", f"{runs.median('fixed_seconds'):.1f} s"
+        rows.append((runs.work.title, f"{STRETCH * runs.work.length:,}", *costs))
+    return table("Work|Steps|Share of learning time|CPU time in the first half", rows)
 
 
 def scaling(measured: Measured) -> str:
     """Time and memory for ten times the steps."""
     rows = []
-    for work in WORKS:
-        if runs := Runs.of(measured, work, works.LONG):
-            steps = f"{work.length:,} to {work.length * STRETCH:,}"
-            memory = f"{runs.median('short_megabytes'):.0f} to {runs.median('megabytes'):.0f}"
-            times = within(runs.median("times"), MOST_TIMES, "× {:.1f}")
-            rows.append((work.title, steps, *times, memory))
-    return table("Work|Steps|Time|Goal|Peak MB", rows)
+    for runs in variants(measured, works.LONG):
+        steps = f"{runs.work.length:,} to {runs.work.length * STRETCH:,}"
+        memory = f"{runs.median('short_megabytes'):.0f} to {runs.median('megabytes'):.0f}"
+        rows.append((runs.work.title, steps, f"× {runs.median('times'):.1f}", memory))
+    return table("Work|Steps|CPU time|Peak MB", rows)
 
 
 def paths(measured: Measured) -> str:
     """Returns and speed on the compiled path and on torch's."""
     rows = []
-    for both in pairs(measured, works.TORCH, works.COMPILED):
-        for name, side in zip(("compiled", "torch"), both, strict=True):
-            returns = [run["result"] for run in side.runs]
-            spread = f"{figure(min(returns))} to {figure(max(returns))}"
-            rows.append((side.work.title, name, len(returns), side.result(), spread, side.speed()))
+    for work in WORKS:
+        for name, side in (("compiled", works.COMPILED), ("torch", works.TORCH)):
+            if runs := Runs.of(measured, work, side):
+                returns = [run["result"] for run in runs.runs]
+                spread = f"{figure(min(returns))} to {figure(max(returns))}"
+                rows.append((work.title, name, len(returns), runs.result(), spread, runs.speed()))
     return table("Work|Path|Seeds|Median return|Range|Speed", rows)
 
 
 def compiling(measured: Measured) -> str:
     """The first run's compile time."""
-    found = [Runs.of(measured, work, works.FIRST_RUN) for work in WORKS]
-    lines = [f"The first `ppo` run takes {figure(each.cost())} s longer." for each in found if each]
-    return "\n".join(lines) or MISSING
+    for runs in variants(measured, works.FIRST_RUN):
+        return f"The first `ppo` run takes {figure(runs.cost())} s longer."
+    return MISSING
 
 
 SECTIONS = (peers, equal_steps, workloads, tracking, scaling, paths, compiling)
@@ -184,7 +165,7 @@ def draw(measured: Measured, path: Path) -> None:
 
     bars = sorted(
         (theirs.cost() / ours.cost(), ours.work.title, peer.name)
-        for ours, peer, theirs, _ in contests(measured)
+        for ours, peer, theirs in contests(measured)
     )
     ratios = [ratio for ratio, _, _ in bars]
     chart = Figure((7.5, 1 + 0.27 * len(bars)), layout="constrained")

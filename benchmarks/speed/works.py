@@ -29,7 +29,7 @@ class Work:
     unit: str
     ours: Side
     peers: tuple[tuple[Side, float | None], ...] = ()
-    """Each with the least ratio that zoo aims for."""
+    """Each with its pass mark: the least ratio of the peer's time to zoo's."""
     variants: tuple[Side, ...] = ()
     """Other ways for zoo to do it."""
     inputs: str | None = None
@@ -83,7 +83,7 @@ WORKS = [
     Work(
         "dqn",
         "DQN",
-        "CartPole, 256-256, batch 64, 128 updates for each 256 steps after the first 1,000",
+        "CartPole, 256-256, batch 64, 128 updates per 256 steps after the first 1,000",
         20_000,
         "steps",
         ZOO,
@@ -92,7 +92,7 @@ WORKS = [
     Work(
         "dqn-small",
         "DQN, small",
-        "CartPole, the shipped settings but for 64-64 and a buffer of 5,000",
+        "CartPole, the defaults except for 64-64 and a buffer of 5,000",
         10_000,
         "steps",
         ZOO,
@@ -110,7 +110,7 @@ WORKS = [
     Work(
         "sac",
         "SAC",
-        "Pendulum, 256-256, batch 256, an update a step after the first 100",
+        "Pendulum, 256-256, batch 256, one update per step after the first 100",
         600,
         "steps",
         ZOO,
@@ -130,7 +130,7 @@ WORKS = [
     Work(
         "td3-bc",
         "TD3+BC",
-        f"{HOPPER_SIZED}, an actor update for every two",
+        f"{HOPPER_SIZED}, one actor update per two critic updates",
         400,
         "updates",
         ZOO,
@@ -173,7 +173,7 @@ WORKS = [
     Work(
         "command",
         "PPO, the whole command",
-        "CartPole from start to exit with each side's shipped settings; zoo's stop at 50,000 steps",
+        "CartPole, from start to exit, with each side's defaults, under which zoo stops at 50,000",
         100_000,
         "steps",
         Side("zoo", "zoo:command"),
