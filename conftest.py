@@ -51,11 +51,7 @@ class Zoo:
             whole = [os.fspath(part)] if isinstance(part, os.PathLike) else part
             words += part.split() if isinstance(part, str) else whole
         self.capsys.readouterr()
-        try:
-            status = main(words)
-        except SystemExit as stop:
-            status = stop.code
-        return Answer(status, *self.capsys.readouterr())
+        return Answer(main(words), *self.capsys.readouterr())
 
     def json(self, *parts):
         """The result of a command that must succeed."""

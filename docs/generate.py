@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import click
+
 from zoo_core import Settings
-from zoo_core.cli.app import command_parser
-from zoo_core.cli.info import as_typed, settings_of
+from zoo_core.cli.group import load_command
+from zoo_core.cli.options import COLUMNS
+from zoo_core.cli.values import as_typed, settings_of
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import load_target, registry
 from zoo_core.runs import Config
@@ -67,19 +70,17 @@ def spaces(algorithm: Algorithm) -> list[str]:
 
 def commands_block() -> Iterator[str]:
     """Each command's options and examples."""
-    for command in registry().commands.all():
-        parser = command_parser(command.name)
-        rows = []
-        for action in parser._actions:  # noqa: SLF001 - argparse has no public list.
-            value = action.metavar or "|".join(action.choices or [])
-            name = " ".join([*action.option_strings[-1:], *([str(value)] if value else [])])
-            if action.dest not in ("help", "json") and not action.dest.startswith("column_"):
-                rows.append([f"`{name}`", (action.help or "").replace("%%", "%")])
-        columns = "--obs" in parser.format_usage()
-        yield f"\n## zoo {command.name}\n\n{command.summary}."
+    for entry in registry().commands.all():
+        command = load_command(entry.name)
+        ctx = click.Context(command)
+        columns = [each for each in command.params if getattr(each, "section", "") == COLUMNS]
+        own = [each for each in command.params if each not in columns and each.name != "json"]
+        records = (each.get_help_record(ctx) for each in own)
+        rows = [[f"`{name}`", " ".join(text.split())] for name, text in records]
+        yield f"\n## zoo {entry.name}\n\n{command.help}"
         yield " It also takes the [columns of a log](logs.md).\n\n" if columns else "\n\n"
         yield table(["Argument", "Meaning"], rows)
-        yield f"\n```text\n{load_target(command.target).EXAMPLES.strip()}\n```\n"
+        yield f"\n```text\n{command.examples.strip()}\n```\n"
 
 
 def generated(page: Path) -> str:

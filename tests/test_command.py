@@ -53,7 +53,7 @@ def test_list_for_an_mdp_leaves_out_what_cannot_learn_there(zoo):
 def test_every_command_has_examples_in_its_help(zoo, name):
     answer = zoo(name, "--help")
     assert answer.status == 0
-    assert f"zoo {name}" in answer.out.partition("examples:")[2]
+    assert f"zoo {name}" in answer.out.partition("Examples:")[2]
 
 
 def test_version_and_unknown_commands(zoo):

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
-from zoo_core.cli.app import command_parser
-from zoo_core.registry import load_target, registry
+from zoo_core.cli.group import load_command
+from zoo_core.registry import registry
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BRIEFLY = ["--iterations", "3", "--eval-episodes", "1", "--no-track"]
@@ -59,7 +59,7 @@ def test_the_code_of_a_page_runs(page, zoo, monkeypatch):
 
 def test_commands_that_are_only_shown_still_parse():
     shown = [text for page in PAGES for note, _, text in blocks(page) if note == "not run"]
-    shown += [load_target(command.target).EXAMPLES for command in registry().commands.all()]
+    shown += [load_command(command.name).examples for command in registry().commands.all()]
     lines = re.findall(
         r"(?:^|&& )(?:\S*/)?zoo (\w.*?)(?:  .*| [&|>].*)?$",
         "\n".join(shown).replace("\\\n", ""),
@@ -67,7 +67,7 @@ def test_commands_that_are_only_shown_still_parse():
     )
     assert len(lines) > 30
     for first, *rest in map(shlex.split, lines):
-        command_parser(first).parse_intermixed_args(rest)
+        load_command(first).make_context(first, rest)
 
 
 def anchors(page):

@@ -104,10 +104,9 @@ class Evaluator:
 
 @dataclass(frozen=True)
 class Command:
-    """A subcommand.
+    """`zoo NAME`. The `target` is a click command or group, imported only when it is used.
 
-    The target is a module with `EXAMPLES`, `configure(parser)` and `main(arguments)`, which
-    returns a `zoo_core.cli.output.Output`. Every command gets `--json`.
+    `zoo --help` shows the `summary`. For `--json` and the shared options, see `zoo_core.cli`.
     """
 
     name: str

@@ -1,7 +1,14 @@
 from .app import main as main
-from .options import add_run_options as add_run_options
-from .options import parse_pairs as parse_pairs
-from .options import parse_value as parse_value
+from .completion import ALGORITHM as ALGORITHM
+from .completion import MDP as MDP
+from .completion import PATH as PATH
+from .options import column_options as column_options
+from .options import mdp_arg_option as mdp_arg_option
+from .options import run_argument as run_argument
 from .options import run_options as run_options
 from .output import Output as Output
 from .output import table as table
+from .subcommand import Subcommand as Subcommand
+from .subcommand import wants_json as wants_json
+from .values import parse_pairs as parse_pairs
+from .values import parse_value as parse_value

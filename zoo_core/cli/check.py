@@ -1,9 +1,12 @@
 """`zoo check`."""
 
-import argparse
 import textwrap
 
+import click
+
+from zoo_core.cli.completion import ALGORITHM
 from zoo_core.cli.output import Output
+from zoo_core.cli.subcommand import Subcommand
 from zoo_core.runs.summary import counted
 
 EXAMPLES = """
@@ -12,20 +15,17 @@ zoo check learner.py:MyLearner
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("algorithm", metavar="ALGO", help="a registered name, or path.py:Class")
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Run every check that applies."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("algorithm", type=ALGORITHM, help="A registered name, or path.py:Class")
+def main(algorithm: str) -> Output:
+    """Check that an algorithm keeps the contract of a learner."""
     from tqdm import tqdm
 
     from zoo_core.testing.checks import checks_for
     from zoo_core.testing.trial import CheckFailed
 
     outcomes, lines = [], []
-    for check in tqdm(checks_for(arguments.algorithm), leave=False, disable=None, unit="check"):
+    for check in tqdm(checks_for(algorithm), leave=False, disable=None, unit="check"):
         problem = None
         try:
             check()
@@ -38,5 +38,5 @@ def main(arguments: argparse.Namespace) -> Output:
         )
     failed = sum(not outcome["passed"] for outcome in outcomes)
     lines.append(f"{counted(len(outcomes), 'check')}, {failed} failed")
-    data = {"algorithm": arguments.algorithm, "passed": not failed, "checks": outcomes}
+    data = {"algorithm": algorithm, "passed": not failed, "checks": outcomes}
     return Output(data, "\n".join(lines), exit_code=1 if failed else 0)

@@ -1,9 +1,17 @@
 """`zoo eval`."""
 
-import argparse
+from typing import Any
 
-from zoo_core.cli import options
+import click
+
+from zoo_core.cli.completion import MDP, PATH
+from zoo_core.cli.options import (
+    column_options,
+    mdp_arg_option,
+    run_argument,
+)
 from zoo_core.cli.output import Output
+from zoo_core.cli.subcommand import Subcommand
 from zoo_core.runs.summary import evaluation_summary
 
 EXAMPLES = """
@@ -13,33 +21,19 @@ zoo eval runs/cql-log-seed0 --dataset next-month.csv
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
-    parser.add_argument("mdp", nargs="?", metavar="MDP", help="by default, the one it learned on")
-    text = "how many to play (default: 100, or fewer if they are long)"
-    parser.add_argument("--episodes", type=int, metavar="N", help=text)
-    parser.add_argument("--dataset", metavar="FILE", help="judge it on this log, with no simulator")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
-    parser.add_argument("--gamma", type=float, metavar="G", help="by default, that of the run")
-    parser.add_argument("--stochastic", action="store_true", help="draw actions; skip the mode")
-    options.add_mdp_arguments(parser)
-    options.add_column_options(parser)
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Evaluate, and summarise."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@run_argument
+@click.argument("mdp", type=MDP, required=False, help="By default, the one it learned on")
+@click.option("--episodes", type=int, metavar="N", help="By default 100, or fewer if they are long")
+@click.option("--dataset", type=PATH, metavar="FILE", help="Evaluate on this log, not in an MDP")
+@click.option("--seed", default=0, metavar="N", show_default=True, help="The random seed")
+@click.option("--gamma", type=float, metavar="G", help="The discount; by default, that of the run")
+@click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the mode")
+@mdp_arg_option
+@column_options()
+def main(run: str, mdp: str | None, **options: Any) -> Output:
+    """Measure a policy in an MDP or on a log."""
     from zoo_core.runs.evaluation import evaluate
 
-    result = evaluate(
-        arguments.run,
-        arguments.mdp,
-        dataset=arguments.dataset,
-        columns=options.column_options(arguments),
-        mdp_args=options.mdp_arguments(arguments),
-        episodes=arguments.episodes,
-        seed=arguments.seed,
-        gamma=arguments.gamma,
-        stochastic=arguments.stochastic,
-    )
+    result = evaluate(run, mdp, **options)
     return Output(result, evaluation_summary(result))

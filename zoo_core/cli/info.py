@@ -1,20 +1,24 @@
 """`zoo info`."""
 
-import argparse
 import inspect
-import json
-from collections.abc import Iterator
 from typing import Any
 
+import click
+
+from zoo_core.cli.completion import Name, algorithms, mdps
 from zoo_core.cli.listing import describe
-from zoo_core.cli.options import add_mdp_arguments, mdp_arguments
+from zoo_core.cli.options import (
+    mdp_arg_option,
+)
 from zoo_core.cli.output import Output, table
+from zoo_core.cli.subcommand import Subcommand
+from zoo_core.cli.values import as_typed, settings_of
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import first_party, load_target, registry
 from zoo_core.runs.folder import finite_json
 from zoo_core.runs.summary import number
-from zoo_core.settings import Settings, plain
+from zoo_core.settings import plain
 
 EXAMPLES = """
 zoo info ppo          its settings, with their defaults
@@ -22,43 +26,21 @@ zoo info Taxi-v4      its spaces, and the algorithms that fit
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("name", metavar="ALGO|MDP")
-    add_mdp_arguments(parser)
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Describe whichever it is."""
-    name, algorithms = arguments.name, registry().algorithms
-    if name in algorithms or name in first_party("algorithm"):
-        return _algorithm(algorithms.get(name))
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("name", type=Name("ALGO|MDP", lambda: algorithms() | mdps()))
+@mdp_arg_option
+def main(name: str, mdp_args: dict[str, Any]) -> Output:
+    """Describe an algorithm and its settings, or an MDP."""
+    installed = registry().algorithms
+    if name in installed or name in first_party("algorithm"):
+        return _algorithm(installed.get(name))
     try:
-        return _mdp(name, mdp_arguments(arguments))
+        return _mdp(name, mdp_args)
     except InputError as error:
-        hint = did_you_mean(name, algorithms.claims)
+        hint = did_you_mean(name, installed.claims)
         if hint and str(error).startswith("Unknown"):
             raise InputError(f"Unknown algorithm or MDP {name!r}.{hint}") from None
         raise
-
-
-def settings_of(settings: Settings, prefix: str = "") -> Iterator[dict[str, Any]]:
-    """The name, value and description of each setting, nested ones as `outer.inner`."""
-    for name, field in type(settings).model_fields.items():
-        value = getattr(settings, name)
-        if isinstance(value, Settings):
-            kind = plain(getattr(value, "kind", None))
-            yield {"name": prefix + name, "default": kind, "description": field.description}
-            yield from settings_of(value, f"{prefix}{name}.")
-        else:
-            yield {"name": prefix + name, "default": plain(value), "description": field.description}
-
-
-def as_typed(value: Any) -> str:
-    """A value as `--set` takes it."""
-    if value is None:
-        return "none"
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def _algorithm(algorithm: Algorithm) -> Output:

@@ -1,10 +1,13 @@
 """`zoo list`. It reads only light descriptions, unless `--for` needs an MDP built."""
 
-import argparse
 import dataclasses
 import logging
 
+import click
+
+from zoo_core.cli.completion import MDP
 from zoo_core.cli.output import Output, table
+from zoo_core.cli.subcommand import Subcommand
 from zoo_core.errors import InputError
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import install_command, registry
@@ -17,23 +20,19 @@ zoo list plugins                with any that failed to load
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    choices = ("algorithms", "mdps", "plugins")
-    parser.add_argument("what", nargs="?", choices=choices, default="algorithms")
-    parser.add_argument("--for", dest="mdp", metavar="MDP", help="only algorithms that fit MDP")
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """List one sort of thing."""
-    if arguments.mdp and arguments.what != "algorithms":
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("what", type=click.Choice(["algorithms", "mdps", "plugins"]), default="algorithms")
+@click.option("--for", "mdp", type=MDP, help="Only the algorithms that fit this MDP")
+def main(what: str, mdp: str | None) -> Output:
+    """List the installed algorithms, MDPs or plugins."""
+    if mdp and what != "algorithms":
         raise InputError("--for chooses among algorithms.")
-    if arguments.what == "plugins":
+    if what == "plugins":
         return _plugins()
     broken = [f"Could not load {p.distribution}: {p.error}" for p in registry().plugins if p.error]
     for message in broken + registry().conflicts():
         logging.getLogger("zoo").warning(message)
-    return _mdps() if arguments.what == "mdps" else _algorithms(arguments.mdp)
+    return _mdps() if what == "mdps" else _algorithms(mdp)
 
 
 def describe(algorithm: Algorithm) -> dict[str, object]:

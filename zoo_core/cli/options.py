@@ -1,122 +1,134 @@
-"""Options that several commands share, those of plugins too."""
+"""Options that commands share. Each decorator hands the function their values, parsed."""
 
-import argparse
-import datetime
-import tomllib
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, TypeAlias
 
+import click
+
+from zoo_core.cli.completion import PATH, setting_keys
+from zoo_core.cli.subcommand import SectionOption
+from zoo_core.cli.values import parse_pairs, parse_value
 from zoo_core.columns import Columns
-from zoo_core.errors import InputError
 from zoo_core.runs.config import Config, combine
 
-RUN_HELP = "a run folder, a policy file or an MLflow run id"
-METAVARS = {
-    **dict.fromkeys(("steps", "iterations", "seed", "eval_episodes", "evaluations"), "N"),
-    "dataset": "FILE",
-    "gamma": "G",
-    "device": "D",
-    "init": "RUN",
-    "holdout": "SHARE",
-    "min_episodes": "N",
-    "access": "KIND",
-    "checkpoint_seconds": "S",
-    "env_processes": "N",
+Function: TypeAlias = Callable[..., Any]
+Decorator: TypeAlias = Callable[[Function], Function]
+
+SECTIONS = {
+    "The algorithm": "set config no_preset init seed device",
+    "The budget": "steps iterations",
+    "The MDP": "mdp_arg gamma access env_processes",
+    "Evaluation and records": "eval_episodes evaluations no_diagnose checkpoint_seconds no_track",
+    "Learning from a log": "dataset holdout min_episodes",
+}
+COLUMNS = "Columns of a log (conventional headers need none)"
+# Flags for fields of `Config`, which validates their values. Any other field is a count, N.
+TEXTS = {"dataset": "FILE", "init": "RUN", "device": "D", "access": "KIND"}
+REALS = {"gamma": "G", "holdout": "SHARE", "checkpoint_seconds": "S"}
+PAIRS = {"multiple": True, "metavar": "KEY=VALUE"}
+OTHERS: dict[str, dict[str, Any]] = {
+    "set": {
+        **PAIRS,
+        "shell_complete": setting_keys,
+        "help": "A setting of the algorithm (`zoo info ALGO` lists them); repeatable",
+    },
+    "config": {"type": PATH, "metavar": "FILE", "help": "A TOML file, such as a run's config.toml"},
+    "mdp_arg": {**PAIRS, "help": "An argument of the MDP; repeatable"},
+    "no_preset": {"is_flag": True, "help": "Ignore the settings shipped for this MDP"},
+    "no_diagnose": {"is_flag": True, "help": "Skip the diagnosis"},
+    "no_track": {"is_flag": True, "help": "Do not record in MLflow"},
 }
 
 
-def parse_value(text: str) -> Any:
-    """As TOML, else as text. Nothing is evaluated."""
-    source = text.lower() if text in ("True", "False") else text
-    try:
-        parsed = tomllib.loads(f"value = {source}")
-    except (tomllib.TOMLDecodeError, RecursionError):
-        return text
-    dated = isinstance(parsed["value"], datetime.date | datetime.time)
-    return text if dated or len(parsed) > 1 else parsed["value"]
+def run_argument(function: Function) -> Function:
+    """Give a click command's `function` the argument RUN, as `run`."""
+    text = "A run folder, a policy file or an MLflow run id"
+    return click.argument("run", type=PATH, help=text)(function)
 
 
-def parse_pairs(pairs: Iterable[str], flag: str) -> list[tuple[str, Any]]:
-    """`KEY=VALUE` words, in order."""
-    parsed = []
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}.")
-        parsed.append((key.strip().replace("-", "_"), parse_value(value.strip())))
-    return parsed
+def mdp_arg_option(function: Function) -> Function:
+    """Give a click command's `function` the option `--mdp-arg`, as the dict `mdp_args`."""
+    return _gather({"mdp_arg": "Options"}, lambda given: {"mdp_args": _mdp_args(given)})(function)
 
 
-def add_config_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
-    """A flag for each of these fields of `Config`, which also validates its value."""
-    for name in names:
-        field = Config.model_fields[name]
-        text = f"{field.description}"
-        default = "" if field.default is None else f" (default: {field.default})"
-        flag = "--" + name.replace("_", "-")
-        parser.add_argument(flag, metavar=METAVARS[name], help=text[0].lower() + text[1:] + default)
+def column_options(*names: str) -> Decorator:
+    """Add `--obs`, `--action` and the other `Columns`, or only `names`, as the dict `columns`."""
+    sections = dict.fromkeys(names or Columns.model_fields, COLUMNS)
+    return _gather(sections, lambda given: {"columns": given})
 
 
-def config_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The values of the flags from `add_config_options` that were given."""
-    given = {name: getattr(arguments, name, None) for name in METAVARS}
-    return {
-        name: parse_value(text) if METAVARS[name] in ("N", "G", "S", "SHARE") else text
-        for name, text in given.items()
-        if isinstance(text, str)
-    }
+def config_options(*names: str) -> Decorator:
+    """Add a flag for each of these fields of `Config`, as the dict `config`."""
+    return _gather(dict.fromkeys(names, "Options"), lambda given: {"config": _fields(given)})
 
 
-def add_mdp_arguments(parser: argparse.ArgumentParser) -> None:
-    """`--mdp-arg`."""
-    text = "an argument of the MDP; repeatable"
-    parser.add_argument("--mdp-arg", action="append", default=[], metavar="KEY=VALUE", help=text)
+def run_options(leave_out: Collection[str] = ()) -> Decorator:
+    """Add the options of `zoo train` that decide a run, as `config` and `track` for `train`.
+
+    `leave_out` names those to omit, such as "seed".
+    """
+    sections = {name: section for section, names in SECTIONS.items() for name in names.split()}
+    sections |= dict.fromkeys(Columns.model_fields, COLUMNS)
+    return _gather(
+        {name: sections[name] for name in sections if name not in leave_out}, _run_keywords
+    )
 
 
-def mdp_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The values of `--mdp-arg`. `None` is Python's."""
-    pairs = parse_pairs(arguments.mdp_arg, "--mdp-arg")
+def _run_keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """`--config`, then `--set`, then the other flags."""
+    from zoo_core.runs.loading import load_config
+
+    switches = {"presets": given.get("no_preset"), "diagnose": given.get("no_diagnose")}
+    config = combine(
+        load_config(given.get("config")),
+        *({key: value} for key, value in parse_pairs(given.get("set", ()), "--set")),
+        _fields(given),
+        {name: False for name, off in switches.items() if off},
+        {"mdp_args": _mdp_args(given)},
+        {"columns": {name: given[name] for name in given if name in Columns.model_fields}},
+    )
+    return {"config": config, "track": not given.get("no_track")}
+
+
+def _fields(given: dict[str, Any]) -> dict[str, Any]:
+    fields = {name: text for name, text in given.items() if name in Config.model_fields}
+    return {name: text if name in TEXTS else parse_value(text) for name, text in fields.items()}
+
+
+def _mdp_args(given: dict[str, Any]) -> dict[str, Any]:
+    pairs = parse_pairs(given.get("mdp_arg", ()), "--mdp-arg")
     return {key: None if value == "None" else value for key, value in pairs}
 
 
-def add_column_options(parser: argparse.ArgumentParser) -> None:
-    """`--obs`, `--action` and the other roles of a log's columns."""
-    group = parser.add_argument_group("columns of a log (conventional headers need none)")
-    for name, field in Columns.model_fields.items():
-        text, flag = f"{field.description}", "--" + name.replace("_", "-")
-        metavar = field.title or ("A,B" if field.default == () else "C")
-        text = text[0].lower() + text[1:].replace("%", "%%")
-        group.add_argument(flag, dest=f"column_{name}", metavar=metavar, help=text)
+def _flag(name: str, section: str) -> dict[str, Any]:
+    """click's keywords for one option."""
+    if name in OTHERS:
+        return OTHERS[name] | {"section": section}
+    field = (Columns if section == COLUMNS else Config).model_fields[name]
+    if section == COLUMNS:
+        metavar, default = field.title or ("A,B" if field.default == () else "C"), ""
+    else:
+        metavar = (TEXTS | REALS).get(name, "N")
+        default = "" if field.default is None else f"  [default: {field.default}]"
+    kind = PATH if metavar in ("FILE", "RUN") else str
+    text = f"{field.description}{default}"
+    return {"section": section, "metavar": metavar, "type": kind, "help": text}
 
 
-def column_options(arguments: argparse.Namespace) -> dict[str, str]:
-    """The roles that were given."""
-    given = {name: getattr(arguments, f"column_{name}", None) for name in Columns.model_fields}
-    return {name: value for name, value in given.items() if value is not None}
+def _gather(sections: dict[str, str], keywords: Function) -> Decorator:
+    """Add an option for each name, and pass on `keywords(those given)` in place of their values."""
 
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def gathered(*args: Any, **values: Any) -> Any:
+            taken = {name: values.pop(f"zoo_{name}") for name in sections}
+            given = {name: value for name, value in taken.items() if value is not None}
+            return function(*args, **values, **keywords(given))
 
-def add_run_options(parser: argparse.ArgumentParser, leave_out: Iterable[str] = ()) -> None:
-    """Everything that decides a run, but its algorithm and its MDP."""
-    text = "a setting of the algorithm (`zoo info ALGO` lists them); repeatable"
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
-    parser.add_argument("--config", metavar="FILE", help="a TOML file, such as a run's config.toml")
-    add_mdp_arguments(parser)
-    add_config_options(parser, [n for n in Config.model_fields if n in METAVARS.keys() - leave_out])
-    parser.add_argument("--no-preset", action="store_true", help="ignore settings shipped for MDP")
-    parser.add_argument("--no-diagnose", action="store_true", help="skip the diagnosis")
-    parser.add_argument("--no-track", action="store_true", help="do not record in MLflow")
-    add_column_options(parser)
+        for name, section in reversed(sections.items()):
+            flag = "--" + name.replace("_", "-")
+            click.option(flag, f"zoo_{name}", cls=SectionOption, **_flag(name, section))(gathered)
+        return gathered
 
-
-def run_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """`--config`, then `--set`, then the other flags of `add_run_options`, as one config."""
-    from zoo_core.runs.loading import load_config
-
-    switches = {"presets": arguments.no_preset, "diagnose": arguments.no_diagnose}
-    return combine(
-        load_config(arguments.config),
-        *({key: value} for key, value in parse_pairs(arguments.set, "--set")),
-        config_options(arguments),
-        {name: False for name, off in switches.items() if off},
-        {"mdp_args": mdp_arguments(arguments), "columns": column_options(arguments)},
-    )
+    return decorate

@@ -1,9 +1,15 @@
 """`zoo resume`."""
 
-import argparse
+from typing import Any
 
-from zoo_core.cli.options import add_config_options, config_options
+import click
+
+from zoo_core.cli.completion import MDP, PATH
+from zoo_core.cli.options import (
+    config_options,
+)
 from zoo_core.cli.output import Output
+from zoo_core.cli.subcommand import Subcommand
 from zoo_core.cli.train import summarise
 
 EXAMPLES = """
@@ -12,17 +18,13 @@ zoo resume runs/ppo-Hopper-v5-seed0 --steps 2000000    extend it to this total
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("run", metavar="RUN", help="a run folder or its MLflow run id")
-    parser.add_argument("--mdp", metavar="MDP", help="where the run's MDP is now, if it has moved")
-    add_config_options(parser, ["steps", "iterations", "dataset", "device", "checkpoint_seconds"])
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Resume, and summarise."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("run", type=PATH, help="A run folder or its MLflow run id")
+@click.option("--mdp", type=MDP, help="Where the run's MDP is now, if it has moved")
+@config_options("steps", "iterations", "dataset", "device", "checkpoint_seconds")
+def main(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
+    """Continue a run, or extend its budget."""
     from zoo_core.cli.progress import ProgressBar
     from zoo_core.training import resume
 
-    options = config_options(arguments) | {"mdp": arguments.mdp}
-    return summarise(lambda: resume(arguments.run, listeners=[ProgressBar()], **options))
+    return summarise(lambda: resume(run, mdp=mdp, listeners=[ProgressBar()], **config))

@@ -1,12 +1,14 @@
 """`zoo plugin new`."""
 
-import argparse
 import re
 import string
 from importlib import resources
 from pathlib import Path
 
+import click
+
 from zoo_core.cli.output import Output
+from zoo_core.cli.subcommand import Subcommand
 from zoo_core.errors import InputError
 from zoo_core.registry import core_version, first_party, registry
 
@@ -23,15 +25,14 @@ FILES = {
 }
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("action", choices=["new"])
-    parser.add_argument("name", metavar="NAME", help="of the folder and of its algorithm")
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Write the package."""
-    name, folder = arguments.name, Path(arguments.name)
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument(
+    "action", type=click.Choice(["new"]), metavar="new", expose_value=False, help="The only action"
+)
+@click.argument("name", help="Of the folder and of its algorithm")
+def main(name: str) -> Output:
+    """Start a plugin with a working algorithm."""
+    folder = Path(name)
     if len(name) > 60 or not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
         raise InputError(
             f"{name!r} cannot name a plugin. Use up to 60 letters, digits and hyphens, starting "

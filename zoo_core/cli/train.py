@@ -1,10 +1,16 @@
 """`zoo train`."""
 
-import argparse
 from collections.abc import Callable
+from typing import Any
 
-from zoo_core.cli.options import add_run_options, run_options
+import click
+
+from zoo_core.cli.completion import ALGORITHM, MDP, PATH
+from zoo_core.cli.options import (
+    run_options,
+)
 from zoo_core.cli.output import Output
+from zoo_core.cli.subcommand import Subcommand
 from zoo_core.errors import RunFailed
 from zoo_core.runs.folder import Run
 
@@ -16,32 +22,20 @@ zoo train ppo my_env.py:make_env --out runs/first
 zoo train cql --dataset log.csv --obs age,dose --action treatment --reward outcome
 zoo train --config runs/first/config.toml
 """
+MDP_HELP = "A name from `zoo list mdps`, a Gymnasium id, path.py:factory or an .npz model"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("algorithm", nargs="?", metavar="ALGO", help="see `zoo list`")
-    text = "a name from `zoo list mdps`, a Gymnasium id, path.py:factory or an .npz model"
-    parser.add_argument("mdp", nargs="?", metavar="MDP", help=text)
-    parser.add_argument("--out", metavar="DIR", help="the run's folder (default: under runs/)")
-    add_run_options(parser)
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Train, and summarise."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("algorithm", type=ALGORITHM, required=False, help="See `zoo list`")
+@click.argument("mdp", type=MDP, required=False, help=MDP_HELP)
+@click.option("--out", type=PATH, metavar="DIR", help="The run's folder; by default under runs/")
+@run_options()
+def main(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
+    """Learn a policy from an MDP or a log."""
     from zoo_core.cli.progress import ProgressBar
     from zoo_core.training import train
 
-    return summarise(
-        lambda: train(
-            arguments.algorithm,
-            arguments.mdp,
-            config=run_options(arguments),
-            out=arguments.out,
-            track=not arguments.no_track,
-            listeners=[ProgressBar()],
-        )
-    )
+    return summarise(lambda: train(algorithm, mdp, listeners=[ProgressBar()], **options))
 
 
 def summarise(work: Callable[[], Run]) -> Output:

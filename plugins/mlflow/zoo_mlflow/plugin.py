@@ -28,8 +28,8 @@ _workers: WeakKeyDictionary[Run, Worker | None] = WeakKeyDictionary()
 def zoo_commands() -> list[Command]:
     """The commands that talk to MLflow."""
     return [
-        Command("ui", "zoo_mlflow.ui", "Open the MLflow UI on this folder's runs"),
-        Command("sync", "zoo_mlflow.sync", "Upload what MLflow is missing of local runs"),
+        Command("ui", "zoo_mlflow.ui:main", "Open the MLflow UI on this folder's runs"),
+        Command("sync", "zoo_mlflow.sync:main", "Upload what MLflow is missing of local runs"),
     ]
 
 

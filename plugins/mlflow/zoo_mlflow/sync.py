@@ -1,11 +1,17 @@
 """`zoo sync`."""
 
-import argparse
 import logging
 from pathlib import Path
 
+import click
+
 from zoo_core import InputError, Run
-from zoo_core.cli import Output, table
+from zoo_core.cli import (
+    PATH,
+    Output,
+    Subcommand,
+    table,
+)
 from zoo_core.runs import counted, find_runs, shown
 from zoo_mlflow import uploading as tracking
 
@@ -13,23 +19,20 @@ EXAMPLES = """
 zoo sync                 every tracked run under this folder
 zoo sync runs/first      this run, even if it was trained with --no-track
 """
+DIR_HELP = "A run, or a folder to search; by default this one"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    text = "a run, or a folder to search (default: this one)"
-    parser.add_argument("folders", nargs="*", type=Path, metavar="DIR", help=text)
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Upload, and list what was uploaded."""
-    folders = []
-    for root in arguments.folders or [Path()]:
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("paths", type=PATH, nargs=-1, metavar="[DIR]...", help=DIR_HELP)
+def main(paths: tuple[str, ...]) -> Output:
+    """Upload what MLflow is missing of local runs."""
+    named, folders = [Path(path) for path in paths], []
+    for root in named or [Path()]:
         if not root.is_dir():
             raise InputError(f"There is no folder {root}.")
         for folder in find_runs(root):
             try:
-                if Run(folder).record["track"] or folder in arguments.folders:
+                if Run(folder).record["track"] or folder in named:
                     folders.append(folder)
             except InputError as error:
                 logging.getLogger("zoo").warning(f"Skipped: {error}")

@@ -1,14 +1,18 @@
 """`zoo ui`."""
 
-import argparse
 import importlib.util
 import os
 import sqlite3
 import sys
 from typing import NoReturn
 
+import click
+
 from zoo_core import InputError
-from zoo_core.cli import Output
+from zoo_core.cli import (
+    Output,
+    Subcommand,
+)
 from zoo_core.registry import install_command
 from zoo_mlflow import embedded
 from zoo_mlflow.stores import address, database_file, public_name
@@ -20,13 +24,10 @@ zoo ui --port 5001
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("--port", type=int, default=5000, metavar="N", help="default: 5000")
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Serve the UI to this machine only, unless the store has a UI of its own."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.option("--port", default=5000, metavar="N", show_default=True, help="On 127.0.0.1")
+def main(port: int) -> Output:
+    """Serve the MLflow UI on this folder's runs, to this machine only."""
     if address().startswith(("http:", "https:", "databricks")):
         return Output({"url": public_name()}, f"Runs are tracked at {public_name()}")
     if importlib.util.find_spec("flask") is None:
@@ -39,8 +40,8 @@ def main(arguments: argparse.Namespace) -> Output:
             embedded.prepare(file)
         except sqlite3.Error as error:
             raise InputError(f"Cannot open {file}: {error}.") from error
-    print(f"The MLflow UI is starting at http://127.0.0.1:{arguments.port} (Ctrl-C stops it)")
-    return _become_server(arguments.port)
+    print(f"The MLflow UI is starting at http://127.0.0.1:{port} (Ctrl-C stops it)")
+    return _become_server(port)
 
 
 def _become_server(port: int) -> NoReturn:

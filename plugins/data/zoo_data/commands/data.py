@@ -1,11 +1,20 @@
 """`zoo data`."""
 
-import argparse
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from zoo_core.cli import Output, options, table
+import click
+
+from zoo_core.cli import (
+    MDP,
+    PATH,
+    Output,
+    Subcommand,
+    column_options,
+    mdp_arg_option,
+    table,
+)
 from zoo_core.columns import Columns
 from zoo_core.runs import counted, number
 from zoo_core.settings import validate
@@ -15,32 +24,29 @@ zoo data log.csv
 zoo data fleet.csv --episode bus --time month --obs miles --action decision --cost cost
 zoo data taxi.parquet --mdp Taxi-v4
 """
+FORMATS = "CSV, TSV, .xlsx, JSON Lines, Parquet, .npz, D4RL's HDF5 or a Minari folder"
 MOST_LABELS, MOST_ACTIONS = 8, 30
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    text = "CSV, TSV, .xlsx, JSON Lines, Parquet, .npz, D4RL's HDF5 or a Minari folder"
-    parser.add_argument("file", metavar="FILE", help=text)
-    parser.add_argument("--mdp", metavar="MDP", help="read it in the spaces of this MDP")
-    options.add_mdp_arguments(parser)
-    options.add_column_options(parser)
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Read the log, and describe it."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("file", type=PATH, help=FORMATS)
+@click.option("--mdp", type=MDP, help="Read it in the spaces of this MDP")
+@mdp_arg_option
+@column_options()
+def main(file: str, mdp: str | None, mdp_args: dict[str, Any], columns: dict[str, str]) -> Output:
+    """Show how a log is read, and where its coverage is thin."""
     from zoo_core import load_dataset, load_mdp
     from zoo_data.describing import describe
 
-    columns = validate(Columns, options.column_options(arguments), "column")
-    mdp = load_mdp(arguments.mdp, options.mdp_arguments(arguments)) if arguments.mdp else None
+    roles = validate(Columns, columns, "column")
+    spaces = load_mdp(mdp, mdp_args).spaces if mdp else None
     logging.getLogger("zoo").setLevel(logging.ERROR)  # The reader's remarks are in the result.
-    facts = describe(load_dataset(arguments.file, columns, mdp.spaces if mdp else None))
+    facts = describe(load_dataset(file, roles, spaces))
     sizes = (
         f"{counted(facts['episodes'], 'episode')}, {counted(facts['transitions'], 'transition')}"
     )
     rows = f" from {counted(facts['rows'], 'row')}" if facts["rows"] else ""
-    sections = [f"{arguments.file}: {sizes}{rows}", table(_columns(facts), "  ")]
+    sections = [f"{file}: {sizes}{rows}", table(_columns(facts), "  ")]
     sections.append(table(_episodes(facts), "  "))
     if counts := facts["actions"].get("counts"):
         sections.append(table(_counts(counts, facts["transitions"]), "  "))

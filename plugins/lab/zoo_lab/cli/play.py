@@ -1,9 +1,18 @@
 """`zoo play`."""
 
-import argparse
 from pathlib import Path
+from typing import Any
 
-from zoo_core.cli import Output, options
+import click
+
+from zoo_core.cli import (
+    MDP,
+    PATH,
+    Output,
+    Subcommand,
+    mdp_arg_option,
+    run_argument,
+)
 from zoo_core.runs import counted, number, shown
 
 EXAMPLES = """
@@ -13,27 +22,21 @@ zoo play policy.safetensors FrozenLake-v1 --mdp-arg is_slippery=false --text
 """
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
-    parser.add_argument("mdp", nargs="?", metavar="MDP", help="by default, the one it learned on")
-    parser.add_argument("--out", "--gif", metavar="FILE", help="write this GIF, and open no window")
-    parser.add_argument("--text", action="store_true", help="print each step, and open no window")
-    parser.add_argument("--episodes", type=int, default=1, metavar="N", help="default: 1")
-    text = "the most steps of an episode to show (default: 1000)"
-    parser.add_argument("--steps", type=int, default=1000, metavar="N", help=text)
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
-    parser.add_argument("--stochastic", action="store_true", help="draw actions; skip the mode")
-    options.add_mdp_arguments(parser)
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Play, and summarise."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@run_argument
+@click.argument("mdp", type=MDP, required=False, help="By default, the one it learned on")
+@click.option("--out", "--gif", type=PATH, metavar="FILE", help="Write a GIF, and open no window")
+@click.option("--text", is_flag=True, help="Print each step, and open no window")
+@click.option("--episodes", default=1, metavar="N", show_default=True, help="How many to play")
+@click.option("--steps", default=1000, metavar="N", show_default=True, help="At most, per episode")
+@click.option("--seed", default=0, metavar="N", show_default=True, help="The random seed")
+@click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the mode")
+@mdp_arg_option
+def main(run: str, mdp: str | None, **options: Any) -> Output:
+    """Watch a policy, or write a GIF of it."""
     from zoo_lab.playing import play
 
-    names = ("out", "text", "episodes", "steps", "seed", "stochastic")
-    chosen = {name: getattr(arguments, name) for name in names}
-    result = play(arguments.run, arguments.mdp, mdp_args=options.mdp_arguments(arguments), **chosen)
+    result = play(run, mdp, **options)
     lines = []
     for episode in result["episodes"]:
         cut = "" if episode["ended"] else ", cut short by --steps"

@@ -1,44 +1,45 @@
 """`zoo tune`."""
 
-import argparse
 from typing import Any
 
+import click
+
 from zoo_core import InputError, Range
-from zoo_core.cli import Output, parse_pairs, parse_value
-from zoo_lab.cli.options import add_job_options, job_options
+from zoo_core.cli import (
+    ALGORITHM,
+    MDP,
+    Output,
+    Subcommand,
+    parse_pairs,
+    parse_value,
+)
+from zoo_lab.cli.options import job_options
 
 EXAMPLES = """
 zoo tune ppo Acrobot-v1 --trials 40 --steps 100000
 zoo tune ppo my_env.py:make_env --set epochs=10 --search learning_rate=1e-5:1e-2:log
 zoo tune dqn CartPole-v1 --search 'hidden=[[64,64],[256,256]]' --cluster tcp://host:8786 --jobs 16
 """
+SEEDS_HELP = "Fresh seeds on which the winner is confirmed"
+SEARCH_HELP = "LOW:HIGH, LOW:HIGH:log or [A,B,...], beside the algorithm's own ranges; repeatable"
+JOBS_HELP = "Trials at a time, on a cluster too; by default this machine's cores"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments."""
-    parser.add_argument("algorithm", nargs="?", metavar="ALGO", help="see `zoo list`")
-    parser.add_argument("mdp", nargs="?", metavar="MDP", help="as for `zoo train`")
-    parser.add_argument("--trials", type=int, default=20, metavar="N", help="default: 20")
-    text = "fresh seeds on which the winner is confirmed (default: 5)"
-    parser.add_argument("--seeds", type=int, default=5, metavar="N", help=text)
-    text = "LOW:HIGH, LOW:HIGH:log or [A,B,...], beside the algorithm's own ranges; repeatable"
-    parser.add_argument("--search", action="append", default=[], metavar="KEY=RANGE", help=text)
-    parser.add_argument("--no-prune", action="store_true", help="run every trial to its end")
-    add_job_options(parser, "trials at a time, on a cluster too (default: this machine's cores)")
-
-
-def main(arguments: argparse.Namespace) -> Output:
-    """Tune, and print what was found."""
+@click.command(cls=Subcommand, examples=EXAMPLES)
+@click.argument("algorithm", type=ALGORITHM, required=False, help="See `zoo list`")
+@click.argument("mdp", type=MDP, required=False, help="As for `zoo train`")
+@click.option("--trials", default=20, metavar="N", show_default=True, help="How many to try")
+@click.option("--seeds", default=5, metavar="N", show_default=True, help=SEEDS_HELP)
+@click.option("--search", multiple=True, metavar="KEY=RANGE", help=SEARCH_HELP)
+@click.option("--no-prune", is_flag=True, help="Run every trial to its end")
+@click.option("--jobs", type=int, metavar="N", help=JOBS_HELP)
+@job_options
+def main(search: tuple[str, ...], no_prune: bool, **options: Any) -> Output:
+    """Search an algorithm's settings, and confirm the best."""
     from zoo_lab.tuning.api import tune
 
-    tuning = tune(
-        arguments.algorithm,
-        arguments.mdp,
-        trials=arguments.trials,
-        search={k: _range(k, v) for k, v in parse_pairs(arguments.search, "--search")},
-        prune=not arguments.no_prune,
-        **job_options(arguments),
-    )
+    ranges = {key: _range(key, given) for key, given in parse_pairs(search, "--search")}
+    tuning = tune(search=ranges, prune=not no_prune, **options)
     return Output(tuning.result, str(tuning))
 
 
