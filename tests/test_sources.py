@@ -49,6 +49,6 @@ def test_drawing_keeps_to_the_budget(kind):
 def test_a_log_gives_itself_and_nothing_new():
     data = zoo_data.collect("FrozenLake-v1", 200)
     source = DatasetSource(data, None, 0.9, Budget(iterations=1))
-    assert source.open(8) == 1 and source.exhausted and not source.interactive
+    assert (source.open(8), source.exhausted, source.interactive) == (1, True, False)
     assert source.trajectories(downwards, 5) is source.log is data.transitions
-    assert source.longest_episode == data.times().max() + 1 and source.steps == len(data)
+    assert (source.longest_episode, source.steps) == (data.times().max() + 1, len(data))

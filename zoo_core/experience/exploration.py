@@ -26,12 +26,12 @@ class EpsilonGreedy:
 
     @classmethod
     def of(cls, policy: Policy, epsilon: float, rng: Rng) -> Self:
-        """With a policy for its other actions."""
+        """Explore around a policy. With an `epsilon` of 0, this is the policy as an actor."""
         decoder = policy.spaces.actions
         return cls(lambda rows, masks: policy.act(rows, masks, rng), decoder, epsilon, rng)
 
     def __call__(self, observations: Array, masks: Array | None) -> Array:
-        """Act."""
+        """An action for each row."""
         return (
             self.draw(observations, masks)[0] if self.epsilon else self.actor(observations, masks)
         )
@@ -47,7 +47,7 @@ class EpsilonGreedy:
 
 
 class EpsilonMixture(DiscretePolicy):
-    """The same behaviour as a policy, for importance ratios: (1 - ε) π + ε uniform."""
+    """(1 - `epsilon`) π + `epsilon` uniform: ε-greedy as a policy, which has probabilities."""
 
     def __init__(self, policy: Policy, epsilon: float) -> None:
         self.spaces, self.policy, self.epsilon = policy.spaces, policy, epsilon

@@ -7,7 +7,7 @@ LEAST_UNDISCOUNTED = 1000
 
 
 def effective_horizon(discount: float, longest: int = 0, termination_rate: float = 0.0) -> float:
-    """Σ γ^t: how many steps' worth of reward a value can hold.
+    """Σ γ^t: the number of rewards that a value adds up, in effect.
 
     With no discount, that is the `longest` episode, or ten times the mean wait for a termination,
     since records and time limits cut episodes short.

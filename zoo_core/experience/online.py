@@ -43,12 +43,10 @@ class OnlineSource(Source):
         self._pool: Pool | None = None
         self._episodes: list[Episode] = []
         self.n_envs = 0
-        self.observations: Array = np.empty(0)
+        self.observations: Array = Transitions.empty(0, mdp.spaces).observations
         """Where each environment is now."""
         self.masks: Array | None = None
         """What each environment allows now, if the MDP has action masks."""
-        self.finished_returns: list[float] = []
-        """The returns of the episodes that ended in this iteration."""
 
     def open(self, n_envs: int = 1) -> int:
         """Start environments, no more than the budget can step, and say how many."""
@@ -81,11 +79,15 @@ class OnlineSource(Source):
         batch = self.draw(actor, count, episodes=episodes)
         return batch.by_trajectory(np.arange(len(batch)) % self.n_envs)
 
+    def current_states(self) -> tuple[Array, Array | None]:
+        """Where the environments are."""
+        return self.observations, self.masks
+
     def sample_observations(self, count: int, rng: Rng) -> Array:
         """Those that random actions lead to."""
         rounds = min(count, self.remaining // 10) // (self.n_envs or 1)
         if rounds == 0:
-            return Transitions.empty(0, self.spaces).observations
+            return self.observations[:0]
         sample = self.spaces.actions.sample
         batch = self.collect(lambda rows, masks: sample(len(rows), rng, masks), rounds)
         return batch.next_observations
@@ -110,7 +112,7 @@ class OnlineSource(Source):
         rounds = min(rounds, self.remaining // count)
         if rounds == 0:
             raise BudgetSpent
-        batch = self._room(rounds * count)
+        batch = self._allocate(rounds * count)
         enough = None if episodes is None else len(self.finished_returns) + episodes
         last = (rounds - 1) * count
         with self._streams.scope(self.steps):
@@ -150,7 +152,7 @@ class OnlineSource(Source):
         pieces: list[Transitions] = []
         owners: list[Array] = []
         while running:
-            piece = self._room(64 * self.n_envs)
+            piece = self._allocate(64 * self.n_envs)
             owner = np.full(len(piece), -1)
             for start in range(0, len(piece), self.n_envs):
                 self._round(actor, piece, start, running, drawn - start)
@@ -218,7 +220,7 @@ class OnlineSource(Source):
             pool.close()
         return None
 
-    def _room(self, count: int) -> Transitions:
+    def _allocate(self, count: int) -> Transitions:
         if (n_bytes := count * (2 * self.observations[0].nbytes + 32)) > 2**30:
             require_memory(n_bytes, f"A batch of {count:,} transitions")
         return Transitions.empty(count, self.spaces, with_masks=self.masks is not None)

@@ -18,6 +18,7 @@ from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.experience.exploration import Actor
 from zoo_core.experience.horizons import effective_horizon
+from zoo_core.experience.sharing import min_episodes
 from zoo_core.experience.transitions import Transitions
 from zoo_core.mdp import EPISODE_CAP, MDP, GenerativeMDP, TabularMDP
 from zoo_core.plugin import Access, Budget
@@ -42,6 +43,8 @@ class Source(Stateful):
     """
 
     access: ClassVar[Access]
+    fixed: ClassVar[bool] = False
+    """Whether it holds all that it ever will, as a log and a model do."""
     interactive: ClassVar[bool] = False
     """Whether the learner's actions decide which states it sees, so that it has to explore."""
     remembers: ClassVar[tuple[str, ...]] = (
@@ -71,7 +74,9 @@ class Source(Stateful):
         self.n_envs = 1
         """How many trajectories `draw` interleaves."""
         self.log: Transitions | None = None
-        """All the transitions that there will ever be, if they are fixed."""
+        """The transitions of a dataset, if that is the source."""
+        self.min_episodes = 1
+        """What a policy keeps of a log should come from at least this many of its episodes."""
         self.reward_range = mdp.reward_range if mdp else None
         self.episode_limit = mdp.episode_limit if mdp else None
         self.longest_episode = 0 if self.episode_limit == EPISODE_CAP else self.episode_limit or 0
@@ -80,6 +85,8 @@ class Source(Stateful):
         """The effective horizon, 1 / (1 - γ), which is finite also with no discount."""
         self.largest_reward = 0.0
         """The size of the largest reward that was drawn."""
+        self.finished_returns: list[float] = []
+        """The returns of the online episodes that ended in this iteration."""
         self._recent: tuple[Any, ...] = ()
         self.known_masks: KnownMasks | None = None
         if isinstance(mdp, TabularMDP) and mdp.model.masks is not None:
@@ -108,7 +115,7 @@ class Source(Stateful):
     @property
     def exhausted(self) -> bool:
         """Whether no new samples can come: the data are fixed, or the budget is spent."""
-        return self.access in ("model", "dataset") or self.remaining < self.n_envs
+        return self.fixed or self.remaining < self.n_envs
 
     def open(self, n_envs: int = 1) -> int:
         """Start up to `n_envs` environments, if the source has any. Gives `self.n_envs`."""
@@ -125,6 +132,10 @@ class Source(Stateful):
         """As `draw`, but one trajectory after another, each in order and ending in `ended`."""
         return self.draw(actor, count, episodes=episodes)
 
+    def current_states(self) -> tuple[Array, Array | None]:
+        """The row and the masks of each open environment, for checks before the first step."""
+        return Transitions.empty(0, self.spaces).observations, None
+
     def sample_observations(self, count: int, rng: Rng) -> Array:
         """Rows that show where states lie, to scale features to: about `count`, or all there are.
 
@@ -135,13 +146,13 @@ class Source(Stateful):
     @property
     def progress(self) -> float:
         """The share of the budget that is spent, for schedules."""
-        steps = self.budget.steps if self.access in ("online", "generative") else None
+        steps = None if self.fixed else self.budget.steps
         shares = ((self.steps, steps), (self.iterations, self.budget.iterations))
         return min(max((done / limit for done, limit in shares if limit), default=0.0), 1.0)
 
     @property
     def largest_value(self) -> float:
-        """The most that a value can be, in size, for the rewards declared or seen so far."""
+        """A bound on the size of any value, from the rewards declared or drawn so far."""
         reward = max([self.largest_reward, *map(abs, self.reward_range or ())]) or 1.0
         # With no discount and no end, values rightly grow with experience.
         return reward * max(self.horizon, self.steps * (self.discount == 1))
@@ -155,7 +166,7 @@ class Source(Stateful):
 
     @property
     def global_generators(self) -> list[str]:
-        """Those that were seen in use while experience was drawn."""
+        """The global random generators that were in use while experience was drawn."""
         return list(self._streams.used)
 
     def policy(self, name: str | Policy) -> Policy:
@@ -188,7 +199,7 @@ class Source(Stateful):
         notes[:], self.notes = self.notes, notes
 
     def drain_metrics(self) -> dict[str, float]:
-        """What the source saw in this iteration. The loop calls it."""
+        """The metrics of this iteration's experience. The loop calls it."""
         return {}
 
     def close(self) -> None:
@@ -198,7 +209,7 @@ class Source(Stateful):
 class ModelSource(Source):
     """The whole model of a tabular MDP. Reading it costs no samples."""
 
-    access = "model"
+    access, fixed = "model", True
 
     def __init__(
         self, mdp: TabularMDP, discount: float, budget: Budget, device: str = "cpu"
@@ -218,7 +229,7 @@ class ModelSource(Source):
 class DatasetSource(Source):
     """A fixed log, and nothing of the environment."""
 
-    access = "dataset"
+    access, fixed = "dataset", True
 
     def __init__(
         self, data: Dataset, mdp: MDP | None, discount: float, budget: Budget, device: str = "cpu"
@@ -226,7 +237,11 @@ class DatasetSource(Source):
         super().__init__(data.spaces, None, discount, budget, device)
         self._named = mdp.policies if mdp else dict
         self._log_notes = None if mdp else data.notes
-        self.data, self.horizon = data, data.horizon(discount)
+        self.data, self.horizon, self.min_episodes = (
+            data,
+            data.horizon(discount),
+            min_episodes(data),
+        )
         self.log, self.longest_episode = self.count(data.transitions), int(data.lengths.max())
 
     def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:

@@ -1,4 +1,4 @@
-"""Importance ratios, which correct the samples of a behaviour to tell of a target policy."""
+"""Importance ratios, which weight the samples of a behaviour policy for a target policy."""
 
 import numpy as np
 
@@ -32,10 +32,10 @@ def batch_ratios(batch: Transitions, target: Policy, behaviour: Policy | None) -
 
 def require_support(target: Policy, behaviour: Policy, rows: Array, masks: Array | None) -> None:
     """Refuse a behaviour that never takes a discrete action which the target takes."""
-    if not target.spaces.actions.continuous:
+    if len(rows) and not target.spaces.actions.continuous:
         untried = behaviour.probabilities(rows, masks) == 0
         if (target.probabilities(rows, masks) * untried).max() > 1e-9:
             raise InputError(
-                "The behaviour never takes some actions of the policy, so no sample shows what "
-                "they are worth. Give one that does, such as behaviour=uniform."
+                "The behaviour never takes some actions of the policy, so no sample shows their "
+                "values. Give one that does, such as behaviour=uniform."
             )

@@ -16,15 +16,18 @@ ROUNDING = 1e-11
 """A penalty that only keeps singular systems solvable."""
 
 
-def check_solvable(features: Features, copies: int = 1) -> None:
-    """Refuse features whose least-squares system would not fit in memory or in a day."""
-    size = features.active if features.is_sparse else features.size * copies
-    require_memory(4 * 8 * size**2, f"A least-squares system of {size:,} features")
+def check_solvable(features: Features, copies: int = 1, dense: bool = False) -> None:
+    """Refuse features whose least-squares system would not fit in memory or in a day.
+
+    It has `copies` of them, one for each action. With `dense`, sparse ones save nothing.
+    """
+    size = features.active if features.is_sparse and not dense else features.size * copies
     if size > MAX_DENSE:
         raise InputError(
             f"A least-squares system takes at most {MAX_DENSE:,} dense features, not {size:,}. "
-            "Use fewer, or features=tiles."
+            f"Use fewer, or {'a ridge above 0' if dense else 'features=tiles'}."
         )
+    require_memory(4 * 8 * size**2, f"A least-squares system of {size:,} features")
 
 
 def penalties(squares: Array, features: Features) -> Array:

@@ -10,16 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zoo_core
-from zoo_approx import FeatureSettings, chunks, value_range
+from zoo_approx import FeatureSettings, Stack, chunks, value_range
 from zoo_approx import features as approx_features
 from zoo_core import Dataset, InputError, OnlineSource, Transitions
 from zoo_core.plugin import Budget
-from zoo_core.policies import UniformPolicy
+from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_core.spaces import Spaces
 from zoo_core.testing.problems import make_log
-from zoo_lspi import remarks
-from zoo_lspi.bellman import BellmanSystem
-from zoo_lspi.sampling import follow
+from zoo_lspi.design import SampleFeatures
+from zoo_lspi.lspi import LSPISettings, got_worse
 
 seeds = st.integers(0, 2**31)
 PLANE = Spaces.of(Box(-np.inf, np.inf, (2,)), Discrete(3))
@@ -63,6 +62,42 @@ def test_a_table_equals_planning_on_the_empirical_model(
     assert (policy.act(rows) == expected.argmax(axis=1))[visited].all()
 
 
+def lstdq(steps, basis, policy, gamma):
+    """Figure 5 of Lagoudakis and Parr (2003), with the pseudo-inverse."""
+    size = len(basis(steps.observations[0], 0))
+    a, b = np.zeros((size, size)), np.zeros(size)
+    for t in range(len(steps)):
+        phi, after = basis(steps.observations[t], steps.actions[t]), steps.next_observations[t]
+        a += np.outer(phi, phi - gamma * basis(after, policy(after)) * ~steps.terminated[t])
+        b += phi * steps.rewards[t]
+    return np.linalg.pinv(a) @ b
+
+
+@pytest.mark.parametrize("tried", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_three_settings_give_the_method_of_the_paper(learn, seed, tried):
+    """With two of the three actions tried, A is singular and the third action's values are 0."""
+
+    def features(x):
+        return np.array([1, *x, x[0] * x[1]], float)
+
+    def basis(x, action):
+        return np.kron(np.eye(3)[action], features(x))
+
+    steps, weights = plane_steps(150, seed), np.zeros(12)
+    steps = replace(steps, actions=steps.actions % tried, rewards=steps.rewards - 0.2)
+    first = GreedyPolicy(PLANE, Stack([0.0] * 3))
+    options = {"dataset": Dataset(steps, PLANE), "gamma": 0.9, "features": features, "init": first}
+    options |= {"inertia": 0, "ridge": 0, "avoid_untried": False}
+    rows = steps.next_observations
+    for iterations in (1, 2, 3):
+        greedy = lambda x, w=weights: np.argmax(w.reshape(3, -1) @ features(x))  # noqa: E731
+        weights = lstdq(steps, basis, greedy, 0.9)
+        expected = np.array([weights.reshape(3, -1) @ features(x) for x in rows])
+        found = learn("lspi", iterations=iterations, **options)[1].critic.action_values(rows)
+        assert found == pytest.approx(expected, abs=1e-9)
+
+
 @settings(max_examples=5)
 @given(seeds)
 def test_inertia_keeps_the_fixed_point(learn, random_mdp, seed):
@@ -86,27 +121,27 @@ def test_inertia_holds_where_the_plain_system_is_nearly_singular(learn):
 
 @pytest.mark.parametrize("kind", ["rbf", "tiles"])
 @pytest.mark.parametrize("joint", [False, True])
-def test_blocks_and_streaming_give_the_textbook_system(kind, joint, monkeypatch):
+def test_blocks_and_streaming_give_the_plain_products(kind, joint, monkeypatch):
     monkeypatch.setattr(approx_features, "CHUNK_NUMBERS", 2000)
     monkeypatch.setattr(chunks, "CACHE_BYTES", 40_000)
     rng, steps = np.random.default_rng(0), plane_steps(400)
     small = {"centres": 3} if kind == "rbf" else {"tiles": 2, "tilings": 2}
     pairs = FeatureSettings(kind=kind, joint=joint, **small).build_pairs(PLANE, rng)
-    choices, old = rng.integers(3, size=400), rng.normal(size=400)
-    going, identity = 0.9 * ~steps.terminated, np.eye(pairs.size)
+    actions, old = rng.integers(3, size=400), rng.normal(size=400)
+    weights, identity = rng.normal(size=pairs.size), np.eye(pairs.size)
     here = pairs.matrix(steps.observations, steps.actions) @ identity
-    after = pairs.matrix(steps.next_observations, choices) @ identity
-    squares = (here**2).sum(axis=0)
-    matrix = here.T @ (here - 0.7 * going[:, None] * after)
-    matrix += 1e-3 * squares[squares > 0].mean() * identity
-    expected = np.linalg.solve(matrix, here.T @ (steps.rewards + 0.3 * going * old))
+    after = pairs.matrix(steps.next_observations, actions) @ identity * ~steps.terminated[:, None]
 
-    system = BellmanSystem(pairs, steps, 0.9)
-    assert system.evaluate(choices, 1e-3, 0.3, old) == pytest.approx(expected)
+    phi = SampleFeatures(pairs, steps)
+    times_next, times_old = phi.times_next(actions, old)
+    assert phi.gram @ identity == pytest.approx(here.T @ here)
+    assert phi.times_rewards == pytest.approx(here.T @ steps.rewards)
+    assert times_next @ identity == pytest.approx(here.T @ after)
+    assert times_old == pytest.approx(here.T @ old)
     values = np.full((400, 3), np.nan)
-    for at, piece in system.next_values(expected):
+    for at, piece in phi.next_values(weights):
         values[at] = piece
-    assert values == pytest.approx(pairs.linear(expected)(steps.next_observations))
+    assert values == pytest.approx(pairs.linear(weights)(steps.next_observations))
 
 
 def test_memory_for_features_does_not_grow_with_the_samples(monkeypatch):
@@ -117,7 +152,7 @@ def test_memory_for_features_does_not_grow_with_the_samples(monkeypatch):
     for count in (5000, 25_000):
         steps = plane_steps(count)
         tracemalloc.start()
-        BellmanSystem(pairs, steps, 0.9).evaluate(steps.actions, 1e-6, 0.0, steps.rewards)
+        SampleFeatures(pairs, steps).times_next(steps.actions, steps.rewards)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     # Keeping the features of both ends would take 1,040 bytes a sample.
@@ -125,19 +160,19 @@ def test_memory_for_features_does_not_grow_with_the_samples(monkeypatch):
 
 
 def test_features_are_computed_once_for_all_iterations():
-    seen = []
+    sizes = []
 
     def features(batch):
-        seen.append(len(batch))
+        sizes.append(len(batch))
         return np.column_stack([np.ones(len(batch)), batch])
 
     steps = plane_steps(500)
     pairs = FeatureSettings(kind=features, batched=True).build_pairs(PLANE, None)
-    system = BellmanSystem(pairs, steps, 0.9)
+    phi = SampleFeatures(pairs, steps)
     for _ in range(3):
-        weights = system.evaluate(steps.actions, 1e-6, 0.0, np.zeros(500))
-        list(system.next_values(weights))
-    assert sum(seen) == 1 + 2 * 500
+        phi.times_next(steps.actions, steps.rewards)
+        list(phi.next_values(np.zeros(pairs.size)))
+    assert sum(sizes) == 1 + 2 * 500
 
 
 @pytest.mark.parametrize(("states", "best"), [(4, "RRLL"), (20, "L" * 10 + "R" * 10)])
@@ -174,7 +209,7 @@ def test_burn_in_drops_the_start_of_each_trajectory():
     mdp, rng = zoo_core.load_mdp("boyan-chain", {"states": 41}), np.random.default_rng(0)
     source = OnlineSource(mdp, rng, 1.0, Budget(10_000))
     source.open(3)
-    steps = follow(source, UniformPolicy(mdp.spaces).probabilities, 900, 5, rng)
+    steps = LSPISettings(burn_in=5).draw(source, UniformPolicy(mdp.spaces), 900, rng)
     assert (source.steps, steps.observations.max()) == (900, 35)
     within = ~steps.ended[:-1]
     assert (steps.next_observations[:-1] == steps.observations[1:])[within].all()
@@ -259,15 +294,17 @@ def test_starting_from_the_best_policy_needs_one_iteration(learn, random_mdp):
     assert second["result"]["iterations"] == 1 < first["result"]["iterations"]
 
 
-def test_the_summary_warns_of_wild_values_and_of_getting_worse():
+def test_the_summary_warns_of_getting_worse():
     returns = np.random.default_rng(0).normal(size=30)
-    assert "worse" in remarks.got_worse(returns, returns - 2)
-    assert remarks.got_worse(returns, returns - 0.3) is None
+    assert "worse" in got_worse(returns, returns - 2)
+    assert got_worse(returns, returns - 0.3) is None
 
 
 def test_a_system_beyond_the_limit_is_refused(learn):
     with pytest.raises(InputError, match="at most 10,000 dense features"):
         learn("lspi", "CartPole-v1", features={"kind": "rbf", "centres": 9})
+    with pytest.raises(InputError, match="a ridge above 0"):
+        learn("lspi", "CartPole-v1", features="tiles", ridge=0)
 
 
 def test_it_needs_no_heavy_library():

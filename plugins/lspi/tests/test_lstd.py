@@ -38,7 +38,9 @@ def test_traces_equal_their_recursion(seed, is_sparse, count):
 
 
 @given(seeds, st.sampled_from([0.3, 0.8, 0.95]), st.sampled_from([0, 0.5, 1]), st.integers(1, 4))
-def test_the_error_under_the_stationary_law_is_bounded(learn, random_mdp, seed, gamma, decay, size):
+def test_the_error_under_the_stationary_distribution_is_bounded(
+    learn, random_mdp, seed, gamma, decay, size
+):
     mdp = random_mdp(seed, discount=gamma)
     policy, table = random_policy(mdp, seed)
     basis = np.random.default_rng(seed).normal(size=(6, size))
@@ -46,9 +48,9 @@ def test_the_error_under_the_stationary_law_is_bounded(learn, random_mdp, seed, 
     _, saved = learn("lstd", mdp, policy=policy, features=matrix(basis), **options)
 
     moves, rewards = exact.chain(mdp.model, table)
-    law = np.linalg.matrix_power(moves.toarray(), 10**4)[0]
+    visits = np.linalg.matrix_power(moves.toarray(), 10**4)[0]
     truth = np.linalg.solve(np.eye(6) - gamma * moves.toarray(), rewards)
-    root = np.sqrt(law)
+    root = np.sqrt(visits)
     nearest = basis @ np.linalg.lstsq(basis * root[:, None], truth * root)[0]
     least = np.linalg.norm(root * (truth - nearest))
     error = np.linalg.norm(root * (truth - saved.critic.v(mdp.spaces.observations.rows())))

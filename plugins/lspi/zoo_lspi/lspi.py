@@ -1,30 +1,64 @@
 """Least-squares policy iteration (Lagoudakis and Parr 2003; Thiery and Scherrer 2010)."""
 
+import math
+from typing import Any, ClassVar, TypeAlias
+
 import numpy as np
 
-from zoo_approx import Linear, Tabular, check_solvable, value_range
-from zoo_core import Critic, Learner, Policy, Range, setting
+from zoo_approx import (
+    Joint,
+    Linear,
+    PairFeatures,
+    Separate,
+    Tabular,
+    check_solvable,
+    cycle_period,
+    policy_fingerprint,
+    value_range,
+)
+from zoo_core import (
+    Critic,
+    DatasetSource,
+    GenerativeSource,
+    Learner,
+    OnlineSource,
+    Policy,
+    Range,
+    Transitions,
+    setting,
+)
 from zoo_core.arrays import Array, Rng, masked, small_reward
 from zoo_core.critic import QCritic
+from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
+from zoo_core.experience import EpsilonMixture
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
-from zoo_lspi import remarks
-from zoo_lspi.bellman import BellmanSystem
-from zoo_lspi.history import History
-from zoo_lspi.improvement import improve, shun_untried
-from zoo_lspi.rounds import Rounds, RoundSettings, Source
-from zoo_lspi.settings import has_plenty
+from zoo_core.storage import renamed
+from zoo_lspi.design import SampleFeatures
+from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 
-INERTIA = 0.2
+Sampled: TypeAlias = DatasetSource | GenerativeSource | OnlineSource
+ROUND_SAMPLES, UNBUDGETED_SAMPLES = 2500, 50_000
 ONLINE_ITERATIONS = 60
 """An online run with few rounds goes on with its last, up to this many iterations in all."""
 
 
-class LSPISettings(RoundSettings):
-    """How far each iteration goes, and how many follow a round."""
+class LSPISettings(LeastSquaresSettings):
+    """How samples are drawn where there is no log, and where the method departs from the paper."""
 
+    samples: int | None = setting(
+        None, "Transitions in a round: by default 2,500 online, or a model's whole budget", ge=1
+    )
+    episodes: int | None = setting(None, "Online, end a round after this many episodes", ge=1)
+    rounds: int | None = setting(None, "Online, stop drawing after this many rounds", ge=1)
+    memory: int = setting(
+        100_000, "Online, earlier transitions kept; 0 learns from fresh ones alone", ge=0
+    )
+    epsilon: float = setting(
+        0.5, "Online, the probability of a random action", ge=0, le=1, search=Range(0.05, 0.8)
+    )
     inertia: float | None = setting(
         None,
         "The share of each next value taken from the last Q; by default 0.2, or 0 for a table",
@@ -33,90 +67,146 @@ class LSPISettings(RoundSettings):
         search=Range(0.0, 0.6),
     )
     solves: int = setting(4, "Online, the most iterations between two rounds", ge=1)
+    avoid_untried: bool = setting(True, "Unless online, never choose an action that has no sample")
 
 
-class LSPI(Learner[LSPISettings, Source]):
-    """Each iteration solves for Q of the current policy on all samples, and acts greedily."""
+def _flatten(state: dict[str, Any]) -> dict[str, Any]:
+    history = list(zip(state["history"]["hashes"], state["history"]["levels"], strict=True))
+    return state | renamed(count="rounds")(state["rounds"]) | {"history": history}
+
+
+class LSPI(Learner[LSPISettings, Sampled]):
+    """Each iteration solves for Q of the current policy on all samples, and acts greedily.
+
+    A log and a generative model give one round of samples, and an environment many.
+    """
 
     settings_class = LSPISettings
-    remembers = ("pairs", "rounds", "q", "choices", "values", "history", "draw_due")
-    divergence_margin, divergence_advice = np.inf, remarks.UNSTABLE
+    remembers = (
+        *("pairs", "q", "actions", "values", "history"),
+        *("drawn", "rounds", "draw_due", "first_returns", "last_returns"),
+    )
+    migrations: ClassVar = {"flat": _flatten, "actions": renamed(choices="actions")}
+    divergence_margin, divergence_advice = np.inf, UNSTABLE
 
-    def __init__(self, settings: LSPISettings, source: Source, rng: Rng) -> None:
+    def __init__(self, settings: LSPISettings, source: Sampled, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.pairs = settings.features.build_pairs(source.spaces, rng, rich=has_plenty(source))
-        basis = self.pairs.features
-        check_solvable(basis, self.pairs.size // basis.size)
-        usual = 0.0 if isinstance(basis, Tabular) else INERTIA
+        self.pairs = settings.features.build_pairs(
+            source.spaces, rng, rich=has_many_samples(source)
+        )
+        basis, online = self.pairs.features, source.interactive
+        check_solvable(basis, self.pairs.size // basis.size, dense=settings.ridge == 0)
+        usual = 0.0 if isinstance(basis, Tabular) else 0.2
         self.inertia = usual if settings.inertia is None else settings.inertia
-        self.discount = min(source.discount, ALMOST_ONE)
-        self.rounds = Rounds(settings, source)
+        self.last_round, self.episodes = (
+            (settings.rounds, settings.episodes) if online else (1, None)
+        )
+        whole = source.budget.steps or UNBUDGETED_SAMPLES
+        self.round_size = settings.samples or (
+            ROUND_SAMPLES if online and not self.episodes else whole
+        )
+        settings.open(source, self.round_size, online * settings.memory)
         self.initial: Policy = UniformPolicy(source.spaces)
         self.q: Function | None = None
-        self.choices: Array = np.empty(0, np.int64)
-        """The policy to evaluate, as its action in each sample's next state."""
+        self.actions: Array = np.empty(0, np.int64)
+        """π(s') for each sample: the policy to evaluate."""
         self.values: Array = np.empty(0)
-        """What the last Q makes of those actions."""
-        self.history = History()
-        self.draw_due = True
-        self.system: BellmanSystem | None = None
+        """Q(s', π(s')) by the last Q, and 0 after a termination."""
+        self.history: list[tuple[str, float]] = []
+        self.drawn: Transitions | None = None
+        self.phi: SampleFeatures | None = None
+        self.rounds, self.draw_due = 0, True
+        self.first_returns = self.last_returns = np.empty(0)
 
     def step(self) -> Metrics:
         """Draw samples if it is time to; evaluate; improve."""
-        if self.draw_due:
-            if not self.rounds.draw(self.policy, self.rng):
-                self.remark = remarks.BURNT
-                return {}
-            self._begin_round()
-        samples, pairs = self.rounds.samples, self.pairs
-        self.system = system = self.system or BellmanSystem(pairs, samples, self.discount)
-        old = (
-            self.values.clip(*value_range(samples, self.discount, self.source.horizon))
-            if self.inertia
-            else self.values
-        )
-        ridge = self.settings.ridge_for(pairs.features)
-        weights = system.evaluate(self.choices, ridge, self.inertia, old)
-
-        bias = np.zeros(pairs.n_actions)
-        if not self.rounds.online:  # Online, the cure for an untried action is to try it.
-            weights, bias = shun_untried(pairs, weights, system.squares > 0)
-        q = pairs.linear(weights)
-        self.q = Linear(q.features, q.weights, bias) if isinstance(q, Linear) else q
-        choices, masks = self.choices.copy(), samples.next_masks
-        unit = small_reward(samples.rewards)
-        for at, values in system.next_values(weights):
-            allowed = masked(values + bias, None if masks is None else masks[at])
-            choices[at], self.values[at] = improve(allowed, choices[at], unit)
-        choices[samples.terminated], self.values[samples.terminated] = 0, 0.0
-        change = float(np.mean(choices != self.choices))
-        self.choices = choices
+        if self.draw_due and not self._begin_round():
+            self.remark = ALL_BURN_IN
+            return {}
+        self.phi = self.phi or SampleFeatures(self.pairs, self.samples)
+        change = self._improve(self.phi, self._evaluate(self.phi))
         self._decide(change)
         return {"policy_change": change, "q_mean": self.values.mean()}
 
-    def _begin_round(self) -> None:
-        """Carry the policy over to the new samples, and scale the features to them."""
-        samples, critic = self.rounds.samples, self.critic or self.initial.critic
+    def _evaluate(self, phi: SampleFeatures) -> Array:
+        """LSTDQ: solve A w = b. A share κ of each next value is the last Q's; the paper's κ is 0.
+
+        A = Φᵀ(Φ - (1 - κ) γ Φ')        b = Φᵀ(r + κ γ Q_old(s', π(s')))
+        """
+        kappa, gamma = self.inertia, min(self.source.discount, ALMOST_ONE)
+        limits = value_range(self.samples, gamma, self.source.horizon) if kappa else (0, 0)
+        times_next, times_old = phi.times_next(self.actions, self.values.clip(*limits))
+        a = phi.gram - (1 - kappa) * gamma * times_next
+        b = phi.times_rewards + kappa * gamma * times_old
+        return self.settings.solve(a, b, phi.gram.diagonal(), self.pairs.features)
+
+    def _improve(self, phi: SampleFeatures, weights: Array) -> float:
+        """π(s') ← argmax φ(s', a)·w. Gives the share of the samples whose action changed."""
+        samples, before, bias = self.samples, self.actions.copy(), np.zeros(self.pairs.n_actions)
+        if self.settings.avoid_untried and not self.source.interactive:
+            weights, bias = lower_untried(self.pairs, weights, phi.gram.diagonal() > 0)
+        q = self.pairs.linear(weights)
+        self.q = Linear(q.features, q.weights, bias) if isinstance(q, Linear) else q
+        masks, unit = samples.next_masks, small_reward(samples.rewards)
+        for at, values in phi.next_values(weights):
+            allowed = masked(values + bias, None if masks is None else masks[at])
+            self.actions[at], self.values[at] = greedy(allowed, before[at], unit)
+        self.actions[samples.terminated], self.values[samples.terminated] = 0, 0.0
+        return float(np.mean(self.actions != before))
+
+    def _begin_round(self) -> bool:
+        """Draw, and carry the policy over to the new samples. False if the burn-in left none."""
+        if self.rounds == self.last_round:
+            raise BudgetSpent
+        if not (self.source.fixed or self._draw()):
+            return False
+        samples, critic = self.samples, self.critic or self.initial.critic
         after, masks, going = samples.next_observations, samples.next_masks, ~samples.terminated
-        self.choices = self.policy.act(after, masks, self.rng).astype(np.int64) * going
+        self.actions = self.policy.act(after, masks, self.rng).astype(np.int64) * going
         self.values = np.zeros(len(samples)) if critic is None else critic.v(after, masks) * going
         self.pairs = self.pairs.fitted(samples.observations)
-        self.history, self.system = History(), None
-        self._record()
+        self.rounds, self.history, self.phi = self.rounds + 1, [], None
+        self._record_policy()
+        return True
 
-    def _record(self) -> int | None:
-        return self.history.add(self.choices, float(abs(self.values).mean()) * (self.inertia > 0))
+    def _draw(self) -> bool:
+        source, settings, old = self.source, self.settings, self.drawn
+        # Until some reward is drawn, all actions tie and the greedy one means nothing.
+        informed = source.interactive and (old is None or old.rewards.any())
+        behaviour = EpsilonMixture(self.policy, settings.epsilon if informed else 1.0)
+        new = settings.draw(source, behaviour, self.round_size, self.rng, self.episodes)
+        if len(new):
+            self.last_returns = np.array(source.finished_returns)
+            if old is None:
+                self.first_returns = self.last_returns
+            elif settings.memory:
+                new = Transitions.concatenate([old[-settings.memory :], new])
+            self.drawn = new
+        return len(new) > 0
+
+    def _record_policy(self) -> int | None:
+        """The period of a cycle. With inertia, the size of the values has to repeat as well."""
+        size = float(abs(self.values).mean()) * (self.inertia > 0)
+        self.history.append((policy_fingerprint(self.actions.astype("u2")), size))
+        alike = [(name, math.isclose(other, size, rel_tol=1e-4)) for name, other in self.history]
+        return cycle_period(alike)
 
     def _decide(self, change: float) -> None:
         """Whether to stop or to draw again, and what to tell the user."""
-        rounds, period = self.rounds, self._record()
-        done = period is not None
-        lingers = rounds.exhausted and self.source.iterations + 1 < ONLINE_ITERATIONS
-        enough = rounds.online and len(self.history) > self.settings.solves and not lingers
-        self.converged, self.draw_due = rounds.final and done, done or enough
-        self.remark = remarks.got_worse(rounds.first_returns, rounds.last_returns) or (
-            remarks.unsettled(change, period) if change and (period or rounds.final) else None
+        source, period, final = self.source, self._record_policy(), self.rounds == self.last_round
+        go_on = (final or source.exhausted) and source.iterations + 1 < ONLINE_ITERATIONS
+        enough = source.interactive and len(self.history) > self.settings.solves and not go_on
+        self.converged, self.draw_due = final and bool(period), bool(period) or enough
+        self.remark = got_worse(self.first_returns, self.last_returns) or (
+            unsettled(change, period) if change and (period or final) else None
         )
+
+    @property
+    def samples(self) -> Transitions:
+        """The log, or what was drawn."""
+        samples = self.source.log or self.drawn
+        assert samples is not None
+        return samples
 
     @property
     def policy(self) -> Policy:
@@ -131,3 +221,56 @@ class LSPI(Learner[LSPISettings, Source]):
     def start_from(self, policy: Policy) -> None:
         """It is evaluated first, its critic is the first old Q, and online it explores first."""
         self.initial = policy
+
+
+def greedy(q: Array, actions: Array, unit: float) -> tuple[Array, Array]:
+    """argmax and max of Q(s', ·). An action stays unless beaten beyond rounding: no ties cycle."""
+    best, kept = actions.copy(), q[np.arange(len(q)), actions]
+    top = kept + 1e-10 * (abs(kept) + unit)
+    for action, column in enumerate(q.T):  # NumPy is slow along a short axis.
+        best[column > top] = action
+        np.maximum(top, column, out=top)
+    return best, np.where(best == actions, kept, top)
+
+
+def lower_untried(pairs: PairFeatures, weights: Array, tried: Array) -> tuple[Array, Array]:
+    """Weights, and a bias for each action, that put what no sample tried below a tried action.
+
+    Its weights are zero for want of data, which would beat every real value in a log of costs.
+    """
+    features, bias = pairs.features, np.zeros(pairs.n_actions)
+    if isinstance(pairs, Joint):
+        return weights, bias
+    # A cell is a state of a table, a combination of categories, or else the whole space.
+    inner = features.features if isinstance(features, Separate) else features
+    shape = (pairs.n_actions, -1, 1 if isinstance(features, Tabular) else inner.size)
+    blocks, known = weights.reshape(shape), np.asarray(tried.reshape(shape).any(axis=2))
+    lower = blocks[known.argmax(axis=0), np.arange(blocks.shape[1])]
+    gap = abs(weights).max() or 1.0
+    if isinstance(features, Tabular | Separate):
+        # Indicators are never negative, and the other bases begin with a positive feature.
+        lower[:, : None if inner.is_sparse else 1] -= gap
+    else:
+        bias[~known[:, 0]] = -gap
+    return np.where((known | ~known.any(axis=0))[..., None], blocks, lower).ravel(), bias
+
+
+def unsettled(change: float, period: int | None) -> str:
+    """The remark on policy iteration that stops short of a fixed point."""
+    share = f"{100 * change:.3g}% of the samples"
+    if period:
+        return f"The policies cycle with period {period}; the last two differ on {share}."
+    return f"The policy had not settled: the last iteration changed its action on {share}."
+
+
+def got_worse(first: Array, last: Array) -> str | None:
+    """The remark on a last round whose returns are three standard errors below the first's."""
+    if min(len(first), len(last)) < 5:
+        return None
+    error = np.sqrt(first.var(ddof=1) / len(first) + last.var(ddof=1) / len(last))
+    if last.mean() >= first.mean() - 3 * error - 1e-9 * abs(first.mean()):
+        return None
+    return (
+        f"Learning made things worse: exploring returned {first.mean():.4g} in the first round and "
+        f"{last.mean():.4g} in the last. Try other features, or a neural method such as ppo."
+    )

@@ -1,10 +1,22 @@
 """Least-squares temporal differences (Bradtke and Barto 1996; Boyan 2002), for V or Q."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from zoo_approx import Design, Features, PairFeatures, check_solvable, chunk_slices, compress
+from zoo_approx import (
+    Design,
+    Features,
+    PairFeatures,
+    batch_ratios,
+    check_solvable,
+    chunk_slices,
+    compress,
+    require_support,
+)
 from zoo_core import (
     Critic,
     DatasetSource,
@@ -16,19 +28,17 @@ from zoo_core import (
     Policy,
     Range,
     Transitions,
+    exact,
     setting,
 )
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic, VCritic
+from zoo_core.experience import EpsilonMixture
 from zoo_core.learner import Metrics
-from zoo_lspi import remarks
-from zoo_lspi.importance import Importance
-from zoo_lspi.limit import add_limit
-from zoo_lspi.sampling import follow, generate
-from zoo_lspi.settings import LeastSquaresSettings, has_plenty
+from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 from zoo_lspi.sums import Sums, scale_rows, traces
 
-Source: TypeAlias = OnlineSource | GenerativeSource | ModelSource | DatasetSource
+AnySource: TypeAlias = OnlineSource | GenerativeSource | ModelSource | DatasetSource
 TRACE_STEPS = 100
 """About how far back a trace reaches, which is how much sparse features fill in."""
 
@@ -47,103 +57,82 @@ class LSTDSettings(LeastSquaresSettings):
         0.0, "λ: 0 is the TD fixed point, 1 regression on returns", ge=0, le=1, search=Range(0, 1)
     )
     epsilon: float | None = setting(
-        None, "The behaviour's chance of a random action; by default 0, or 0.2 for Q", ge=0, le=1
+        None,
+        "The behaviour's probability of a random action; by default 0, or 0.2 for Q",
+        ge=0,
+        le=1,
     )
     samples: int = setting(10_000, "Transitions drawn in an iteration", ge=1)
 
 
-def expected_features(pairs: PairFeatures, rows: Array, chances: Array) -> Design:
-    """Σ_a chance(a) φ(s, a)."""
-    indices, values = pairs.sparse(rows)
-    values = values * chances[:, :, None]
-    mean = compress(indices.reshape(len(rows), -1), values.reshape(len(rows), -1), pairs.size)
-    return mean if pairs.features.is_sparse else mean.toarray()
-
-
-class LSTD(Learner[LSTDSettings, Source]):
-    """Sums A = Σ z (φ - discount φ')ᵀ and b = Σ z r over all samples, and solves A w = b."""
+class LSTD(Learner[LSTDSettings, AnySource]):
+    """Sums A = Σ z (φ - γ φ')ᵀ and b = Σ z r over all samples, and solves A w = b."""
 
     settings_class = LSTDSettings
     remembers = ("features", "sums", "weights")
-    divergence_margin, divergence_advice = np.inf, remarks.UNSTABLE
+    divergence_margin, divergence_advice = np.inf, UNSTABLE
 
-    def __init__(self, settings: LSTDSettings, source: Source, rng: Rng) -> None:
+    def __init__(self, settings: LSTDSettings, source: AnySource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        log = source.data.transitions if isinstance(source, DatasetSource) else None
-        target = source.policy(settings.policy)
+        log, self.target = source.log, source.policy(settings.policy)
         named = None if settings.behaviour is None else source.policy(settings.behaviour)
+        self.logged = log is not None and named is None
+        """Whether the log's propensities stand for the behaviour."""
         unknown = log is not None and log.propensities is None and named is None
         if unknown and settings.values == "v":
             raise InputError(
-                "V from a log needs the chance of each logged action. Name its column with "
+                "V from a log needs the probability of each logged action. Name its column with "
                 "--propensity, or the policy that acted with --set behaviour=RUN, or use values=q."
             )
         of_pairs = unknown or settings.values == "q"
         usual = 0.2 if of_pairs and named is None else 0.0
         epsilon = usual if settings.epsilon is None else settings.epsilon
-        self.importance = Importance(target, named or (target if log is None else None), epsilon)
-        chosen, spaces, rich = settings.features, source.spaces, has_plenty(source)
+        self.behaviour = EpsilonMixture(named or self.target, epsilon)
+        chosen, spaces, rich = settings.features, source.spaces, has_many_samples(source)
         self.features: Features | PairFeatures
         if of_pairs:
             self.features = chosen.build_pairs(spaces, rng, rich=rich)
             self.basis = self.features.features
         else:
             self.features = self.basis = chosen.build(spaces.observations, rng, rich=rich)
-        check_solvable(self.basis, self.features.size // self.basis.size)
+        check_solvable(self.basis, self.features.size // self.basis.size, settings.ridge == 0)
         self.sums = Sums(self.features.size, self.basis.is_sparse)
         self.weights = np.zeros(self.features.size)
-        settings.prepare(source, settings.samples)
-        if isinstance(source, OnlineSource):
-            self.importance.covering(source.observations, source.masks)
-        elif log is not None:
-            self.importance.ratios(log[: settings.samples])
+        self.add: Callable[[Any], tuple[Array, Array | None]]
+        self.add = self._add_expectation if source.access == "model" else self._add_samples
+        settings.open(source, settings.samples)
+        require_support(self.target, self.behaviour, *source.current_states())
+        if log is not None:
+            self._ratios(log[: settings.samples])
 
     def step(self) -> Metrics:
-        """Add what there is to the sums, and solve."""
-        source, settings, before = self.source, self.settings, self.weights
-        if isinstance(source, ModelSource):
-            rows, masks = source.spaces.observations.rows(), source.model.masks
-            self.features = self.features.fitted(rows)
-            tables = self.importance.covering(rows, masks)
-            add_limit(self.sums, source, self.features, *tables, settings.trace_decay)
-        else:
-            batch = self._draw(source)
-            if len(batch) == 0:
-                self.remark = remarks.BURNT
-                return {}
-            self._add(batch)
-            some = batch[:: 1 + len(batch) // 1000]
-            rows, masks = some.observations, some.masks
-        self.weights = self.sums.solve(settings.ridge_for(self.basis), self.basis)
-        self.converged = isinstance(source, ModelSource | DatasetSource)
-        values = self.critic.v(rows, masks)
+        """Add to the sums, and solve."""
+        (rows, masks), sums, before = self.add(self.source), self.sums, self.weights
+        if len(rows) == 0:
+            self.remark = ALL_BURN_IN
+            return {}
+        self.weights = self.settings.solve(sums.matrix, sums.vector, sums.squares, self.basis)
+        self.converged = self.source.fixed
         change = float(np.linalg.norm(self.weights - before))
-        return {"weight_change": change, "v_mean": values.mean()}
+        return {"weight_change": change, "v_mean": self.critic.v(rows, masks).mean()}
 
-    def _draw(self, source: OnlineSource | GenerativeSource | DatasetSource) -> Transitions:
-        settings, chances = self.settings, self.importance.chances
-        if isinstance(source, DatasetSource):
-            return source.data.transitions
-        if isinstance(source, GenerativeSource):
-            return generate(source, chances, settings.samples, self.rng)
-        return follow(source, chances, settings.samples, settings.burn_in, self.rng)
-
-    def _add(self, batch: Transitions) -> None:
-        """For V, z = ρ (φ + discount λ z₋). For Q, z = φ + discount λ ρ z₋."""
+    def _add_samples(self, source: AnySource) -> tuple[Array, Array | None]:
+        """For V, z = ρ (φ + γ λ z₋). For Q, z = φ + γ λ ρ z₋. Gives some states, to report on."""
+        batch = self.settings.draw(source, self.behaviour, self.settings.samples, self.rng)
         if not self.sums.squares.any():
             self.features = self.features.fitted(batch.observations)
-        features, discount, decay = self.features, self.source.discount, self.settings.trace_decay
+        features, discount, decay = self.features, source.discount, self.settings.trace_decay
         carries = discount * decay * ~np.roll(batch.ended, 1)
         copies = features.n_actions if isinstance(features, PairFeatures) else 1
         reach = TRACE_STEPS if decay and self.basis.is_sparse else 1
         trace = None
         for at in chunk_slices(len(batch), self.basis.numbers * copies * reach):
             piece = batch[at]
-            ratios, going = self.importance.ratios(piece), discount * ~piece.terminated
+            ratios, going = self._ratios(piece), discount * ~piece.terminated
             if isinstance(features, PairFeatures):
                 inputs = here = features.matrix(piece.observations, piece.actions)
-                chances = self.policy.probabilities(piece.next_observations, piece.next_masks)
-                after = expected_features(features, piece.next_observations, chances)
+                policy = self.target.probabilities(piece.next_observations, piece.next_masks)
+                after = expected_features(features, piece.next_observations, policy)
             else:
                 here = features.matrix(piece.observations)
                 inputs, after = scale_rows(here, ratios), features.matrix(piece.next_observations)
@@ -151,11 +140,49 @@ class LSTD(Learner[LSTDSettings, Source]):
             differences = here - scale_rows(after, going)
             self.sums.add(eligibility, differences, piece.rewards, (here * here).sum(axis=0))
             trace = eligibility[-1:]
+        some = batch[:: 1 + len(batch) // 1000]
+        return some.observations, some.masks
+
+    def _ratios(self, batch: Transitions) -> Array:
+        """ρ = π(a | s) / μ(a | s). With μ unknown it is π(a | s), which is as right for Q."""
+        if self.logged and batch.propensities is None:
+            batch = replace(batch, propensities=np.ones(len(batch)))
+        return batch_ratios(batch, self.target, None if self.logged else self.behaviour)
+
+    def _add_expectation(self, source: ModelSource) -> tuple[Array, Array | None]:
+        """What the sums tend to: A = Zᵀ(Φ - γ PΦ) and b = Zᵀr, with Z = (I - γ λ Pᵀ)⁻¹ DΦ.
+
+        P is the target's chain. D holds the behaviour's stationary distribution, with a restart
+        after each termination.
+        """
+        model, rows = source.model, source.spaces.observations.rows()
+        require_support(self.target, self.behaviour, rows, model.masks)
+        target, behaviour = (
+            p.probabilities(rows, model.masks) for p in (self.target, self.behaviour)
+        )
+        self.features = features = self.features.fitted(rows)
+        visits = exact.occupancy(model, behaviour, 1.0)
+        if isinstance(features, PairFeatures):
+            pairs = np.arange(target.size)
+            states, actions = np.divmod(pairs, model.n_actions)
+            here = features.matrix(rows[states], actions)
+            moves = model.transitions @ sparse.csr_array((target.ravel(), (states, pairs)))
+            rewards, visits = model.rewards.ravel(), (visits[:, None] * behaviour).ravel()
+        else:
+            here, (moves, rewards) = features.matrix(rows), exact.chain(model, target)
+        eligibility = weighted = scale_rows(here, visits / visits.sum())
+        if decay := min(source.discount * self.settings.trace_decay, exact.ALMOST_ONE):
+            system = (sparse.eye_array(len(visits)) - decay * moves.T).tocsc()
+            columns = weighted.tocsc() if self.basis.is_sparse else weighted
+            eligibility = sparse.linalg.spsolve(system, columns).reshape(here.shape)
+        differences = here - source.discount * (moves @ here)
+        self.sums.add(eligibility, differences, rewards, (weighted * here).sum(axis=0))
+        return rows, model.masks
 
     @property
     def policy(self) -> Policy:
         """The one that is predicted."""
-        return self.importance.target
+        return self.target
 
     @property
     def critic(self) -> Critic:
@@ -170,3 +197,11 @@ class LSTD(Learner[LSTDSettings, Source]):
             "lstd solves directly, so it cannot start from anything. To predict the values of a "
             "run's policy, give it as --set policy=RUN."
         )
+
+
+def expected_features(pairs: PairFeatures, rows: Array, probabilities: Array) -> Design:
+    """Σ_a π(a | s) φ(s, a)."""
+    indices, values = pairs.sparse(rows)
+    values = values * probabilities[:, :, None]
+    mean = compress(indices.reshape(len(rows), -1), values.reshape(len(rows), -1), pairs.size)
+    return mean if pairs.features.is_sparse else mean.toarray()

@@ -1,11 +1,24 @@
-"""The settings that LSTD and LSPI share."""
+"""What LSTD and LSPI share: their features, how they draw trajectories, and the solve."""
 
-from zoo_approx import Features, FeatureSettings, Tabular, features_setting
-from zoo_core import DatasetSource, InputError, OnlineSource, Settings, Source, setting
-from zoo_core.arrays import require_memory
+import numpy as np
+from scipy import linalg, sparse
 
-PLENTY = 10_000
+from zoo_approx import (
+    Design,
+    Features,
+    FeatureSettings,
+    Tabular,
+    factorise,
+    features_setting,
+    penalties,
+)
+from zoo_core import InputError, Policy, Settings, Source, Transitions, setting
+from zoo_core.arrays import Array, Rng, require_memory, sample_rows
+
+MANY_SAMPLES = 10_000
 """With a log of this many transitions for each action, or a simulator, `auto` is richer."""
+UNSTABLE = "The features are unstable on these samples. Try others, or a larger ridge."
+ALL_BURN_IN = "The last episodes all ended within burn_in steps: lower it."
 
 
 class LeastSquaresSettings(Settings):
@@ -14,36 +27,51 @@ class LeastSquaresSettings(Settings):
     features: FeatureSettings = features_setting()
     ridge: float | None = setting(
         None,
-        "Added to the diagonal, relative to its size; by default 1e-6, or 1e-12 for a table",
-        gt=0,
+        "Added to A's diagonal, relative to its size; by default 1e-6, or 1e-12 for a table. "
+        "0 takes the pseudo-inverse",
+        ge=0,
     )
     burn_in: int = setting(0, "Online, steps dropped from the start of each trajectory", ge=0)
     n_envs: int = setting(8, "Environments side by side", ge=1)
 
-    def ridge_for(self, features: Features) -> float:
-        """A table is singular only where it has no samples, and needs no smoothing."""
-        return self.ridge or (1e-12 if isinstance(features, Tabular) else 1e-6)
+    def solve(self, a: Design, b: Array, squares: Array, features: Features) -> Array:
+        """w = (A + ridge)⁻¹ b, where each feature's sum of `squares` scales the ridge."""
+        if self.ridge == 0:
+            return np.asarray(linalg.pinv(a.toarray() if sparse.issparse(a) else a) @ b)
+        # A table is singular only where it has no samples, and needs no smoothing.
+        ridge = self.ridge or (1e-12 if isinstance(features, Tabular) else 1e-6)
+        return factorise(a, ridge * penalties(squares, features))(b)
 
-    def prepare(self, source: Source, count: int, kept: int = 0) -> None:
+    def open(self, source: Source, count: int, kept: int = 0) -> None:
         """Get ready to draw `count` transitions at a time, and to keep some more."""
-        if source.access in ("model", "dataset"):
-            return
-        held = min(count + kept, source.remaining)
-        encoder = source.spaces.observations
-        row_bytes = 6 * encoder.width * encoder.dtype.itemsize + 100
-        require_memory(held * row_bytes, f"{held:,} transitions")
-        if isinstance(source, OnlineSource):
-            n_envs = source.open(min(self.n_envs, count))
-            longest = min(min(count, source.remaining) // n_envs, source.episode_limit or count)
-            if self.burn_in and self.burn_in >= longest:
-                raise InputError(
-                    f"burn_in is {self.burn_in}, and a trajectory has at most {longest} steps: "
-                    "nothing would be left. Lower burn_in or n_envs, or raise samples."
-                )
+        if not source.fixed:
+            held, encoder = min(count + kept, source.remaining), source.spaces.observations
+            row_bytes = 6 * encoder.width * encoder.dtype.itemsize + 100
+            require_memory(held * row_bytes, f"{held:,} transitions")
+        n_envs = source.open(min(self.n_envs, count))
+        longest = min(min(count, source.remaining) // n_envs, source.episode_limit or count)
+        if source.interactive and self.burn_in >= max(longest, 1):
+            raise InputError(
+                f"burn_in is {self.burn_in}, and a trajectory has at most {longest} steps: "
+                "nothing would be left. Lower burn_in or n_envs, or raise samples."
+            )
+
+    def draw(
+        self, source: Source, behaviour: Policy, count: int, rng: Rng, episodes: int | None = None
+    ) -> Transitions:
+        """Up to `count` transitions, in trajectories that have lost their first `burn_in` steps."""
+        batch = source.trajectories(
+            lambda rows, masks: sample_rows(behaviour.probabilities(rows, masks), rng),
+            max(count - count % source.n_envs, 1),
+            episodes=episodes,
+        )
+        if not (self.burn_in and source.interactive):
+            return batch
+        positions = np.arange(len(batch))
+        starts = np.maximum.accumulate(positions * np.roll(batch.ended, 1))
+        return batch[positions - starts >= self.burn_in]
 
 
-def has_plenty(source: Source) -> bool:
+def has_many_samples(source: Source) -> bool:
     """Whether there are samples enough for rich features."""
-    if isinstance(source, DatasetSource):
-        return len(source.data) >= PLENTY * source.spaces.actions.n_actions
-    return True
+    return source.log is None or len(source.log) >= MANY_SAMPLES * source.spaces.actions.n_actions

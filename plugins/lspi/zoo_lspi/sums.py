@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from zoo_approx import Design, Features, factorise, penalties
+from zoo_approx import Design
 from zoo_core import Stateful
 from zoo_core.arrays import Array, Tree
 
@@ -55,10 +55,6 @@ class Sums(Stateful):
         self.matrix = self.matrix + eligibility.T @ differences
         self.vector += eligibility.T @ rewards
         self.squares += squares
-
-    def solve(self, ridge: float, features: Features) -> Array:
-        """w = (A + ridge)⁻¹ b."""
-        return factorise(self.matrix, ridge * penalties(self.squares, features))(self.vector)
 
     def state(self) -> dict[str, Tree]:
         """A sparse matrix is its three arrays."""

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import zoo_core
 from zoo_core import Transitions, exact
 from zoo_core.model import Model
-from zoo_value.api import returns_to_go
+from zoo_value.returns import returns_to_go
 
 
 class History:

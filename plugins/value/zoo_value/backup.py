@@ -1,17 +1,17 @@
-"""The fitted Bellman operator of a set of samples."""
+"""The work on a set of samples that all the fits of fqi share."""
 
 import numpy as np
 
 from zoo_approx import OnFeatures, PairRegressor, Probe, value_range
 from zoo_core import Source, Transitions, exact
-from zoo_core.arrays import Array, Rng, small_reward
+from zoo_core.arrays import Array, small_reward
 from zoo_core.functions import Function
 from zoo_core.spaces import Encoder
 from zoo_value.values import best_values
 
 
 class Backup:
-    """Regresses r + γ V(s') on (s, a). All that needs no values is done once."""
+    """A prepared regression on (s, a). `places` says which distinct successor each sample has."""
 
     def __init__(self, batch: Transitions, regressor: PairRegressor, source: Source) -> None:
         encoder = source.spaces.observations
@@ -36,10 +36,6 @@ class Backup:
     def successor_values(self, q: Function) -> Array:
         """max Q(s', ·) over the allowed actions, for each distinct successor."""
         return best_values(self.probe(q), self.masks)
-
-    def __call__(self, values: Array, rng: Rng) -> Function:
-        """The next Q, from a value for each distinct successor."""
-        return self.fit(self.rewards + self.discounts * values[self.places], rng)
 
 
 def _distinct_successors(batch: Transitions, encoder: Encoder) -> tuple[Array, Array]:

@@ -7,12 +7,12 @@ from zoo_core import Range, setting
 
 def epsilon_setting(default: float) -> Any:
     """The field `epsilon`."""
-    return setting(default, "The chance of a random action", ge=0, le=1, search=Range(0, 0.3))
+    return setting(default, "The probability of a random action", ge=0, le=1, search=Range(0, 0.3))
 
 
 def exploration_share_setting(default: float) -> Any:
     """The field `exploration_share`."""
-    description = "The share of the budget over which that chance falls from 1 to epsilon"
+    description = "The share of the budget over which ε falls from 1 to epsilon"
     return setting(default, description, ge=0, le=1, search=Range(0, 0.6))
 
 

@@ -27,15 +27,14 @@ from zoo_core import (
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
-from zoo_core.experience import EpsilonGreedy, min_episodes, round_up
+from zoo_core.experience import EpsilonGreedy, round_up
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_value.backup import Backup
 from zoo_value.exploration import epsilon_setting
-from zoo_value.rollouts import count_samples, draw_episodes
 from zoo_value.truncated import Truncated
-from zoo_value.values import longest_episode, lookahead
+from zoo_value.values import count_samples, lookahead
 
 Sampled: TypeAlias = GenerativeSource | OnlineSource | DatasetSource
 ONLINE_ROUNDS = 10
@@ -86,11 +85,11 @@ class Schedule(NamedTuple):
             fits = lookahead(source, 1e-6)
         else:
             # K fits look K steps ahead, so the cap yields where more of an episode still counts.
-            counted = min(lookahead(source, 0.15), longest_episode(source))
+            counted = min(lookahead(source, 0.15), source.longest_episode)
             fits = min(lookahead(source, 0.05), max(MOST_COSTLY_FITS, counted))
-        if isinstance(source, DatasetSource):
-            return cls(1, len(source.data), settings.backups or fits)
-        online = isinstance(source, OnlineSource)
+        if source.log is not None:
+            return cls(1, len(source.log), settings.backups or fits)
+        online = source.interactive
         draws = settings.rounds or (fits if settings.redraw else ONLINE_ROUNDS if online else 1)
         wanted, steps = settings.samples, source.budget.steps
         if wanted is None and steps is not None:  # Never more draws than each has samples.
@@ -120,20 +119,22 @@ class FQI(Learner[FQISettings, Sampled]):
         self.values: Array = np.zeros(0)
         self.limits = (0.0, 0.0)
         self.draws = self.fits_left = 0
-        if isinstance(source, OnlineSource):
-            source.open(settings.n_envs)
+        source.open(settings.n_envs)
 
     def step(self) -> Metrics:
-        """One fit, after a draw if one is due."""
+        """Q ← regress r + γ clip(max Q(s', ·)) on (s, a), after a draw if one is due."""
         fresh = self.fits_left == 0
         if fresh:
             self._draw()
-        backup = self.backup = self.backup or Backup(self._samples(), self.regressor, self.source)
+        samples = self.source.log or self.drawn
+        assert samples is not None
+        backup = self.backup = self.backup or Backup(samples, self.regressor, self.source)
         # A reward that an earlier draw found is still possible.
         low, high = min(self.limits[0], backup.limits[0]), max(self.limits[1], backup.limits[1])
         self.limits = low, high
+
         before = (self._first_values(backup) if fresh else self.values).clip(low, high)
-        self.q = backup(before, self.rng)
+        self.q = backup.fit(backup.rewards + backup.discounts * before[backup.places], self.rng)
         fitted = backup.successor_values(self.q)
         self.values = fitted.clip(low, high)
 
@@ -146,29 +147,19 @@ class FQI(Learner[FQISettings, Sampled]):
         return {"residual": residual, "q_mean": self.values.mean(), "truncated_share": runaway}
 
     def _draw(self) -> None:
-        source, settings, samples = self.source, self.settings, self.schedule.samples
+        """Online, the greedy policy explores once there is one, and the draws add up."""
+        source, settings = self.source, self.settings
         if self.draws == self.schedule.rounds:
             raise BudgetSpent
-        actor = EpsilonGreedy.of(self.behaviour, 0.0, self.rng)
-        if isinstance(source, OnlineSource):
-            if self.q or self.initial:
+        if not source.fixed:
+            actor = EpsilonGreedy.of(self.behaviour, 0.0, self.rng)
+            if source.interactive and (self.q or self.initial):
                 actor = EpsilonGreedy.of(self.policy, settings.epsilon, self.rng)
-            rounds = math.ceil(samples / source.n_envs)
-            batch = source.collect(actor, rounds, episodes=settings.episodes)
-            kept = [] if self.drawn is None or settings.redraw else [self.drawn]
-            self.drawn = Transitions.concatenate([*kept, batch])
-        elif isinstance(source, GenerativeSource) and settings.episodes:
-            self.drawn = draw_episodes(source, actor, settings.episodes)
-        elif isinstance(source, GenerativeSource):
-            states = source.sample_states(max(min(samples, source.remaining), 1))
-            self.drawn = source.sample(states, actor(states, source.masks(states)))
+            batch = source.draw(actor, self.schedule.samples, episodes=settings.episodes)
+            if self.drawn is not None and source.interactive and not settings.redraw:
+                batch = Transitions.concatenate([self.drawn, batch])
+            self.drawn = batch
         self.draws, self.fits_left, self.backup = self.draws + 1, self.schedule.backups, None
-
-    def _samples(self) -> Transitions:
-        if isinstance(self.source, DatasetSource):
-            return self.source.data.transitions
-        assert self.drawn is not None
-        return self.drawn
 
     def _first_values(self, backup: Backup) -> Array:
         if self.q is not None:
@@ -190,13 +181,12 @@ class FQI(Learner[FQISettings, Sampled]):
         if self.q is None:
             return None
         low, high = self.limits
-        if isinstance(self.source, DatasetSource) and min_episodes(self.source.data) > 1:
-            # One logged reward sets each limit.
+        if self.source.min_episodes > 1:  # One logged reward sets each limit.
             low, high = -float(round_up(-low, low, 1)), float(round_up(high, high, 1))
         return QCritic(self.q if isinstance(self.q, Table) else Truncated(self.q, low, high))
 
     def start_from(self, policy: Policy) -> None:
         """Its values make the first targets, and online it explores first."""
-        if policy.critic is None and not isinstance(self.source, OnlineSource):
+        if policy.critic is None and not self.source.interactive:
             raise InputError("fqi starts from a policy's values, and this policy has none.")
         self.initial = policy

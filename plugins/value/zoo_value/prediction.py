@@ -1,12 +1,12 @@
-"""The frame of linear prediction: whose steps are seen, how they are weighted, what is reported."""
+"""What td, gtd2 and tdc share: drawing steps, weighting them, and reporting the error."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from zoo_approx import survey
+from zoo_approx import batch_ratios, survey
 from zoo_core import (
     Critic,
     DatasetSource,
@@ -73,13 +73,14 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
                     "Give one for each, or initial_weights=none."
                 )
             self.estimate.begin_with(np.array(given))
-        if isinstance(source, DatasetSource):
-            self.logged_ratios = self._logged_ratios(source.data.transitions)
-        else:
-            source.open(settings.n_envs)
-            any_actions = source.spaces.actions.sample(source.n_envs, rng, source.masks)
-            self._check_coverage(source.observations, source.masks)
-            self._ratios(source.observations, any_actions, source.masks)
+        source.open(settings.n_envs)
+        if source.log is not None:
+            self.logged_ratios = batch_ratios(source.log, self.target, self.behaviour)
+        else:  # Refuse now what would give no ratios.
+            trial = Transitions.empty(source.n_envs, source.spaces)
+            trial.observations, trial.masks = source.current_states()
+            trial.actions = source.spaces.actions.sample(len(trial), rng, trial.masks)
+            self._ratios(trial)
 
     @abstractmethod
     def learn(self, steps: Steps) -> None:
@@ -87,16 +88,22 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
 
     def step(self) -> Metrics:
         """Learn from each piece, and measure on the last."""
-        if self.source.iterations == 0 and self.unscaled:
-            self.features = self.features.fitted(survey(self.features, self.source, self.rng))
-        for batch, ratios, cuts in self._pieces():
+        source, settings = self.source, self.settings
+        if source.iterations == 0 and self.unscaled:
+            self.features = self.features.fitted(survey(self.features, source, self.rng))
+        actor = EpsilonGreedy.of(self.behaviour or self.target, 0.0, self.rng)
+        drawn = source.trajectories(actor, settings.rollout_steps * source.n_envs)
+        ratios = self.logged_ratios if source.fixed else self._ratios(drawn)
+        pieces = math.ceil(len(drawn) / LOG_PIECE) if source.fixed else 1
+        for at in np.array_split(np.arange(len(drawn)), pieces):
+            batch = drawn[at]
             steps = Steps(
                 self.features.sparse(batch.observations),
                 self.features.sparse(batch.next_observations),
                 batch.rewards.astype(np.float64),
-                self.source.discount * ~batch.terminated,
-                self.settings.trace_decay * ~cuts,
-                ratios,
+                source.discount * ~batch.terminated,
+                settings.trace_decay * ~(batch.ended | (at == at[-1])),
+                ratios[at],
             )
             longest = float((steps.here[1] ** 2).sum(axis=1).max())
             self.estimate.longest = max(self.estimate.longest, longest)
@@ -111,24 +118,6 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
             )
         return metrics
 
-    def _pieces(self) -> Iterator[tuple[Transitions, Array, Array]]:
-        """Steps in the order of time, their importance weights, and where traces are cut."""
-        source = self.source
-        if isinstance(source, DatasetSource):
-            for at in np.array_split(
-                np.arange(len(source.data)), -(-len(source.data) // LOG_PIECE)
-            ):
-                batch = source.data.transitions[at]
-                yield batch, self.logged_ratios[at], batch.ended | (at == at[-1])
-            return
-        actor = EpsilonGreedy.of(self.behaviour or self.target, 0.0, self.rng)
-        batch = source.collect(actor, self.settings.rollout_steps)
-        at = np.arange(len(batch)).reshape(-1, source.n_envs).T.ravel()
-        batch = batch[at]
-        self._check_coverage(batch.observations, batch.masks)
-        ratios = self._ratios(batch.observations, batch.actions, batch.masks)
-        yield batch, ratios, batch.ended | (at >= len(batch) - source.n_envs)
-
     def _measure(self, batch: Transitions, steps: Steps) -> dict[str, float]:
         weights = self.estimate.weights
         values, ahead = ((weights[at] * each).sum(axis=1) for at, each in (steps.here, steps.ahead))
@@ -139,42 +128,10 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
             metrics["projected_bellman_error"] = projected_bellman_error(dense, errors)
         return metrics
 
-    def _ratios(self, observations: Array, actions: Array, masks: Array | None) -> Array:
-        """ρ = π(a | s) / μ(a | s)."""
+    def _ratios(self, batch: Transitions) -> Array:
         if self.behaviour is None:
-            return np.ones(len(observations))
-        wanted = self.target.log_likelihood(observations, actions, masks).astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(
-                np.exp(wanted - self.behaviour.log_likelihood(observations, actions, masks))
-            )
-
-    def _logged_ratios(self, log: Transitions) -> Array:
-        if self.behaviour is not None:
-            self._check_coverage(log.observations, log.masks)
-            ratios = self._ratios(log.observations, log.actions, log.masks)
-        elif log.propensities is not None:
-            wanted = self.target.log_likelihood(log.observations, log.actions, log.masks)
-            ratios = np.exp(wanted.astype(np.float64)) / log.propensities
-        else:
-            raise InputError(
-                "Importance weights need the chance of each logged action. Name its column with "
-                "--propensity, or the policy that acted with --set behaviour=RUN."
-            )
-        if not np.isfinite(ratios).all():
-            raise InputError(
-                "The log has an action that the behaviour never takes. Name the policy that acted."
-            )
-        return ratios
-
-    def _check_coverage(self, observations: Array, masks: Array | None) -> None:
-        if self.behaviour is not None and not self.source.spaces.actions.continuous:
-            wanted = self.target.probabilities(observations, masks)
-            if (wanted * (self.behaviour.probabilities(observations, masks) == 0)).max() > 1e-9:
-                raise InputError(
-                    "The behaviour never takes some actions of the policy, so its steps cannot "
-                    "tell that policy's values. Give one that does, such as behaviour=uniform."
-                )
+            return np.ones(len(batch))
+        return batch_ratios(batch, self.target, self.behaviour)
 
     @property
     def policy(self) -> Policy:

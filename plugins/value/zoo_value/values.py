@@ -1,14 +1,15 @@
-"""What values can be, and how to take the best of them."""
+"""Maxima of action values, how far ahead they look, and how many samples they need."""
 
 import functools
 import math
 
 import numpy as np
 
-from zoo_core import DatasetSource, Source
-from zoo_core.arrays import Array, masked
+from zoo_approx import suits_a_table
+from zoo_core import Source
+from zoo_core.arrays import Array, masked, require_memory
 from zoo_core.experience import steps_to_forget
-from zoo_core.mdp import EPISODE_CAP
+from zoo_core.spaces import Spaces
 
 
 def best_values(q: Array, masks: Array | None) -> Array:
@@ -22,8 +23,10 @@ def lookahead(source: Source, share: float) -> int:
     return steps_to_forget(source.discount, share) or math.ceil(source.horizon)
 
 
-def longest_episode(source: Source) -> int:
-    """The steps of the log's longest episode, or the MDP's own limit; 0 if it states none."""
-    if isinstance(source, DatasetSource):
-        return int(source.data.lengths.max())
-    return 0 if source.episode_limit == EPISODE_CAP else source.episode_limit or 0
+def count_samples(wanted: int | None, spaces: Spaces, usual: int, for_each_pair: int) -> int:
+    """What the user wants; or the usual count, and more where a table has many cells to fill."""
+    encoder = spaces.observations
+    pairs = (encoder.n_states or 0) * spaces.actions.n_actions * suits_a_table(encoder)
+    count = wanted or max(usual, min(for_each_pair * pairs, 100 * usual))
+    require_memory(count * (32 * encoder.width + 64), f"{count:,} samples")
+    return count

@@ -1,4 +1,4 @@
-"""The LSTD-Q system of fixed samples, for one deterministic policy after another."""
+"""The design matrices Φ and Φ' of fixed samples, multiplied piece by piece."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,30 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from zoo_approx import (
-    Cached,
-    Design,
-    Joint,
-    PairFeatures,
-    compress,
-    every_pair,
-    factorise,
-    pair_rows,
-    penalties,
-)
+from zoo_approx import Cached, Design, Joint, PairFeatures, compress, every_pair, pair_rows
 from zoo_core import Transitions
 from zoo_core.arrays import Array
 
 
-class BellmanSystem:
-    """Φᵀ(Φ - discount Φ') w = Φᵀr, where Φ' holds φ(s', a') and is zero after a termination.
+class SampleFeatures:
+    """Φ has a row φ(s, a) for each sample, and Φ' a row φ(s', a'), or zeros after a termination.
 
     Only Φ' depends on the policy, so ΦᵀΦ and Φᵀr are summed once. With a copy of the features for
     each action, a sample touches one block of rows and one of columns, and only that is computed.
     """
 
-    def __init__(self, pairs: PairFeatures, samples: Transitions, discount: float) -> None:
-        self.pairs, self.samples, self.discount = pairs, samples, discount
+    def __init__(self, pairs: PairFeatures, samples: Transitions) -> None:
+        self.pairs, self.samples = pairs, samples
         self._joint = isinstance(pairs, Joint)
         self._sparse = pairs.features.is_sparse
         self._groups = [np.arange(len(samples))]
@@ -39,30 +29,24 @@ class BellmanSystem:
         self._pieces = [self._cache(group, numbers) for group in self._groups]
         size = pairs.features.size
         grams = [self._zeros(size, size) for _ in self._groups]
-        self._moments = np.zeros((len(self._groups), size))
+        moments = np.zeros((len(self._groups), size))
         for block, at, here, _ in self._each():
             grams[block] += here.T @ here
-            self._moments[block] += here.T @ samples.rewards[at]
-        self._gram = sparse.block_diag(grams, "csr") if self._sparse else linalg.block_diag(*grams)
-        self.squares: Array = self._gram.diagonal()
-        """The sum of each feature's squares: zero for one that no sample touches."""
+            moments[block] += here.T @ samples.rewards[at]
+        self.gram = sparse.block_diag(grams, "csr") if self._sparse else linalg.block_diag(*grams)
+        """ΦᵀΦ."""
+        self.times_rewards = moments.ravel()
+        """Φᵀr."""
 
-    def evaluate(self, choices: Array, ridge: float, inertia: float, old: Array) -> Array:
-        """The weights of Q for the policy that takes these actions in the next states.
-
-        A share `inertia` of each next value is taken from `old` and not solved for:
-        Φᵀ(Φ - (1 - inertia) discount Φ') w = Φᵀ(r + inertia discount old).
-        """
-        rows = [self._zeros(self.pairs.features.size, self.pairs.size) for _ in self._groups]
-        moments, going = self._moments.copy(), ~self.samples.terminated
+    def times_next(self, actions: Array, values: Array) -> tuple[Design, Array]:
+        """ΦᵀΦ' for these next actions, and Φᵀ values, in one pass over the features."""
+        size, going = self.pairs.features.size, ~self.samples.terminated
+        rows = [self._zeros(size, self.pairs.size) for _ in self._groups]
+        moments = np.zeros((len(rows), size))
         for block, at, here, after in self._each():
-            rows[block] += self._cross(here, after, choices[at], going[at])
-            if inertia:
-                moments[block] += inertia * self.discount * (here.T @ (old[at] * going[at]))
-        cross = sparse.vstack(rows) if self._sparse else np.vstack(rows)
-        matrix = self._gram - (1 - inertia) * self.discount * cross
-        diagonal = ridge * penalties(self.squares, self.pairs.features)
-        return factorise(matrix, diagonal)(moments.ravel())
+            rows[block] += self._cross(here, after, actions[at], going[at])
+            moments[block] += here.T @ values[at]
+        return sparse.vstack(rows) if self._sparse else np.vstack(rows), moments.ravel()
 
     def next_values(self, weights: Array) -> Iterator[tuple[Array, Array]]:
         """The positions of some samples and Q(s', a) for each action, until all have come."""
@@ -70,16 +54,16 @@ class BellmanSystem:
         for _, at, _, after in self._each():
             yield at, (after @ columns).reshape(len(at), -1)
 
-    def _cross(self, here: Design, after: Design, choices: Array, going: Array) -> Design:
+    def _cross(self, here: Design, after: Design, actions: Array, going: Array) -> Design:
         """ΦᵀΦ' for one block of rows."""
-        count, n_actions, size = len(choices), self.pairs.n_actions, self.pairs.features.size
+        count, n_actions, size = len(actions), self.pairs.n_actions, self.pairs.features.size
         if self._joint:
-            return here.T @ (after[np.arange(count) * n_actions + choices] * going[:, None])
+            return here.T @ (after[np.arange(count) * n_actions + actions] * going[:, None])
         if self._sparse:
-            indices = after.indices.reshape(count, -1) + size * choices[:, None]
+            indices = after.indices.reshape(count, -1) + size * actions[:, None]
             values = after.data.reshape(count, -1) * going[:, None]
             return here.T @ compress(indices, values, self.pairs.size)
-        chosen = (np.flatnonzero(going & (choices == action)) for action in range(n_actions))
+        chosen = (np.flatnonzero(going & (actions == action)) for action in range(n_actions))
         return np.hstack([here.take(at, axis=0).T @ after.take(at, axis=0) for at in chosen])
 
     def _cache(self, group: Array, numbers: int) -> Cached[tuple[Design, Design]]:
