@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 import termios
@@ -11,9 +12,10 @@ import gymnasium
 import pytest
 
 import zoo_core
-from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, Walk, policy_bytes
+from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, Walk, command, policy_bytes
 from zoo_core.mdp import EPISODE_CAP
 from zoo_core.registry import first_party, registry
+from zoo_core.runs import Config
 
 KEYS = {"run", "steps", "iterations", "learn_seconds", "return_mean", "return_std"}
 KEYS |= {"mlflow_run_id", "value", "optimal_value"}
@@ -25,8 +27,9 @@ def imported_by(*words):
     return set(done.stdout.decode().splitlines()[-1].split())
 
 
-def test_listing_imports_nothing_heavy():
-    assert not imported_by("list") & {"torch", "mlflow", "gymnasium", "numpy", "pydantic"}
+@pytest.mark.parametrize("word", ["list", "--help"])
+def test_listing_imports_nothing_heavy(word):
+    assert not imported_by(word) & {"torch", "mlflow", "gymnasium", "numpy", "pydantic"}
 
 
 def test_planning_imports_no_learning_library():
@@ -60,6 +63,72 @@ def test_version_and_unknown_commands(zoo):
     assert zoo("--version").out == f"zoo {version('zoo-core')}\n"
     assert "Did you mean 'train'" in zoo.refusal("trian")
     assert "Did you mean 'ppo'" in zoo.refusal("info pp0")
+
+
+def test_no_arguments_give_the_help(zoo):
+    assert zoo() == zoo("-h") == zoo("--help")
+    assert (zoo().status, "Learn a policy" in zoo().out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train --step=3", "Did you mean '--steps'"),
+        ("train a b c", "(c)"),
+        ("train --out", "'--out' requires an argument"),
+        ("train value-iteration Taxi-v4 --out --no-track", "'--out' requires an argument"),
+        ("eval run --episodes many", "'many' is not a valid integer"),
+        ("export run --out x", "onnx, mlflow"),
+        ("compare lspi --seed 1", "Did you mean '--seeds'"),
+        ("list --json=1", "does not take a value"),
+    ],
+)
+def test_a_bad_line_gets_one_line_and_writes_nothing(zoo, line, message):
+    [answer] = zoo.refusal(line).splitlines()
+    assert message in answer
+    assert answer.endswith(f"See `zoo {line.split()[0]} --help`.")
+    assert list(Path().iterdir()) == []
+
+
+def test_options_go_anywhere_and_their_values_may_begin_with_a_dash(zoo):
+    line = "train --gamma=0.5 value-iteration --no-track FrozenLake-v1 --out=--odd --seed 4"
+    assert Path(zoo.json(line)["run"]).name == "--odd"
+    assert zoo("eval --episodes 1 -- --odd").status == 0
+    assert "gamma is -0.5" in zoo.refusal("train value-iteration Taxi-v4 --gamma -0.5")
+
+
+def test_the_help_of_train_has_sections_and_a_flag_for_each_field_of_a_config(zoo):
+    text = zoo("train --help").out
+    assert "--steps" in text.partition("The budget:")[2].partition("\n\n")[0]
+    others = {"algorithm", "mdp", "presets", "diagnose", "mdp_args", "columns", "settings"}
+    assert all(
+        f"  --{name.replace('_', '-')} " in text for name in Config.model_fields.keys() - others
+    )
+
+
+@pytest.mark.parametrize("word", ["list", "--help"])
+def test_a_closed_pipe_ends_it_quietly(word):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*ZOO, word], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_ctrl_c_while_click_loads_ends_it_quietly():
+    Path("click.py").write_text(f"import signal; signal.raise_signal({signal.SIGINT:d})")
+    done = command("list")
+    assert (done.returncode, done.stderr) == (130, "zoo: Interrupted.\n")
+
+
+def test_predictions_keep_their_labels_through_a_windows_pipe(zoo):
+    rows = [f"{i // 3},{i % 3},{['klid', 'léčba'][i % 2]},{i % 2}" for i in range(120)]
+    Path("log.csv").write_text("\n".join(["episode,obs,action,reward", *rows]), "utf-8")
+    zoo.json("train lspi --dataset log.csv --iterations 2 --out run --no-track --no-diagnose")
+    zoo.json("predict run log.csv --out saved.csv")
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    piped = subprocess.check_output([*ZOO, "predict", "run", "log.csv"], env=windows)
+    assert "léčba".encode() in piped == Path("saved.csv").read_bytes()
 
 
 def test_info_describes_settings_and_mdps(zoo):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import astuple
 from importlib import metadata
 from pathlib import Path
 
@@ -43,12 +44,14 @@ def test_a_new_plugin_needs_a_free_and_plain_name(zoo, name):
     assert [path.read_text() for path in Path().iterdir()] == ["kept"]
 
 
-def test_the_example_plugin_adds_an_algorithm_an_mdp_and_a_listener():
+def test_the_example_plugin_adds_an_algorithm_an_mdp_a_command_and_a_listener():
     environment = install(ROOT / "examples" / "plugin")
     words = "train expected-sarsa machine --mdp-arg levels=4 --steps 10000 --no-track"
     result = answer_of(environment, words + " --eval-episodes 2")
     assert result["value"] > 0.95 * result["optimal_value"]
     assert any("lately earned" in finding for finding in result["findings"])
+    rows = answer_of(environment, "optimum machine --mdp-arg levels=4 --gamma 0 --gamma 0.9")
+    assert [row["value"] for row in rows] == pytest.approx([1, result["optimal_value"]])
     assert answer_of(environment, "check expected-sarsa")["passed"]
 
 
@@ -116,6 +119,72 @@ def test_a_heavy_entry_point_fails_the_check(zoo, with_plugin, monkeypatch):
 
     with pytest.raises(CheckFailed, match="Importing heavy loads numpy"):
         checks_for("weighty")[0]()
+
+
+PLAIN = """
+import click
+
+@click.group()
+def tools(): pass
+
+@tools.command()
+@click.argument("what")
+def say(what):
+    if what == "fail":
+        raise click.ClickException("It failed.")
+    if what == "abort":
+        raise click.Abort
+    if what == "exit":
+        click.get_current_context().exit(7)
+    print(what)
+"""
+
+
+@pytest.fixture
+def with_command(with_plugin, monkeypatch):
+    def add(source, target="subcommand:tools"):
+        offer = f"Command('tools', {target!r}, 'Small tools')"
+        with_plugin("toolbox", f"@hookimpl\ndef zoo_commands(): return [{offer}]")
+        Path("site/subcommand.py").write_text(source)
+        monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()))
+        sys.modules.pop("subcommand", None)
+
+    return add
+
+
+def test_a_plain_click_command_is_a_subcommand_and_loads_only_when_used(zoo, with_command):
+    with_command(PLAIN)
+    assert "Small tools" in zoo("--help").out
+    assert "subcommand" not in sys.modules
+    assert astuple(zoo("tools say hello")) == (0, "hello\n", "")
+    assert astuple(zoo("tools say fail")) == (1, "", "zoo: It failed.\n")
+    assert astuple(zoo("tools say abort")) == (1, "", "zoo: Aborted.\n")
+    assert zoo("tools say exit").status == 7
+    assert "Usage: zoo tools say" in zoo("tools say -h").out
+    assert "See `zoo tools say --help`" in zoo.refusal("tools say")
+    assert "\nCommands:\n  say" in zoo.refusal("tools")
+
+
+def test_what_a_plain_command_writes_to_a_pipe_stays_exact(with_command):
+    with_command(PLAIN)
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert command("tools", "say", "léčba", env=windows, encoding="utf-8").stdout == "léčba\n"
+
+
+def test_a_plain_command_can_take_the_shared_options(zoo, with_command):
+    with_command(
+        "import click; from zoo_core.cli import column_options, mdp_arg_option\n"
+        "@click.command()\n@mdp_arg_option\n@column_options('obs')\n@click.pass_context\n"
+        "def tools(ctx, mdp_args, columns): print(ctx.info_name, mdp_args, columns)"
+    )
+    answer = zoo("tools --mdp-arg a=1 --obs x,y --mdp-arg b=None")
+    assert answer.out == "tools {'a': 1, 'b': None} {'obs': 'x,y'}\n"
+
+
+@pytest.mark.parametrize("target", ["subcommand", "subcommand:configure"])
+def test_a_command_written_for_argparse_gets_the_upgrade_step(zoo, with_command, target):
+    with_command("def configure(parser): pass", target)
+    assert "write a `@click.command()`" in zoo.refusal("tools")
 
 
 def test_a_missing_family_gets_its_install_command(monkeypatch):

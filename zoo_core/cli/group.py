@@ -1,6 +1,7 @@
 """The click group: it lists subcommands from the registry, and imports only the one that runs."""
 
 import os
+import re
 
 import click
 
@@ -79,6 +80,9 @@ def run(words: list[str]) -> int:
             zoo.invoke(ctx)
     except click.exceptions.Exit as stop:
         return stop.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
     except click.UsageError as error:
         raise InputError(_one_line(error, words)) from None
     except click.ClickException as error:
@@ -90,7 +94,7 @@ def run(words: list[str]) -> int:
 
 
 def _one_line(error: click.UsageError, words: list[str]) -> str:
-    message = " ".join(error.format_message().split()).removesuffix(".") + "."
+    message = re.sub(r"\s*\n\s*", " ", error.format_message()).removesuffix(".") + "."
     if isinstance(error, click.NoSuchOption):
         message = error.message + did_you_mean(error.option_name, error.possibilities or [])
     path = f"zoo {words[0]}" if words[0] in registry().commands else "zoo"

@@ -1,11 +1,11 @@
-"""An outside plugin: an algorithm, an MDP and a run listener."""
+"""An outside plugin: an algorithm, an MDP, a subcommand and a run listener."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from zoo_core.plugin import Algorithm, Budget, Problem, hookimpl
+from zoo_core.plugin import Algorithm, Budget, Command, Problem, hookimpl
 
 if TYPE_CHECKING:
     from zoo_core.training import Training
@@ -31,6 +31,12 @@ def zoo_algorithms() -> list[Algorithm]:
 def zoo_mdps() -> list[Problem]:
     """The target's parameters become `--mdp-arg`."""
     return [Problem("machine", "zoo_example.machine:machine", "Run a wearing machine or repair it")]
+
+
+@hookimpl
+def zoo_commands() -> list[Command]:
+    """The command is imported only when it is used."""
+    return [Command("optimum", "zoo_example.command:optimum", "Solve a tabular MDP exactly")]
 
 
 @hookimpl
