@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -111,8 +112,11 @@ class PerAction(PairFeatures):
     def sparse(self, rows: Array) -> tuple[Array, Array]:
         """φ(s), moved to each block."""
         indices, values = self.features.sparse(rows)
-        starts = np.arange(0, self.size, self.features.size)[:, None]
-        return indices[:, None] + starts, values[:, None].repeat(self.n_actions, axis=1)
+        return indices[:, None] + self._starts, values[:, None].repeat(self.n_actions, axis=1)
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.arange(0, self.size, self.features.size)[:, None]
 
     def linear(self, weights: Array) -> Function:
         """A column of weights for each action."""

@@ -45,7 +45,7 @@ def test_q_learning_walks_along_the_cliff_and_sarsa_keeps_away(train):
     assert -20 < careful["value"] < -13
 
 
-def test_q_learning_plays_blackjack_far_better_than_chance(train):
+def test_q_learning_plays_blackjack_far_better_than_random_play(train):
     """Random play earns -0.39, and the best -0.04."""
     run = train("q-learning", "Blackjack-v1", steps=6000, eval_episodes=1500)
     assert run.result["return_mean"] > -0.25

@@ -125,8 +125,10 @@ def test_too_many_samples_are_refused(zoo):
 
 
 def test_a_draw_that_misses_a_rare_reward_does_not_erase_it(train, tabular, learned_q, draws):
-    chances, rewards, ends = np.array([0.9, 0.1]), np.array([0.0, 1]), np.zeros(2, bool)
-    model = Model(1, 1, np.zeros(2, int), chances, np.zeros(2, int), rewards, ends, np.ones(1))
+    probabilities, rewards, ends = np.array([0.9, 0.1]), np.array([0.0, 1]), np.zeros(2, bool)
+    model = Model(
+        1, 1, np.zeros(2, int), probabilities, np.zeros(2, int), rewards, ends, np.ones(1)
+    )
     run = train("fqi", tabular(model), gamma=0.9, redraw=True, samples=2, listeners=[draws])
     means = np.array([batch.rewards.mean() for batch in draws.batches])
     assert learned_q(run)[0, 0] == pytest.approx(means[::-1] @ 0.9 ** np.arange(len(means)))

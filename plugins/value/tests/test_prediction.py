@@ -13,8 +13,8 @@ from zoo_core.policies import GaussianPolicy, ProbabilityPolicy
 PREDICTORS = ["td", "gtd2", "tdc"]
 
 
-def leaning(mdp, chances):
-    table = np.tile(chances, (mdp.model.n_states, 1)).astype(float)
+def leaning(mdp, probabilities):
+    table = np.tile(probabilities, (mdp.model.n_states, 1)).astype(float)
     return ProbabilityPolicy(mdp.spaces, Table(mdp.spaces.observations, table))
 
 
@@ -50,24 +50,27 @@ def test_td_finds_the_weights_of_the_boyan_chain(train):
 def test_on_a_log_each_finds_the_off_policy_fixed_point(
     train, tabular, random_model, random_log, algorithm, decay
 ):
-    mdp, chances = tabular(random_model(0, ends=True)), np.array([0.6, 0.3, 0.1])
+    mdp, probabilities = tabular(random_model(0, ends=True)), np.array([0.6, 0.3, 0.1])
     features, log = np.random.default_rng(0).normal(size=(6, 3)), random_log(mdp, 1500)
     steps = dataclasses.replace(log.transitions, propensities=np.full(len(log), 1 / 3))
     matrix, vector, trace = np.zeros((3, 3)), np.zeros(3), np.zeros(3)
     for t in range(len(steps)):
         here, ahead = features[steps.observations[t, 0]], features[steps.next_observations[t, 0]]
-        trace = 3 * chances[steps.actions[t]] * (0.8 * decay * trace + here)
+        trace = 3 * probabilities[steps.actions[t]] * (0.8 * decay * trace + here)
         matrix += np.outer(trace, here - 0.8 * ahead * ~steps.terminated[t])
         vector += trace * steps.rewards[t]
         trace *= ~steps.ended[t]
-    options = {"features": {"kind": "matrix", "matrix": features}, "policy": leaning(mdp, chances)}
+    options = {
+        "features": {"kind": "matrix", "matrix": features},
+        "policy": leaning(mdp, probabilities),
+    }
     options |= {"gamma": 0.8, "trace_decay": decay, "learning_rate": 0.02, "holdout": 0}
     options |= {} if algorithm == "td" else {"correction_rate": 0.02}
     run = train(algorithm, dataset=zoo_core.Dataset(steps, mdp.spaces), iterations=400, **options)
     assert weights_of(run) == pytest.approx(np.linalg.solve(matrix, vector), abs=0.03)
 
 
-def test_online_importance_weights_give_the_values_of_the_policy_that_does_not_act(
+def test_online_importance_ratios_give_the_values_of_the_policy_that_does_not_act(
     train, tabular, random_model
 ):
     mdp = tabular(random_model(1, masks=True))

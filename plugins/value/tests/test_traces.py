@@ -8,7 +8,7 @@ from zoo_value.control import choose
 from zoo_value.gtd2 import gtd2_updates
 from zoo_value.td import td_updates
 from zoo_value.tdc import tdc_updates
-from zoo_value.traces import Step, Steps, Trace, fade, mark, true_online_update
+from zoo_value.traces import Step, Steps, Trace, add_to_trace, scale_trace, true_online_update
 
 seeds = st.integers(0, 10**6)
 shares = st.floats(0, 1)
@@ -29,8 +29,8 @@ def test_a_sparse_trace_is_the_dense_one(seed, factors):
     rng, trace, dense = np.random.default_rng(seed), Trace.zero(8), np.zeros(8)
     for factor in factors:
         positions, values = rng.permutation(8)[:3], rng.integers(-1, 2, 3) * 1.0
-        mark(trace, 1.0, (positions, values))
-        fade(trace, factor)
+        add_to_trace(trace, 1.0, (positions, values))
+        scale_trace(trace, factor)
         dense[positions] += values
         dense *= factor
         assert trace.entries == pytest.approx(dense, abs=1e-5)
@@ -62,30 +62,30 @@ def test_true_online_updates_equal_the_online_lambda_return_algorithm(seed, disc
     assert weights == pytest.approx(forward[-1], abs=1e-5)
 
 
-@pytest.mark.parametrize(
+@pytest.add_to_trace.parametrize(
     ("updates", "expected"), [(tdc_updates, [1.6, 2.2]), (gtd2_updates, [1.4, 2.2])]
 )
 def test_one_gradient_update_by_hand(updates, expected):
     """δ = 1 + 0.5 · 6 - 1 = 3, z = (2, 0), h·φ = 4 and h·z = 8."""
-    weights, helpers = np.array([1.0, 3.0]), np.array([4.0, 5.0])
-    compiled(updates)(weights, helpers, Trace.zero(2), one_step(ratio=2.0), (0.1, 0.5))
-    assert [*weights, *helpers] == pytest.approx([*expected, 5, 5])
+    weights, secondary = np.array([1.0, 3.0]), np.array([4.0, 5.0])
+    compiled(updates)(weights, secondary, Trace.zero(2), one_step(ratio=2.0), (0.1, 0.5))
+    assert [*weights, *secondary] == pytest.approx([*expected, 5, 5])
 
 
-@pytest.mark.parametrize(("ratio", "expected"), [(0.0, 1), (2.0, 1.6), (1000.0, 4)])
-def test_a_large_importance_weight_reaches_the_target_and_no_further(ratio, expected):
+@pytest.add_to_trace.parametrize(("ratio", "expected"), [(0.0, 1), (2.0, 1.6), (1000.0, 4)])
+def test_a_large_importance_ratio_reaches_the_target_and_no_further(ratio, expected):
     weights = np.array([1.0, 3.0])
     compiled(td_updates)(weights, Trace.zero(2), one_step(ratio), 0.1)
     assert weights == pytest.approx([expected, 3])
 
 
-@pytest.mark.parametrize(
+@pytest.add_to_trace.parametrize(
     ("weights", "best"), [([9, 1, 0, 1], {1, 3}), ([9, np.nan, np.nan, np.nan], {1, 2, 3})]
 )
-def test_choices_are_allowed_and_ties_are_broken_by_luck(weights, best):
+def test_choices_are_allowed_and_ties_are_broken_at_random(weights, best):
     options, allowed = (np.arange(4)[:, None].copy(), np.ones((4, 1))), np.arange(4) > 0
     choices = [
-        compiled(choose)(np.array(weights, float), options, allowed, luck)[:2]
-        for luck in np.arange(0, 1, 0.1)
+        compiled(choose)(np.array(weights, float), options, allowed, uniform)[:2]
+        for uniform in np.arange(0, 1, 0.1)
     ]
     assert [set(each) for each in zip(*choices, strict=True)] == [best, {1, 2, 3}]

@@ -1,4 +1,4 @@
-"""The frame of linear control: act ε-greedily, and update after every step."""
+"""What q-learning, sarsa and gq share: act ε-greedily, and update after every step."""
 
 from abc import abstractmethod
 from typing import NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from zoo_value.compiling import compiled
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.linear import Estimate, LinearSettings, learning_rate_setting, weights_on
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
-from zoo_value.traces import Step, Vector, dot, squared_length
+from zoo_value.traces import Step, Vector, dot, squared_norm
 
 
 class ControlSettings(LinearSettings):
@@ -48,17 +48,20 @@ def off_policy(step: Step, following: Choice) -> Step:
 
 
 def choose(
-    weights: Array, options: Vector, allowed: Array, luck: float
+    weights: Array, options: Vector, allowed: Array, uniform: float
 ) -> tuple[int, int, Array, float]:
-    """A greedy action with ties broken by luck, a random one, all values and the largest φ·φ."""
-    values, longest = np.full(len(allowed), -np.inf), 0.0
+    """A greedy action, a random one, all values and the largest φ·φ. `uniform` breaks ties.
+
+    One compiled call does this, since `EpsilonGreedy` on single rows would slow every step.
+    """
+    values, norm = np.full(len(allowed), -np.inf), 0.0
     candidates = np.flatnonzero(allowed)
     for action in candidates:
         vector = (options[0][action], options[1][action])
-        values[action], longest = dot(weights, vector), max(longest, squared_length(vector))
-    # Written so that values which are no longer numbers tie, and the guard gets to speak.
+        values[action], norm = dot(weights, vector), max(norm, squared_norm(vector))
+    # Written so that values which are no longer numbers tie, and the divergence guard reports them.
     best = candidates[~(values[candidates] < values.max())]
-    return best[int(luck * len(best))], candidates[int(luck * len(candidates))], values, longest
+    return best[int(uniform * len(best))], candidates[int(uniform * len(candidates))], values, norm
 
 
 class LinearControl(Learner[ControlSettingsT, OnlineSource]):
@@ -71,10 +74,10 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         super().__init__(settings, source, rng)
         self.pairs = settings.features.build_pairs(source.spaces, rng, incremental=True)
         self.unscaled = True
-        self.estimate = Estimate(self.pairs.size, source, settings.anneal)
+        self.estimate = Estimate(self.pairs.size)
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
-        self.everything = np.ones(source.spaces.actions.n_actions, bool)
+        self.all_actions = np.ones(source.spaces.actions.n_actions, bool)
         self.choice: Choice | None = None
         source.open()
 
@@ -88,7 +91,9 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         if source.iterations == 0 and self.unscaled:
             self.pairs = self.pairs.fitted(survey(self.pairs, source, self.rng))
         self.epsilon = falling_epsilon(settings.epsilon, self.exploration_share, source.progress)
-        if guiding(self.guide, source):
+        self.estimate.annealing = 1 - source.progress * settings.anneal
+        self.guide = guiding(self.guide, source)
+        if self.guide:
             self.epsilon = max(self.epsilon, GUIDED_EPSILON)
         batch = source.collect(self._act, settings.rollout_steps, on_round=self._observe)
         values = self.pairs.linear(self.estimate.weights)(batch.observations)
@@ -117,12 +122,12 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
     def _choose(self, row: Array, masks: Array | None) -> Choice:
         estimate = self.estimate
         (positions,), (features,) = self.pairs.sparse(row)
-        allowed = self.everything if masks is None else masks[0]
-        greedy, action, values, longest = compiled(choose)(
+        allowed = self.all_actions if masks is None else masks[0]
+        greedy, action, values, norm = compiled(choose)(
             estimate.weights, (positions, features), allowed, self.rng.random()
         )
-        estimate.longest = max(estimate.longest, longest)
-        if guide := guiding(self.guide, self.source):
+        estimate.max_squared_norm = max(estimate.max_squared_norm, norm)
+        if guide := self.guide:
             greedy = int(guide.act(row, masks, self.rng)[0])
         if self.rng.random() >= self.epsilon:
             action = greedy
@@ -152,4 +157,4 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
             self.guide, self.remark = policy, GUIDED_REMARK
         else:
             self.pairs, self.unscaled = PerAction(found[0], self.pairs.n_actions), False
-            self.estimate.begin_with(found[1].T)
+            self.estimate.weights = found[1].T.ravel()

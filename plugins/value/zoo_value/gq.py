@@ -24,4 +24,6 @@ class GQ(LinearControl[GQSettings]):
         estimate = self.estimate
         rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
         greedy_step = off_policy(step, following)
-        compiled(tdc_update)(estimate.weights, estimate.helpers, estimate.trace, greedy_step, rates)
+        compiled(tdc_update)(
+            estimate.weights, estimate.secondary, estimate.trace, greedy_step, rates
+        )

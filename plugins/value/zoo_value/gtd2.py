@@ -13,13 +13,15 @@ class GTD2Settings(PredictionSettings):
     correction_rate: float = correction_rate_setting(0.1)
 
 
-def gtd2_updates(weights: Array, helpers: Array, trace: Trace, steps: Steps, rates: Rates) -> None:
+def gtd2_updates(
+    weights: Array, secondary: Array, trace: Trace, steps: Steps, rates: Rates
+) -> None:
     """w += α ((h·φ) φ - γ (1 - λ) (h·z) φ'): the TD error moves w only by way of h."""
     for time in range(len(steps.rewards)):
         step = step_at(steps, time)
         rate, error = accumulate(trace, step, rates[0]), td_error(weights, step)
-        add(weights, rate * dot(helpers, step.here), step.here)
-        correct(weights, helpers, trace, step, error, (rate, rates[1]))
+        add(weights, rate * dot(secondary, step.here), step.here)
+        correct(weights, secondary, trace, step, error, (rate, rates[1]))
 
 
 class GTD2(LinearPrediction[GTD2Settings]):
@@ -31,4 +33,4 @@ class GTD2(LinearPrediction[GTD2Settings]):
         """One GTD2 update for each step."""
         estimate = self.estimate
         rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        compiled(gtd2_updates)(estimate.weights, estimate.helpers, estimate.trace, steps, rates)
+        compiled(gtd2_updates)(estimate.weights, estimate.secondary, estimate.trace, steps, rates)

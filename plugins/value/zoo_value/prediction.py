@@ -64,7 +64,7 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
         self.behaviour = None if settings.behaviour is None else source.policy(settings.behaviour)
         self.features = settings.features.build(source.spaces.observations, rng, incremental=True)
         self.unscaled = True
-        self.estimate = Estimate(self.features.size, source, settings.anneal)
+        self.estimate = Estimate(self.features.size)
         self.first_error: float | None = None
         if (given := settings.initial_weights) is not None:
             if len(given) != self.features.size:
@@ -72,7 +72,7 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
                     f"initial_weights has {len(given)} numbers, for {self.features.size} features. "
                     "Give one for each, or initial_weights=none."
                 )
-            self.estimate.begin_with(np.array(given))
+            self.estimate.weights[:] = given
         source.open(settings.n_envs)
         if source.log is not None:
             self.logged_ratios = batch_ratios(source.log, self.target, self.behaviour)
@@ -88,11 +88,12 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
 
     def step(self) -> Metrics:
         """Learn from each piece, and measure on the last."""
-        source, settings = self.source, self.settings
+        source, settings, estimate = self.source, self.settings, self.estimate
         if source.iterations == 0 and self.unscaled:
             self.features = self.features.fitted(survey(self.features, source, self.rng))
         actor = EpsilonGreedy.of(self.behaviour or self.target, 0.0, self.rng)
         drawn = source.trajectories(actor, settings.rollout_steps * source.n_envs)
+        estimate.annealing = 1 - source.progress * settings.anneal
         ratios = self.logged_ratios if source.fixed else self._ratios(drawn)
         pieces = math.ceil(len(drawn) / LOG_PIECE) if source.fixed else 1
         for at in np.array_split(np.arange(len(drawn)), pieces):
@@ -105,8 +106,8 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
                 settings.trace_decay * ~(batch.ended | (at == at[-1])),
                 ratios[at],
             )
-            longest = float((steps.here[1] ** 2).sum(axis=1).max())
-            self.estimate.longest = max(self.estimate.longest, longest)
+            norms = (steps.here[1] ** 2).sum(axis=1)
+            estimate.max_squared_norm = float(norms.max(initial=estimate.max_squared_norm))
             if self.first_error is None:
                 self.first_error = self._measure(batch, steps).get("projected_bellman_error", 0.0)
             self.learn(steps)
@@ -154,4 +155,4 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
                 "--set policy=RUN."
             )
         self.features, self.unscaled = found[0], False
-        self.estimate.begin_with(found[1])
+        self.estimate.weights = found[1].ravel()

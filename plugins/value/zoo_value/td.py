@@ -1,9 +1,9 @@
-"""TD(λ) (Sutton 1988), off-policy by per-decision importance weights."""
+"""TD(λ) (Sutton 1988), off-policy by per-decision importance ratios."""
 
 from zoo_core.arrays import Array
 from zoo_value.compiling import compiled
 from zoo_value.prediction import LinearPrediction, PredictionSettings
-from zoo_value.traces import Steps, Trace, accumulate, add_trace, fade, step_at, td_error
+from zoo_value.traces import Steps, Trace, accumulate, add_trace, scale_trace, step_at, td_error
 
 
 def td_updates(weights: Array, trace: Trace, steps: Steps, rate: float) -> None:
@@ -12,7 +12,7 @@ def td_updates(weights: Array, trace: Trace, steps: Steps, rate: float) -> None:
         step = step_at(steps, time)
         safe_rate = accumulate(trace, step, rate)
         add_trace(weights, safe_rate * td_error(weights, step), trace)
-        fade(trace, step.discount * step.decay)
+        scale_trace(trace, step.discount * step.decay)
 
 
 class TD(LinearPrediction[PredictionSettings]):

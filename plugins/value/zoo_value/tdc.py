@@ -24,17 +24,17 @@ class TDCSettings(PredictionSettings):
 
 
 @compilable
-def tdc_update(weights: Array, helpers: Array, trace: Trace, step: Step, rates: Rates) -> None:
+def tdc_update(weights: Array, secondary: Array, trace: Trace, step: Step, rates: Rates) -> None:
     """w += α (δ z - γ (1 - λ) (h·z) φ'): TD's step, and a correction that vanishes with h."""
     rate, error = accumulate(trace, step, rates[0]), td_error(weights, step)
     add_trace(weights, rate * error, trace)
-    correct(weights, helpers, trace, step, error, (rate, rates[1]))
+    correct(weights, secondary, trace, step, error, (rate, rates[1]))
 
 
-def tdc_updates(weights: Array, helpers: Array, trace: Trace, steps: Steps, rates: Rates) -> None:
-    """One after another."""
+def tdc_updates(weights: Array, secondary: Array, trace: Trace, steps: Steps, rates: Rates) -> None:
+    """A TDC update for each step."""
     for time in range(len(steps.rewards)):
-        tdc_update(weights, helpers, trace, step_at(steps, time), rates)
+        tdc_update(weights, secondary, trace, step_at(steps, time), rates)
 
 
 class TDC(LinearPrediction[TDCSettings]):
@@ -46,4 +46,4 @@ class TDC(LinearPrediction[TDCSettings]):
         """One TDC update for each step."""
         estimate = self.estimate
         rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        compiled(tdc_updates)(estimate.weights, estimate.helpers, estimate.trace, steps, rates)
+        compiled(tdc_updates)(estimate.weights, estimate.secondary, estimate.trace, steps, rates)

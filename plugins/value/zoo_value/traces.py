@@ -27,7 +27,7 @@ class Step(NamedTuple):
     decay: float
     """λ, or 0 where the trace must not reach into the next step."""
     ratio: float
-    """The importance weight ρ."""
+    """The importance ratio ρ."""
 
 
 class Steps(NamedTuple):
@@ -87,7 +87,7 @@ def add(weights: Array, factor: float, vector: Vector) -> None:
 
 
 @compilable
-def squared_length(vector: Vector) -> float:
+def squared_norm(vector: Vector) -> float:
     """φ · φ."""
     total = 0.0
     for value in vector[1]:
@@ -102,8 +102,8 @@ def td_error(weights: Array, step: Step) -> float:
 
 
 @compilable
-def mark(trace: Trace, factor: float, vector: Vector) -> None:
-    """z += factor φ. Call `fade` before marking again."""
+def add_to_trace(trace: Trace, factor: float, vector: Vector) -> None:
+    """z += factor φ. Call `scale_trace` before adding again."""
     positions, values = vector
     for k in range(len(positions)):
         if trace.entries[positions[k]] == 0:
@@ -113,7 +113,7 @@ def mark(trace: Trace, factor: float, vector: Vector) -> None:
 
 
 @compilable
-def fade(trace: Trace, factor: float) -> None:
+def scale_trace(trace: Trace, factor: float) -> None:
     """z *= factor."""
     entries, largest, kept = trace.entries, 0.0, 0
     for position in trace.active[: trace.n_active[0]]:
@@ -147,42 +147,42 @@ def add_trace(weights: Array, factor: float, trace: Trace) -> None:
 @compilable
 def accumulate(trace: Trace, step: Step, rate: float) -> float:
     """z = ρ (z + φ). Gives the rate, lowered where a step along z could overshoot its target."""
-    mark(trace, 1.0, step.here)
-    fade(trace, step.ratio)
-    reach = math.sqrt(dot_trace(trace.entries, trace) * squared_length(step.here))
+    add_to_trace(trace, 1.0, step.here)
+    scale_trace(trace, step.ratio)
+    reach = math.sqrt(dot_trace(trace.entries, trace) * squared_norm(step.here))
     return rate / max(1.0, rate * reach)
 
 
 @compilable
 def true_online_update(
-    weights: Array, trace: Trace, step: Step, rate: float, expected: float
+    weights: Array, trace: Trace, step: Step, rate: float, old_value: float
 ) -> float:
     """True online TD(λ) (van Seijen et al. 2016), which stays stable at large rates.
 
-    z += (1 - α z·φ) φ,  w += α (δ + Δ) z - α Δ φ,  where Δ = w·φ - `expected`.
-    Gives w·φ' from before the update: the next step's `expected`.
+    z += (1 - α z·φ) φ,  w += α (δ + Δ) z - α Δ φ,  where Δ = w·φ - `old_value`.
+    Gives w·φ' from before the update: the next step's `old_value`.
     """
     value, value_ahead = dot(weights, step.here), dot(weights, step.ahead)
-    drift = value - expected if trace.n_active[0] else 0.0
-    mark(trace, 1 - rate * dot(trace.entries, step.here), step.here)
+    drift = value - old_value if trace.n_active[0] else 0.0
+    add_to_trace(trace, 1 - rate * dot(trace.entries, step.here), step.here)
     add_trace(weights, rate * (step.reward + step.discount * value_ahead - value + drift), trace)
     add(weights, -rate * drift, step.here)
-    fade(trace, step.discount * step.decay)
+    scale_trace(trace, step.discount * step.decay)
     return value_ahead
 
 
 @compilable
 def correct(
-    weights: Array, helpers: Array, trace: Trace, step: Step, error: float, rates: Rates
+    weights: Array, secondary: Array, trace: Trace, step: Step, error: float, rates: Rates
 ) -> None:
     """The half of an update that all gradient methods share (Maei 2011).
 
     w -= α γ (1 - λ) (h·z) φ',  h += β (δ z - (h·φ) φ).
-    The second weights h track the part of the TD error δ that the features can fit.
+    The secondary weights h track the part of the TD error δ that the features can fit.
     """
     rate, correction_rate = rates
-    correction = step.discount * (1 - step.decay) * dot_trace(helpers, trace)
+    correction = step.discount * (1 - step.decay) * dot_trace(secondary, trace)
     add(weights, -rate * correction, step.ahead)
-    add(helpers, -correction_rate * dot(helpers, step.here), step.here)
-    add_trace(helpers, correction_rate * error, trace)
-    fade(trace, step.discount * step.decay)
+    add(secondary, -correction_rate * dot(secondary, step.here), step.here)
+    add_trace(secondary, correction_rate * error, trace)
+    scale_trace(trace, step.discount * step.decay)
