@@ -3,6 +3,7 @@
 import functools
 import json
 import pkgutil
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib import metadata
@@ -31,6 +32,8 @@ OFFERS = {
     "data": {"command": "collect data predict"},
     "lab": {"command": "compare tune report play"},
     "deploy": {"command": "export"},
+    "mlflow": {"command": "sync"},
+    "ui": {"command": "ui"},
 }
 
 
@@ -90,6 +93,16 @@ class Shelf(Generic[Entry]):
         return message
 
 
+class _NoTracker:
+    @plugin.hookimpl(trylast=True)
+    def zoo_find_run(self, name: str) -> None:
+        if re.fullmatch("[0-9a-f]{32}", name):
+            raise InputError(
+                f"{name} is no file or folder here. To find a run by its MLflow id, install "
+                f"tracking with: {install_command('mlflow')}"
+            )
+
+
 class Registry:
     """The installed plugins."""
 
@@ -97,22 +110,15 @@ class Registry:
         self.manager = pluggy.PluginManager("zoo")
         self.manager.add_hookspecs(hooks.Hooks)
         self.plugins: list[Plugin] = []
-        self.algorithms = Shelf("algorithm", plugin.Algorithm, self.plugins)
-        self.mdps = Shelf("MDP", plugin.Problem, self.plugins)
-        self.kinds = Shelf("policy kind", plugin.Kind, self.plugins)
-        self.formats = Shelf("dataset format", plugin.DatasetFormat, self.plugins)
-        self.evaluators = Shelf("evaluator", plugin.Evaluator, self.plugins)
-        self.commands = Shelf("command", plugin.Command, self.plugins)
-        self.executors = Shelf("executor", plugin.Executor, self.plugins)
-        self._shelves: dict[str, Shelf[Any]] = {
-            "zoo_algorithms": self.algorithms,
-            "zoo_mdps": self.mdps,
-            "zoo_policy_kinds": self.kinds,
-            "zoo_dataset_formats": self.formats,
-            "zoo_evaluators": self.evaluators,
-            "zoo_commands": self.commands,
-            "zoo_executors": self.executors,
-        }
+        self._shelves: dict[str, Shelf[Any]] = {}
+        self.algorithms = self._shelf("zoo_algorithms", "algorithm", plugin.Algorithm)
+        self.mdps = self._shelf("zoo_mdps", "MDP", plugin.Problem)
+        self.kinds = self._shelf("zoo_policy_kinds", "policy kind", plugin.Kind)
+        self.formats = self._shelf("zoo_dataset_formats", "dataset format", plugin.DatasetFormat)
+        self.evaluators = self._shelf("zoo_evaluators", "evaluator", plugin.Evaluator)
+        self.commands = self._shelf("zoo_commands", "command", plugin.Command)
+        self.executors = self._shelf("zoo_executors", "executor", plugin.Executor)
+        self.manager.register(_NoTracker())
         points = metadata.entry_points(group="zoo")
         for point in sorted(points, key=lambda point: (point.name, point.value)):
             self._load(point)
@@ -126,6 +132,9 @@ class Registry:
             if involving is None or any(owner is involving for owner, _ in claims)
         )
         return [message for message in found if message]
+
+    def _shelf(self, hook: str, what: str, sort: type[Entry]) -> Shelf[Entry]:
+        return self._shelves.setdefault(hook, Shelf(what, sort, self.plugins))
 
     def _load(self, point: metadata.EntryPoint) -> None:
         assert point.dist is not None
@@ -180,12 +189,12 @@ def core_version() -> str:
 
 @functools.cache
 def registry() -> Registry:
-    """The registry of this process."""
+    """The installed plugins, and their algorithms, MDPs, commands and other offers by name."""
     return Registry()
 
 
 def load_target(target: str | type) -> Any:
-    """Import what a plugin's description points at."""
+    """Import the `module:name` that a plugin gives as a `target`. A class comes back as it is."""
     try:
         return pkgutil.resolve_name(target) if isinstance(target, str) else target
     except (ImportError, AttributeError) as error:
@@ -198,7 +207,7 @@ def first_party(what: str) -> dict[str, str]:
 
 
 def install_command(extra: str) -> str:
-    """How to add an extra from wherever the core came from: the names are on no index."""
+    """How to add an `extra` from wherever the core came from: the names are on no index."""
     origin = json.loads(metadata.distribution("zoo-core").read_text("direct_url.json") or "{}")
     if "vcs_info" in origin:
         source = f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"

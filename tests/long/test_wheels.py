@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import gymnasium
@@ -12,6 +14,7 @@ import pytest
 import zoo_core
 from tests.support import QUIET, ROOT
 from zoo_core.registry import first_party
+from zoo_deploy.exporting import export
 
 FAMILIES = {
     "value": "value-iteration Taxi-v4",
@@ -45,7 +48,7 @@ def dist(tmp_path_factory):
     projects = [ROOT, *(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))]
     for project in projects:
         run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, project)
-    assert len(list(folder.glob("*.whl"))) == len(projects) == 13
+    assert len(list(folder.glob("*.whl"))) == len(projects) == 14
     return folder
 
 
@@ -54,7 +57,22 @@ def zoo(words):
 
 
 def installed():
-    return {each["name"] for each in json.loads(run("env/bin/pip", "list", "--format=json"))}
+    return {
+        each["name"].lower() for each in json.loads(run("env/bin/pip", "list", "--format=json"))
+    }
+
+
+def refusal(words):
+    done = subprocess.run(["env/bin/zoo", *words.split()], capture_output=True, text=True)
+    assert done.returncode == 2, done.stderr
+    return done.stderr
+
+
+def test_the_wheels_hold_every_source_file(dist):
+    packed = {name for wheel in dist.glob("*.whl") for name in zipfile.ZipFile(wheel).namelist()}
+    for package in [ROOT / "zoo_core", *ROOT.glob("plugins/*/zoo_*")]:
+        files = [p for p in package.rglob("*") if p.is_file() and "__pycache__" not in p.parts]
+        assert {file.relative_to(package.parent).as_posix() for file in files} <= packed
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -88,11 +106,8 @@ def test_a_git_url_installs_and_hints_at_itself(install):
     url = f"git+file://localhost{Path('clone').resolve()}"
     install(f"zoo-core[lspi] @ {url}")
     shutil.rmtree("clone")
-    assert zoo("train lspi chain-walk")["status"] == "finished"
-    refusal = subprocess.run(
-        ["env/bin/zoo", "train", "ppo", "Taxi-v4"], capture_output=True, text=True
-    )
-    assert 'pip install "zoo-core[conservative] @ git+file://' in refusal.stderr
+    assert zoo("train lspi chain-walk")["mlflow_run_id"]
+    assert 'pip install "zoo-core[conservative] @ git+file://' in refusal("train ppo Taxi-v4")
 
 
 def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
@@ -102,7 +117,11 @@ def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
     observations = [space.sample().tolist() for _ in range(200)]
     Path("observations.json").write_text(json.dumps(observations))
     install(*dist.glob("zoo_core*.whl"))
-    assert not installed() & {"torch", "numba", "zoo-neural"}
+    assert [name for name in installed() if name.startswith("zoo")] == ["zoo-core"]
+    assert not installed() & {"torch", "numba", "mlflow", "mlflow-skinny", "sqlalchemy", "alembic"}
+    assert zoo("eval run --episodes 1")["return_mean"] < 0
+    for words, extra in {"ui": "ui", "sync": "mlflow", f"eval {'0f' * 16}": "mlflow"}.items():
+        assert f'pip install ".[{extra}]"' in refusal(words)
     program = (
         "import json, zoo_core; policy = zoo_core.load_policy('run/policy.safetensors');"
         "print(json.dumps([policy(o).tolist() for o in json.load(open('observations.json'))]))"
@@ -111,3 +130,20 @@ def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
     assert json.loads(run("env/bin/python", "-c", program)) == [
         policy(o).tolist() for o in observations
     ]
+
+
+@pytest.mark.parametrize("exported", ["today", "version-1"])
+def test_an_mlflow_model_answers_with_its_requirements_alone(install, exported):
+    with tarfile.open(ROOT / "plugins/deploy/tests/stored/version-1.tar.xz") as archive:
+        archive.extractall(filter="data")
+    if exported == "today":
+        shutil.rmtree("model")
+        export("policy.safetensors", "mlflow", "model")
+    install("--requirement", "model/requirements.txt")
+    assert not [name for name in installed() if name.startswith("zoo")]
+    answers = json.loads(Path("answers.json").read_text())
+    Path("request.json").write_text(json.dumps({"inputs": answers["inputs"]}))
+    words = "models predict --env-manager local -m model -i request.json -o out.json"
+    run("env/bin/mlflow", *words.split())
+    predictions = json.loads(Path("out.json").read_text())["predictions"]
+    assert [row["action"] for row in predictions] == answers["actions"]

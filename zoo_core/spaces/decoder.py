@@ -85,7 +85,7 @@ class Decoder(Part):
         return columns.astype(self.dtype).reshape(len(columns), *self.shape)
 
     def encode_mask(self, mask: Any) -> Array:
-        """`read_mask`, for a state in which an action must be taken."""
+        """`read_mask`, for a state that needs an action. MLflow models of version 1 call it."""
         allowed = self.read_mask(mask)
         if not self.allows_some(allowed):
             raise InputError("action_mask allows no action")

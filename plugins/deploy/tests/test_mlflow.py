@@ -204,3 +204,8 @@ def test_code_that_is_in_no_file_is_refused():
     with pytest.raises(InputError, match="Move it to the top level of a module"):
         export(GreedyPolicy(spaces, features.linear(np.eye(2))), "mlflow", "model")
     assert not list(Path().iterdir())
+
+
+def test_a_pooled_policy_is_exported_without_a_notice(zoo, model):
+    answer = zoo("export --format onnx --out policy.onnx", next(model.rglob("policy.safetensors")))
+    assert (answer.status, answer.err) == (0, "")

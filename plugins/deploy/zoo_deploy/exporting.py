@@ -1,5 +1,6 @@
 """What `zoo export` does, from Python."""
 
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -9,6 +10,11 @@ from zoo_core import InputError, Policy, load_policy
 from zoo_core.runs import RunLike
 from zoo_core.storage import Code
 from zoo_deploy.ports import Interface
+
+NOT_POOLED = (
+    "This policy's log was not pooled, so the export may hold labels and values of single "
+    "episodes. Share it only as you would the log. A new run on enough episodes pools them."
+)
 
 
 def export(
@@ -44,4 +50,6 @@ def export(
 
             details = write_mlflow(interface, draft)
         draft.rename(path)
+    if "dataset" in policy.origin and policy.origin["dataset"].get("min_episodes", 1) == 1:
+        logging.getLogger("zoo").warning(NOT_POOLED)
     return {"path": str(path), "format": format, **details}

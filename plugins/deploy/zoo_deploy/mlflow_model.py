@@ -32,7 +32,8 @@ def write_mlflow(interface: Interface, path: Path) -> dict[str, Any]:
     policy.critic = None
     policy.origin = {key: origin[key] for key in ("algorithm", "discount") if key in origin}
     if "dataset" in origin:
-        policy.origin["dataset"] = {"columns": origin["dataset"].get("columns", {})}
+        notes = origin["dataset"].items()
+        policy.origin["dataset"] = {k: v for k, v in notes if k in ("columns", "min_episodes")}
     save_policy(policy, data / serving.POLICY)
     parts = list(parts_of([policy, policy.known_masks]))
     code = {

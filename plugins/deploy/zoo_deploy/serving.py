@@ -9,6 +9,7 @@ import numpy as np
 import pandas
 
 from zoo_core import InputError, load_policy
+from zoo_core.registry import registry
 from zoo_core.storage import load_code
 from zoo_deploy.ports import Interface, Port
 
@@ -31,7 +32,14 @@ class ServedPolicy:
 
         code = json.loads((folder / CODE).read_bytes())
         # Where zoo is not installed there is no registry, and defining a class makes it known.
-        self.classes = [load_code(located(name)) for name in code["classes"]]
+        self.classes = []
+        for name in code["classes"]:
+            try:
+                self.classes.append(load_code(located(name)))
+            except InputError:
+                # An installed zoo may have moved it since the export, and its registry knows where.
+                if not (name.startswith("zoo_") and registry().plugins):
+                    raise
         roles = {role: located(name) for role, name in code["roles"].items()}
         self.interface = Interface(load_policy(folder / POLICY, **roles))
 

@@ -30,6 +30,7 @@ from zoo_core import Run, RunFailed
 from zoo_mlflow import failures, places, worker
 from zoo_mlflow import uploading as tracking
 from zoo_mlflow.client import Patience, Store
+from zoo_mlflow.embedded import prepare
 from zoo_mlflow.privacy import shareable_record
 from zoo_mlflow.stores import destination
 
@@ -67,19 +68,6 @@ def eventually(condition):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-@contextlib.contextmanager
-def serving(words, port):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen(words, start_new_session=True, env=environment, **quiet)
-    try:
-        assert eventually(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/health"))
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 class Proxy(http.server.ThreadingHTTPServer):
@@ -122,12 +110,23 @@ class Relay(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("server"), free_port()
-    stores = ["--backend-store-uri", f"sqlite:///{folder}/db", "--artifacts-destination", folder]
-    where = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    with serving([sys.executable, "-m", "mlflow", "server", *stores, *where], port):
+def project(tmp_path_factory):
+    prepare(tmp_path_factory.getbasetemp() / "project" / "mlflow.db")
+    return tmp_path_factory.getbasetemp() / "project"
+
+
+@pytest.fixture(scope="module")
+def server(project):
+    """`zoo ui` is MLflow's own server, so one start tests both."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    words = [*ZOO, "ui", "--port", str(port := free_port())]
+    process = subprocess.Popen(words, cwd=project, start_new_session=True, **quiet)
+    try:
+        assert eventually(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/health"))
         yield f"127.0.0.1:{port}"
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 @pytest.fixture
@@ -198,17 +197,44 @@ def test_a_failed_run_with_odd_and_long_curves_is_mirrored_as_failed():
     assert steps == [*range(1, 1001), *range(1010, 1101, 10), 1105]
 
 
-def test_eight_runs_at_once_in_an_empty_folder_are_all_tracked_and_shown(zoo):
-    words = [*ZOO, *WORDS, "--json", "--no-diagnose"]
-    processes = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(8)]
-    results = [json.loads(process.communicate()[0]) for process in processes]
-    assert len({result["run"] for result in results}) == 8
-    port = free_port()
-    with serving([*ZOO, "ui", "--port", str(port)], port) as address:
-        shown = {run.info.run_id: run.info.status for run in all_runs(MlflowClient(address))}
-    assert shown == {result["mlflow_run_id"]: "FINISHED" for result in results}
-    assert len(shown) == 8
-    assert zoo.json("eval --episodes 1", results[3]["mlflow_run_id"])["run"] == results[3]["run"]
+EIGHT_AT_ONCE = """
+import multiprocessing, sys, zoo_core, zoo_core.training
+from zoo_mlflow import client, mirror, worker
+
+def track():
+    together.wait()
+    run = zoo_core.train(sys.argv[1], "FrozenLake-v1", steps=100, eval_episodes=1, diagnose=False,
+                         evaluations=0, track=False)
+    together.wait()
+    sys.exit(worker.sync(client.Store(client.Patience(15, 60)), [run.path])["error"])
+
+forks = multiprocessing.get_context("fork")
+together, processes = forks.Barrier(8, timeout=300), [forks.Process(target=track) for _ in range(8)]
+for each in processes:
+    each.start()
+sys.exit(any([each.join() or each.exitcode for each in processes]))
+"""
+
+
+def test_eight_runs_at_once_in_an_empty_folder_are_all_tracked(zoo):
+    """Forks import MLflow once, and reach the empty folder at the same moment."""
+    subprocess.run([sys.executable, "-c", EIGHT_AT_ONCE, Q_LEARNER], check=True)
+    folders = {Run(path).mlflow_run_id: path.resolve() for path in Path("runs").iterdir()}
+    tracked = {run.info.run_id: run.info.status for run in all_runs(embedded())}
+    assert len(folders) == 8
+    assert tracked == dict.fromkeys(folders, "FINISHED")
+    run_id, folder = folders.popitem()
+    assert zoo.json("eval --episodes 1", run_id)["run"] == str(folder)
+
+
+@on_the_server
+def test_the_ui_shows_the_runs_of_its_folder(server, project, monkeypatch):
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "local")
+    [run_id] = mirrored(run := trained("run").path)
+    client = MlflowClient(f"http://{server}")
+    assert client.get_run(run_id).info.status == "FINISHED"
+    assert curve(client, run_id) == local_curve(run)
 
 
 @on_the_server
@@ -482,6 +508,17 @@ def test_no_cell_of_a_log_is_uploaded(zoo, proxy):
     copy = Run(proxy.client.download_artifacts(run_id, "", "."))
     assert (copy.status, "run's folder" in copy.error) == ("failed", True)
     assert "rare-illness" in Run("log").error
+
+
+@on_the_server
+def test_uploading_policies_of_a_log_that_was_not_pooled_says_so_once(zoo, proxy, caplog):
+    rows = [f"{n},{n % 2},{n % 3},{n % 5},1" for n in range(60)]
+    Path("log.csv").write_text("\n".join(["episode,obs,action,reward,terminated", *rows]))
+    for out, least in {"pooled": 10, "one": 1, "two": 1}.items():
+        zoo_core.train("pevi", dataset="log.csv", out=out, min_episodes=least, **QUIET)
+    mirrored("pooled")
+    assert "not pooled" not in caplog.text
+    assert zoo("sync one two").err.count("not pooled") == 1
 
 
 @pytest.mark.parametrize(("held_out", "shared"), [(9, False), (10, True)])

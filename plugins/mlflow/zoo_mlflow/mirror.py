@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import math
 import re
 import tempfile
@@ -21,7 +22,7 @@ from zoo_core.runs import CONFIG, METRICS, POLICY, RECORD
 from zoo_mlflow.client import Store
 from zoo_mlflow.failures import Unavailable
 from zoo_mlflow.identity import belongs, find_mirror, identifying_tags
-from zoo_mlflow.privacy import REPORT, shareable_file, shareable_record
+from zoo_mlflow.privacy import NOT_POOLED, REPORT, is_unpooled, shareable_file, shareable_record
 from zoo_mlflow.stores import group_of, read_link, write_link
 
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED"}
@@ -73,6 +74,8 @@ class Mirror:
                     raise
                 except Exception as error:  # One file that is too large must not stop the policy.
                     refusals.append(error)
+            if POLICY in sent and is_unpooled(self.run):
+                logging.getLogger("zoo").warning(NOT_POOLED)
             if refusals:
                 raise refusals[0]
             return sent

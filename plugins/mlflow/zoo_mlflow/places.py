@@ -15,7 +15,7 @@ def place(folder: Path) -> str:
 def is_copy(folder: Path, old_path: str | None, old_place: str | None) -> bool:
     """Whether the run that was last seen at this path and place is another folder than this.
 
-    In doubt it is, since a second MLflow run does less harm than one that is written over.
+    If unsure, yes, since a second MLflow run does less harm than one that is written over.
     """
     here, original = place(folder), Path(old_path or folder)
     if old_place == here:

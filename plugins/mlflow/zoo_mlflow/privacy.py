@@ -8,6 +8,10 @@ from zoo_core import InputError, Run
 from zoo_core.runs import RECORD
 
 WITHHELD = "(kept in the run's folder, as it may quote the log)"
+NOT_POOLED = (
+    "MLflow got a policy whose log was not pooled, so it may hold labels and values of single "
+    "episodes. Share it only as you would the log. A new run on enough episodes pools them."
+)
 FEWEST_EPISODES = 10
 REPORT = "report.html"
 LOG_IN_REPORT = b"<td>dataset</td>"
@@ -42,6 +46,11 @@ def shareable_file(run: Run, name: str) -> bytes | None:
     content = (run.path / name).read_bytes()
     # A report quotes errors and findings, and its maps show single rows.
     return None if name == REPORT and (LOG_IN_REPORT in content or _reads_log(run)) else content
+
+
+def is_unpooled(run: Run) -> bool:
+    """Whether it learned from a log with pooling off, as every run of version 1 did."""
+    return run.config.get("dataset") is not None and run.config.get("min_episodes") == 1
 
 
 def _reads_log(run: Run) -> bool:

@@ -62,7 +62,7 @@ class Worker:
             with self.process.stdout as lines:
                 for message in map(json.loads, lines):
                     if "notice" in message:
-                        logger.info(message["notice"])
+                        logger.warning(message["notice"])
                     else:
                         answer = dict(message)
         except KeyboardInterrupt:

@@ -29,10 +29,16 @@ PATIENCE = {"follow": (5.0, 30.0), "sync": (15.0, 60.0), "fetch": (15.0, 60.0)}
 """How long a remote store may leave a small request unanswered, and a transfer standing still."""
 
 
-class Parent:
-    """The process that started this one. It closes our input when it waits for us, or dies."""
+class Parent(logging.Handler):
+    """The process that started this one. It closes our input when it waits for us, or dies.
+
+    It is given each of zoo's log messages once.
+    """
 
     def __init__(self) -> None:
+        super().__init__()
+        logging.getLogger("zoo").addHandler(self)
+        self._told = set[str]()
         self._output = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # MLflow prints a link for each run, which would fill the pipe.
         self.arguments: list[str] = json.loads(sys.stdin.readline())
@@ -45,6 +51,12 @@ class Parent:
             for line in sys.stdin:
                 self.more.extend(json.loads(line))
         self.waiting.set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Pass a message on."""
+        if (text := record.getMessage()) not in self._told:
+            self._told.add(text)
+            self.tell({"notice": text})
 
     def tell(self, message: dict[str, Any]) -> None:
         """Write a line, if anyone still reads."""
@@ -133,16 +145,16 @@ def watch(parent: Parent, patience: Patience) -> None:
     # MLflow only logs why a database server refuses it, and tries again for minutes.
     logging.getLogger("mlflow.store.db.utils").addFilter(note_error)
     parent.waiting.wait()
-    waiting_since, told = time.monotonic(), False
+    waiting_since = time.monotonic()
     while True:
         began, limit = patience.request
         waited = time.monotonic() - max(began, waiting_since)
         if waited > limit:
             error, silent = patience.last_error, f"MLflow at {public_name()} did not answer."
             parent.answer({"error": describe(error) if error else silent})
-        if limit == math.inf and waited > NOTICE_SECONDS and not told:
-            told = True
-            parent.tell({"notice": f"A transfer with MLflow at {public_name()} is under way."})
+        if limit == math.inf and waited > NOTICE_SECONDS:
+            notice = f"A transfer with MLflow at {public_name()} is under way."
+            logging.getLogger("zoo").warning(notice)
         time.sleep(0.1)
 
 
