@@ -103,7 +103,7 @@ def evaluate_off_policy(
     fresh = unseen(log, policy.origin.get("episode_fingerprints", [])) & among
     if not fresh.any():
         raise InputError(
-            "The policy learned on every episode of this log, so estimates from it would be biased. "
+            "The policy learned on every episode of this log, so estimates would be biased. "
             "Give other episodes, or train with a --holdout."
         )
     if not (evaluators := registry().evaluators.all()):
