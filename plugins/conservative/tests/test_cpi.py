@@ -78,17 +78,17 @@ def test_under_poor_features_small_steps_drop_far_less_than_api(learner_for):
 
 def test_samples_estimate_what_the_model_gives(learner_for, random_mdp):
     mdp = random_mdp(0)
-    truth = learner_for("cpi", mdp).judge
+    truth = learner_for("cpi", mdp).estimator
     cpi = learner_for("cpi", mdp, access="online", n_envs=400, rollout_steps=60, sweeps=30)
     # So many random actions would show in the estimates, if their traces were not cut.
-    cpi.judge.settings = cpi.settings.model_copy(update={"epsilon": 0.5})
+    cpi.estimator.settings = cpi.settings.model_copy(update={"epsilon": 0.5})
     rows = mdp.spaces.observations.rows()
     policy = GreedyPolicy(mdp.spaces, Table(mdp.spaces.observations, -mdp.model.rewards))
-    expected, fitted = truth.fit_advantages(policy), cpi.judge.fit_advantages(policy)
+    expected, fitted = truth.fit_advantages(policy), cpi.estimator.fit_advantages(policy)
     np.testing.assert_allclose(fitted(rows), expected(rows), atol=0.25)
     greedy = GreedyPolicy(mdp.spaces, expected)
     for question, arguments in (("policy_advantage", (policy, greedy)), ("value", (policy,))):
-        answers = [getattr(judge, question)(*arguments) for judge in (cpi.judge, truth)]
+        answers = [getattr(estimator, question)(*arguments) for estimator in (cpi.estimator, truth)]
         assert answers[0] == pytest.approx(answers[1], rel=0.15)
 
 
@@ -108,8 +108,8 @@ def test_a_true_mixture_is_saved_and_stays_bounded(train, regressor):
     run = train("cpi", "CartPole-v1", steps=1000, regressor=regressor, eval_episodes=1, **options)
     policy = load_policy(run.path)
     assert len(policy.components) == 3
-    chances = policy.probabilities(np.random.default_rng(0).normal(0, 0.05, (200, 4)))
-    assert ((chances > 0.05) & (chances < 0.95)).any()
+    probabilities = policy.probabilities(np.random.default_rng(0).normal(0, 0.05, (200, 4)))
+    assert ((probabilities > 0.05) & (probabilities < 0.95)).any()
 
 
 def test_masks_hold_from_samples(learner_for):

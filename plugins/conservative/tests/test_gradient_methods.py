@@ -184,8 +184,10 @@ def test_init_takes_the_weights_of_a_policy_that_fits(train, learner_for, mdp):
     trpo.start_from(saved)
     trpo.agent.prepare()
     rows, actions = trpo.source.observations, saved.act(trpo.source.observations)
-    chances = [policy.sampling().log_likelihood(rows, actions) for policy in (trpo.policy, saved)]
-    np.testing.assert_allclose(*chances, atol=1e-6)
+    probabilities = [
+        policy.sampling().log_likelihood(rows, actions) for policy in (trpo.policy, saved)
+    ]
+    np.testing.assert_allclose(*probabilities, atol=1e-6)
     assert trpo.source.steps == 0
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo_conservative.exact_step import improvement
+from zoo_conservative.exact import improvement
 from zoo_conservative.natural import NaturalSettings, conjugate_gradient, natural_step
 from zoo_core import exact
 from zoo_core.exact import PolicyEvaluation
@@ -38,7 +38,7 @@ def test_the_surrogate_errs_by_no_more_than_its_bound(random_mdp, seed, discount
 
 
 @given(seeds, st.floats(0.1, 0.95), st.sampled_from([1e-3, 1, 1e3]), st.booleans())
-def test_cpi_with_the_bound_gains_what_it_promises(
+def test_cpi_with_the_bound_gains_what_it_guarantees(
     learner_for, random_mdp, seed, discount, scale, poor
 ):
     matrix = np.random.default_rng(seed).normal(size=(6, 2))
@@ -57,10 +57,10 @@ def test_cpi_with_the_bound_gains_what_it_promises(
 @given(seeds, st.integers(1, 6))
 def test_conjugate_gradient_solves_in_as_many_steps_as_there_are_unknowns(seed, size):
     rng = np.random.default_rng(seed)
-    root, goal = rng.normal(size=(size, size)), rng.normal(size=size)
+    root, target = rng.normal(size=(size, size)), rng.normal(size=size)
     matrix = root @ root.T + np.eye(size)
-    solution = conjugate_gradient(matrix.dot, goal, size)
-    np.testing.assert_allclose(solution, np.linalg.solve(matrix, goal), atol=1e-4)
+    solution = conjugate_gradient(matrix.dot, target, size)
+    np.testing.assert_allclose(solution, np.linalg.solve(matrix, target), atol=1e-4)
 
 
 def test_a_natural_step_has_the_radius_at_any_scale_of_the_gradient():
@@ -73,7 +73,7 @@ def test_a_natural_step_has_the_radius_at_any_scale_of_the_gradient():
 
 
 @pytest.mark.parametrize("compiled", [True, False])
-def test_the_exact_gradient_is_the_slope_of_the_exact_value(learner_for, random_mdp, compiled):
+def test_the_exact_gradient_is_the_derivative_of_the_exact_value(learner_for, random_mdp, compiled):
     mdp = random_mdp(1)
     agent = learner_for("npg", mdp, access="model", hidden=[5], compiled=compiled).agent
     start, direction = np.random.default_rng(0).normal(size=(2, len(agent.actor.values)))
@@ -81,8 +81,8 @@ def test_the_exact_gradient_is_the_slope_of_the_exact_value(learner_for, random_
     for move in (1e-3, -1e-3, 0):
         agent.actor.values = start + move * direction
         values.append(mdp.value(agent.policy.sampling(), mdp.discount))
-    slope = agent.gradient(agent.evaluation()) @ direction
-    assert slope == pytest.approx((values[0] - values[1]) / 2e-3, rel=0.01)
+    gradient = agent.gradient(agent.evaluation()) @ direction
+    assert gradient == pytest.approx((values[0] - values[1]) / 2e-3, rel=0.01)
 
 
 def test_tabular_npg_adds_a_multiple_of_the_advantages_to_the_logits(learner_for, random_mdp):

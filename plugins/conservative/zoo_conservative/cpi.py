@@ -1,23 +1,21 @@
 """Conservative policy iteration (Kakade and Langford 2002)."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pydantic
 
-from zoo_conservative.judges import ExactJudge, JudgeSettings, SampledJudge
+from zoo_conservative.estimators import EstimatorSettings, ExactEstimator, SampledEstimator
 from zoo_conservative.mixture import Mixture, tabular
-from zoo_core import Critic, InputError, Learner, ModelSource, OnlineSource, Policy, Range, setting
-from zoo_core.arrays import Array, Rng
+from zoo_core import Critic, InputError, Learner, Policy, Range, Source, setting
+from zoo_core.arrays import Rng
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
-
-MAX_TABLE = 10_000
-"""From samples, the mixture is kept as one table up to this many states."""
+from zoo_core.storage import renamed
 
 
-class CPISettings(JudgeSettings):
+class CPISettings(EstimatorSettings):
     """How far each step goes."""
 
     alpha: float | Literal["bound", "search"] = setting(
@@ -44,63 +42,56 @@ def safe_alpha(advantage: float, reward_span: float, discount: float) -> float:
     return min((1 - discount) * advantage / (4 * reward_span), 1.0)
 
 
-class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
+class CPI(Learner[CPISettings, Source]):
     """π <- (1 - α) π + α · greedy, where greedy maximises a regression of π's advantages."""
 
     settings_class = CPISettings
-    remembers = ("mixture", "judge")
+    remembers = ("mixture", "estimator")
+    migrations: ClassVar = {"estimator": renamed(judge="estimator")}
 
-    def __init__(self, settings: CPISettings, source: OnlineSource | ModelSource, rng: Rng) -> None:
+    def __init__(self, settings: CPISettings, source: Any, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         if settings.alpha == "bound" and source.discount == 1:
             raise InputError("alpha=bound is zero at gamma 1. Give a number, or alpha=search.")
-        self.judge: ExactJudge | SampledJudge
-        encoder = source.spaces.observations
-        self.states: Array | None = None
-        """Every state, where the mixture can be summed into a table with nothing lost."""
-        self.masks: Array | None = None
-        if isinstance(source, ModelSource):
-            self.judge = ExactJudge(settings, source, rng)
-            self.states, self.masks = encoder.rows(), source.model.masks
-        else:
-            self.judge = SampledJudge(settings, source, rng, searches=settings.alpha == "search")
-            if source.masks is None and (encoder.n_states or np.inf) <= MAX_TABLE:
-                self.states = encoder.rows()
+        self.estimator: ExactEstimator | SampledEstimator = (
+            ExactEstimator(settings, source, rng)
+            if source.access == "model"
+            else SampledEstimator(settings, source, rng, searches=settings.alpha == "search")
+        )
         self.mixture: Mixture = Mixture.of(UniformPolicy(source.spaces))
 
     def step(self) -> Metrics:
-        """Judge the mixture, and move it toward the greedy policy."""
-        greedy = self._greedy(self.judge.fit_advantages(self.mixture))
+        """Fit the mixture's advantages, and move it toward their greedy policy."""
+        estimator = self.estimator
+        greedy = self._greedy(estimator.fit_advantages(self.mixture))
         alpha = self._alpha(greedy)
         mixture = self.mixture.toward(greedy, alpha)
-        if self.states is not None:
-            summed = mixture.probabilities(self.states, self.masks)
+        if estimator.states is not None:
+            summed = mixture.probabilities(estimator.states, estimator.masks)
             mixture = Mixture.of(tabular(self.source.spaces, summed))
-        metrics = {"alpha": alpha}
-        if isinstance(self.judge, ExactJudge):
-            metrics |= self.judge.improvement(mixture)
-            self.converged = alpha == 0 or self.judge.changes_nothing(greedy)
+        self.converged = estimator.is_final(greedy, alpha)
         self.mixture = mixture.thinned(self.settings.max_components, self.rng)
-        return metrics
+        return {"alpha": alpha} | estimator.improvement(mixture)
 
     def _greedy(self, advantages: Function) -> Policy:
-        greedy = GreedyPolicy(self.source.spaces, advantages)
-        if self.states is None:
+        greedy, states = GreedyPolicy(self.source.spaces, advantages), self.estimator.states
+        if states is None:
             return greedy
         # Where the fit prefers nothing, as in a state that was not visited, the policy stays.
-        tied = np.ptp(advantages(self.states), axis=1, keepdims=True) == 0
-        choices = [each.probabilities(self.states, self.masks) for each in (self.mixture, greedy)]
-        return tabular(self.source.spaces, np.where(tied, *choices))
+        tied = np.ptp(advantages(states), axis=1, keepdims=True) == 0
+        old, new = (p.probabilities(states, self.estimator.masks) for p in (self.mixture, greedy))
+        return tabular(self.source.spaces, np.where(tied, old, new))
 
     def _alpha(self, greedy: Policy) -> float:
-        judge, rule = self.judge, self.settings.alpha
+        estimator, rule = self.estimator, self.settings.alpha
         if rule == "bound":
-            advantage = judge.policy_advantage(self.mixture, greedy)
-            return safe_alpha(advantage, judge.reward_span, self.source.discount)
+            advantage = estimator.policy_advantage(self.mixture, greedy)
+            return safe_alpha(advantage, estimator.reward_span, self.source.discount)
         if rule == "search":
-            values = np.array([judge.value(self.mixture.toward(greedy, a)) for a in judge.alphas])
+            mixtures = (self.mixture.toward(greedy, alpha) for alpha in estimator.alphas)
+            values = np.array([estimator.value(mixture) for mixture in mixtures])
             # Of equals the longest step, since it also improves the states that are not visited.
-            return judge.alphas[np.argmax(values >= values.max() - 1e-12 * abs(values.max()))]
+            return estimator.alphas[np.argmax(values >= values.max() - 1e-12 * abs(values.max()))]
         return rule
 
     @property
@@ -112,7 +103,7 @@ class CPI(Learner[CPISettings, OnlineSource | ModelSource]):
     @property
     def critic(self) -> Critic | None:
         """The values of the mixture before its last step."""
-        return self.judge.critic
+        return self.estimator.critic
 
     def start_from(self, policy: Policy) -> None:
         """Any policy can be the first component."""

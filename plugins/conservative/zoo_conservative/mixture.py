@@ -29,8 +29,8 @@ class Mixture(Policy):
     weights: Array
 
     def __post_init__(self) -> None:
-        chances = self.weights.shape == (len(self.components),) and (self.weights >= 0).all()
-        if not chances or not abs(self.weights.sum() - 1) < 1e-6:
+        valid = self.weights.shape == (len(self.components),) and (self.weights >= 0).all()
+        if not valid or not abs(self.weights.sum() - 1) < 1e-6:
             raise ValueError("a mixture needs a weight for each component, and they must sum to 1")
 
     @classmethod
@@ -64,7 +64,7 @@ class Mixture(Policy):
     def thinned(self, most: int, rng: Rng) -> "Mixture":
         """With no more than `most` components, and on average the same probabilities.
 
-        The two lightest draw lots, in proportion to their weights, and the winner takes both.
+        One of the two lightest is drawn, in proportion to their weights, and gets both weights.
         """
         weights = self.weights.copy()
         while np.count_nonzero(weights) > most:

@@ -39,20 +39,20 @@ class NaturalSettings(OnPolicySettings):
     batch_size: int = setting(128, "The most samples in a gradient step of the critic", ge=1)
 
 
-def conjugate_gradient(product: Product, goal: Array, iterations: int) -> Array:
-    """An x with product(x) near `goal`, for a symmetric product with no negative curvature."""
-    solution = np.zeros(len(goal))
-    residual = direction = goal.astype(np.float64)
+def conjugate_gradient(product: Product, target: Array, iterations: int) -> Array:
+    """An x with product(x) near `target`, for a symmetric product with no negative curvature."""
+    solution = np.zeros(len(target))
+    residual = direction = target.astype(np.float64)
     error = first_error = residual @ residual
     for _ in range(iterations):
         # Products are in float32. Going on below their precision would amplify rounding.
         if error <= 1e-10 * first_error:
             break
-        bent = product(direction)
-        if (curvature := direction @ bent) <= 0:
+        image = product(direction)
+        if (curvature := direction @ image) <= 0:
             break
         solution += error / curvature * direction
-        residual = residual - error / curvature * bent
+        residual = residual - error / curvature * image
         error, previous = residual @ residual, error
         direction = residual + error / previous * direction
     return solution
@@ -73,14 +73,12 @@ def natural_step(
     direction = conjugate_gradient(damped, gradient / length, settings.cg_iterations)
     # With the damping in it, the step stays bounded where the policy is certain and F vanishes.
     curvature = float(direction @ damped(direction))
-    return (
-        direction * math.sqrt(2 * settings.kl_radius / curvature) if curvature > 0 else 0 * gradient
-    )
+    return direction * (math.sqrt(2 * settings.kl_radius / curvature) if curvature > 0 else 0)
 
 
 def sampled_step(agent: Agent, rollout: Rollout, settings: NaturalSettings) -> Array:
     """`natural_step`, with the gradient and the Fisher matrix of a rollout."""
     data = (rollout.inputs, rollout.old, rollout.taken, standardised(rollout.advantages))
-    _, downhill = agent.actor.gradient(Surrogate(agent.head), *data)
+    _, loss_gradient = agent.actor.gradient(Surrogate(agent.head), *data)
     fisher = fisher_product(agent.actor, agent.head, rollout.inputs, rollout.batch.masks)
-    return natural_step(-downhill, fisher, settings)
+    return natural_step(-loss_gradient, fisher, settings)

@@ -1,16 +1,19 @@
 """What zoo-conservative offers to the registry."""
 
+from functools import partial
+
 from zoo_core.plugin import ANY_ACTIONS, Algorithm, Budget, Kind, hookimpl
 
-QUICK = {
-    "hidden": [16],
-    "n_envs": 4,
-    "rollout_steps": 32,
-    "epochs": 4,
-    "learning_rate": 0.02,
-    "steps": 2500,
-}
-QUICK_NATURAL = QUICK | {"kl_radius": 0.05, "cg_iterations": 5}
+ONLINE, MODEL = Budget(steps=300_000), Budget(iterations=200)
+neural = partial(
+    Algorithm,
+    family="conservative",
+    access={"online": ONLINE},
+    actions=ANY_ACTIONS,
+    devices=("cpu", "cuda"),
+)
+QUICK = {"hidden": [16], "n_envs": 4, "rollout_steps": 32, "epochs": 4, "learning_rate": 0.02}
+QUICK_NATURAL = QUICK | {"steps": 2500, "kl_radius": 0.05, "cg_iterations": 5}
 LANDER = {"gamma": 0.999, "epochs": 5}
 HOPPER = {"steps": 500_000, "gamma": 0.995, "initial_std": 0.6}
 
@@ -20,7 +23,7 @@ ALGORITHMS = [
         "zoo_conservative.cpi:CPI",
         "Policy iteration that mixes in only a share of each greedy policy",
         family="conservative",
-        access={"model": Budget(iterations=200), "online": Budget(steps=300_000)},
+        access={"model": MODEL, "online": ONLINE},
         presets={
             "FrozenLake-v1": {
                 "steps": 500_000,
@@ -40,24 +43,17 @@ ALGORITHMS = [
             "iterations": 20,
         },
     ),
-    Algorithm(
+    neural(
         "npg",
         "zoo_conservative.npg:NPG",
         "Steps along the natural gradient, with their length set by a KL radius",
-        family="conservative",
-        access={"online": Budget(steps=300_000), "model": Budget(iterations=200)},
-        actions=ANY_ACTIONS,
-        devices=("cpu", "cuda"),
+        access={"online": ONLINE, "model": MODEL},
         quick=QUICK_NATURAL | {"iterations": 24},
     ),
-    Algorithm(
+    neural(
         "trpo",
         "zoo_conservative.trpo:TRPO",
         "Natural-gradient steps that a line search keeps inside a KL radius",
-        family="conservative",
-        access={"online": Budget(steps=300_000)},
-        actions=ANY_ACTIONS,
-        devices=("cpu", "cuda"),
         presets={
             "LunarLander-v3": LANDER
             | {"steps": 600_000, "gae_lambda": 0.97, "n_envs": 32, "rollout_steps": 64},
@@ -66,14 +62,10 @@ ALGORITHMS = [
         },
         quick=QUICK_NATURAL,
     ),
-    Algorithm(
+    neural(
         "ppo",
         "zoo_conservative.ppo:PPO",
         "Epochs of gradient steps on a clipped or KL-penalised surrogate",
-        family="conservative",
-        access={"online": Budget(steps=300_000)},
-        actions=ANY_ACTIONS,
-        devices=("cpu", "cuda"),
         presets={
             "CartPole-v1": {
                 "steps": 50_000,
@@ -90,7 +82,7 @@ ALGORITHMS = [
             "Hopper-v5": HOPPER
             | {"steps": 1_000_000, "learning_rate": 5e-4, "gamma": 0.99, "gae_lambda": 0.98},
         },
-        quick=QUICK,
+        quick=QUICK | {"steps": 2500},
     ),
 ]
 

@@ -18,19 +18,21 @@ ADAM_EPSILON = 1e-5
 
 
 class PPOSettings(OnPolicySettings):
-    """The objective, and how it is climbed."""
+    """The objective and its optimiser."""
 
     objective: Literal["clip", "kl-penalty"] = setting("clip", "What keeps the policy near the old")
     clip: float = setting(0.2, "clip: how far from 1 a ratio of probabilities still gains", gt=0)
     kl_radius: float = setting(0.01, "kl-penalty: the mean KL that the penalty steers to", gt=0)
-    entropy_bonus: float = setting(0.0, "The weight of the policy's entropy", ge=0)
+    entropy_bonus: float = setting(0.0, "The entropy coefficient", ge=0)
     learning_rate: float = setting(
         1e-3, "Adam's step size", gt=0, search=Range(5e-5, 3e-3, log=True)
     )
     anneal: bool = setting(True, "Lower the step size evenly to zero over the budget")
     epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
-    max_grad_norm: float | None = setting(0.5, "Longer gradients of either network are cut", gt=0)
+    max_grad_norm: float | None = setting(
+        0.5, "Each network's gradient norm is clipped to this", gt=0
+    )
 
 
 def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
@@ -40,7 +42,7 @@ def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
 
 
 class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
-    """Climbs min(ρ A, clip(ρ, 1 ± ε) A), or ρ A - β KL, for some epochs of each rollout."""
+    """Maximises min(ρ A, clip(ρ, 1 ± ε) A), or ρ A - β KL, for some epochs of each rollout."""
 
     settings_class = PPOSettings
     remembers = ("adam", "penalty")

@@ -33,9 +33,7 @@ class OnPolicySettings(AgentSettings):
 
     def build_features(self, source: Source, rng: Rng) -> Function | None:
         """The features, if any were asked for."""
-        if self.features is None:
-            return None
-        return self.features.build(source.spaces.observations, rng)
+        return self.features and self.features.build(source.spaces.observations, rng)
 
     def build_agent(self, source: OnlineSource, rng: Rng) -> Agent:
         """Open the environments, and make the actor and the critic."""

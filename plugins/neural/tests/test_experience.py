@@ -58,10 +58,10 @@ def test_the_reward_scale_follows_episodes_across_batches(stride, cut, seed):
     batch, scale = steps(10 * stride, seed), RewardScale(DISCOUNT)
     scale.observe(batch[: cut * stride], stride)
     scale.observe(batch[cut * stride :], stride)
-    gathered = batch.rewards.copy()
+    partial = batch.rewards.copy()
     for at in range(stride, len(batch)):
-        gathered[at] += 0 if batch.ended[at - stride] else DISCOUNT * gathered[at - stride]
-    assert scale.unit == pytest.approx(np.sqrt(np.mean(gathered**2)))
+        partial[at] += 0 if batch.ended[at - stride] else DISCOUNT * partial[at - stride]
+    assert scale.unit == pytest.approx(np.sqrt(np.mean(partial**2)))
 
 
 @pytest.mark.parametrize("advantages", [[0.0, 0.0], [5.0], [0.1] * 7])

@@ -95,13 +95,13 @@ def test_the_surrogate(any_spaces, terms, activation, rng):
 
 
 @pytest.mark.parametrize("hidden", [(), (8, 7)])
-def test_fisher_products_and_slopes(any_spaces, hidden, rng):
+def test_fisher_products_and_directional_derivatives(any_spaces, hidden, rng):
     head = head_for(any_spaces)
     pair = actors(head, hidden=hidden)
     inputs, masks = states_and_masks(head, rng)
     shares, vector = rng.dirichlet(np.ones(COUNT)), rng.normal(size=len(pair[0].values))
     close(*(fisher_product(actor, head, inputs, masks, shares)(vector) for actor in pair))
-    close(*(actor.slope_along(inputs, vector) for actor in pair))
+    close(*(actor.directional_derivative(inputs, vector) for actor in pair))
 
 
 @pytest.mark.parametrize("threshold", [0.5, math.inf])
@@ -132,14 +132,16 @@ def test_regression_of_any_shape(hidden, count, members, outputs):
     assert_learn_alike(pair, SquaredError(), inputs, targets, actions=actions)
 
 
-def test_slopes_at_the_inputs(rng):
+def test_gradients_at_the_inputs(rng):
     compiled, defined = on_both_paths(
         lambda *a: Network(*a, 1, np.random.default_rng(0), members=2)
     )
-    inputs, slopes = rng.normal(size=(COUNT, 5)), rng.normal(size=(2, COUNT, 1))
+    inputs, gradients = rng.normal(size=(COUNT, 5)), rng.normal(size=(2, COUNT, 1))
     leaf = defined.put(inputs).requires_grad_()
-    [expected] = torch.autograd.grad(defined.tensor(leaf, frozen=True), leaf, defined.put(slopes))
-    close(compiled.input_slopes(compiled.forward(inputs)[1], slopes), expected.numpy())
+    [expected] = torch.autograd.grad(
+        defined.tensor(leaf, frozen=True), leaf, defined.put(gradients)
+    )
+    close(compiled.input_gradients(compiled.forward(inputs)[1], gradients), expected.numpy())
 
 
 def test_the_compiled_tanh_is_close_everywhere_and_keeps_nan(rng):

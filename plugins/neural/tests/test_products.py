@@ -67,7 +67,7 @@ from zoo_neural.layout import Layout
 from zoo_neural.passes import Passes
 passes = Passes(Layout([2, 20, 1], "relu"), np.ones(81, "f4"))
 outputs, record = passes.forward(np.ones((9, 2)))
-print(outputs.sum(), passes.input_slopes(record, np.ones((9, 1))).sum())
+print(outputs.sum(), passes.input_gradients(record, np.ones((9, 1))).sum())
 """
     plain = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=plain, text=True)

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_neural.kernels import kernel
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.weights import Weights
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from zoo_neural.losses import Loss
 
 __all__ = ["Adam", "batches_of"]
 
@@ -96,12 +91,12 @@ class Adam(Stateful):
             moments = (self.mean.values, self.square.values)
             _step(weights.values, flat, *moments, size, epsilon, self.max_norm)
             return
-        slope = weights.put(gradient) if isinstance(gradient, np.ndarray) else gradient
+        gradient = weights.put(gradient) if isinstance(gradient, np.ndarray) else gradient
         if self.max_norm < math.inf:
-            slope = slope * (self.max_norm / (slope.norm() + 1e-6)).clamp(max=1)
-        mean = self.mean.writable().lerp_(slope, 1 - MEAN_DECAY)
+            gradient = gradient * (self.max_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+        mean = self.mean.writable().lerp_(gradient, 1 - MEAN_DECAY)
         square = self.square.writable().mul_(SQUARE_DECAY)
-        square.addcmul_(slope, slope, value=1 - SQUARE_DECAY)
+        square.addcmul_(gradient, gradient, value=1 - SQUARE_DECAY)
         weights.writable().addcdiv_(mean, square.sqrt().add_(epsilon), value=-size)
         if self.count % 64 == 0:
             for moment in (mean, square):
@@ -127,9 +122,9 @@ def _step(
         if math.sqrt(total) + 1e-6 > max_norm:
             shrink = f32(max_norm / (math.sqrt(total) + 1e-6))
     for at in range(len(weights)):
-        slope = shrink * gradient[at]
-        first = mean[at] + f32(1 - MEAN_DECAY) * (slope - mean[at])
-        second = f32(SQUARE_DECAY) * square[at] + f32(1 - SQUARE_DECAY) * (slope * slope)
+        clipped = shrink * gradient[at]
+        first = mean[at] + f32(1 - MEAN_DECAY) * (clipped - mean[at])
+        second = f32(SQUARE_DECAY) * square[at] + f32(1 - SQUARE_DECAY) * (clipped * clipped)
         mean[at] = f32(0) if abs(first) < f32(TINY) else first
         square[at] = f32(0) if second < f32(TINY) else second
         weights[at] -= f32(size) * first / (math.sqrt(second) + f32(epsilon))

@@ -1,9 +1,11 @@
-"""Returns and advantages of a batch whose row `i + stride` follows row `i` in time.
+"""Returns, advantages and their scale.
 
-`stride` is `n_envs` for a batch from `collect`, and 1 for one from `collect_episodes`.
+Row `i + stride` of a batch follows row `i` in time. `stride` is `n_envs` for a batch from
+`collect`, and 1 for one from `collect_episodes`.
 """
 
 import math
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from zoo_core import Stateful, Transitions
 from zoo_core.arrays import Array
 from zoo_core.experience import steps_to_forget
 from zoo_neural.kernels import kernel
+from zoo_neural.network import Network
 
 __all__ = ["RewardScale", "check_rollout", "discounted_sums", "gae", "horizon", "standardised"]
 
@@ -69,32 +72,96 @@ def check_rollout(n_envs: int, rollout_steps: int) -> None:
         )
 
 
-class RewardScale(Stateful):
-    """The unit in which a critic learns, so that the scale of the rewards does not matter.
+def _one_class(old: dict[str, Any]) -> dict[str, Any]:
+    """The state of any of the three classes that kept a scale: on-policy, centred, and DQN's."""
+    count = max(old["count"], 1)
+    return {
+        "unit": old.get("size") or old["unit"],
+        "calibrated": old.get("meant", True),
+        "count": old["count"],
+        "mean_square": old["squares"] / count if "squares" in old else old["mean_square"],
+        "partial_returns": old.get("gathered", np.zeros(0)),
+        "mean_reward": old.get("total", 0.0) / count,
+        "mean_discount": 1 - old.get("ending", 0.0) / count,
+        "shift": old.get("bias", 0.0),
+    }
 
-    It is the root mean square of the discounted reward gathered so far in an episode. Unlike the
-    standard deviation, that does not vanish when rewards are constant.
+
+class RewardScale(Stateful):
+    """The `unit` and the `centre` of a critic's values, so that the rewards' own do not matter.
+
+    The unit is the root mean square of the discounted reward so far in an episode, which unlike a
+    standard deviation does not vanish for constant rewards. With `nonzero`, zeros do not count.
+    It moves once it is off by more than `slack` times. `longest` is the limit of an episode.
     """
 
-    remembers = ("unit", "count", "mean_square", "gathered")
+    remembers = (
+        *("unit", "calibrated", "count", "mean_square", "partial_returns"),
+        *("mean_reward", "mean_discount", "shift"),
+    )
+    migrations: ClassVar = {"one-class": _one_class}
 
-    def __init__(self, discount: float) -> None:
-        self.discount = discount
-        self.unit = 1.0
-        self.count = 0
-        self.mean_square = 0.0
-        self.gathered: Array = np.zeros(0)
+    def __init__(
+        self, discount: float, *, longest: int = 1, nonzero: bool = False, slack: float = 1.0
+    ) -> None:
+        self.discount, self.longest, self.nonzero, self.slack = discount, longest, nonzero, slack
+        self.unit, self.calibrated = 1.0, False
+        """`calibrated` is false while the unit is arbitrary."""
+        self.count, self.mean_square, self.partial_returns = 0, 0.0, np.zeros(0)
+        self.mean_reward = self.mean_discount = self.shift = 0.0
+        self.rescaled: list[Network] = []
+        """Critics whose values stay as they are when the unit moves (van Hasselt et al. 2016)."""
+        self.centred: list[tuple[Network, Array | float]] = []
+        """Critics that follow the centre, each with the change of bias that adds one to a value."""
+
+    @classmethod
+    def of_log(cls, log: Transitions, discount: float) -> Self:
+        """A fixed scale, whose unit is the deviation of the centre's TD errors, if they vary."""
+        scale, size = cls(discount), float(abs(log.rewards).max())
+        scale._move_means(log, share=1.0)
+        deviation = float(np.std(scale.standard_rewards(log)))
+        scale.calibrated = deviation > 1e-12 * size
+        scale.unit = deviation if scale.calibrated else size or 1.0
+        return scale
+
+    @property
+    def centre(self) -> float:
+        """The constant value whose TD errors average zero. With no discount or end, `longest`'s."""
+        return self.mean_reward / (1 - self.mean_discount or 1 / self.longest)
+
+    def standard_rewards(self, batch: Transitions) -> Array:
+        """The rewards whose values are (value - centre) / unit, so that the same policy is best."""
+        ending = 1 - self.discount * ~batch.terminated
+        return np.asarray((batch.rewards - ending * self.centre) / self.unit)
 
     def observe(self, batch: Transitions, stride: int = 1) -> None:
         """Take in the next batch of the same environments."""
-        if len(self.gathered) != stride:
-            self.gathered = np.zeros(stride)
-        decays = self.discount * ~batch.ended
-        terms = batch.rewards.copy()
-        terms[:stride] += self.gathered
+        sums = self._returns_so_far(batch, stride) if self.discount else batch.rewards
+        more = int(np.count_nonzero(sums)) if self.nonzero else len(sums)
+        self.count += more
+        excess = float(np.square(sums, dtype=np.float64).sum() - more * self.mean_square)
+        self.mean_square += excess / max(self.count, 1)
+        unit = math.sqrt(self.mean_square)
+        if unit and not (self.calibrated and 1 / self.slack < unit / self.unit < self.slack):
+            for network in self.rescaled if self.calibrated else ():
+                network.scale_outputs(self.unit / unit)
+            self.unit, self.calibrated = unit, True
+        if self.centred:
+            self._move_means(batch, more / self.count)
+            before, self.shift = self.shift, self.centre / self.unit
+            for network, direction in self.centred:
+                network.output_bias = network.output_bias + direction * (self.shift - before)
+
+    def _returns_so_far(self, batch: Transitions, stride: int) -> Array:
+        decays, terms = self.discount * ~batch.ended, batch.rewards.copy()
+        if len(self.partial_returns) == stride:
+            terms[:stride] += self.partial_returns
         # Backwards in time, a step continues the one before it unless that one ended.
         sums = discounted_sums(terms[::-1], np.roll(decays, stride)[::-1], stride)[::-1]
-        self.gathered = (decays * sums)[-stride:]
-        self.count += len(sums)
-        self.mean_square += float(np.square(sums).sum() - len(sums) * self.mean_square) / self.count
-        self.unit = math.sqrt(self.mean_square) or 1.0
+        self.partial_returns = (decays * sums)[-stride:]
+        return sums
+
+    def _move_means(self, batch: Transitions, share: float) -> None:
+        discounts = self.discount * ~batch.terminated
+        self.mean_reward += share * (float(batch.rewards.mean()) - self.mean_reward)
+        self.mean_discount += share * (float(discounts.mean()) - self.mean_discount)

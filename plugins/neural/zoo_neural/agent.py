@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from zoo_core import Critic, OnlineSource, Policy, Stateful, Transitions, settin
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
 from zoo_core.functions import Function
+from zoo_core.storage import renamed
 from zoo_neural.adam import Adam, batches_of
 from zoo_neural.advantages import RewardScale, gae, horizon
 from zoo_neural.heads import head_for
-from zoo_neural.imitation import goals_of, imitate
+from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
@@ -26,8 +28,8 @@ IMITATION_STEPS = 8192
 MOST_LOG_RATIO = 30.0
 """Keeps a measure of a huge step finite, where it would otherwise stop the run as diverged."""
 NOISE_ROUNDS = 64
-SURVEY_LIMIT = 1000
-"""The longest random episode that shows features where states lie."""
+SCALING_LIMIT = 1000
+"""The longest of the random episodes that features are scaled to."""
 
 
 class AgentSettings(NetworkSettings):
@@ -71,8 +73,9 @@ class Agent(Stateful):
 
     remembers = (
         *("inputs", "actor", "value", "value_adam", "rewards", "teacher"),
-        *("last_return", "promised", "unmeasured_steps"),
+        *("last_return", "predicted_gain", "unmeasured_steps"),
     )
+    migrations: ClassVar = {"predicted-gain": renamed(promised="predicted_gain")}
 
     def __init__(
         self,
@@ -90,11 +93,11 @@ class Agent(Stateful):
         )
         self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
-        self.rewards = RewardScale(source.discount)
+        self.rewards = RewardScale(source.discount, longest=source.episode_limit or 1)
         self.teacher: Policy | None = None
         """A starting policy that the actor has yet to imitate."""
         self.last_return: float | None = None
-        self.promised = 0.0
+        self.predicted_gain = 0.0
         self.unmeasured_steps = 0
 
     def act(self, observations: Array, masks: Array | None) -> Array:
@@ -140,7 +143,7 @@ class Agent(Stateful):
         """What the update did. Call it once, at the end of an iteration.
 
         Whenever episodes have ended, `realised_improvement` is the change in their mean return,
-        and `predicted_improvement` is what the surrogates of the updates in between promised.
+        and `predicted_improvement` is what the surrogates of the updates in between predicted.
         """
         new = self.distribution(rollout)
         metrics = {
@@ -154,11 +157,13 @@ class Agent(Stateful):
             mean = math.fsum(returns) / len(returns)
             if self.last_return is not None:
                 episode_length = self.unmeasured_steps / len(returns)
-                metrics["predicted_improvement"] = self.promised * episode_length
+                metrics["predicted_improvement"] = self.predicted_gain * episode_length
                 metrics["realised_improvement"] = mean - self.last_return
-            self.last_return, self.promised, self.unmeasured_steps = mean, 0.0, 0
+            self.last_return, self.predicted_gain, self.unmeasured_steps = mean, 0.0, 0
         centred = rollout.advantages - rollout.advantages.mean()
-        self.promised += float(self.ratios(rollout, new) @ centred) / len(new) * self.rewards.unit
+        self.predicted_gain += (
+            float(self.ratios(rollout, new) @ centred) / len(new) * self.rewards.unit
+        )
         return metrics
 
     @property
@@ -176,9 +181,9 @@ class Agent(Stateful):
         self.teacher = None if self.head.adopt(self.actor, policy) else policy
 
     def prepare(self) -> None:
-        """What comes before gathering: survey, imitate a starting policy, and normalise."""
-        if self.inputs.awaits_a_survey:
-            self._survey()
+        """What comes before gathering: scale features, imitate a starting policy, and normalise."""
+        if self.inputs.features_unscaled:
+            self._scale_features()
         if self.teacher is not None:
             self._imitate(self.teacher)
             self.teacher = None
@@ -199,9 +204,9 @@ class Agent(Stateful):
         if self.baseline:
             values[:] = self.value(inputs)[:, 0]
             # Most successors are also in the batch, a stride further on.
-            next_values[:-stride], unseen = values[stride:], batch.truncated.copy()
-            unseen[-stride:] = True
-            next_values[unseen] = self.value(self.inputs(batch.next_observations[unseen]))[:, 0]
+            next_values[:-stride], missing = values[stride:], batch.truncated.copy()
+            missing[-stride:] = True
+            next_values[missing] = self.value(self.inputs(batch.next_observations[missing]))[:, 0]
         discount = self.source.discount
         advantages = gae(batch, values * unit, next_values * unit, discount, gae_lambda, stride)
         advantages /= unit
@@ -218,10 +223,10 @@ class Agent(Stateful):
             count = min(NOISE_ROUNDS, rounds - start)
             yield from self.head.noise(count * n_envs, self.rng).reshape(count, n_envs, -1)
 
-    def _survey(self) -> None:
+    def _scale_features(self) -> None:
         """A first rollout may show only the start of each episode, so play whole ones."""
         source, sample = self.source, self.source.spaces.actions.sample
-        if limit := min(SURVEY_LIMIT, source.remaining // 10 // source.n_envs):
+        if limit := min(SCALING_LIMIT, source.remaining // 10 // source.n_envs):
             batch = source.collect_episodes(
                 lambda rows, masks: sample(len(rows), self.rng, masks), limit=limit
             )
@@ -233,12 +238,14 @@ class Agent(Stateful):
         source, head, rng = self.source, self.head, self.rng
 
         def noisy(observations: Array, masks: Array | None) -> Array:
-            goals = goals_of(teacher, head, observations, masks, self.settings.initial_std, rng)
-            return head.sample(goals, masks, rng)
+            targets = teacher_distribution(
+                teacher, head, observations, masks, self.settings.initial_std, rng
+            )
+            return head.sample(targets, masks, rng)
 
         rounds = max(min(IMITATION_STEPS, source.remaining // 2) // source.n_envs, 1)
         rollout = self.assess(source.collect(noisy, rounds), 1.0, source.n_envs)
-        seen = (rollout.batch.observations, rollout.batch.masks)
-        goals = goals_of(teacher, head, *seen, self.settings.initial_std, rng)
-        imitate(self.actor, head, rollout.inputs, goals, rng)
+        visited = (rollout.batch.observations, rollout.batch.masks)
+        targets = teacher_distribution(teacher, head, *visited, self.settings.initial_std, rng)
+        imitate(self.actor, head, rollout.inputs, targets, rng)
         self.fit_critic(rollout, epochs=10, batch_size=128, learning_rate=1e-3)

@@ -5,7 +5,7 @@ import re
 from zoo_core import InputError
 
 WORK_PER_THREAD = 10**8
-"""The multiply-adds of one forward pass that are worth a thread."""
+"""The multiply-adds of one forward pass that justify a thread."""
 MAX_THREADS = 4
 
 _callers_choices: list[tuple[int, bool]] = []

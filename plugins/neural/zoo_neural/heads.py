@@ -53,7 +53,7 @@ class Head(ABC):
 
     @abstractmethod
     def noise(self, count: int, rng: Rng) -> Array:
-        """The luck of `count` actions, a row each."""
+        """The random numbers for `count` actions, a row each."""
 
     @abstractmethod
     def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
@@ -85,7 +85,7 @@ class Head(ABC):
 
     @abstractmethod
     def score(self, distribution: Array, taken: Array) -> Array:
-        """The slope of `log_probability` at each output."""
+        """The gradient of `log_probability` at each output."""
 
     @abstractmethod
     def fisher(self, distribution: Array, changes: Array) -> Array:
@@ -157,10 +157,10 @@ class Categorical(Head):
 
     def fisher(self, distribution: Array, changes: Array) -> Array:
         """diag(p) - p pᵀ within each choice."""
-        chances = np.exp(distribution)
-        product: Array = chances * changes
+        probabilities = np.exp(distribution)
+        product: Array = probabilities * changes
         for block in self.decoder.blocks:
-            product[:, block] -= chances[:, block] * product[:, block].sum(1, keepdims=True)
+            product[:, block] -= probabilities[:, block] * product[:, block].sum(1, keepdims=True)
         return product
 
 
@@ -220,8 +220,8 @@ class Gaussian(Head):
         """Σ log(σ'/σ) + (σ² + (μ - μ')²) / 2σ'² - 1/2."""
         xp = _library(old)
         (old_mean, old_log_std), (mean, log_std) = self._moments(old), self._moments(new)
-        widening, distance = log_std - old_log_std, (old_mean - mean) * xp.exp(-log_std)
-        return (widening + (xp.expm1(-2 * widening) + distance**2) / 2).sum(1)
+        log_ratio, distance = log_std - old_log_std, (old_mean - mean) * xp.exp(-log_std)
+        return (log_ratio + (xp.expm1(-2 * log_ratio) + distance**2) / 2).sum(1)
 
     def score(self, distribution: Array, taken: Array) -> Array:
         """z/σ for the mean and z² - 1 for log σ, where z = (a - μ)/σ."""

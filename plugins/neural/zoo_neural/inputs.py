@@ -72,8 +72,8 @@ class Inputs(Stateful):
         return inputs
 
     @property
-    def awaits_a_survey(self) -> bool:
-        """Whether the next rows that `observe` sees will fix the range of the features."""
+    def features_unscaled(self) -> bool:
+        """Whether the next rows given to `observe` will fix the range of the features."""
         return self.adapts and isinstance(self.features, Scalable) and self.features.adaptive
 
     def require_room(self, count: int) -> None:
@@ -94,9 +94,9 @@ class Inputs(Stateful):
 
     def _widen_ranges(self, observations: Array) -> None:
         extremes = self.encoder.channels_first(np.stack([observations.min(0), observations.max(0)]))
-        seen = extremes.swapaxes(0, 1).reshape(extremes.shape[1], -1).astype(np.float64)
-        seen = seen if self.ranges is None else np.hstack([seen, self.ranges])
-        self.ranges = np.column_stack([seen.min(axis=1), seen.max(axis=1)])
+        bounds = extremes.swapaxes(0, 1).reshape(extremes.shape[1], -1).astype(np.float64)
+        bounds = bounds if self.ranges is None else np.hstack([bounds, self.ranges])
+        self.ranges = np.column_stack([bounds.min(axis=1), bounds.max(axis=1)])
 
     def _move_moments(self, observations: Array) -> None:
         """Chan et al. (1979)."""

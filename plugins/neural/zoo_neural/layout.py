@@ -1,18 +1,13 @@
 """An MLP in a flat vector: where its layers lie, how they start, and their definition in torch."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo_core.arrays import Array, Rng
 from zoo_core.functions import MLP
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from zoo_neural.losses import Tensor
 
 __all__ = ["Layout"]
 

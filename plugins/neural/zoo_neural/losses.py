@@ -1,11 +1,9 @@
 """Losses on the outputs of a network: each is defined in torch, and derived in closed form."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,9 +11,12 @@ from zoo_core.arrays import Array
 from zoo_neural.kernels import kernel
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    import torch
 
-__all__ = ["ActionValueError", "Loss", "SquaredError"]
+__all__ = ["ActionValueError", "Loss", "SquaredError", "Tensor"]
+
+Tensor: TypeAlias = "torch.Tensor"
+"""For annotations, without the seconds that importing torch takes."""
 
 
 class Loss(ABC):
@@ -27,7 +28,7 @@ class Loss(ABC):
 
     @abstractmethod
     def derivative(self, outputs: Array, *data: Any, **named: Any) -> tuple[float, Array]:
-        """The loss, and its slope at each output: in NumPy or a `kernel`."""
+        """The loss, and its gradient at each output: in NumPy or a `kernel`."""
 
 
 class SquaredError(Loss):
@@ -39,8 +40,8 @@ class SquaredError(Loss):
 
     def derivative(self, outputs: Array, targets: Array) -> tuple[float, Array]:
         """The errors, averaged."""
-        slopes = np.subtract(outputs, targets.reshape(len(targets), -1), order="C")
-        return _averaged(slopes.ravel()), slopes
+        gradients = np.subtract(outputs, targets.reshape(len(targets), -1), order="C")
+        return _averaged(gradients.ravel()), gradients
 
 
 @kernel
@@ -68,14 +69,14 @@ class ActionValueError(Loss):
 
     def derivative(self, outputs: Array, actions: Array, targets: Array) -> tuple[float, Array]:
         """The clipped errors, at the actions taken."""
-        slopes = np.zeros(outputs.shape, np.float32)
+        gradients = np.zeros(outputs.shape, np.float32)
         targets = np.ascontiguousarray(targets, np.float32)
-        return _huber(outputs, actions, targets, float(self.threshold), slopes), slopes
+        return _huber(outputs, actions, targets, float(self.threshold), gradients), gradients
 
 
 @kernel
 def _huber(
-    outputs: Array, actions: Array, targets: Array, threshold: float, slopes: Array
+    outputs: Array, actions: Array, targets: Array, threshold: float, gradients: Array
 ) -> float:
     total = 0.0
     for row in range(len(outputs)):
@@ -84,5 +85,5 @@ def _huber(
         error = outputs[row, actions[row]] - targets[row]
         clipped = math.copysign(threshold, error) if abs(error) > threshold else error
         total += clipped * (error - clipped / 2)
-        slopes[row, actions[row]] = clipped / len(outputs)
+        gradients[row, actions[row]] = clipped / len(outputs)
     return total / len(outputs)

@@ -19,14 +19,12 @@ from zoo_neural import devices
 from zoo_neural.functions import LayersOver
 from zoo_neural.inputs import Inputs
 from zoo_neural.layout import Layout
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.passes import Passes, Record, StackedPasses
 from zoo_neural.settings import BUILT_IN, NetworkSettings
 from zoo_neural.weights import Weights
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from zoo_neural.losses import Loss
     from zoo_neural.trunks import Trunk
 
 __all__ = ["Network"]
@@ -127,8 +125,8 @@ class Network(Weights):
         """The value and the flat gradient of `loss(outputs, *data)`."""
         if self.compiled:
             outputs, record = self.forward(inputs, actions)
-            value, slopes = loss.derivative(outputs, *data)
-            return value, self.backward(record, slopes)
+            value, upstream = loss.derivative(outputs, *data)
+            return value, self.backward(record, upstream)
         import torch
 
         defined = self.loss_tensor(loss, inputs, *data, actions=actions)
@@ -141,17 +139,17 @@ class Network(Weights):
         outputs = self.tensor(self.put(inputs), None if actions is None else self.put(actions))
         return loss.definition(outputs, *map(self.put, data))
 
-    def slope_along(self, inputs: Array, direction: Array) -> Array:
+    def directional_derivative(self, inputs: Array, direction: Array) -> Array:
         """How fast the outputs change as the weights move along `direction`."""
         if self.compiled:
             return self.tangent(self.forward(inputs)[1], direction)
         import torch
 
-        # The gradient is linear in the slopes at the outputs, and its slope in them is the answer.
+        # The gradient is Jᵀu for an upstream gradient u, so its derivative in u gives J v.
         outputs = self.twice_differentiable(inputs)
-        slopes = torch.zeros_like(outputs, requires_grad=True)
-        [gradient] = torch.autograd.grad(outputs, self.flat, slopes, create_graph=True)
-        return torch.autograd.grad(gradient, slopes, self.put(direction))[0].cpu().numpy()
+        upstream = torch.zeros_like(outputs, requires_grad=True)
+        [gradient] = torch.autograd.grad(outputs, self.flat, upstream, create_graph=True)
+        return torch.autograd.grad(gradient, upstream, self.put(direction))[0].cpu().numpy()
 
     def forward(self, inputs: Array, actions: Array | None = None) -> tuple[Array, Record]:
         """Compiled only: the outputs, and the record that the next three methods take."""
@@ -159,16 +157,16 @@ class Network(Weights):
             inputs = np.concatenate([inputs, actions], axis=1, dtype=np.float32)
         return self._passes.forward(inputs)
 
-    def backward(self, record: Record, slopes: Array) -> Array:
-        """The flat gradient of a loss that has these slopes at the outputs."""
-        return self._passes.backward(record, slopes)
+    def backward(self, record: Record, upstream: Array) -> Array:
+        """The weights' flat gradient, from the `upstream` gradient of a loss at the outputs."""
+        return self._passes.backward(record, upstream)
 
-    def input_slopes(self, record: Record, slopes: Array) -> Array:
-        """The slopes of that loss at the inputs and then the actions."""
-        return self._passes.input_slopes(record, slopes)
+    def input_gradients(self, record: Record, upstream: Array) -> Array:
+        """That loss's gradient at the inputs and then the actions, a row each."""
+        return self._passes.input_gradients(record, upstream)
 
     def tangent(self, record: Record, direction: Array) -> Array:
-        """`slope_along`, without another forward pass."""
+        """`directional_derivative`, without another forward pass."""
         assert isinstance(self._passes, Passes), "a stack has no tangent"
         return self._passes.tangent(record, direction)
 
@@ -181,6 +179,13 @@ class Network(Weights):
     def output_bias(self, bias: Array) -> None:
         values = self.values.copy()
         self.layout.views(values)[1][-1][:] = bias
+        self.values = values
+
+    def scale_outputs(self, factor: float) -> None:
+        """Multiply the first member's outputs by `factor`, through its last layer."""
+        values = self.values.copy()
+        for layers in self.layout.views(values):
+            layers[-1] *= factor
         self.values = values
 
     def clone(self) -> Self:

@@ -38,16 +38,16 @@ class Passes:
         outputs = trace[count * (self._units - width) :].reshape(count, width)
         return (outputs if self._mix is None else outputs @ self._mix), (inputs, trace)
 
-    def backward(self, record: Record, slopes: Array) -> Array:
-        """The flat gradient of a loss that has these slopes at the outputs."""
+    def backward(self, record: Record, upstream: Array) -> Array:
+        """The weights' flat gradient, from the `upstream` gradient of a loss at the outputs."""
         gradient = np.empty(self._layout.size, np.float32)
-        self._back(record, slopes, gradient, NO_ROWS)
+        self._back(record, upstream, gradient, NO_ROWS)
         return self._layout.hold_constants(gradient)
 
-    def input_slopes(self, record: Record, slopes: Array) -> Array:
-        """The slopes of that loss at the inputs."""
+    def input_gradients(self, record: Record, upstream: Array) -> Array:
+        """That loss's gradient at the inputs."""
         below = np.empty_like(record[0])
-        self._back(record, slopes, NO_WEIGHTS, below)
+        self._back(record, upstream, NO_WEIGHTS, below)
         return below
 
     def tangent(self, record: Record, direction: Array) -> Array:
@@ -57,15 +57,15 @@ class Passes:
         changes = self._kernels.tangent(*self._mlp, inputs, trace, direction)
         return changes if self._mix is None else changes @ self._mix
 
-    def _back(self, record: Record, slopes: Array, gradient: Array, below: Array) -> None:
+    def _back(self, record: Record, upstream: Array, gradient: Array, below: Array) -> None:
         inputs, trace = record
-        slopes = slopes if self._mix is None else slopes @ self._mix.T
-        slopes = np.ascontiguousarray(slopes, np.float32).reshape(len(inputs), self._width)
-        self._kernels.backward(*self._mlp, inputs, trace, slopes, gradient, below)
+        upstream = upstream if self._mix is None else upstream @ self._mix.T
+        upstream = np.ascontiguousarray(upstream, np.float32).reshape(len(inputs), self._width)
+        self._kernels.backward(*self._mlp, inputs, trace, upstream, gradient, below)
 
 
 class StackedPasses:
-    """The same for several MLPs, whose outputs and slopes have a first axis for the members."""
+    """The same for several MLPs, whose outputs and gradients have a first axis for the members."""
 
     def __init__(self, layout: Layout, weights: Array) -> None:
         self._members = [Passes(layout, member) for member in weights.reshape(-1, layout.size)]
@@ -75,15 +75,17 @@ class StackedPasses:
         outputs, records = zip(*(member.forward(inputs) for member in self._members), strict=True)
         return np.array(outputs), (records[0][0], *(trace for _, trace in records))
 
-    def backward(self, record: Record, slopes: Array) -> Array:
+    def backward(self, record: Record, upstream: Array) -> Array:
         """The members' gradients, end to end."""
-        return np.concatenate([Passes.backward(*each) for each in self._each(record, slopes)])
+        return np.concatenate([Passes.backward(*each) for each in self._each(record, upstream)])
 
-    def input_slopes(self, record: Record, slopes: Array) -> Array:
+    def input_gradients(self, record: Record, upstream: Array) -> Array:
         """Summed over the members."""
-        return np.asarray(sum(Passes.input_slopes(*each) for each in self._each(record, slopes)))
+        return np.asarray(
+            sum(Passes.input_gradients(*each) for each in self._each(record, upstream))
+        )
 
-    def _each(self, record: Record, slopes: Array) -> list[tuple[Passes, Record, Array]]:
+    def _each(self, record: Record, upstream: Array) -> list[tuple[Passes, Record, Array]]:
         inputs, *traces = record
-        members = zip(self._members, traces, slopes, strict=True)
+        members = zip(self._members, traces, upstream, strict=True)
         return [(member, (inputs, trace), own) for member, trace, own in members]

@@ -1,12 +1,14 @@
-"""A ring of transitions, allocated once and sampled by index."""
+"""Minibatches from a ring of transitions, which is allocated once, or from a log."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from zoo_core import OnlineSource, Stateful, Transitions
+from zoo_core import Source, Stateful, Transitions
 from zoo_core.arrays import Array, Rng, Tree, require_memory
+from zoo_core.storage import renamed
+from zoo_neural.inputs import Inputs
 
 __all__ = ["Replay", "Sample"]
 
@@ -23,17 +25,65 @@ class Sample(NamedTuple):
     masks: Array | None
     next_masks: Array | None
 
-    @classmethod
-    def of(cls, data: Transitions, rows: Array, discount: float) -> "Sample":
-        """Single steps at these rows, as of a log."""
-        return cls.spanning(data, rows, rows, data.rewards[rows], discount)
+    def encoded(self, inputs: Inputs) -> "Sample":
+        """With a network's `inputs` in place of both kinds of observations."""
+        now, then = inputs(self.observations), inputs(self.next_observations)
+        return self._replace(observations=now, next_observations=then)
 
-    @classmethod
-    def spanning(
-        cls, data: Transitions, first: Array, last: Array, rewards: Array, discounts: Array | float
-    ) -> "Sample":
-        """From the start of the rows `first` to the end of the rows `last`."""
-        return cls(
+
+class Replay(Stateful):
+    """The latest `capacity` transitions of `source.draw`, or the whole of a source's log.
+
+    Make it after `source.open`.
+    """
+
+    remembers = ("added",)
+    migrations: ClassVar = {
+        "exploratory": lambda old: old | {"data": renamed(strayed="exploratory")(old["data"])}
+    }
+
+    def __init__(self, source: Source, capacity: int = 0) -> None:
+        self.source, self.discount, self.stride = source, source.discount, source.n_envs
+        if source.log is not None:
+            self.data, self.added, self.capacity = source.log, len(source.log), len(source.log)
+        else:
+            self.added, self.capacity = 0, capacity
+            room = min(capacity, source.budget.steps or capacity)
+            with_masks = source.current_states()[1] is not None
+            row = Transitions.empty(1, source.spaces, with_masks)
+            n_bytes = room * sum(array.nbytes for array in row.arrays().values())
+            require_memory(n_bytes, f"A buffer_size of {room:,} transitions")
+            self.data = Transitions.empty(room, source.spaces, with_masks)
+        self.exploratory = np.zeros(len(self.data), bool)
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, batch: Transitions, exploratory: Array | None = None) -> None:
+        """Write over the oldest transitions. `exploratory` marks actions that were not greedy."""
+        rows = np.arange(self.added, self.added + len(batch))[-self.capacity :] % self.capacity
+        for name, array in self.data.arrays().items():
+            array[rows] = getattr(batch, name)[-self.capacity :]
+        self.exploratory[rows] = False if exploratory is None else exploratory[-self.capacity :]
+        self.added += len(batch)
+
+    def sample(self, count: int, rng: Rng, n_step: int = 1) -> Sample:
+        """Uniformly, with replacement.
+
+        An n-step return stops at an end, at the newest step, and before an exploratory action.
+        """
+        data, times = self.data, rng.integers(self.added - len(self), self.added, count)
+        first = last = times % self.capacity
+        rewards, discounts = data.rewards[first], np.full(count, self.discount)
+        for _ in range(n_step - 1):
+            going = ~(data.terminated[last] | data.truncated[last])
+            going &= times + self.stride < self.added
+            going &= ~self.exploratory[(times + going * self.stride) % self.capacity]
+            times = times + going * self.stride
+            last = times % self.capacity
+            rewards += going * discounts * data.rewards[last]
+            discounts[going] *= self.discount
+        return Sample(
             data.observations.take(first, axis=0),
             data.actions.take(first, axis=0),
             rewards.astype(np.float32),
@@ -43,65 +93,21 @@ class Sample(NamedTuple):
             None if data.next_masks is None else data.next_masks.take(last, axis=0),
         )
 
-
-class Replay(Stateful):
-    """The latest `capacity` transitions of `source.collect`. Make it after `source.open`."""
-
-    remembers = ("added",)
-
-    def __init__(self, source: OnlineSource, capacity: int) -> None:
-        self.capacity, self.spaces = capacity, source.spaces
-        self.discount, self.stride = source.discount, source.n_envs
-        self.added = 0
-        room = min(capacity, source.budget.steps or capacity)
-        row = Transitions.empty(1, source.spaces, source.masks is not None)
-        n_bytes = room * sum(array.nbytes for array in row.arrays().values())
-        require_memory(n_bytes, f"A buffer_size of {room:,} transitions")
-        self.data = Transitions.empty(room, source.spaces, source.masks is not None)
-        self.strayed = np.zeros(room, bool)
-
-    def __len__(self) -> int:
-        return min(self.added, self.capacity)
-
-    def add(self, batch: Transitions, strayed: Array | None = None) -> None:
-        """Write over the oldest transitions. `strayed` marks actions that were not the policy's."""
-        rows = np.arange(self.added, self.added + len(batch))[-self.capacity :] % self.capacity
-        for name, array in self.data.arrays().items():
-            array[rows] = getattr(batch, name)[-self.capacity :]
-        self.strayed[rows] = False if strayed is None else strayed[-self.capacity :]
-        self.added += len(batch)
-
-    def sample(self, count: int, rng: Rng, n_step: int = 1) -> Sample:
-        """Uniformly, with replacement.
-
-        An n-step return stops at an end, at the newest step, and before an action that strayed.
-        """
-        data, times = self.data, rng.integers(self.added - len(self), self.added, count)
-        first = last = times % self.capacity
-        rewards, discounts = data.rewards[first], np.full(count, self.discount)
-        for _ in range(n_step - 1):
-            going = ~(data.terminated[last] | data.truncated[last])
-            going &= times + self.stride < self.added
-            going &= ~self.strayed[(times + going * self.stride) % self.capacity]
-            times = times + going * self.stride
-            last = times % self.capacity
-            rewards += going * discounts * data.rewards[last]
-            discounts[going] *= self.discount
-        return Sample.spanning(data, first, last, rewards, discounts)
-
     def state(self) -> dict[str, Tree]:
-        """Only the part that is filled."""
-        filled = {name: array[: len(self)].copy() for name, array in self._arrays().items()}
-        return super().state() | {"data": filled}
+        """Only the part that is filled, and nothing of a log."""
+        arrays = self._arrays() if self.source.log is None else {}
+        return super().state() | {"data": {n: a[: len(self)].copy() for n, a in arrays.items()}}
 
     def restore(self, state: Mapping[str, Tree]) -> None:
         """Into the same arrays."""
+        if self.source.log is not None:
+            return
         super().restore(state)
         for name, array in self._arrays().items():
             # A run of format 1 has no masks if they came from anywhere but `info`.
             if name in state["data"] or "masks" not in name:
                 array[: len(self)] = np.reshape(state["data"][name], array[: len(self)].shape)
-        self.data[: len(self)].check(self.spaces)
+        self.data[: len(self)].check(self.source.spaces)
 
     def _arrays(self) -> dict[str, Array]:
-        return self.data.arrays() | {"strayed": self.strayed}
+        return self.data.arrays() | {"exploratory": self.exploratory}

@@ -8,7 +8,14 @@ import pydantic
 from zoo_core import Settings, setting
 from zoo_core.errors import did_you_mean
 
-__all__ = ["Activation", "Hidden", "NetworkSettings", "activation_setting", "hidden_setting"]
+__all__ = [
+    "Activation",
+    "Hidden",
+    "NetworkSettings",
+    "ReluSettings",
+    "activation_setting",
+    "hidden_setting",
+]
 
 Hidden: TypeAlias = Annotated[tuple[pydantic.PositiveInt, ...], pydantic.Field(max_length=100)]
 Activation: TypeAlias = Literal["tanh", "relu"]
@@ -49,3 +56,10 @@ class NetworkSettings(Settings):
             hint = did_you_mean(str(value), BUILT_IN)
             raise ValueError(f"{value!r} is not {', '.join(BUILT_IN)} or path.py:name.{hint}")
         return value
+
+
+class ReluSettings(NetworkSettings):
+    """The same settings with wider layers and ReLU, which suit methods that replay."""
+
+    hidden: Hidden = hidden_setting(128, 128)
+    activation: Activation = activation_setting("relu")

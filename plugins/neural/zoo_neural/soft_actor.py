@@ -1,10 +1,7 @@
 """The actor of SAC (Haarnoja et al. 2018), with its temperature, on either path."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +12,11 @@ from zoo_core.spaces import Spaces
 from zoo_neural.adam import Adam
 from zoo_neural.heads import HALF_LOG_TAU
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import Loss
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 from zoo_neural.twins import TwinCritics
 from zoo_neural.weights import Weights
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 __all__ = ["SoftActor", "SoftActorLoss", "squash"]
 
@@ -35,8 +29,8 @@ def squash(outputs: Array, noise: Array) -> tuple[Array, Array]:
     mean, log_std = _moments(outputs)
     unbounded = mean + np.exp(log_std) * noise
     # log(1 - tanh²), in a form that does not round to minus infinity.
-    log_stretch = 2 * (math.log(2) - abs(unbounded) - np.log1p(np.exp(-2 * abs(unbounded))))
-    return np.tanh(unbounded), -(noise**2 / 2 + HALF_LOG_TAU + log_std + log_stretch).sum(-1)
+    log_jacobian = 2 * (math.log(2) - abs(unbounded) - np.log1p(np.exp(-2 * abs(unbounded))))
+    return np.tanh(unbounded), -(noise**2 / 2 + HALF_LOG_TAU + log_std + log_jacobian).sum(-1)
 
 
 def _moments(outputs: Array) -> tuple[Array, Array]:
@@ -45,31 +39,31 @@ def _moments(outputs: Array) -> tuple[Array, Array]:
 
 
 class SoftActorLoss(Loss):
-    """mean[T log π(a) - slopes · a] at a = tanh(μ + σ ε).
+    """mean[T log π(a) - gradients · a] at a = tanh(μ + σ ε).
 
-    With the critic's slopes at those actions, it has the gradient of mean[T log π(a) - Q(s, a)].
+    With ∂Q/∂a for the `gradients`, it has the gradient of mean[T log π(a) - Q(s, a)].
     """
 
     def __init__(self, temperature: float) -> None:
         self.temperature = temperature
 
-    def definition(self, outputs: Tensor, noise: Tensor, slopes: Tensor) -> Tensor:
+    def definition(self, outputs: Tensor, noise: Tensor, gradients: Tensor) -> Tensor:
         """The loss."""
         mean, log_std = outputs.chunk(2, dim=1)
         log_std = log_std.clamp(*LOG_STD_RANGE)
         unbounded = mean + log_std.exp() * noise
-        log_stretch = 2 * (math.log(2) - unbounded.logaddexp(-unbounded))
-        log_density = -(noise.square() / 2 + HALF_LOG_TAU + log_std + log_stretch)
-        return (self.temperature * log_density - slopes * unbounded.tanh()).sum(1).mean()
+        log_jacobian = 2 * (math.log(2) - unbounded.logaddexp(-unbounded))
+        log_density = -(noise.square() / 2 + HALF_LOG_TAU + log_std + log_jacobian)
+        return (self.temperature * log_density - gradients * unbounded.tanh()).sum(1).mean()
 
-    def derivative(self, outputs: Array, noise: Array, slopes: Array) -> tuple[float, Array]:
+    def derivative(self, outputs: Array, noise: Array, gradients: Array) -> tuple[float, Array]:
         """Through the draw, and not through a log deviation that is clipped."""
         actions, log_density = squash(outputs, noise)
         log_std, count = _moments(outputs)[1], len(outputs)
-        of_mean = 2 * self.temperature * actions - slopes * (1 - actions**2)
+        of_mean = 2 * self.temperature * actions - gradients * (1 - actions**2)
         of_log_std = of_mean * np.exp(log_std) * noise - self.temperature
         of_log_std *= log_std == outputs[:, noise.shape[1] :]
-        value = self.temperature * log_density.sum() - np.vdot(slopes, actions)
+        value = self.temperature * log_density.sum() - np.vdot(gradients, actions)
         return float(value) / count, np.hstack([of_mean, of_log_std]) / count
 
 
@@ -95,7 +89,7 @@ class SoftActor(Stateful):
 
     @property
     def temperature(self) -> float:
-        """The worth of a nat of entropy, in the critics' units."""
+        """The entropy coefficient, in the critics' units."""
         return math.exp(self.log_temperature.values[0])
 
     def distribution(self, states: Array) -> Array:
@@ -112,17 +106,17 @@ class SoftActor(Stateful):
         states: Array,
         learning_rate: float,
         temperature_rate: float,
-        steer: Callable[[Array, Array], Array] = lambda actions, slopes: slopes,
+        adjust: Callable[[Array, Array], Array] = lambda actions, gradients: gradients,
     ) -> float:
         """One step of the actor, and one of the temperature. Gives the entropy.
 
-        `steer` may change the critics' slopes at the drawn actions, which the actor follows.
+        `adjust` takes the drawn actions and ∂Q/∂a there, and gives what the actor follows.
         """
         noise = self._noise(len(states))
         actions, log_density = squash(self.network(states), noise)
-        slopes = steer(actions, critics.action_slopes(states, actions))
+        gradients = adjust(actions, critics.action_gradients(states, actions))
         loss = SoftActorLoss(self.temperature)
-        self.adam.descend(loss, states, noise, slopes, learning_rate=learning_rate)
+        self.adam.descend(loss, states, noise, gradients, learning_rate=learning_rate)
         entropy = -float(log_density.mean())
         self.temperature_adam.step(np.array([entropy + self.width], np.float32), temperature_rate)
         return entropy

@@ -1,21 +1,15 @@
 """The policy-gradient loss in all its forms, and the curvature of the policy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_neural.heads import FORBIDDEN, Categorical, Head
-from zoo_neural.losses import Loss
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 __all__ = ["Product", "Surrogate", "fisher_product"]
 
@@ -53,12 +47,14 @@ class Surrogate(Loss):
         """From the head's kernel."""
         from zoo_neural.kernels import policy
 
-        slopes = np.empty(outputs.shape, np.float32)
+        gradients = np.empty(outputs.shape, np.float32)
         data = (outputs, old, taken, np.ascontiguousarray(advantages, np.float32))
         terms = (float(self.clip), float(self.kl_penalty), float(self.entropy_bonus))
         if isinstance(self.head, Categorical):
-            return policy.categorical(*data, *terms, self.head.edges, FORBIDDEN, slopes), slopes
-        return policy.gaussian(*data, *terms, slopes), slopes
+            return policy.categorical(
+                *data, *terms, self.head.edges, FORBIDDEN, gradients
+            ), gradients
+        return policy.gaussian(*data, *terms, gradients), gradients
 
 
 def fisher_product(
@@ -83,7 +79,9 @@ def fisher_product(
 
     allowed = None if masks is None else actor.put(masks)
     new = head.distribution(actor.twice_differentiable(inputs), allowed)
-    [slope] = grad(head.kl(new.detach(), new) @ actor.put(weights), actor.flat, create_graph=True)
+    [gradient] = grad(
+        head.kl(new.detach(), new) @ actor.put(weights), actor.flat, create_graph=True
+    )
     return lambda vector: (
-        grad(slope @ actor.put(vector), actor.flat, retain_graph=True)[0].cpu().numpy()
+        grad(gradient @ actor.put(vector), actor.flat, retain_graph=True)[0].cpu().numpy()
     )

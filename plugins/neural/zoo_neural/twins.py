@@ -10,6 +10,7 @@ from zoo_core.critic import ContinuousCritic
 from zoo_core.functions import MLP
 from zoo_neural.adam import Adam
 from zoo_neural.inputs import Inputs
+from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 
@@ -35,17 +36,25 @@ class TwinCritics(Stateful):
         values: Array = self.target(states, actions).min(axis=0)[:, 0]
         return values
 
-    def action_slopes(self, states: Array, actions: Array) -> Array:
-        """∂Q/∂a of the lesser critic, for each pair."""
+    def fit(self, states: Array, actions: Array, targets: Array, learning_rate: float) -> float:
+        """One step of both critics towards the `targets`. Gives half their mean squared error."""
+        loss = SquaredError()
+        return self.adam.descend(
+            loss, states, targets, actions=actions, learning_rate=learning_rate
+        )
+
+    def action_gradients(self, states: Array, actions: Array, first: bool = False) -> Array:
+        """∂Q/∂a for each pair: of the lesser critic, or with `first` always of the first."""
         network = self.network
         if network.compiled:
             outputs, record = network.forward(states, actions)
-            lesser = np.arange(2)[:, None, None] == outputs.argmin(axis=0)
-            return network.input_slopes(record, lesser.astype(np.float32))[:, -actions.shape[1] :]
+            chosen = np.arange(2)[:, None, None] == outputs.argmin(axis=0) * (not first)
+            return network.input_gradients(record, chosen)[:, -actions.shape[1] :]
         import torch
 
         leaf = network.put(actions).requires_grad_()
-        values = network.tensor(network.put(states), leaf, frozen=True).min(dim=0).values
+        both = network.tensor(network.put(states), leaf, frozen=True)
+        values = both[0] if first else both.min(dim=0).values
         return torch.autograd.grad(values.sum(), leaf)[0].cpu().numpy()
 
     def frozen(self, policy: Policy, scale: float = 1.0, shift: float = 0.0) -> ContinuousCritic:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo_core import Stateful
 from zoo_core.arrays import Array
 from zoo_neural import devices, kernels
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from zoo_neural.losses import Tensor
 
 __all__ = ["Weights"]
 
@@ -62,17 +59,17 @@ class Weights(Stateful):
         dtype = np.float32 if array.dtype.kind == "f" else None
         return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(self.device)
 
-    def track(self, leader: Weights, rate: float = 1.0) -> None:
-        """Move a share of the way to another vector, as a target network does."""
+    def track(self, source: Weights, rate: float = 1.0) -> None:
+        """Polyak averaging: move the share `rate` of the way to `source`, as a target does."""
         if not self.compiled:
-            self.writable().lerp_(leader.flat.detach(), rate)
+            self.writable().lerp_(source.flat.detach(), rate)
         elif rate == 1:
-            self.values = leader.values
+            self.values = source.values
         else:
-            _interpolate(self._host, leader.values, np.float32(rate))
+            _interpolate(self._host, source.values, np.float32(rate))
 
 
 @kernels.kernel
-def _interpolate(values: Array, goals: Array, rate: np.float32) -> None:
+def _interpolate(values: Array, source: Array, rate: np.float32) -> None:
     for at in range(len(values)):
-        values[at] += rate * (goals[at] - values[at])
+        values[at] += rate * (source[at] - values[at])

@@ -14,10 +14,11 @@ from zoo_core.policies import GaussianPolicy
 from zoo_core.spaces import Spaces
 from zoo_neural.heads import head_for
 from zoo_neural.soft_actor import SoftActorLoss, squash
-from zoo_pessimistic.cloning import Likelihood
+from zoo_pessimistic.bc import Likelihood
 from zoo_pessimistic.cql import ContinuousLoss, DiscreteLoss
+from zoo_pessimistic.critics import with_norm_of
 from zoo_pessimistic.iql import ExpectileError, advantage_weights
-from zoo_pessimistic.td3_bc import ActorLoss, critic_pull
+from zoo_pessimistic.td3_bc import ActorLoss
 
 
 def examples(rng, n):
@@ -46,9 +47,9 @@ def test_derivatives_are_those_of_the_definitions(seed, n):
         leaf = torch.tensor(outputs, requires_grad=True)
         defined = loss.definition(leaf, *map(torch.tensor, data))
         defined.backward()
-        value, slopes = loss.derivative(outputs, *data)
+        value, gradients = loss.derivative(outputs, *data)
         assert value == pytest.approx(defined.item(), rel=1e-4, abs=1e-4), loss
-        assert slopes == pytest.approx(leaf.grad.numpy(), rel=1e-3, abs=1e-4), loss
+        assert gradients == pytest.approx(leaf.grad.numpy(), rel=1e-3, abs=1e-4), loss
 
 
 def test_the_discrete_penalty_is_the_log_loss_of_the_logged_action():
@@ -65,8 +66,8 @@ def test_the_continuous_penalty_weighs_draws_by_their_density():
 
 
 def test_the_expectile_of_a_fair_coin_is_the_expectile_itself():
-    _, slopes = ExpectileError(0.8).derivative(np.full((2, 1), 0.8), np.array([0.0, 1.0]))
-    assert slopes.sum() == pytest.approx(0)
+    _, gradients = ExpectileError(0.8).derivative(np.full((2, 1), 0.8), np.array([0.0, 1.0]))
+    assert gradients.sum() == pytest.approx(0)
 
 
 def test_advantage_weights_are_capped_and_never_overflow():
@@ -74,12 +75,12 @@ def test_advantage_weights_are_capped_and_never_overflow():
     assert weights == pytest.approx([0, 1, math.e**2, 100])
 
 
-def test_the_critics_pull_has_a_direction_and_no_scale():
+def test_a_rescaled_gradient_keeps_only_its_direction():
     gaps = np.array([[0.6], [0.8]])
     for size in (1e-6, 1e6):
-        pull = critic_pull(size * np.array([[-4.0], [3.0]]), gaps, 0.5)
-        assert pull[:, 0] == pytest.approx([-0.4, 0.3])
-    assert not critic_pull(np.zeros((2, 1)), gaps, 0.5).any()
+        rescaled = with_norm_of(size * np.array([[-4.0], [3.0]]), gaps)
+        assert rescaled[:, 0] == pytest.approx([-0.8, 0.6])
+    assert not with_norm_of(np.zeros((2, 1)), gaps).any()
 
 
 def test_a_squashed_draw_has_the_density_of_the_saved_policy():

@@ -51,14 +51,14 @@ def test_bc_learns_the_logged_distribution_and_takes_its_mode(logs, learn):
 
 
 @pytest.mark.parametrize("name", ["cql", "iql", "td3-bc"])
-def test_a_slope_in_a_narrow_log_is_not_followed_out_of_it(bandit_log, learn, name):
+def test_a_trend_in_a_narrow_log_is_not_followed_out_of_it(bandit_log, learn, name):
     rng = np.random.default_rng(0)
     doses = rng.uniform(2, 3, 2000)
     log = bandit_log(rng.normal(size=2000), doses, doses)
     assert 2.4 < learn(name, log, **SMALL).policy([0.0]) < 3.3
 
 
-def test_without_its_penalty_cql_follows_that_slope(bandit_log, learn):
+def test_without_its_penalty_cql_follows_that_trend(bandit_log, learn):
     rng = np.random.default_rng(0)
     doses = rng.uniform(2, 3, 2000)
     log = bandit_log(rng.normal(size=2000), doses, doses)
@@ -119,7 +119,7 @@ def test_init_takes_over_another_familys_policy_and_values(logs, learn, name, so
     assert pupil.policy.act(PROBES) == pytest.approx(policy.act(PROBES), abs=0.1)
     if pupil.critic is not None:
         assert pupil.critic.v(PROBES) == pytest.approx(
-            policy.critic.v(PROBES), abs=pupil.log.scale.unit / 2
+            policy.critic.v(PROBES), abs=pupil.scale.unit / 2
         )
 
 

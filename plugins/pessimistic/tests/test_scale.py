@@ -4,34 +4,34 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo_core import Dataset
-from zoo_pessimistic.scale import ValueScale
+from zoo_pessimistic.ranges import ValueRange
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.0, 0.5, 0.99, 1.0]), st.sampled_from([0, 0.2, 1]))
 def test_standard_rewards_give_standardised_values(random_log, seed, gamma, ending):
     log = random_log(seed, scale=30, offset=-500, ending=ending)
-    scale, steps = ValueScale.of(log, gamma), log.transitions
-    rewards, going = scale.standard_rewards(steps), scale.continuing(steps)
+    scale, steps = ValueRange.of(log, gamma).scale, log.transitions
+    rewards, going = scale.standard_rewards(steps), scale.discount * ~steps.terminated
     assert (rewards.mean(), rewards.std()) == pytest.approx((0, 1), abs=1e-9)
     ahead = np.random.default_rng(seed).normal(size=len(log))
     in_own_units = steps.rewards + going * (scale.centre + scale.unit * ahead)
     assert scale.centre + scale.unit * (rewards + going * ahead) == pytest.approx(in_own_units)
 
 
-def test_a_chance_of_survival_lies_between_zero_and_one(table_log):
+def test_a_probability_of_survival_lies_between_zero_and_one(table_log):
     log = table_log([(0, 0, 0, 1), (1, 0, 1, None), (1, 1, 0, None)], 2, 2)
     log.transitions.truncated = np.zeros(3, bool)
-    scale = ValueScale.of(Dataset(log.transitions, log.spaces), 1.0)
-    assert (scale.floor, scale.ceiling, scale.discount) == pytest.approx((0, 1, 1))
+    limits = ValueRange.of(Dataset(log.transitions, log.spaces), 1.0)
+    assert (limits.floor, limits.ceiling, limits.discount) == pytest.approx((0, 1, 1))
 
 
 @pytest.mark.parametrize(("length", "horizon"), [(1, 1000), (2000, 2000)])
 def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horizon):
     log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 2000, 1, 2)
     log.transitions.truncated = np.arange(4000) % length == length - 1
-    scale = ValueScale.of(Dataset(log.transitions, log.spaces), 1.0)
-    assert (scale.floor, scale.ceiling) == pytest.approx((-2 * horizon, -horizon))
-    assert f"used gamma {1 - 1 / horizon}." in scale.remark
+    limits = ValueRange.of(Dataset(log.transitions, log.spaces), 1.0)
+    assert (limits.floor, limits.ceiling) == pytest.approx((-2 * horizon, -horizon))
+    assert f"used gamma {1 - 1 / horizon}." in limits.remark
 
 
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql", "iql"])
@@ -53,7 +53,7 @@ def test_scattered_rows_of_ending_episodes_are_not_discounted(table_log, learn, 
 
 @pytest.mark.parametrize("reward", [-3.0, 0.0, 0.1])
 def test_constant_rewards_leave_room_below(table_log, reward):
-    scale = ValueScale.of(table_log([(0, 0, reward, 0)] * 7, 1, 2), 0.99)
-    assert scale.unit == (abs(reward) or 1)
-    assert scale.floor == pytest.approx(100 * (reward - scale.unit))
-    assert scale.ceiling == pytest.approx(100 * reward)
+    limits = ValueRange.of(table_log([(0, 0, reward, 0)] * 7, 1, 2), 0.99)
+    assert limits.scale.unit == (abs(reward) or 1)
+    assert limits.floor == pytest.approx(100 * (reward - limits.scale.unit))
+    assert limits.ceiling == pytest.approx(100 * reward)

@@ -69,7 +69,7 @@ def test_the_units_of_rewards_change_nothing(random_log, learn, name, seed, scal
 
 
 @pytest.mark.parametrize("bound", ["count", "bernstein"])
-def test_a_lucky_rare_action_fools_only_planning_without_pessimism(table_log, learn, bound):
+def test_an_overrated_rare_action_fools_only_planning_without_pessimism(table_log, learn, bound):
     log = table_log([(0, 1, r, None) for r in (-1, 1) * 50] + [(0, 0, 0.5, None)], 1, 2)
     assert learn("vi-lcb", log, penalty=0).policy(0) == 0
     assert learn("vi-lcb", log, bound=bound).policy(0) == 1
@@ -80,8 +80,8 @@ def test_costs_never_make_the_untried_look_good(table_log, learn):
     policy = learn("vi-lcb", log).policy
     assert policy.predict([0, 1, 2]) == [2, 1, 2]
     assert policy(0, [1, 1, 0, 1]) == 1
-    chances = learn("spibb", log).policy.probabilities(STATES[:3])
-    assert chances.tolist() == [[0, 0, 1, 0], [0, 1, 0, 0], [0, 0.25, 0.75, 0]]
+    probabilities = learn("spibb", log).policy.probabilities(STATES[:3])
+    assert probabilities.tolist() == [[0, 0, 1, 0], [0, 1, 0, 0], [0, 0.25, 0.75, 0]]
 
 
 def test_improve_moves_only_trusted_probability():
@@ -94,9 +94,9 @@ def test_improve_moves_only_trusted_probability():
 def test_spibb_is_no_worse_than_its_baseline_in_the_model(random_log, learn, seed, min_count):
     log = random_log(seed, count=1000)
     learner, model = learn("spibb", log, min_count=min_count), empirical_model(log)
-    chances, rare = learner.policy.probabilities(STATES), learner.model.counts < min_count
-    values = exact.state_values(model, chances, 0.9)
-    assert chances[rare] == pytest.approx(learner.baseline[rare])
+    probabilities, rare = learner.policy.probabilities(STATES), learner.model.counts < min_count
+    values = exact.state_values(model, probabilities, 0.9)
+    assert probabilities[rare] == pytest.approx(learner.baseline[rare])
     assert (values >= exact.state_values(model, learner.baseline, 0.9) - 1e-6).all()
     assert learner.critic.v(STATES) == pytest.approx(values, abs=1e-6)
 

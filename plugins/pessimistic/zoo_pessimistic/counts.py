@@ -6,18 +6,18 @@ from scipy import sparse
 from zoo_core import DatasetSource
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Table
-from zoo_pessimistic.scale import ValueScale
+from zoo_pessimistic.ranges import ValueRange
 
 SWEEPS = 50
 """Bellman backups in an iteration."""
 TOLERANCE = 1e-9
-"""Sweeps end once no value moves by more than this share of the value scale's unit."""
+"""Sweeps end once no value moves by more than this share of the rewards' unit."""
 
 
 class CountModel:
     """Empirical rewards and transitions. Tables have a row for each state that the log acts in.
 
-    A state that the log enters and never acts in is worth as much as the worst known state.
+    A state that the log enters and never acts in has the value of the worst known state.
     """
 
     def __init__(self, source: DatasetSource) -> None:
@@ -25,7 +25,8 @@ class CountModel:
         n_states, n_actions = self.encoder.n_states, source.spaces.actions.n_actions
         assert n_states is not None
         require_memory(32 * n_states * n_actions, f"Tables for {source.spaces}")
-        self.scale = ValueScale.of(source.data, source.discount)
+        self.range = ValueRange.of(source.data, source.discount)
+        self.scale = self.range.scale
         visited = self.encoder.indices(steps.observations)
         self.states = np.flatnonzero(np.bincount(visited))
         self.shape = (len(self.states), n_actions)
@@ -33,8 +34,8 @@ class CountModel:
         positions[self.states] = np.arange(len(self.states))
         self.pairs = positions[visited] * n_actions + steps.actions
         self.counts = self.total(np.ones(len(steps)))
-        self.seen = self.counts > 0
-        self.popularity = self.counts.sum(axis=0) / len(steps)
+        self.logged = self.counts > 0
+        self.action_shares = self.counts.sum(axis=0) / len(steps)
         """The share of the whole log that each action has."""
 
         # Centred, so that a large offset in the rewards does not swamp their variance.
@@ -45,24 +46,24 @@ class CountModel:
             self.pairs[going],
             positions[self.encoder.indices(steps.next_observations[going])],
         )
-        chances = 1 / self.counts.ravel()[places[0]]
+        probabilities = 1 / self.counts.ravel()[places[0]]
         shape = (self.counts.size, len(self.states) + 1)
-        self._transitions = sparse.csr_array((chances, places), shape)
-        self._rewarded = sparse.csr_array((chances * rewards[going], places), shape)
+        self._transitions = sparse.csr_array((probabilities, places), shape)
+        self._rewarded = sparse.csr_array((probabilities * rewards[going], places), shape)
 
     def total(self, numbers: Array) -> Array:
         """For each pair, the sum of a number that each transition has."""
         return np.bincount(self.pairs, numbers, self.shape[0] * self.shape[1]).reshape(self.shape)
 
     def mean(self, numbers: Array) -> Array:
-        """The same, averaged; zero for a pair that the log lacks."""
+        """For each pair, the mean of such a number; zero for a pair that the log lacks."""
         means: Array = self.total(numbers) / self.counts.clip(min=1)
         return means
 
     def backup(self, values: Array) -> Array:
         """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""
         future = (self._transitions @ self._ahead(values)).reshape(self.shape)
-        q: Array = np.where(self.seen, self.scale.centre + self._rewards + future, values.min())
+        q: Array = np.where(self.logged, self.scale.centre + self._rewards + future, values.min())
         return q
 
     def variances(self, values: Array) -> Array:
@@ -86,5 +87,5 @@ class CountModel:
         return Table(self.encoder, values)
 
     def _ahead(self, values: Array) -> Array:
-        ahead: Array = self.scale.discount * (np.append(values, values.min()) - self.scale.centre)
+        ahead: Array = self.range.discount * (np.append(values, values.min()) - self.scale.centre)
         return ahead

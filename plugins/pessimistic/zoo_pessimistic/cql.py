@@ -1,24 +1,30 @@
 """Conservative Q-learning (Kumar et al. 2020), in its log-sum-exp form."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar
 
 import numpy as np
 
-from zoo_core import Critic, DatasetSource, Policy, Range, Stateful, setting
+from zoo_core import DatasetSource, InputError, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, log_softmax, masked
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
-from zoo_neural.losses import Loss
+from zoo_neural.adam import Adam
+from zoo_neural.losses import Loss, Tensor
+from zoo_neural.replay import Sample
 from zoo_neural.soft_actor import SoftActor, SoftActorLoss, squash
-from zoo_pessimistic.critics import SQUARED, ContinuousValues, DiscreteValues, as_strong_as
-from zoo_pessimistic.offline import Batch, CriticSettings, Log, OfflineLearner
+from zoo_neural.weights import Weights
+from zoo_pessimistic.critics import (
+    SQUARED,
+    CriticLearner,
+    CriticSettings,
+    unwrap_twins,
+    with_norm_of,
+)
+from zoo_pessimistic.offline import masks_of
 
-if TYPE_CHECKING:
-    from torch import Tensor
+MOST_ALPHA = 1e6
 
 
 class CQLSettings(CriticSettings):
@@ -30,14 +36,24 @@ class CQLSettings(CriticSettings):
         ge=0,
         search=Range(0.01, 10.0, log=True),
     )
+    double: bool = setting(True, "Discrete actions: the network picks what its target copy values")
     action_samples: int = setting(
         2, "Continuous actions: draws from each of the penalty's three proposals", ge=1, le=1000
     )
     anchor: float = setting(
         1.0,
-        "Continuous actions: the logged action's pull on the actor, as a share of the critics'",
+        "Continuous actions: the norm of a cloning gradient for the actor, as a share of Q's",
         ge=0,
         search=Range(0.0, 2.0),
+    )
+    actor_learning_rate: float | None = setting(
+        None, "Continuous actions: of the actor and its temperature; by default learning_rate", gt=0
+    )
+    initial_temperature: float = setting(
+        0.3, "Continuous actions: the first entropy coefficient", gt=0
+    )
+    lagrange_threshold: float | None = setting(
+        None, "Continuous actions: α adapts to hold the penalty at this; by default α is fixed"
     )
 
 
@@ -57,17 +73,17 @@ class DiscreteLoss(Loss):
         self, outputs: Array, actions: Array, y: Array, *masks: Array
     ) -> tuple[float, Array]:
         """The penalty pushes down in proportion to the softmax, and up at the logged action."""
-        error, slopes = SQUARED.derivative(outputs, actions, y)
+        error, gradients = SQUARED.derivative(outputs, actions, y)
         logs = log_softmax(masked(outputs, masks[0] if masks else None))
         logged, weight = (np.arange(len(actions)), actions), self.conservatism / len(actions)
-        slopes += weight * np.exp(logs)
-        slopes[logged] -= weight
-        return error - weight * float(logs[logged].sum()), slopes
+        gradients += weight * np.exp(logs)
+        gradients[logged] -= weight
+        return error - weight * float(logs[logged].sum()), gradients
 
 
 @dataclass(frozen=True)
 class ContinuousLoss(Loss):
-    """The same for each twin, with the sum estimated as Σ_b exp Q(s, b) / density(b).
+    """That loss for each twin, with the sum estimated as Σ_b exp Q(s, b) / density(b).
 
     The outputs are those of the logged actions and then of each draw. The log densities have
     shape `(draws, n)`.
@@ -89,113 +105,120 @@ class ContinuousLoss(Loss):
         shares = np.exp(scores - top)
         totals = shares.sum(axis=1, keepdims=True)
         gaps = (top + np.log(totals))[:, 0] - values[:, 0]
-        slopes = np.concatenate([errors[:, None] - alpha, alpha * shares / totals], axis=1)
+        gradients = np.concatenate([errors[:, None] - alpha, alpha * shares / totals], axis=1)
         value = float(np.mean(errors**2 / 2 + alpha * gaps))
-        return value, slopes.reshape(outputs.shape) / errors.size
+        return value, gradients.reshape(outputs.shape) / errors.size
 
 
-class Discrete(Stateful):
-    """Double Q-learning with the penalty. The policy is greedy."""
-
-    remembers = ("q",)
-
-    def __init__(self, settings: CQLSettings, log: Log, rng: Rng) -> None:
-        self.log, self.loss = log, DiscreteLoss(settings.conservatism)
-        self.q = DiscreteValues(settings, log, rng)
-
-    def update(self, batch: Batch, rate: float) -> Metrics:
-        """The network picks the next action, and its target copy values it."""
-        best = masked(self.q.network(batch.next_states), batch.next_masks).argmax(axis=1)
-        targets = self.log.targets(batch, self.q.trailing(batch.next_states, best))
-        return {"critic_loss": self._descend(self.loss, batch, targets, rate)}
-
-    def imitate(self, batch: Batch, values: Array | None, rate: float) -> None:
-        """The penalty alone makes the batch's actions the greedy ones."""
-        targets = np.zeros(len(batch.actions)) if values is None else values
-        self._descend(DiscreteLoss(1.0), batch, targets, rate)
-
-    def _descend(self, loss: Loss, batch: Batch, targets: Array, rate: float) -> float:
-        data = (batch.actions, targets, *batch.masks_if_any)
-        return self.q.descend(loss, batch.states, *data, rate=rate)
-
-    @property
-    def policy(self) -> Policy:
-        """In the network's own units, which a large offset in the rewards cannot blur."""
-        return GreedyPolicy(self.log.spaces, self.q.network.function())
+def _flatten(old: dict[str, Any]) -> dict[str, Any]:
+    return unwrap_twins({"actor": None, "log_alpha": None, "alpha_adam": None} | old | old["form"])
 
 
-class Continuous(Stateful):
-    """SAC's actor on penalised twin critics."""
-
-    remembers = ("q", "actor")
-
-    def __init__(self, settings: CQLSettings, log: Log, rng: Rng) -> None:
-        self.log, self.rng, self.loss = log, rng, ContinuousLoss(settings.conservatism)
-        self.draws, self.anchor = settings.action_samples, settings.anchor
-        self.q = ContinuousValues(settings, log, rng)
-        self.actor = SoftActor(settings, log.inputs, log.spaces, rng, log.device, temperature=0.3)
-
-    def update(self, batch: Batch, rate: float) -> Metrics:
-        """The proposals are the actor here, the actor in the next state, and uniform."""
-        here, there = (self.actor.sample(s, self.draws) for s in (batch.states, batch.next_states))
-        targets = self.log.targets(batch, self.q.trailing(batch.next_states, there[0][0]))
-        anywhere = 2 * self.rng.random(here[0].shape, np.float32) - 1
-        flat = np.full_like(here[1], -self.actor.width * math.log(2))
-        actions = np.concatenate([batch.actions, *here[0], *there[0], *anywhere])
-        states = np.concatenate([batch.states] * (1 + 3 * self.draws))
-        log_densities = np.concatenate([here[1], there[1], flat])
-        loss = self.q.descend(self.loss, states, actions, targets, log_densities, rate=rate)
-
-        def anchored(drawn: Array, slopes: Array) -> Array:
-            # Slopes alone can leave the actor on a lesser peak of Q, far from any logged action.
-            return np.asarray(slopes + self.anchor * as_strong_as(batch.actions - drawn, slopes))
-
-        entropy = self.actor.improve(self.q.twins, batch.states, rate, rate, anchored)
-        return {"critic_loss": loss, "entropy": entropy, "temperature": self.actor.temperature}
-
-    def imitate(self, batch: Batch, values: Array | None, rate: float) -> None:
-        """The actor climbs -|a - batch's action|² / 2, as if that were Q."""
-        noise = self.rng.standard_normal(batch.actions.shape, np.float32)
-        pull = batch.actions - squash(self.actor.network(batch.states), noise)[0]
-        self.actor.adam.descend(SoftActorLoss(0.01), batch.states, noise, pull, learning_rate=rate)
-        if values is not None:
-            self.q.fit(batch, values, rate)
-
-    @property
-    def policy(self) -> Policy:
-        """The actor's mean."""
-        return self.actor.policy
-
-
-class CQL(OfflineLearner[CQLSettings]):
-    """Q-learning that pushes down the value of every action, and up that of the logged one."""
+class CQL(CriticLearner[CQLSettings]):
+    """Q-learning, or SAC, that pushes down the value of every action and up that of the logged."""
 
     settings_class = CQLSettings
-    remembers = ("form",)
+    remembers = ("actor", "log_alpha", "alpha_adam")
+    migrations: ClassVar = {"bare-twins": _flatten}
 
     def __init__(self, settings: CQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.form: Continuous | Discrete
+        self.actor = self.log_alpha = self.alpha_adam = None
         if source.spaces.actions.continuous:
             self.require_room(settings.batch_size * (1 + 3 * settings.action_samples))
-            self.form = Continuous(settings, self.log, rng)
-        else:
-            self.form = Discrete(settings, self.log, rng)
+            self.actor = SoftActor(
+                settings,
+                self.inputs,
+                source.spaces,
+                rng,
+                source.device,
+                settings.initial_temperature,
+            )
+        if settings.lagrange_threshold is not None:
+            if not (self.actor and settings.conservatism):
+                raise InputError(
+                    "lagrange_threshold needs continuous actions, and a conservatism above 0 "
+                    "for α to start from."
+                )
+            self.log_alpha = Weights(np.log([settings.conservatism]), compiled=settings.compiled)
+            self.alpha_adam = Adam(self.log_alpha)
 
-    def update(self, batch: Batch, learning_rate: float) -> Metrics:
-        """In the form that suits the actions."""
-        return self.form.update(batch, learning_rate)
+    def update(self, batch: Sample, learning_rate: float) -> Metrics:
+        """With discrete actions, a step of Q-learning on the penalised loss."""
+        if self.actor:
+            return self._update_continuous(self.actor, batch, learning_rate)
+        chooser = self.q.network if self.settings.double else self.q.target
+        best = masked(chooser(batch.next_observations), batch.next_masks).argmax(axis=1)
+        targets = self.targets(batch, self.q.target_values(batch.next_observations, best))
+        loss = self._fit_discrete(batch, targets, self.settings.conservatism, learning_rate)
+        return {"critic_loss": loss}
 
-    def imitate(self, batch: Batch, values: Array | None, learning_rate: float) -> None:
-        """Likewise."""
-        self.form.imitate(batch, values, learning_rate)
+    def _fit_discrete(self, batch: Sample, targets: Array, alpha: float, rate: float) -> float:
+        data = (batch.observations, batch.actions, targets, *masks_of(batch))
+        loss: float = self.q.adam.descend(DiscreteLoss(alpha), *data, learning_rate=rate)
+        self.update_target()
+        return loss
+
+    def _update_continuous(self, actor: SoftActor, batch: Sample, rate: float) -> Metrics:
+        """The penalty's proposals are the actor here, the actor in the next state, and uniform."""
+        settings, draws = self.settings, self.settings.action_samples
+        here, there = (
+            actor.sample(s, draws) for s in (batch.observations, batch.next_observations)
+        )
+        targets = self.targets(batch, self.q.target_values(batch.next_observations, there[0][0]))
+        uniform = 2 * self.rng.random(here[0].shape, np.float32) - 1
+        flat = np.full_like(here[1], -actor.width * math.log(2))
+        actions = np.concatenate([batch.actions, *here[0], *there[0], *uniform])
+        states = np.concatenate([batch.observations] * (1 + 3 * draws))
+        log_densities = np.concatenate([here[1], there[1], flat])
+        metrics = self._adapt_alpha(states, actions, log_densities, rate)
+        loss = ContinuousLoss(metrics.get("conservatism", settings.conservatism))
+        metrics["critic_loss"] = self.q.adam.descend(
+            loss, states, targets, log_densities, actions=actions, learning_rate=rate
+        )
+        self.update_target()
+
+        def anchored(drawn: Array, gradients: Array) -> Array:
+            # ∂Q/∂a alone can leave the actor on a lesser peak of Q, far from any logged action.
+            cloning = with_norm_of(batch.actions - drawn, gradients)
+            return np.asarray(gradients + settings.anchor * cloning)
+
+        rate *= (settings.actor_learning_rate or settings.learning_rate) / settings.learning_rate
+        entropy = actor.improve(self.q, batch.observations, rate, rate, anchored)
+        return metrics | {"entropy": entropy, "temperature": actor.temperature}
+
+    def _adapt_alpha(
+        self, states: Array, actions: Array, log_densities: Array, rate: float
+    ) -> dict[str, float]:
+        """If asked, one step of log α up α (penalty - threshold). Gives the α from before it."""
+        if self.log_alpha is None or self.alpha_adam is None:
+            return {}
+        alpha, (draws, count) = math.exp(self.log_alpha.values[0]), log_densities.shape
+        values = self.q.network(states, actions).reshape(2, -1, count)
+        integrals = np.logaddexp.reduce(values[:, 1:] - log_densities, axis=1) - math.log(draws)
+        penalty = float((integrals - values[:, 0]).mean())
+        self.alpha_adam.step(
+            np.float32([alpha * (self.settings.lagrange_threshold - penalty)]), rate
+        )
+        self.log_alpha.values = self.log_alpha.values.clip(max=math.log(MOST_ALPHA))
+        return {"conservatism": alpha, "penalty": penalty}
+
+    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
+        """The penalty makes discrete actions greedy. An actor takes -|a - batch's|² / 2 for Q."""
+        targets = np.zeros(len(batch.actions)) if values is None else self.standardise(values)
+        if self.actor is None:
+            self._fit_discrete(batch, targets, 1.0, learning_rate)
+            return
+        noise = self.rng.standard_normal(batch.actions.shape, np.float32)
+        gradients = batch.actions - squash(self.actor.network(batch.observations), noise)[0]
+        data = (batch.observations, noise, gradients)
+        self.actor.adam.descend(SoftActorLoss(0.01), *data, learning_rate=learning_rate)
+        if values is not None:
+            self.fit_q(batch, targets, learning_rate)
 
     @property
     def policy(self) -> Policy:
-        """Greedy, or the actor's mean."""
-        return self.form.policy
-
-    @property
-    def critic(self) -> Critic:
-        """The penalised values."""
-        return self.form.q.frozen(self.policy)
+        """The actor's mean; or greedy in the network's units, which an offset cannot blur."""
+        if self.actor:
+            return self.actor.policy
+        return GreedyPolicy(self.source.spaces, self.q.network.function())

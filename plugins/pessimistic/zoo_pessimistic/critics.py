@@ -1,104 +1,120 @@
-"""Action values in a log's units, behind one interface for either sort of action."""
+"""What CQL, IQL and TD3+BC share: action values with a target copy, in the log's units."""
 
-from abc import ABC, abstractmethod
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from zoo_core import Critic, Policy, Stateful
+from zoo_core import Critic, DatasetSource, Policy, Range, Stateful, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
+from zoo_core.learner import Metrics
 from zoo_neural.adam import Adam
-from zoo_neural.losses import ActionValueError, Loss, SquaredError
+from zoo_neural.advantages import RewardScale
+from zoo_neural.losses import ActionValueError
 from zoo_neural.network import Network
+from zoo_neural.replay import Sample
 from zoo_neural.twins import TwinCritics
-from zoo_pessimistic.offline import Batch, CriticSettings, Log
+from zoo_pessimistic.offline import OfflineLearner, OfflineSettings
+from zoo_pessimistic.ranges import ValueRange
 
 SQUARED = ActionValueError(threshold=np.inf)
 """A Huber loss would play down rare disasters, which are what a log is asked about."""
 
 
-def as_strong_as(pull: Array, other: Array) -> Array:
-    """A pull on a batch of actions, scaled to the norm of another."""
-    return pull * (float(np.linalg.norm(other)) / (float(np.linalg.norm(pull)) or 1.0))
+class CriticSettings(OfflineSettings):
+    """Those of a method that bootstraps."""
+
+    tau: float = setting(
+        0.05, "The Polyak rate of target networks", gt=0, le=1, search=Range(0.005, 0.2, log=True)
+    )
+    normalise_rewards: bool = setting(True, "Learn values that are centred and scaled to the log")
+    clip_targets: bool = setting(True, "Hold next values to what the log's rewards make possible")
 
 
-class ActionValues(Stateful, ABC):
-    """Q(s, a), with a target copy that trails it."""
-
-    def __init__(self, settings: CriticSettings, log: Log) -> None:
-        self.tau, self.log = settings.tau, log
-
-    @abstractmethod
-    def trailing(self, states: Array, actions: Array) -> Array:
-        """The target copy's values."""
-
-    @abstractmethod
-    def fit(self, batch: Batch, targets: Array, learning_rate: float) -> float:
-        """One step down the squared error at the batch's actions, and one of the target copy."""
-
-    @abstractmethod
-    def frozen(self, policy: Policy) -> Critic:
-        """A copy in the MDP's units."""
+def with_norm_of(vector: Array, other: Array) -> Array:
+    """One batch of action gradients, scaled to the norm of another."""
+    return vector * (float(np.linalg.norm(other)) / (float(np.linalg.norm(vector)) or 1.0))
 
 
-class DiscreteValues(ActionValues):
-    """One network, with an output for each action."""
+class DiscreteCritic(Stateful):
+    """One network with an output for each action, and the methods of `TwinCritics`."""
 
     remembers = ("network", "target", "adam")
 
-    def __init__(self, settings: CriticSettings, log: Log, rng: Rng) -> None:
-        super().__init__(settings, log)
-        n_actions = log.spaces.actions.n_actions
-        self.network = Network(settings, log.inputs, n_actions, rng, log.device, output_gain=0.1)
-        self.target, self.adam = self.network.clone(), Adam(self.network)
+    def __init__(self, network: Network) -> None:
+        self.network, self.target, self.adam = network, network.clone(), Adam(network)
 
-    def trailing(self, states: Array, actions: Array) -> Array:
-        """The target copy's values."""
-        values: Array = self.target(states)[np.arange(len(actions)), actions]
-        return values
+    def target_values(self, states: Array, actions: Array) -> Array:
+        """The target network's values."""
+        return np.asarray(self.target(states)[np.arange(len(actions)), actions])
 
-    def fit(self, batch: Batch, targets: Array, learning_rate: float) -> float:
+    def fit(self, states: Array, actions: Array, targets: Array, learning_rate: float) -> float:
         """One step down the squared error."""
-        return self.descend(SQUARED, batch.states, batch.actions, targets, rate=learning_rate)
+        return self.adam.descend(SQUARED, states, actions, targets, learning_rate=learning_rate)
 
-    def descend(self, loss: Loss, states: Array, *data: Array, rate: float) -> float:
-        """One step down any loss, and one of the target copy."""
-        value = self.adam.descend(loss, states, *data, learning_rate=rate)
-        self.target.track(self.network, self.tau)
-        return value
-
-    def frozen(self, policy: Policy) -> Critic:
-        """A copy in the MDP's units."""
-        return QCritic(self.log.in_own_units(self.network), policy)
+    def frozen(self, policy: Policy, scale: float, shift: float) -> Critic:
+        """A copy for the policy file."""
+        return QCritic(self.network.function(scale, shift), policy)
 
 
-class ContinuousValues(ActionValues):
-    """The lesser of two networks over a state and an action."""
+def unwrap_twins(old: dict[str, Any]) -> dict[str, Any]:
+    """The migration of a state whose twin critics lay one level deeper."""
+    return old | {"q": old["q"].get("twins", old["q"])}
 
-    remembers = ("twins",)
 
-    def __init__(self, settings: CriticSettings, log: Log, rng: Rng) -> None:
-        super().__init__(settings, log)
-        self.twins = TwinCritics(settings, log.inputs, log.spaces.actions.width, rng, log.device)
+SettingsT = TypeVar("SettingsT", bound=CriticSettings)
 
-    def trailing(self, states: Array, actions: Array) -> Array:
-        """The target copy's values."""
-        return self.twins.target_values(states, actions)
 
-    def fit(self, batch: Batch, targets: Array, learning_rate: float) -> float:
-        """One step down the squared error."""
-        return self.descend(
-            SquaredError(), batch.states, batch.actions, targets, rate=learning_rate
-        )
+class CriticLearner(OfflineLearner[SettingsT]):
+    """Has `q`, which learns (value - centre) / unit from rewards that are changed to suit."""
 
-    def descend(
-        self, loss: Loss, states: Array, actions: Array, *data: Array, rate: float
-    ) -> float:
-        """One step down any loss, and one of the target copy."""
-        value = self.twins.adam.descend(loss, states, *data, actions=actions, learning_rate=rate)
-        self.twins.target.track(self.twins.network, self.tau)
-        return value
+    remembers: ClassVar[tuple[str, ...]] = ("q",)
+    migrations: ClassVar = {"bare-twins": unwrap_twins}
 
-    def frozen(self, policy: Policy) -> Critic:
-        """A copy in the MDP's units."""
-        return self.twins.frozen(policy, self.log.scale.unit, self.log.scale.centre)
+    def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.range = ValueRange.of(source.data, source.discount)
+        self.remark, self.replay.discount = self.range.remark, self.range.discount
+        self.scale = self.range.scale if settings.normalise_rewards else RewardScale(0.0)
+        self.replay.data.rewards = self.scale.standard_rewards(self.replay.data)
+        self.limits = self.standardise(np.array([-np.inf, np.inf])).tolist()
+        actions, device = source.spaces.actions, source.device
+        self.q: Any
+        if actions.continuous:
+            self.q = TwinCritics(settings, self.inputs, actions.width, rng, device)
+        else:
+            outputs = actions.n_actions
+            self.q = DiscreteCritic(
+                Network(settings, self.inputs, outputs, rng, device, output_gain=0.1)
+            )
+
+    def standardise(self, values: Array) -> Array:
+        """From the MDP's units to the networks', after any clipping."""
+        possible = self.range.clip(values) if self.settings.clip_targets else values
+        return (possible - self.scale.centre) / self.scale.unit
+
+    def targets(self, batch: Sample, next_values: Array) -> Array:
+        """r + γ V(s'), with V held to the limits."""
+        return np.asarray(batch.rewards + batch.discounts * next_values.clip(*self.limits))
+
+    def fit_q(self, batch: Sample, targets: Array, learning_rate: float) -> float:
+        """One step down the squared error at the batch's actions, and one of the target copy."""
+        loss: float = self.q.fit(batch.observations, batch.actions, targets, learning_rate)
+        self.update_target()
+        return loss
+
+    def update_target(self) -> None:
+        """Polyak averaging."""
+        self.q.target.track(self.q.network, self.settings.tau)
+
+    def step(self) -> Metrics:
+        """Also tells the divergence guard the size of the critic's errors."""
+        metrics = super().step()
+        self.critic_error = self.scale.unit * abs(metrics["critic_loss"]) ** 0.5
+        return metrics
+
+    @property
+    def critic(self) -> Critic:
+        """Q in the MDP's units; of twins, the lesser."""
+        critic: Critic = self.q.frozen(self.policy, self.scale.unit, self.scale.centre)
+        return critic

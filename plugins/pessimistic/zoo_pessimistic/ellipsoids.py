@@ -28,7 +28,7 @@ def check_size(features: Features, count: int) -> None:
 def widths(features: Features, inverses: Array, rows: Array) -> Array:
     """u + 3u², with u = √(φᵀ Λ⁻¹ φ), for each row and each inverse (or its diagonal).
 
-    The square matters only where less than a few rows' worth of data lie. An extrapolation
+    The square matters only where fewer than a few rows lie. An extrapolation
     that far exceeds one standard error too often, and by too much.
     """
     squares = np.empty((len(rows), len(inverses)))

@@ -1,25 +1,20 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine 2022)."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from zoo_core import Critic, DatasetSource, Policy, Range, setting
+from zoo_core import DatasetSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
 from zoo_neural.adam import Adam
-from zoo_neural.losses import Loss
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
-from zoo_pessimistic.cloning import Clone
-from zoo_pessimistic.critics import ActionValues, ContinuousValues, DiscreteValues
-from zoo_pessimistic.offline import Batch, CriticSettings, OfflineLearner
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from zoo_neural.replay import Sample
+from zoo_pessimistic.bc import CloningActor
+from zoo_pessimistic.critics import CriticLearner, CriticSettings
 
 
 class IQLSettings(CriticSettings):
@@ -68,53 +63,47 @@ def advantage_weights(advantages: Array, sharpness: float, max_weight: float) ->
     return np.asarray(np.exp(np.minimum(sharpness * advantages, math.log(max_weight))))
 
 
-class IQL(OfflineLearner[IQLSettings]):
+class IQL(CriticLearner[IQLSettings]):
     """V is an upper expectile of Q, Q fits r + γ V(s'), and π clones what has an advantage."""
 
     settings_class = IQLSettings
-    remembers = ("q", "value", "value_adam", "actor")
+    remembers = ("value", "value_adam", "actor")
 
     def __init__(self, settings: IQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        continuous = source.spaces.actions.continuous
         # Sharp weights on noisy advantages shift a mean much sooner than they change a mode.
-        usual = 1.0 if continuous else 5.0
+        usual = 1.0 if source.spaces.actions.continuous else 5.0
         self.sharpness = usual if settings.sharpness is None else settings.sharpness
-        values = ContinuousValues if continuous else DiscreteValues
-        self.q: ActionValues = values(settings, self.log, rng)
-        self.value = Network(settings, self.log.inputs, 1, rng, source.device, output_gain=0.1)
+        self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
-        self.actor = Clone(settings, self.log, rng)
+        self.actor = CloningActor(self)
 
-    def update(self, batch: Batch, learning_rate: float) -> Metrics:
+    def update(self, batch: Sample, learning_rate: float) -> Metrics:
         """No network is ever asked about an action that the log lacks."""
-        q = self.q.trailing(batch.states, batch.actions)
+        q = self.q.target_values(batch.observations, batch.actions)
         value_loss = self._fit_value(batch, q, learning_rate)
-        values, next_values = (self.value(s)[:, 0] for s in (batch.states, batch.next_states))
+        values = self.value(batch.observations)[:, 0]
+        targets = self.targets(batch, self.value(batch.next_observations)[:, 0])
         weights = advantage_weights(q - values, self.sharpness, self.settings.max_weight)
         return {
             "value_loss": value_loss,
-            "critic_loss": self.q.fit(batch, self.log.targets(batch, next_values), learning_rate),
+            "critic_loss": self.fit_q(batch, targets, learning_rate),
             "actor_loss": self.actor.fit(batch, learning_rate, weights),
         }
 
-    def imitate(self, batch: Batch, values: Array | None, learning_rate: float) -> None:
+    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
         """The actor, and both kinds of value."""
         self.actor.fit(batch, learning_rate)
         if values is not None:
-            self.q.fit(batch, values, learning_rate)
+            values = self.standardise(values)
+            self.fit_q(batch, values, learning_rate)
             self._fit_value(batch, values, learning_rate)
 
-    def _fit_value(self, batch: Batch, q: Array, learning_rate: float) -> float:
+    def _fit_value(self, batch: Sample, q: Array, learning_rate: float) -> float:
         loss = ExpectileError(self.settings.expectile)
-        return self.value_adam.descend(loss, batch.states, q, learning_rate=learning_rate)
+        return self.value_adam.descend(loss, batch.observations, q, learning_rate=learning_rate)
 
     @property
     def policy(self) -> Policy:
         """The actor's mode."""
         return self.actor.policy
-
-    @property
-    def critic(self) -> Critic:
-        """Q, which means nothing for actions unlike the log's."""
-        return self.q.frozen(self.policy)

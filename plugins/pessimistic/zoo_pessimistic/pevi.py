@@ -24,7 +24,7 @@ from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_pessimistic.ellipsoids import LowerBound, Regressions, check_size, widths
-from zoo_pessimistic.scale import ValueScale
+from zoo_pessimistic.ranges import ValueRange
 from zoo_pessimistic.stages import Clock, Staged, find_clock
 
 BACKUPS = 10
@@ -32,7 +32,7 @@ BACKUPS = 10
 HORIZONS = 7
 """After this many effective horizons, less than a thousandth of the first guess is left."""
 TOLERANCE, UNSETTLED = 1e-6, 0.05
-"""Changes in a backup, as shares of the value scale's unit."""
+"""Changes in a backup, as shares of the rewards' unit."""
 
 
 class PEVISettings(Settings):
@@ -119,13 +119,13 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
             horizon = self.clock.length
         copies = 1 if settings.features.joint else self.pairs.n_actions
         check_size(self.pairs.features, copies * (self.clock.length if self.clock else 1))
-        self.scale = ValueScale.of(source.data, source.discount)
-        self.endless = horizon is None
+        self.range = ValueRange.of(source.data, source.discount)
+        self.scale, self.endless = self.range.scale, horizon is None
         if horizon is not None:
-            self.scale = self.scale.within(steps, source.discount, horizon)
-        self.floor = self.scale.stored_floor(source.data)
-        self.limit = horizon or math.ceil(HORIZONS * self.scale.horizon)
-        self.backups, self.remark = 0, self.scale.remark
+            self.range = self.range.within(steps, source.discount, horizon)
+        self.floor = self.range.stored_floor(source.data)
+        self.limit = horizon or math.ceil(HORIZONS * self.range.horizon)
+        self.backups, self.remark = 0, self.range.remark
         self.bounds: list[LowerBound] = []
         """The latest; with a clock, one for each stage from the latest fitted to the last."""
         self.next_values = np.full(len(steps), self.scale.centre if self.endless else 0.0)
@@ -149,7 +149,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         self.converged = self.endless and residual <= TOLERANCE * self.scale.unit
         if self.endless and self.backups == self.limit and residual > UNSETTLED * self.scale.unit:
             moving = "The values kept moving. A larger penalty or other features may help."
-            self.remark = f"{self.scale.remark or ''} {moving}".strip()
+            self.remark = f"{self.range.remark or ''} {moving}".strip()
         return {"residual": residual}
 
     def _stage(self, clock: Clock) -> dict[str, float]:
@@ -159,10 +159,8 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         if self.bounds:
             values = self._best(self._function(self.bounds[0])(steps.next_observations), steps)
         backup = Backup(self.pairs, steps, self.settings, self.scale.unit)
-        self.bounds, self.backups = (
-            [backup(self._targets(steps, values)), *self.bounds],
-            self.backups + 1,
-        )
+        self.bounds = [backup(self._targets(steps, values)), *self.bounds]
+        self.backups += 1
         return {}
 
     @functools.cached_property
@@ -170,12 +168,11 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         return Backup(self.pairs, self.source.data.transitions, self.settings, self.scale.unit)
 
     def _targets(self, steps: Transitions, next_values: Array) -> Array:
-        targets: Array = steps.rewards + self.scale.continuing(steps) * next_values
-        return targets
+        return np.asarray(steps.rewards + self.range.discount * ~steps.terminated * next_values)
 
     def _best(self, q: Array, steps: Transitions) -> Array:
         # Column by column, since NumPy is slow along a short axis.
-        return self.scale.clip(functools.reduce(np.maximum, masked(q, steps.next_masks).T))
+        return self.range.clip(functools.reduce(np.maximum, masked(q, steps.next_masks).T))
 
     def _function(self, bound: LowerBound) -> Function:
         encoder = self.source.spaces.observations

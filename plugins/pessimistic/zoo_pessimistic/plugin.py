@@ -55,7 +55,7 @@ ALGORITHMS = [
     Algorithm(
         "td3-bc",
         "zoo_pessimistic.td3_bc:TD3BC",
-        "A deterministic actor that climbs its critics while held near the logged actions",
+        "A deterministic actor that maximises its critics while held near the logged actions",
         actions=("continuous",),
         quick=QUICK | {"tau": 0.3},
         **NEURAL,

@@ -77,14 +77,16 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         self.model = model = CountModel(source)
         if settings.behaviour in (None, "counts"):
             stated = source.data.transitions.propensities if settings.behaviour is None else None
-            self.everywhere = model.table(logged_baseline(model, stated), model.popularity).values
+            self.everywhere = model.table(
+                logged_baseline(model, stated), model.action_shares
+            ).values
         else:
             self.everywhere = named_baseline(source, settings.behaviour)
         self.baseline = self.probabilities = self.everywhere[model.states]
         self.trusted = model.counts >= settings.min_count
-        self.q = np.full(model.shape, model.scale.floor)
+        self.q = np.full(model.shape, model.range.floor)
         self.values = self.q[:, 0].copy()
-        self.remark = model.scale.remark
+        self.remark = model.range.remark
         if not (self.trusted.sum(axis=1) > 1).any():
             self.remark = (
                 f"{self.remark or ''} No state has two actions that were each logged "
@@ -97,7 +99,7 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         for _ in range(SWEEPS):
             self.q = model.backup(self.values)
             self.probabilities = improve(self.q, self.baseline, self.trusted)
-            values = model.scale.clip((self.probabilities * self.q).sum(axis=1))
+            values = model.range.clip((self.probabilities * self.q).sum(axis=1))
             residual, self.values = float(abs(values - self.values).max()), values
         self.converged = model.settled(residual)
         moved = abs(self.probabilities - self.baseline).sum(axis=1) / 2

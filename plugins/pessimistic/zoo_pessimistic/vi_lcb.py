@@ -58,8 +58,8 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
     def __init__(self, settings: VILCBSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.model = CountModel(source)
-        self.remark = self.model.scale.remark
-        self.q = np.full(self.model.shape, self.model.scale.floor)
+        self.remark = self.model.range.remark
+        self.q = np.full(self.model.shape, self.model.range.floor)
         self.values = self.q[:, 0].copy()
 
     def step(self) -> Metrics:
@@ -68,7 +68,7 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
         for _ in range(SWEEPS):
             penalties = self.settings.penalty * bound(model.variances(self.values), model.counts)
             self.q = model.backup(self.values) - penalties
-            values = model.scale.clip(masked(self.q, model.seen).max(axis=1))
+            values = model.range.clip(masked(self.q, model.logged).max(axis=1))
             residual, self.values = float(abs(values - self.values).max()), values
         self.converged = model.settled(residual)
         mean_penalty = np.average(penalties, weights=model.counts)
@@ -78,12 +78,12 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
     def policy(self) -> Policy:
         """The best logged action, and where none is logged or allowed, the log's most common."""
         model, lowest = self.model, self.q.min()
-        unlogged = lowest - (2 - model.popularity) * (abs(lowest) + model.scale.unit)
-        scores = model.table(np.where(model.seen, self.q, unlogged), unlogged)
+        unlogged = lowest - (2 - model.action_shares) * (abs(lowest) + model.scale.unit)
+        scores = model.table(np.where(model.logged, self.q, unlogged), unlogged)
         return GreedyPolicy(self.source.spaces, scores)
 
     @property
     def critic(self) -> Critic:
         """The lower bounds, at the floor where the log says nothing."""
-        model, floor = self.model, self.model.scale.floor
-        return QCritic(model.table(np.where(model.seen, model.scale.clip(self.q), floor), floor))
+        model, floor = self.model, self.model.range.floor
+        return QCritic(model.table(np.where(model.logged, model.range.clip(self.q), floor), floor))

@@ -30,7 +30,7 @@ class Small:
     def value(self, weights):
         return exact.value(self.model, self.table(weights), self.discount)
 
-    def slopes(self, function):
+    def gradients(self, function):
         """Central differences at `weights`, a row for each weight."""
         steps = 1e-5 * np.eye(len(self.weights))
         at = self.weights
@@ -38,7 +38,7 @@ class Small:
 
     @property
     def gradient(self):
-        return self.slopes(self.value)
+        return self.gradients(self.value)
 
     @property
     def visits(self):

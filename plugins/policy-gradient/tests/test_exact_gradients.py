@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from zoo_core import exact
 from zoo_policy_gradient.a2c import A2C
 from zoo_policy_gradient.actor_critic import ActorCritic
-from zoo_policy_gradient.critics import Choices
+from zoo_policy_gradient.critics import ActorBatch
 from zoo_policy_gradient.finite_difference import central_differences
 from zoo_policy_gradient.reinforce import Reinforce, weights
 
@@ -73,7 +73,7 @@ def off_policy_gradient(problem, behaviour):
 
     visits = exact.occupancy(problem.model, behaviour, 1.0)
     q = problem.model.backup(problem.values, 1.0)
-    return problem.slopes(lambda weights: visits @ (problem.table(weights) * q).sum(axis=1))
+    return problem.gradients(lambda weights: visits @ (problem.table(weights) * q).sum(axis=1))
 
 
 @pytest.mark.parametrize("critic", ["td-error", "q"])
@@ -94,7 +94,7 @@ def test_off_policy_critics_learn_the_values_of_the_actor(small, critic):
 
 def natural_gradient(problem, damping):
     """(F + damping)⁻¹ ∇J for each step, with both from finite differences."""
-    scores = problem.slopes(lambda weights: np.log(problem.table(weights)).ravel())
+    scores = problem.gradients(lambda weights: np.log(problem.table(weights)).ravel())
     steps = problem.visits.sum()
     fisher = scores * problem.visits.ravel() @ scores.T / steps
     return np.linalg.solve(fisher + damping * np.eye(len(fisher)), problem.gradient / steps)
@@ -109,7 +109,7 @@ def test_compatible_weights_fitted_to_exact_values_are_the_natural_gradient(smal
     states, actions = np.divmod(np.arange(problem.visits.size), problem.actions)
     inputs, shares = agent.inputs(states[:, None]), problem.visits.ravel() / problem.visits.mean()
     distribution = agent.head.distribution(agent.actor(inputs))
-    choices = Choices(inputs, distribution, agent.head.encode(actions), shares)
+    choices = ActorBatch(inputs, distribution, agent.head.encode(actions), shares)
     q = problem.model.backup(problem.values, discount).ravel()
     for _ in range(1500):
         compatible.learn(choices, q, rate=1.0)

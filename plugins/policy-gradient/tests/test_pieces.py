@@ -15,9 +15,9 @@ from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 from zoo_policy_gradient.a2c import A2CSettings
 from zoo_policy_gradient.cem import elites
-from zoo_policy_gradient.critics import ActionValues, Choices, WeightedError
+from zoo_policy_gradient.critics import ActionValues, ActorBatch, WeightedError
 from zoo_policy_gradient.episodes import episode_returns, episode_times
-from zoo_policy_gradient.population import Lineup
+from zoo_policy_gradient.population import StackedCandidates
 from zoo_policy_gradient.sac import soft_targets
 
 EPISODES = st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=5), min_size=1, max_size=5)
@@ -58,13 +58,13 @@ def test_soft_targets_pay_for_entropy_only_where_the_episode_goes_on():
 
 
 @given(st.lists(st.integers(1, 4), max_size=2), st.sampled_from(["tanh", "relu"]))
-def test_a_lineup_gives_each_row_to_its_own_weights(hidden, activation):
+def test_a_stacked_gives_each_row_to_its_own_weights(hidden, activation):
     rng, spaces = np.random.default_rng(0), Spaces.of(Box(-9, 9, (3,)), Discrete(2))
     shape = NetworkSettings(hidden=hidden, activation=activation)
     network = Network(shape, Inputs(spaces.observations), 2, rng)
     weights = rng.standard_normal((4, len(network.values)), np.float32)
     rows = rng.standard_normal((4, 3), np.float32)
-    together = Lineup(network, weights)(rows)
+    together = StackedCandidates(network, weights)(rows)
     for own, row, outputs in zip(weights, rows, together, strict=True):
         network.values = own
         assert outputs == pytest.approx(network.function()(row[None])[0], abs=1e-4)
@@ -80,7 +80,7 @@ def test_the_expected_action_value_is_the_mean_over_draws(actions):
     outputs = np.tile(rng.uniform(-1, 0.5, head.decoder.n_actions or 4), (len(inputs), 1))
     distribution, taken = head.distribution(outputs), head.encode(head.sample(outputs, None, rng))
     q = ActionValues(network, head)
-    draws = q.of(Choices(inputs, distribution, taken, inputs[:, 0]))
+    draws = q.of(ActorBatch(inputs, distribution, taken, inputs[:, 0]))
     margin = 4 * float(draws.std()) / len(draws) ** 0.5
     assert q.expected(inputs, distribution)[0] == pytest.approx(draws.mean(), abs=margin)
 
@@ -92,9 +92,9 @@ def test_the_weighted_error_is_derived_as_torch_would():
     data = [rng.normal(size=shape) for shape in [(5, 3), (5, 3), 5, 5]]
     outputs, *rest = map(torch.tensor, data)
     defined = WeightedError().definition(outputs.requires_grad_(), *rest)
-    value, slopes = WeightedError().derivative(*data)
+    value, gradients = WeightedError().derivative(*data)
     assert value == pytest.approx(defined.item())
-    assert slopes == pytest.approx(torch.autograd.grad(defined, outputs)[0].numpy())
+    assert gradients == pytest.approx(torch.autograd.grad(defined, outputs)[0].numpy())
 
 
 def test_linear_policies_take_larger_steps_unless_told_otherwise():

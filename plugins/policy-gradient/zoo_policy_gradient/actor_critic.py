@@ -12,16 +12,15 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_neural.network import Network
-from zoo_policy_gradient.ascent import Ascent, AscentSettings
+from zoo_policy_gradient.ascent import Ascent, AscentSettings, rate_setting
 from zoo_policy_gradient.behaviour import Behaviour
 from zoo_policy_gradient.critics import (
     ActionValues,
-    Choices,
+    ActorBatch,
     CompatibleAdvantage,
     RunningMean,
     WeightedError,
 )
-from zoo_policy_gradient.settings import entropy_setting, rate_setting
 
 ROUNDS = 32
 """Updates in an iteration. Normalisation moves, and metrics are logged, between iterations."""
@@ -40,7 +39,6 @@ class ActorCriticSettings(AscentSettings):
     )
     learning_rate: float = rate_setting(1e-4, boost=ACTOR_BOOST)
     critic_learning_rate: float = rate_setting(1e-3, "critic")
-    entropy_bonus: float = entropy_setting(0.01)
     compatible_rate: float = setting(
         0.5,
         "compatible, natural: the step of their weights; 1 is about the largest stable one",
@@ -88,7 +86,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
             outputs = ActionValues.outputs(head)
             network = Network(settings, agent.inputs, outputs, rng, source.device, output_gain=0.1)
             self.q = ActionValues(network, head)
-            self.level.critics.append((network, self.q.rise))
+            agent.rewards.centred.append((network, self.q.bias_direction))
         if settings.critic in ("compatible", "natural"):
             self.compatible = CompatibleAdvantage(agent.actor, head, settings.damping, rng)
         if settings.behaviour is not None:
@@ -111,61 +109,60 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         actions = self.agent.act(observations, masks)
         return self.behaviour.mix(actions, observations, masks) if self.behaviour else actions
 
-    def _learn(self, batch: Transitions, start: int) -> None:
-        steps = batch[start : start + self.source.n_envs]
-        choices = self._choices(steps)
-        weights = self._criticise(steps, choices)
+    def _learn(self, rollout: Transitions, start: int) -> None:
+        steps = rollout[start : start + self.source.n_envs]
+        batch = self._actor_batch(steps)
+        weights = self._update_critics(steps, batch)
         if self.compatible and self.settings.critic == "natural":
-            self._step_naturally(self.compatible, choices, weights)
+            self._step_naturally(self.compatible, batch, weights)
             return
         if self.compatible:
-            self.compatible.learn(choices, weights, self.settings.compatible_rate)
-            weights = self.compatible.of(choices)
-        weights = choices.importance * weights
-        weights /= self._typical(weights)
-        self.ascend(choices.inputs, choices.distribution, choices.taken, weights)
+            self.compatible.learn(batch, weights, self.settings.compatible_rate)
+            weights = self.compatible.of(batch)
+        weights = batch.ratios * weights
+        weights /= self._root_mean_square(weights)
+        self.ascend(batch.inputs, batch.distribution, batch.taken, weights)
 
-    def _step_naturally(self, critic: CompatibleAdvantage, choices: Choices, errors: Array) -> None:
+    def _step_naturally(
+        self, critic: CompatibleAdvantage, batch: ActorBatch, errors: Array
+    ) -> None:
         """θ ← θ + α w. The entropy bonus joins the errors, since ∇H = E[-log π · ∇log π]."""
         settings, agent = self.settings, self.agent
-        surprise = -agent.head.log_probability(choices.distribution, choices.taken)
-        bonus = settings.entropy_bonus * self._typical(errors) * surprise
-        critic.learn(choices, errors + bonus, settings.compatible_rate)
-        agent.actor.values = agent.actor.values + self.rate * critic.natural_step(choices)
+        log_probabilities = agent.head.log_probability(batch.distribution, batch.taken)
+        bonus = settings.entropy_bonus * self._root_mean_square(errors) * -log_probabilities
+        critic.learn(batch, errors + bonus, settings.compatible_rate)
+        agent.actor.values = agent.actor.values + self.rate * critic.natural_step(batch)
 
-    def _typical(self, weights: Array) -> float:
+    def _root_mean_square(self, weights: Array) -> float:
         return math.sqrt(self.size.add(np.square(weights).mean())) or 1.0
 
-    def _choices(self, steps: Transitions) -> Choices:
+    def _actor_batch(self, steps: Transitions) -> ActorBatch:
         agent, head = self.agent, self.agent.head
         inputs, taken = agent.inputs(steps.observations), head.encode(steps.actions)
         distribution = head.distribution(agent.actor(inputs), steps.masks)
-        importance: Array = np.ones(len(steps), np.float32)
+        ratios: Array = np.ones(len(steps), np.float32)
         if self.behaviour:
-            own = head.log_probability(distribution, taken)
-            importance = self.behaviour.importance(
-                own, steps.observations, steps.actions, steps.masks
-            )
-        return Choices(inputs, distribution, taken, importance)
+            ratios = self.behaviour.ratios(head.log_probability(distribution, taken), steps)
+        return ActorBatch(inputs, distribution, taken, ratios)
 
-    def _criticise(self, steps: Transitions, choices: Choices) -> Array:
+    def _update_critics(self, steps: Transitions, batch: ActorBatch) -> Array:
         """Update V, and Q if there is one. Gives the TD error of V, Q - V, or Q."""
         settings, agent, rate = self.settings, self.agent, self.settings.critic_learning_rate
-        following = agent.inputs(steps.next_observations)
+        next_inputs = agent.inputs(steps.next_observations)
         rewards = steps.rewards / agent.rewards.unit
         discounts = self.source.discount * ~steps.terminated
-        values = agent.value(choices.inputs)[:, 0]
-        targets = rewards + discounts * agent.value(following)[:, 0]
-        data = (np.ones((len(steps), 1), np.float32), targets, choices.importance)
-        agent.value_adam.descend(WeightedError(), choices.inputs, *data, learning_rate=rate)
+        values = agent.value(batch.inputs)[:, 0]
+        targets = rewards + discounts * agent.value(next_inputs)[:, 0]
+        data = (np.ones((len(steps), 1), np.float32), targets, batch.ratios)
+        agent.value_adam.descend(WeightedError(), batch.inputs, *data, learning_rate=rate)
         if self.q is None:
             return np.asarray(targets - values)
         if settings.critic == "advantage":
-            self.q.learn(choices, targets, rate)
-            return np.asarray(self.q.of(choices) - values)
-        distribution = agent.head.distribution(agent.actor(following), steps.next_masks)
-        self.q.learn(choices, rewards + discounts * self.q.expected(following, distribution), rate)
-        return self.q.of(choices)
+            self.q.learn(batch, targets, rate)
+            return np.asarray(self.q.of(batch) - values)
+        distribution = agent.head.distribution(agent.actor(next_inputs), steps.next_masks)
+        self.q.learn(batch, rewards + discounts * self.q.expected(next_inputs, distribution), rate)
+        return self.q.of(batch)
 
     @property
     def critic(self) -> Critic | None:

@@ -5,36 +5,35 @@ from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
-from zoo_approx import FeatureSettings
-from zoo_core import OnlineSource, setting
+from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
 from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.learner import AgentLearner
 from zoo_neural.settings import Activation, activation_setting
 from zoo_neural.surrogate import Surrogate
-from zoo_policy_gradient.level import ValueLevel
-from zoo_policy_gradient.settings import (
-    LINEAR_BOOST,
-    build_features,
-    entropy_setting,
-    n_envs_setting,
-    optional_features,
-    rate_setting,
-)
+from zoo_policy_gradient.settings import WithFeatures, n_envs_setting
+
+LINEAR_BOOST = 10
+"""Adam moves each weight by about its step size, and a linear model has few that add up."""
 
 
-class AscentSettings(AgentSettings):
+def rate_setting(default: float, whose: str = "actor", boost: int = LINEAR_BOOST) -> Any:
+    """A learning rate of Adam."""
+    meaning = f"The {whose}'s step size; with hidden=[], the default is {boost} times this"
+    return setting(default, meaning, gt=0, search=Range(3e-5, 3e-2, log=True))
+
+
+class AscentSettings(WithFeatures, AgentSettings):
     """The step of the actor."""
 
     activation: Activation = activation_setting("relu")
-    features: FeatureSettings | None = optional_features()
     n_envs: int = n_envs_setting(16)
     learning_rate: float = rate_setting(3e-3)
     critic_learning_rate: float = rate_setting(3e-3, "critic")
     anneal: bool = setting(True, "Let the actor's learning rate fall to zero with the budget")
-    entropy_bonus: float = entropy_setting(0.01)
-    max_grad_norm: float | None = setting(1.0, "Longer gradients are shortened to this", gt=0)
+    entropy_bonus: float = setting(0.01, "The entropy coefficient, for advantages of size 1", ge=0)
+    max_grad_norm: float | None = setting(1.0, "The gradient's norm is clipped to this", gt=0)
 
     linear_factors: ClassVar[Mapping[str, float]] = dict.fromkeys(
         ("learning_rate", "critic_learning_rate"), LINEAR_BOOST
@@ -58,14 +57,15 @@ SettingsT = TypeVar("SettingsT", bound=AscentSettings)
 class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
     """All of such a learner but `step`, which finds a weight for each action taken."""
 
-    remembers: ClassVar[tuple[str, ...]] = ("agent", "adam")
+    remembers: ClassVar[tuple[str, ...]] = ("adam",)
 
     def __init__(self, settings: SettingsT, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         source.open(settings.n_envs)
-        self.agent = Agent(settings, source, rng, build_features(settings.features, source, rng))
-        self.agent.rewards = self.level = ValueLevel(source)
-        self.level.critics.append((self.agent.value, 1.0))
+        self.agent = Agent(settings, source, rng, settings.build_features(source, rng))
+        # A critic that climbs from zero errs more in some states than in others, and an actor
+        # that follows those errors stops exploring before it has seen a reward.
+        self.agent.rewards.centred.append((self.agent.value, 1.0))
         self.adam = Adam(self.agent.actor, settings.max_grad_norm)
         self.surrogate = Surrogate(self.agent.head, entropy_bonus=settings.entropy_bonus)
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from zoo_core import InputError, OnlineSource, Policy, Stateful
+from zoo_approx import importance_ratios
+from zoo_core import InputError, OnlineSource, Policy, Stateful, Transitions
 from zoo_core.arrays import Array, Rng
 
 
@@ -24,7 +25,7 @@ class Behaviour(Stateful):
             self.fixed.log_likelihood(rows, self.fixed.act(rows, masks, rng), masks)
         except InputError as error:
             raise InputError(
-                f"Importance weights need the density of the behaviour's actions. {error} "
+                f"Importance ratios need the density of the behaviour's actions. {error} "
                 "Give uniform, or a run that learned a distribution."
             ) from error
 
@@ -35,9 +36,10 @@ class Behaviour(Stateful):
         actions[own] = own_actions[own]
         return actions
 
-    def importance(
-        self, log_chances: Array, observations: Array, actions: Array, masks: Array | None
-    ) -> Array:
+    def ratios(self, log_target: Array, steps: Transitions) -> Array:
         """π(a|s) / b(a|s), from log π(a|s)."""
-        odds = np.exp(self.fixed.log_likelihood(observations, actions, masks) - log_chances)
-        return np.asarray(1 / (self.own_share + (1 - self.own_share) * odds), np.float32)
+        log_fixed = self.fixed.log_likelihood(steps.observations, steps.actions, steps.masks)
+        with np.errstate(divide="ignore"):  # The actor's share may be all.
+            own, other = np.log([self.own_share, 1 - self.own_share])
+        log_behaviour = np.logaddexp(own + log_target, other + log_fixed)
+        return importance_ratios(log_target, log_behaviour).astype(np.float32)

@@ -1,9 +1,7 @@
 """The critics of the one-step actor-critic. Each learns from a round, and weighs its actions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,24 +9,21 @@ from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
 from zoo_neural.heads import Head
-from zoo_neural.losses import Loss
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.surrogate import Surrogate
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 MEMORY = 100
 """The rounds that a running mean rests on."""
 
 
-class Choices(NamedTuple):
+class ActorBatch(NamedTuple):
     """The actions of one round, in the form that `Surrogate` takes, with π / b for each."""
 
     inputs: Array
     distribution: Array
     taken: Array
-    importance: Array
+    ratios: Array
 
 
 @dataclass(frozen=True)
@@ -46,8 +41,8 @@ class WeightedError(Loss):
     ) -> tuple[float, Array]:
         """The weighted errors, along the basis."""
         errors = (outputs * basis).sum(1) - targets
-        slopes = weights * errors / len(errors)
-        return float(slopes @ errors) / 2, slopes[:, None] * basis
+        gradients = weights * errors / len(errors)
+        return float(gradients @ errors) / 2, gradients[:, None] * basis
 
 
 class RunningMean(Stateful):
@@ -68,8 +63,8 @@ class RunningMean(Stateful):
 class ActionValues(Stateful):
     """Q(s, a) = network(s) · basis(a): a one at each choice, or 1, a and a² for a continuous a.
 
-    The slope of log π lies in the span of that basis, so it loses nothing of the gradient. And the
-    mean of Q under π has a closed form, so its targets need no importance weights.
+    ∇log π lies in the span of that basis, so the policy gradient loses nothing. And the mean of Q
+    under π has a closed form, so its targets need no importance ratios.
     """
 
     remembers = ("network", "adam")
@@ -77,7 +72,8 @@ class ActionValues(Stateful):
     def __init__(self, network: Network, head: Head) -> None:
         self.network, self.adam = network, Adam(network)
         self.continuous = head.decoder.continuous
-        self.rise = np.eye(self.outputs(head))[0] if self.continuous else 1 / head.decoder.width
+        constant = np.eye(self.outputs(head))[0]
+        self.bias_direction = constant if self.continuous else 1 / head.decoder.width
         """The change of the outputs that raises every value by one."""
 
     @staticmethod
@@ -85,9 +81,9 @@ class ActionValues(Stateful):
         """The length of the basis."""
         return head.decoder.n_actions or 1 + 2 * head.decoder.width
 
-    def of(self, choices: Choices) -> Array:
+    def of(self, batch: ActorBatch) -> Array:
         """Q(s, a)."""
-        return np.asarray((self.network(choices.inputs) * self._basis(choices.taken)).sum(1))
+        return np.asarray((self.network(batch.inputs) * self._basis(batch.taken)).sum(1))
 
     def expected(self, inputs: Array, distribution: Array) -> Array:
         """The mean of Q(s, a) over the actions of a distribution."""
@@ -98,10 +94,10 @@ class ActionValues(Stateful):
             basis = np.exp(distribution)
         return np.asarray((self.network(inputs) * basis).sum(1))
 
-    def learn(self, choices: Choices, targets: Array, rate: float) -> None:
+    def learn(self, batch: ActorBatch, targets: Array, rate: float) -> None:
         """Move Q(s, a) towards the targets."""
-        data = (self._basis(choices.taken), targets, np.ones_like(targets))
-        self.adam.descend(WeightedError(), choices.inputs, *data, learning_rate=rate)
+        data = (self._basis(batch.taken), targets, np.ones_like(targets))
+        self.adam.descend(WeightedError(), batch.inputs, *data, learning_rate=rate)
 
     def _basis(self, taken: Array, variance: Array | float = 0.0) -> Array:
         if not self.continuous:
@@ -123,26 +119,26 @@ class CompatibleAdvantage(Stateful):
         self.weights: Array = np.zeros_like(actor.values)
         self.curvature, self.length = RunningMean(), RunningMean()
 
-    def of(self, choices: Choices) -> Array:
+    def of(self, batch: ActorBatch) -> Array:
         """A(s, a)."""
-        changes = self.actor.slope_along(choices.inputs, self.weights)
-        return np.asarray((self.head.score(choices.distribution, choices.taken) * changes).sum(1))
+        changes = self.actor.directional_derivative(batch.inputs, self.weights)
+        return np.asarray((self.head.score(batch.distribution, batch.taken) * changes).sum(1))
 
-    def learn(self, choices: Choices, errors: Array, rate: float) -> None:
+    def learn(self, batch: ActorBatch, errors: Array, rate: float) -> None:
         """w ← w + β (mean[ρ (δ - w · ψ) ψ] - damping · w) / (E|ψ|² + damping)."""
         # With random signs, the cross terms of a squared sum vanish on average.
         signs = 2.0 * self.rng.integers(2, size=len(errors)) - 1
-        probe = self._mean_score(choices, signs * np.sqrt(choices.importance))
+        probe = self._mean_score(batch, signs * np.sqrt(batch.ratios))
         curvature = self.curvature.add(len(errors) * (probe @ probe)) + self.damping
-        pull = self._mean_score(choices, choices.importance * (errors - self.of(choices)))
-        self.weights += rate / curvature * (pull - self.damping * self.weights)
+        residual = self._mean_score(batch, batch.ratios * (errors - self.of(batch)))
+        self.weights += rate / curvature * (residual - self.damping * self.weights)
 
-    def natural_step(self, choices: Choices) -> Array:
+    def natural_step(self, batch: ActorBatch) -> Array:
         """w, scaled to unit length in the damped Fisher metric: a KL of at most about 1/2."""
-        fisher = (choices.importance * self.of(choices) ** 2).mean()
+        fisher = (batch.ratios * self.of(batch) ** 2).mean()
         squared = self.length.add(fisher + self.damping * (self.weights @ self.weights))
         return np.asarray(self.weights / (squared**0.5 or 1.0))
 
-    def _mean_score(self, choices: Choices, weights: Array) -> Array:
-        data = (choices.inputs, choices.distribution, choices.taken, weights)
+    def _mean_score(self, batch: ActorBatch, weights: Array) -> Array:
+        data = (batch.inputs, batch.distribution, batch.taken, weights)
         return -self.actor.gradient(Surrogate(self.head), *data)[1]

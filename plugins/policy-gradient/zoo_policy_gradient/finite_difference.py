@@ -9,14 +9,14 @@ from zoo_policy_gradient.population import Population, SearchSettings, summarise
 
 
 class FiniteDifferenceSettings(SearchSettings):
-    """The probes and the step."""
+    """The perturbations and the step."""
 
     directions: int = setting(
         8, "Random directions in an iteration, each tried both ways", ge=1, search=[4, 8, 16, 32]
     )
     noise: float = setting(
         0.3,
-        "How much a probe changes a layer's outputs",
+        "How much a perturbation changes a layer's outputs",
         gt=0,
         search=Range(0.03, 1, log=True),
     )
@@ -42,7 +42,7 @@ class FiniteDifference(Learner[FiniteDifferenceSettings, OnlineSource]):
         self.population = Population(settings, source, rng, 2 * settings.directions)
 
     def step(self) -> Metrics:
-        """Probe, and step by the gradient times σ over the scores' deviation."""
+        """Score the perturbations, and step by the gradient times σ over the scores' deviation."""
         settings, noise = self.settings, self.settings.noise
         rate = settings.learning_rate * (1 - settings.anneal * self.source.progress)
         directions = self.rng.standard_normal((settings.directions, self.population.shape[1]))
@@ -55,9 +55,9 @@ class FiniteDifference(Learner[FiniteDifferenceSettings, OnlineSource]):
 
     @property
     def policy(self) -> Policy:
-        """The policy between the probes."""
+        """The unperturbed policy."""
         return self.population.agent.policy
 
     def start_from(self, policy: Policy) -> None:
-        """Probe around the policy."""
+        """Begin with the policy's weights."""
         self.population.agent.start_from(policy)

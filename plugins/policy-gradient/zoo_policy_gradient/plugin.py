@@ -1,96 +1,56 @@
 """What zoo-policy-gradient offers to the registry."""
 
+from functools import partial
+
 from zoo_core.plugin import ANY_ACTIONS, Algorithm, Budget, hookimpl
 
-FAMILY = "policy-gradient"
-DEVICES = ("cpu", "cuda")
+online = partial(
+    Algorithm, family="policy-gradient", access={"online": Budget(500_000)}, actions=ANY_ACTIONS
+)
+neural = partial(online, devices=("cpu", "cuda"))
+black_box = partial(online, bootstraps=False)
+QUICK = {"hidden": [16], "learning_rate": 0.03, "critic_learning_rate": 0.03}
 
 ALGORITHMS = [
-    Algorithm(
+    neural(
         "reinforce",
         "zoo_policy_gradient.reinforce:Reinforce",
         "The policy gradient from whole episodes, with or without a learned baseline",
-        FAMILY,
-        access={"online": Budget(500_000)},
-        actions=ANY_ACTIONS,
-        devices=DEVICES,
-        quick={
-            "steps": 2500,
-            "hidden": [16],
-            "rollout_steps": 8,
-            "learning_rate": 0.03,
-            "critic_learning_rate": 0.03,
-        },
+        quick=QUICK | {"steps": 2500, "rollout_steps": 8},
     ),
-    Algorithm(
+    neural(
         "actor-critic",
         "zoo_policy_gradient.actor_critic:ActorCritic",
         "An update after every step, with one of five critics, on or off its own policy",
-        FAMILY,
-        access={"online": Budget(500_000)},
-        actions=ANY_ACTIONS,
-        devices=DEVICES,
-        quick={
-            "steps": 900,
-            "hidden": [16],
-            "n_envs": 4,
-            "learning_rate": 0.01,
-            "critic_learning_rate": 0.03,
-        },
+        quick=QUICK | {"steps": 900, "n_envs": 4, "learning_rate": 0.01},
     ),
-    Algorithm(
+    neural(
         "a2c",
         "zoo_policy_gradient.a2c:A2C",
         "The batched advantage actor-critic: one gradient step on each short rollout",
-        FAMILY,
-        access={"online": Budget(500_000)},
-        actions=ANY_ACTIONS,
-        devices=DEVICES,
-        quick={
-            "steps": 2000,
-            "hidden": [16],
-            "n_envs": 8,
-            "rollout_steps": 4,
-            "learning_rate": 0.02,
-            "critic_learning_rate": 0.02,
-        },
+        quick={"steps": 2000, "hidden": [16], "n_envs": 8, "rollout_steps": 4}
+        | {"learning_rate": 0.02, "critic_learning_rate": 0.02},
     ),
-    Algorithm(
+    neural(
         "sac",
         "zoo_policy_gradient.sac:SAC",
         "Soft actor-critic: continuous control from few samples, with a learned temperature",
-        FAMILY,
         access={"online": Budget(100_000)},
         actions=("continuous",),
-        devices=DEVICES,
         presets={"Pendulum-v1": {"steps": 20_000, "hidden": [64, 64]}},
-        quick={
-            "steps": 500,
-            "hidden": [16],
-            "batch_size": 32,
-            "warmup_steps": 100,
-            "learning_rate": 0.01,
-            "tau": 0.1,
-        },
+        quick={"steps": 500, "hidden": [16], "batch_size": 32, "warmup_steps": 100}
+        | {"learning_rate": 0.01, "tau": 0.1},
     ),
-    Algorithm(
+    black_box(
         "finite-difference",
         "zoo_policy_gradient.finite_difference:FiniteDifference",
         "Black-box ascent: the gradient from the returns of perturbed weights",
-        FAMILY,
-        access={"online": Budget(500_000)},
-        actions=ANY_ACTIONS,
-        bootstraps=False,
         quick={"steps": 2000, "directions": 4, "rollout_steps": 10, "noise": 1, "learning_rate": 1},
     ),
-    Algorithm(
+    black_box(
         "cem",
         "zoo_policy_gradient.cem:CEM",
         "Black-box search: refit a Gaussian over weights to the candidates that score best",
-        FAMILY,
-        access={"online": Budget(500_000)},
-        actions=ANY_ACTIONS,
-        bootstraps=False,
         quick={"steps": 2000, "population": 16, "rollout_steps": 10},
     ),
 ]

@@ -6,46 +6,36 @@ from typing import ClassVar
 
 import numpy as np
 
-from zoo_approx import FeatureSettings
-from zoo_core import OnlineSource, Policy, Settings, Stateful, setting
+from zoo_core import OnlineSource, Policy, Stateful, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
-from zoo_core.experience import Actor
+from zoo_core.experience import Actor, steps_to_forget
 from zoo_core.functions import ACTIVATIONS, Function
-from zoo_core.policies import (
-    GaussianPolicy,
-    SoftmaxPolicy,
-)
-from zoo_core.storage import added
+from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
+from zoo_core.storage import added, renamed
 from zoo_neural.advantages import horizon
 from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.layout import Layout
 from zoo_neural.network import Network
-from zoo_neural.settings import (
-    Activation,
-    Hidden,
-    activation_setting,
-    hidden_setting,
-)
+from zoo_neural.settings import Activation, Hidden, activation_setting, hidden_setting
 from zoo_policy_gradient.episodes import episode_returns, episode_times
-from zoo_policy_gradient.settings import build_features, optional_features
+from zoo_policy_gradient.settings import WithFeatures
 
-LOOK_STEPS = 1000
+WARMUP_STEPS = 1000
 """Random steps that set the first normalisation, so that no score depends on the units."""
-FADED = 0.05
-"""Steps that the discount weighs less than this are too faint in a score from the start."""
+LEAST_WEIGHT = 0.05
+"""Steps that the discount weighs less than this hardly count in a score from the start."""
 LATE_COST = 2
 """The most steps spent on getting to late starts, on average, for each step from the start."""
 FEWEST_PLAYS = 8
 """A budget that pays for fewer plays from the start is all needed for the early steps."""
 
 
-class SearchSettings(Settings):
+class SearchSettings(WithFeatures):
     """The policy that is searched for, and how its variants are scored."""
 
     hidden: Hidden = hidden_setting()
     activation: Activation = activation_setting("tanh")
-    features: FeatureSettings | None = optional_features()
     normalise_observations: bool = setting(
         True, "Standardise observations by their running moments"
     )
@@ -54,7 +44,7 @@ class SearchSettings(Settings):
     )
 
 
-class Lineup(Function):
+class StackedCandidates(Function):
     """Sends row i through the i-th of several sets of weights, all in one product a layer."""
 
     def __init__(self, network: Network, weights: Array) -> None:
@@ -82,7 +72,7 @@ def weight_units(layout: Layout, active_inputs: int) -> Array:
     return units
 
 
-def taking_over(first: Policy, second: Policy, step: int) -> Actor:
+def switching(first: Policy, second: Policy, step: int) -> Actor:
     """For one episode: acts as `first`, and from this step on as `second`."""
     clock = itertools.count()
     return lambda rows, masks: (first if next(clock) < step else second).act(rows, masks)
@@ -94,13 +84,16 @@ class Population(Stateful):
     Offsets are in units that change a layer's outputs by about as much, whatever its fan-in.
     """
 
-    remembers = ("agent", "length", "guessed")
-    migrations: ClassVar = {"late-starts": added(length=0, guessed=True)}
+    remembers = ("agent", "length", "length_is_guess")
+    migrations: ClassVar = {
+        "late-starts": added(length=0, guessed=True),
+        "length-is-guess": renamed(guessed="length_is_guess"),
+    }
 
     def __init__(self, settings: SearchSettings, source: OnlineSource, rng: Rng, size: int) -> None:
         self.source, self.rollout_steps = source, settings.rollout_steps
         shared = settings.model_dump(include={"hidden", "activation", "normalise_observations"})
-        features = build_features(settings.features, source, rng)
+        features = settings.build_features(source, rng)
         self.agent = Agent(
             AgentSettings(network="mlp", **shared), source, rng, features, baseline=False
         )
@@ -110,7 +103,7 @@ class Population(Stateful):
         self.units = weight_units(layout, active)
         self.shape = (size, layout.size)
         """Of the offsets."""
-        self.length, self.guessed = 0, True
+        self.length, self.length_is_guess = 0, True
         """About how long episodes are, and whether none was played to its end."""
         source.open(size)
 
@@ -118,19 +111,21 @@ class Population(Stateful):
         """The mean discounted return at each offset from the weights, all from the same starts.
 
         Where episodes outlast the discount, it adds the return from a random late step. The best
-        policy is the best from every state, so this changes what is seen and not what is best.
+        policy is the best from every state, so this changes what is measured and not what is best.
         """
         source, agent = self.source, self.agent
         if source.remaining < len(offsets):
             raise BudgetSpent
         if agent.inputs.count == 0:
-            steps = min(LOOK_STEPS, source.remaining // 10)
+            steps = min(WARMUP_STEPS, source.remaining // 10)
             agent.collect(max(steps // source.n_envs, 1), gae_lambda=1.0)
             source.finished_returns.clear()
         agent.prepare()
-        lineup = Lineup(agent.actor, (agent.actor.values + offsets * self.units).astype(np.float32))
+        stacked = StackedCandidates(
+            agent.actor, (agent.actor.values + offsets * self.units).astype(np.float32)
+        )
         mode = GaussianPolicy if source.spaces.actions.continuous else SoftmaxPolicy
-        candidates, before = mode(source.spaces, lineup), source.steps
+        candidates, before = mode(source.spaces, stacked), source.steps
         scores = self._play(candidates, start=0)
         if scores is None:
             raise BudgetSpent
@@ -143,11 +138,9 @@ class Population(Stateful):
         """A random step among those that the discount hides, or 0. Far ones are rarer."""
         source, rng = self.source, self.agent.rng
         plays = (source.budget.steps or math.inf) / (spent * source.n_envs)
-        if source.discount == 1 or plays < FEWEST_PLAYS:
-            return 0
-        first = math.ceil(math.log(FADED) / math.log(max(source.discount, FADED)))
+        first = steps_to_forget(source.discount, LEAST_WEIGHT)
         last = min(self.length, source.remaining // source.n_envs)
-        if last <= first:
+        if first is None or last <= first or plays < FEWEST_PLAYS:
             return 0
         start = int(rng.integers(first, last))
         return start if rng.random() * start < LATE_COST * spent else 0
@@ -159,7 +152,7 @@ class Population(Stateful):
         limit = limit and start + limit
         enough = source.steps + self.rollout_steps * source.n_envs
         while source.steps < enough and source.remaining >= source.n_envs:
-            actor = taking_over(self.agent.policy, candidates, start) if start else candidates.act
+            actor = switching(self.agent.policy, candidates, start) if start else candidates.act
             batch = source.collect_episodes(actor, True, limit)
             if source.remaining < source.n_envs:
                 break  # The budget cut the longer episodes, so they would compare unfairly.
@@ -167,9 +160,9 @@ class Population(Stateful):
             returns.append(episode_returns(batch, source.discount, start))
             length = int(np.median(episode_times(batch.ended)[batch.ended])) + 1
             if length != limit:
-                self.length, self.guessed = length, False
-            elif self.guessed or length > self.length:
-                self.length, self.guessed = max(self.length, 2 * length), True
+                self.length, self.length_is_guess = length, False
+            elif self.length_is_guess or length > self.length:
+                self.length, self.length_is_guess = max(self.length, 2 * length), True
         return np.asarray(np.mean(returns, axis=0)) if returns else None
 
     def move(self, offset: Array) -> None:

@@ -10,9 +10,9 @@ from zoo_core.learner import Metrics
 from zoo_core.storage import added
 from zoo_neural.agent import Rollout
 from zoo_neural.episodes import EpisodeCollector
-from zoo_policy_gradient.ascent import Ascent, AscentSettings
+from zoo_policy_gradient.ascent import Ascent, AscentSettings, rate_setting
 from zoo_policy_gradient.episodes import episode_times
-from zoo_policy_gradient.settings import n_envs_setting, rate_setting
+from zoo_policy_gradient.settings import n_envs_setting
 
 CRITIC_BATCH_SIZE = 256
 
@@ -63,4 +63,4 @@ class Reinforce(Ascent[ReinforceSettings]):
         agent.fit_critic(
             rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, settings.critic_learning_rate
         )
-        return self.agent.diagnostics(rollout)
+        return agent.diagnostics(rollout)

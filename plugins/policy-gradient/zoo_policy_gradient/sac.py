@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from zoo_approx import FeatureSettings
 from zoo_core import Critic, Learner, OnlineSource, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import ContinuousCritic
@@ -11,31 +10,22 @@ from zoo_core.learner import Metrics
 from zoo_core.policies import GaussianPolicy, UniformPolicy
 from zoo_neural.advantages import RewardScale
 from zoo_neural.heads import Gaussian
-from zoo_neural.imitation import goals_of, imitate
+from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import SquaredError
 from zoo_neural.replay import Replay, Sample
-from zoo_neural.settings import (
-    Activation,
-    Hidden,
-    NetworkSettings,
-    activation_setting,
-    hidden_setting,
-)
+from zoo_neural.settings import Hidden, ReluSettings, hidden_setting
 from zoo_neural.soft_actor import SoftActor, squash
 from zoo_neural.twins import TwinCritics
-from zoo_policy_gradient.settings import build_features, n_envs_setting, optional_features
+from zoo_policy_gradient.settings import WithFeatures, n_envs_setting
 
 ALMOST_BOUND = 0.995
 """How close to a bound a teacher's action is imitated. tanh never reaches the bound itself."""
 
 
-class SACSettings(NetworkSettings):
+class SACSettings(WithFeatures, ReluSettings):
     """The networks, the replay and the schedule of updates."""
 
     hidden: Hidden = hidden_setting(256, 256)
-    activation: Activation = activation_setting("relu")
-    features: FeatureSettings | None = optional_features()
     learning_rate: float = setting(
         1e-3,
         "Adam's step size, for the actor, the critics and the temperature",
@@ -59,7 +49,7 @@ class SACSettings(NetworkSettings):
         le=1,
         search=Range(0.002, 0.05, log=True),
     )
-    initial_temperature: float = setting(0.2, "The first worth of a nat of entropy", gt=0)
+    initial_temperature: float = setting(0.2, "The first entropy coefficient", gt=0)
     normalise_observations: bool = setting(
         True, "Standardise observations by their running moments"
     )
@@ -83,7 +73,7 @@ class SAC(Learner[SACSettings, OnlineSource]):
         super().__init__(settings, source, rng)
         spaces, device = source.spaces, source.device
         source.open(settings.n_envs)
-        self.inputs = Inputs(spaces.observations, build_features(settings.features, source, rng))
+        self.inputs = Inputs(spaces.observations, settings.build_features(source, rng))
         self.rewards = RewardScale(discount=0.0)
         self.replay = Replay(source, settings.buffer_size)
         self.actor = SoftActor(
@@ -91,8 +81,8 @@ class SAC(Learner[SACSettings, OnlineSource]):
         )
         self.critics = TwinCritics(settings, self.inputs, spaces.actions.width, rng, device)
         self.teacher: Policy | None = None
-        """The starting policy, until the first iteration has taken it over."""
-        self.teachers_critic: Critic | None = None
+        """The starting policy, until the first iteration has adopted it."""
+        self.teacher_critic: Critic | None = None
 
     def step(self) -> Metrics:
         """Some steps, and then as many updates."""
@@ -118,22 +108,15 @@ class SAC(Learner[SACSettings, OnlineSource]):
     def _update_critics(self) -> tuple[Array, float, float]:
         """Gives the states, the loss and the variance of the targets."""
         settings, critics = self.settings, self.critics
-        batch = self.replay.sample(settings.batch_size, self.rng)
-        states, targets = self.inputs(batch.observations), self._targets(batch)
-        loss = critics.adam.descend(
-            SquaredError(),
-            states,
-            targets,
-            actions=batch.actions,
-            learning_rate=settings.learning_rate,
-        )
+        batch = self.replay.sample(settings.batch_size, self.rng).encoded(self.inputs)
+        targets = self._targets(batch)
+        loss = critics.fit(batch.observations, batch.actions, targets, settings.learning_rate)
         critics.target.track(critics.network, settings.tau)
-        return states, loss, float(targets.var())
+        return batch.observations, loss, float(targets.var())
 
     def _targets(self, batch: Sample) -> Array:
-        following = self.inputs(batch.next_observations)
-        actions, log_density = self.actor.sample(following)
-        next_q = self.critics.target_values(following, actions)
+        actions, log_density = self.actor.sample(batch.next_observations)
+        next_q = self.critics.target_values(batch.next_observations, actions)
         rewards = batch.rewards / self.rewards.unit
         return soft_targets(rewards, batch.discounts, next_q, log_density, self.actor.temperature)
 
@@ -154,24 +137,25 @@ class SAC(Learner[SACSettings, OnlineSource]):
     def _warm_up(self) -> Metrics:
         source, rng = self.source, self.rng
         steps = min(self.settings.warmup_steps, source.remaining // 4)
-        guide = self.teacher.sampling() if self.teacher else UniformPolicy(source.spaces)
-        self._gather(lambda rows, _: guide.act(rows, rng=rng), max(steps // source.n_envs, 1))
+        behaviour = self.teacher.sampling() if self.teacher else UniformPolicy(source.spaces)
+        self._gather(lambda rows, _: behaviour.act(rows, rng=rng), max(steps // source.n_envs, 1))
         if self.teacher:
-            self._take_over(self.teacher)
+            self._adopt(self.teacher)
             self.teacher = None
         return {}
 
-    def _take_over(self, teacher: Policy) -> None:
-        """Adopt or imitate the policy, and give it critics before they may steer it."""
+    def _adopt(self, teacher: Policy) -> None:
+        """Adopt or imitate the policy, and give it critics before they train it."""
         actor, critics = self.actor.network, self.critics
         saved = teacher.function if isinstance(teacher, GaussianPolicy) and teacher.squash else None
         if saved is None or not actor.adopt(saved):
             rows, head = self.replay.data.observations[: len(self.replay)], Gaussian(teacher.spaces)
-            means, log_std = np.hsplit(goals_of(teacher, head, rows, None, 1.0, self.rng), 2)
-            goals = np.hstack([np.arctanh(means.clip(-ALMOST_BOUND, ALMOST_BOUND)), log_std])
-            imitate(actor, head, self.inputs(rows), goals, self.rng)
-        elif isinstance(self.teachers_critic, ContinuousCritic):
-            for member, network in enumerate(self.teachers_critic.networks[:2]):
+            gaussian = teacher_distribution(teacher, head, rows, None, 1.0, self.rng)
+            means, log_std = np.hsplit(gaussian, 2)
+            targets = np.hstack([np.arctanh(means.clip(-ALMOST_BOUND, ALMOST_BOUND)), log_std])
+            imitate(actor, head, self.inputs(rows), targets, self.rng)
+        elif isinstance(self.teacher_critic, ContinuousCritic):
+            for member, network in enumerate(self.teacher_critic.networks[:2]):
                 critics.network.adopt(network, self.rewards.unit, member)
             critics.target.track(critics.network)
         for _ in range(self.source.steps):
@@ -188,5 +172,5 @@ class SAC(Learner[SACSettings, OnlineSource]):
         return self.critics.frozen(self.policy, self.rewards.unit)
 
     def start_from(self, policy: Policy) -> None:
-        """The policy acts in the warm-up, at whose end the actor takes it over."""
-        self.teacher, self.teachers_critic = policy, policy.critic
+        """The policy acts in the warm-up, at whose end the actor adopts it."""
+        self.teacher, self.teacher_critic = policy, policy.critic

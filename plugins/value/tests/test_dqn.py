@@ -8,10 +8,7 @@ import zoo_core
 from zoo_core import InputError
 from zoo_core.errors import Diverged
 from zoo_core.model import Model
-from zoo_neural.inputs import Inputs
-from zoo_neural.network import Network
-from zoo_value.dqn import DQNSettings, bootstrap_values
-from zoo_value.reward_unit import RewardUnit
+from zoo_value.dqn import bootstrap_values
 
 SMALL = {"hidden": [32], "learning_rate": 0.01, "target_interval": 32, "updates": 64}
 
@@ -47,9 +44,9 @@ def test_n_step_returns_carry_a_reward_further(train, tabular, learned_q):
 
 def test_a_rare_large_cost_counts_in_full(train, tabular, random_log, learned_q):
     """One action pays 1 but costs 100 now and then. A Huber loss would prefer it."""
-    chances, rewards = np.array([0.97, 0.03, 1]), np.array([1.0, -100, 0])
+    probabilities, rewards = np.array([0.97, 0.03, 1]), np.array([1.0, -100, 0])
     model = Model(
-        1, 2, np.array([0, 0, 1]), chances, np.zeros(3, int), rewards, np.ones(3), np.ones(1)
+        1, 2, np.array([0, 0, 1]), probabilities, np.zeros(3, int), rewards, np.ones(3), np.ones(1)
     )
     log = random_log(tabular(model), 1500)
     mean = log.transitions.rewards[log.transitions.actions == 0].mean()
@@ -85,18 +82,6 @@ def test_it_learns_from_pictures_with_convolutions(train):
     run = train("dqn", Lamps, steps=200, eval_episodes=30, **options)
     assert zoo_core.load_policy(run.path).scores.first.kind == "convolutions"
     assert run.result["return_mean"] == 1
-
-
-def test_a_new_reward_unit_moves_no_value(tabular, ring):
-    encoder = tabular(ring).spaces.observations
-    network = Network(DQNSettings(), Inputs(encoder), 3, np.random.default_rng(0), dueling=True)
-    network.output_bias, unit = np.arange(4), RewardUnit()
-    unit.observe(np.array([0, 0, 3.0]), [network])
-    assert unit.size == 3
-    before = network.function(unit.size)(encoder.rows())
-    unit.observe(np.array([-1000.0]), [network])
-    assert unit.size == pytest.approx(1000 / 2**0.5, rel=1e-4)
-    assert network.function(unit.size)(encoder.rows()) == pytest.approx(before, abs=1e-4)
 
 
 def test_values_from_a_log_are_refined_online(train, tabular, ring, random_log, learned_q):

@@ -1,41 +1,26 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q, n-step returns and dueling heads."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
-from zoo_core import (
-    Critic,
-    Dataset,
-    DatasetSource,
-    InputError,
-    Learner,
-    OnlineSource,
-    Policy,
-    Range,
-    Transitions,
-    setting,
-)
+from zoo_core import Critic, InputError, Learner, Policy, Range, Source, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked, require_memory
 from zoo_core.critic import QCritic
 from zoo_core.envs import TranslatedPolicy
 from zoo_core.experience import EpsilonGreedy
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_core.storage import renamed
 from zoo_neural.adam import Adam
+from zoo_neural.advantages import RewardScale
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import ActionValueError, SquaredError
 from zoo_neural.network import Network
-from zoo_neural.replay import Replay, Sample
-from zoo_neural.settings import (
-    Activation,
-    Hidden,
-    NetworkSettings,
-    activation_setting,
-    hidden_setting,
-)
+from zoo_neural.replay import Replay
+from zoo_neural.settings import ReluSettings
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
-from zoo_value.reward_unit import RewardUnit
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 from zoo_value.values import best_values
 
@@ -45,11 +30,9 @@ MOST_IN_BLOCK = 16
 IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
 
 
-class DQNSettings(NetworkSettings):
-    """The network, the replay and the rhythm of acting and learning."""
+class DQNSettings(ReluSettings):
+    """The network, the replay and the schedule of steps and updates."""
 
-    hidden: Hidden = hidden_setting(128, 128)
-    activation: Activation = activation_setting("relu")
     learning_rate: float = setting(
         1e-3, "Adam's step size", gt=0, search=Range(1e-4, 5e-3, log=True)
     )
@@ -79,27 +62,29 @@ class DQNSettings(NetworkSettings):
     huber_threshold: float | None = setting(
         None, "Errors beyond this many typical rewards count linearly; by default none do", gt=0
     )
-    max_grad_norm: float | None = setting(10.0, "Longer gradients are shortened to this", gt=0)
+    max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
 
 
-def bootstrap_values(target_q: Array, choosing_q: Array | None, masks: Array | None) -> Array:
+def bootstrap_values(target_q: Array, online_q: Array | None, masks: Array | None) -> Array:
     """max Q⁻(s', ·); or with double Q, Q⁻(s', argmax Q(s', ·)) (van Hasselt et al. 2016)."""
-    if choosing_q is None:
+    if online_q is None:
         return best_values(target_q, masks)
-    chosen = masked(choosing_q, masks).argmax(axis=1)
+    chosen = masked(online_q, masks).argmax(axis=1)
     return np.asarray(target_q[np.arange(len(chosen)), chosen])
 
 
-class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
+class DQN(Learner[DQNSettings, Source]):
     """An iteration is a rollout into the replay, and then some updates."""
 
     settings_class = DQNSettings
-    remembers = ("inputs", "q", "target", "adam", "replay", "unit")
+    remembers = ("inputs", "q", "target", "adam", "replay", "scale")
+    migrations: ClassVar = {
+        "reward-scale": renamed(unit="scale"),
+        "replay-of-a-log": lambda old: old | {"replay": old["replay"] or {"data": {}}},
+    }
     divergence_advice = "Try a smaller learning_rate; on a log, cql or iql."
 
-    def __init__(
-        self, settings: DQNSettings, source: OnlineSource | DatasetSource, rng: Rng
-    ) -> None:
+    def __init__(self, settings: DQNSettings, source: Source, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.inputs = Inputs(source.spaces.observations)
         n_actions = source.spaces.actions.n_actions
@@ -108,17 +93,17 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
         )
         self.target, self.adam = self.q.clone(), Adam(self.q, settings.max_grad_norm)
         self.loss = ActionValueError(settings.huber_threshold or math.inf)
-        self.unit = RewardUnit()
+        self.scale = RewardScale(discount=0.0, nonzero=True, slack=2.0)
+        self.scale.rescaled += [self.q, self.target]
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
-        self.replay: Replay | None = None
         batch_numbers = settings.batch_size * (self.inputs.size + sum(settings.hidden))
         require_memory(32 * batch_numbers, f"A minibatch of {settings.batch_size:,}")
         self.block = min(max(BLOCK_NUMBERS // batch_numbers, 1), MOST_IN_BLOCK)
-        if isinstance(source, OnlineSource):
-            source.open(settings.n_envs)
-            self.replay = Replay(source, settings.buffer_size)
-        elif (settings.n_step or 1) > 1:
+        source.open(settings.n_envs)
+        self.replay = Replay(source, settings.buffer_size)
+        self.n_step = settings.n_step or (3 if source.interactive else 1)
+        if self.n_step > 1 and not source.interactive:
             raise InputError(
                 "On a log, n_step must be 1: longer returns would value the logged policy's "
                 "actions, and not the learner's."
@@ -128,12 +113,12 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
         """Act, and learn once the warm-up is over."""
         source, settings, metrics = self.source, self.settings, {}
         rate = settings.learning_rate * (1 - source.progress if settings.anneal else 1)
-        if isinstance(source, OnlineSource):
-            metrics["epsilon"] = self._explore(source)
+        if source.interactive:
+            metrics["epsilon"] = self._explore()
             if source.steps < min(settings.warmup_steps, (source.budget.steps or math.inf) / 10):
                 return metrics
         elif source.iterations == 0:
-            self._observe(source.data.transitions)
+            self._observe(self.replay.data)
         losses, left = [], settings.updates
         while left:
             until_copy = settings.target_interval - self.adam.count % settings.target_interval
@@ -143,17 +128,13 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             if count == until_copy:
                 self.target.track(self.q)
             left -= count
-        return metrics | {
-            "loss": sum(losses) / settings.updates,
-            "q_mean": values.max(axis=1).mean(),
-        }
+        return metrics | {"loss": sum(losses) / settings.updates, "q_mean": values.max(1).mean()}
 
-    def _explore(self, source: OnlineSource) -> float:
-        assert self.replay is not None
+    def _explore(self) -> float:
+        source = self.source
         epsilon = falling_epsilon(self.settings.epsilon, self.exploration_share, source.progress)
         if guide := guiding(self.guide, source):
             epsilon = max(epsilon, GUIDED_EPSILON)
-
         choices: list[Array] = []
 
         def greedy(observations: Array, masks: Array | None) -> Array:
@@ -164,9 +145,9 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
             return choices[-1]
 
         actor = EpsilonGreedy(greedy, source.spaces.actions, epsilon, self.rng)
-        batch = source.collect(actor, self.settings.rollout_steps)
+        batch = source.draw(actor, self.settings.rollout_steps * source.n_envs)
         untrained = self.adam.count == 0 and guide is None
-        self.replay.add(batch, strayed=untrained | (batch.actions != np.concatenate(choices)))
+        self.replay.add(batch, exploratory=untrained | (batch.actions != np.concatenate(choices)))
         self._observe(batch)
         return epsilon
 
@@ -174,70 +155,60 @@ class DQN(Learner[DQNSettings, OnlineSource | DatasetSource]):
         """Keep the scales of observations and rewards up to date."""
         self.inputs.observe(batch.observations)
         self.inputs.refresh()
-        self.unit.observe(batch.rewards, [self.q, self.target])
+        self.scale.observe(batch)
 
     def _update(self, count: int, rate: float) -> tuple[float, Array]:
         """Regress Q(s, a) on r + γⁿ V(s'), `count` times. Gives the summed loss and some values."""
         size = self.settings.batch_size
-        sample = self._sample(count * size)
-        here, ahead = self.inputs(sample.observations), self.inputs(sample.next_observations)
-        rewards, target_q, total = sample.rewards / self.unit.size, self.target(ahead), 0.0
+        sample = self.replay.sample(count * size, self.rng, self.n_step).encoded(self.inputs)
+        states, next_states = sample.observations, sample.next_observations
+        rewards, target_q, total = sample.rewards / self.scale.unit, self.target(next_states), 0.0
         for start in range(0, count * size, size):
             at = slice(start, start + size)
-            choosing_q = self.q(ahead[at]) if self.settings.double else None
+            online_q = self.q(next_states[at]) if self.settings.double else None
             masks = None if sample.next_masks is None else sample.next_masks[at]
-            goals = rewards[at] + sample.discounts[at] * bootstrap_values(
-                target_q[at], choosing_q, masks
-            )
-            total += self.adam.descend(
-                self.loss, here[at], sample.actions[at], goals, learning_rate=rate
-            )
-        return total, target_q * self.unit.size
-
-    def _sample(self, count: int) -> Sample:
-        if isinstance(self.source, DatasetSource):
-            log = self.source.data.transitions
-            return Sample.of(log, self.rng.integers(len(log), size=count), self.source.discount)
-        assert self.replay is not None
-        return self.replay.sample(count, self.rng, self.settings.n_step or 3)
+            next_values = bootstrap_values(target_q[at], online_q, masks)
+            data = states[at], sample.actions[at], rewards[at] + sample.discounts[at] * next_values
+            total += self.adam.descend(self.loss, *data, learning_rate=rate)
+        return total, target_q * self.scale.unit
 
     @property
     def policy(self) -> Policy:
         """Greedy for Q."""
         guide = guiding(self.guide, self.source)
-        return guide or GreedyPolicy(self.source.spaces, self.q.function(self.unit.size))
+        return guide or GreedyPolicy(self.source.spaces, self.q.function(self.scale.unit))
 
     @property
     def critic(self) -> Critic:
         """Q."""
-        return QCritic(self.q.function(self.unit.size))
+        return QCritic(self.q.function(self.scale.unit))
 
     def start_from(self, policy: Policy) -> None:
         """Take over its action values if they have this shape, and else follow it at first."""
         self.exploration_share = 0.0
         if (saved := saved_q(policy)) is not None and self.q.adopt(saved):
             self.target.track(self.q)
-            self.unit.meant = True
-        elif isinstance(self.source, OnlineSource):
+            self.scale.calibrated = True
+        elif self.source.interactive:
             self.guide, self.remark = policy, GUIDED_REMARK
-        elif not (isinstance(policy, TranslatedPolicy) and self._imitate(policy, self.source.data)):
+        elif not (isinstance(policy, TranslatedPolicy) and self._imitate(policy)):
             raise InputError(
                 "On a log, dqn can start only from action values in a network with the same "
                 "hidden layers and activation."
             )
 
-    def _imitate(self, policy: Policy, log: Dataset) -> bool:
+    def _imitate(self, policy: Policy) -> bool:
         """Regress Q on the policy's action values, if it has any. Its weights read other rows."""
-        rows = log.transitions.observations
-        self._observe(log.transitions)
+        rows = self.replay.data.observations
+        self._observe(self.replay.data)
         adam, loss = Adam(self.q), SquaredError()
         for done in range(IMITATION_UPDATES):
             drawn = rows[self.rng.integers(len(rows), size=self.settings.batch_size)]
             if policy.critic is None or (values := policy.critic.action_values(drawn)) is None:
                 return False
-            targets = (values / self.unit.size).astype(np.float32)
+            targets = (values / self.scale.unit).astype(np.float32)
             rate = IMITATION_RATE * (1 - done / IMITATION_UPDATES)
             adam.descend(loss, self.inputs(drawn), targets, learning_rate=rate)
         self.target.track(self.q)
-        self.unit.meant = True
+        self.scale.calibrated = True
         return True

@@ -47,7 +47,7 @@ def _activate(sums: Array, activation: int) -> None:
 
 
 @helper
-def _times_slope(changes: Array, outputs: Array, activation: int) -> None:
+def _times_derivative(changes: Array, outputs: Array, activation: int) -> None:
     flat, at_output = changes.reshape(changes.size), outputs.reshape(outputs.size)
     if activation == TANH:
         for at in range(len(flat)):
@@ -77,30 +77,30 @@ def backward(
     activation: int,
     inputs: Array,
     trace: Array,
-    slopes: Array,
+    upstream: Array,
     gradient: Array,
-    input_slopes: Array,
+    input_gradients: Array,
 ) -> None:
-    """From a loss's slopes at the outputs, fill those of the last two that are not empty."""
+    """From the `upstream` gradient at the outputs, fill those of the last two that have room."""
     count, at, used = len(inputs), len(weights), len(trace)
     for layer in range(len(sizes) - 1, 0, -1):
         fan_in, width = sizes[layer - 1], sizes[layer]
         at, used = at - (fan_in + 1) * width, used - count * width
         below = _block(trace, used - count * fan_in, count, fan_in) if layer > 1 else inputs
         if len(gradient):
-            multiply(below.T, slopes, weights[:0], _block(gradient, at, fan_in, width))
+            multiply(below.T, upstream, weights[:0], _block(gradient, at, fan_in, width))
             bias = gradient[at + fan_in * width :]
             for unit in range(width):
                 bias[unit] = 0
             for row in range(count):
                 for unit in range(width):
-                    bias[unit] += slopes[row, unit]
-        if layer > 1 or len(input_slopes):
-            lower = np.empty((count, fan_in), f32) if layer > 1 else input_slopes
-            multiply_turned(slopes, _block(weights, at, fan_in, width), lower)
+                    bias[unit] += upstream[row, unit]
+        if layer > 1 or len(input_gradients):
+            lower = np.empty((count, fan_in), f32) if layer > 1 else input_gradients
+            multiply_turned(upstream, _block(weights, at, fan_in, width), lower)
             if layer > 1:
-                _times_slope(lower, below, activation)
-            slopes = lower
+                _times_derivative(lower, below, activation)
+            upstream = lower
 
 
 @kernel
@@ -122,6 +122,6 @@ def tangent(
                     sums[row, unit] += carried[row, unit]
         below = _block(trace, used, count, width)
         if layer < len(sizes) - 1:
-            _times_slope(sums, below, activation)
+            _times_derivative(sums, below, activation)
         changes, at, used = sums, at + (fan_in + 1) * width, used + count * width
     return changes

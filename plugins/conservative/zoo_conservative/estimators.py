@@ -1,11 +1,13 @@
-"""What CPI asks about a policy, answered exactly on a model or estimated from samples."""
+"""CPI's advantages and values: exact on a model, or estimated from samples."""
 
 import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
 from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
-from zoo_conservative.exact_step import evaluate_exactly, improvement
+from zoo_conservative.exact import evaluate_exactly, improvement
 from zoo_conservative.mixture import tabular
 from zoo_core import (
     Critic,
@@ -25,13 +27,15 @@ from zoo_core.experience import EpsilonGreedy
 from zoo_core.functions import Function, Table
 from zoo_neural.advantages import discounted_sums, gae
 
-FAINT = 1e-9
+TINY_WEIGHT = 1e-9
 """A weight that decides a fit only where nothing else does."""
+MAX_TABLE = 10_000
+"""From samples, the mixture is kept as one table up to this many states."""
 HORIZONS = 5
 """A line search cuts its episodes after this many times 1 / (1 - γ) steps."""
 
 
-class JudgeSettings(Settings):
+class EstimatorSettings(Settings):
     """What fits the advantages, and the samples that it gets."""
 
     features: FeatureSettings = features_setting()
@@ -45,17 +49,47 @@ class JudgeSettings(Settings):
     sweeps: int = setting(3, "Samples: refits of the state values in an iteration", ge=1)
 
 
-class ExactJudge(Stateful):
+class AdvantageEstimator(Stateful, ABC):
+    """All that CPI needs to know of its policies."""
+
+    alphas: ClassVar[tuple[float, ...]]
+    """What a line search tries."""
+    states: Array | None = None
+    """Every state, where a policy can be kept as a table with nothing lost."""
+    masks: Array | None = None
+
+    @abstractmethod
+    def fit_advantages(self, policy: Policy) -> Function:
+        """A regression of the policy's advantages, under its own state distribution."""
+
+    @abstractmethod
+    def policy_advantage(self, policy: Policy, other: Policy) -> float:
+        """𝔸: the mean advantage of `other` where `policy` goes, with values scaled by 1 - γ."""
+
+    @abstractmethod
+    def value(self, policy: Policy) -> float:
+        """J, the expected discounted return."""
+
+    def improvement(self, policy: Policy) -> dict[str, float]:
+        """What is known of the gain of a step to this policy."""
+        return {}
+
+    def is_final(self, greedy: Policy, alpha: float) -> bool:
+        """Whether it is certain that further steps would change nothing."""
+        return False
+
+
+class ExactEstimator(AdvantageEstimator):
     """Exact advantages, regressed under the policy's own visits."""
 
     remembers = ("critic",)
     alphas = (*(0.5**halvings for halvings in range(11)), 0.0)
-    """What a line search tries."""
 
-    def __init__(self, settings: JudgeSettings, source: ModelSource, rng: Rng) -> None:
+    def __init__(self, settings: EstimatorSettings, source: ModelSource, rng: Rng) -> None:
         self.source, self.model, self.rng = source, source.model, rng
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
         self.rows = source.spaces.observations.rows()
+        self.states, self.masks = self.rows, source.model.masks
         self.critic: Critic | None = None
         # An episode that has ended earns zero for ever, which is a reward like any other.
         rewards = np.append(self.model.rewards, [0] * bool(self.model.terminated.any()))
@@ -63,18 +97,13 @@ class ExactJudge(Stateful):
 
     def fit_advantages(self, policy: Policy) -> Function:
         """Also makes this the policy that the other methods compare with."""
-        model, self.now = self.model, self._evaluate(policy)
+        now = self.now = self._evaluate(policy)
         spaces = self.source.spaces
-        self.critic = QCritic(
-            Table(spaces.observations, self.now.q), tabular(spaces, self.now.policy)
-        )
-        states, actions = np.nonzero(
-            np.ones_like(self.now.q) if model.masks is None else model.masks
-        )
-        fit = self.regressor.prepare(
-            self.rows[states], actions, self.now.state_distribution[states] + FAINT
-        )
-        return fit(self.now.advantages[states, actions], self.rng)
+        self.critic = QCritic(Table(spaces.observations, now.q), tabular(spaces, now.policy))
+        states, actions = np.nonzero(np.ones_like(now.q) if self.masks is None else self.masks)
+        weights = now.state_distribution[states] + TINY_WEIGHT
+        fit = self.regressor.prepare(self.rows[states], actions, weights)
+        return fit(now.advantages[states, actions], self.rng)
 
     def policy_advantage(self, policy: Policy, other: Policy) -> float:
         """𝔸, in which both the values and the visits are scaled by 1 - γ."""
@@ -85,14 +114,14 @@ class ExactJudge(Stateful):
         return self._evaluate(policy).value
 
     def improvement(self, policy: Policy) -> dict[str, float]:
-        """What a step to this policy promised, and what it gave."""
+        """The predicted and the realised gain."""
         return improvement(self.now, self._evaluate(policy))
 
-    def changes_nothing(self, policy: Policy) -> bool:
-        """Whether it has the same values, in every state."""
-        gains = (self._table(policy) * self.now.advantages).sum(axis=1)
+    def is_final(self, greedy: Policy, alpha: float) -> bool:
+        """Whether the step is zero, or the greedy policy has the same values in every state."""
+        gains = (self._table(greedy) * self.now.advantages).sum(axis=1)
         values = (self.now.policy * self.now.q).sum(axis=1)
-        return bool((abs(gains) <= 1e-10 * (abs(values) + self.model.small_reward)).all())
+        return not alpha or all(abs(gains) <= 1e-10 * (abs(values) + self.model.small_reward))
 
     def _table(self, policy: Policy) -> Array:
         return policy.probabilities(self.rows, self.model.masks)
@@ -101,14 +130,14 @@ class ExactJudge(Stateful):
         return evaluate_exactly(self.source, self._table(policy))
 
 
-class SampledJudge(Stateful):
+class SampledEstimator(AdvantageEstimator):
     """Runs the policy with some random actions, and regresses λ-returns that stop before those."""
 
     remembers = ("values", "lowest", "highest")
     alphas = (1.0, 0.3, 0.1, 0.0)
 
     def __init__(
-        self, settings: JudgeSettings, source: OnlineSource, rng: Rng, searches: bool = False
+        self, settings: EstimatorSettings, source: OnlineSource, rng: Rng, searches: bool = False
     ) -> None:
         self.settings, self.source, self.rng = settings, source, rng
         self.searches = searches
@@ -118,6 +147,8 @@ class SampledJudge(Stateful):
         of_states = settings.features.model_copy(update={"joint": False})
         self.of_states = regressor.build(spaces.observations, of_states, rng)
         source.open(settings.n_envs)
+        if source.masks is None and (spaces.observations.n_states or math.inf) <= MAX_TABLE:
+            self.states = spaces.observations.rows()
         self.values: Function | None = None
         self.lowest, self.highest = source.reward_range or (0.0, 0.0)
 
@@ -134,7 +165,7 @@ class SampledJudge(Stateful):
     def fit_advantages(self, policy: Policy) -> Function:
         """From a new rollout, starting at the last policy's values."""
         batch, random = self._collect(policy)
-        fit_values = self.of_states.prepare(batch.observations, ~random + FAINT)
+        fit_values = self.of_states.prepare(batch.observations, ~random + TINY_WEIGHT)
         for _ in range(self.settings.sweeps):
             values, advantages = self._estimates(batch, random)
             self.values = fit_values(values + advantages, self.rng)
@@ -142,16 +173,14 @@ class SampledJudge(Stateful):
         return fit(self._estimates(batch, random)[1], self.rng)
 
     def policy_advantage(self, policy: Policy, other: Policy) -> float:
-        """𝔸, by importance sampling in another rollout: the one that chose `other` flatters it."""
+        """𝔸, by importance sampling in another rollout: the one that chose `other` overrates it."""
         batch, random = self._collect(policy)
         if random.all() or not random.any():
             return 0.0
         advantages = self._estimates(batch, random)[1]
-        choices = (
-            self.source.spaces.actions.n_actions if batch.masks is None else batch.masks.sum(1)
-        )
-        chances = other.probabilities(batch.observations, batch.masks)
-        ratios = choices * chances[np.arange(len(batch)), batch.actions]
+        probabilities = other.probabilities(batch.observations, batch.masks)
+        allowed = probabilities.shape[1] if batch.masks is None else batch.masks.sum(1)
+        ratios = allowed * probabilities[np.arange(len(batch)), batch.actions]
         gain = (ratios * advantages)[random].mean() - advantages[~random].mean()
         return (1 - self.source.discount) * float(gain)
 

@@ -1,37 +1,44 @@
-"""The policy gradient and the Fisher matrix of an actor, computed on a model."""
-
-from __future__ import annotations
+"""On a model: what a step gains, and the policy gradient and Fisher matrix of an actor."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zoo_conservative.exact_step import evaluate_exactly
 from zoo_conservative.settings import OnPolicySettings
 from zoo_core import Critic, ModelSource, Policy, Stateful
 from zoo_core.arrays import Array, Rng
-from zoo_core.exact import PolicyEvaluation
+from zoo_core.exact import ALMOST_ONE, PolicyEvaluation
 from zoo_neural.heads import Categorical
-from zoo_neural.imitation import goals_of, imitate
+from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import Loss
+from zoo_neural.losses import Loss, Tensor
 from zoo_neural.surrogate import Product, fisher_product
 
-if TYPE_CHECKING:
-    from torch import Tensor
+
+def evaluate_exactly(source: ModelSource, policy: Array) -> PolicyEvaluation:
+    """With finite values, whatever the discount."""
+    return PolicyEvaluation(source.model, policy, min(source.discount, ALMOST_ONE))
 
 
-class Weighted(Loss):
-    """Σ slopes · outputs, which has exactly the given slopes."""
+def improvement(before: PolicyEvaluation, after: PolicyEvaluation) -> dict[str, float]:
+    """What the surrogate predicted of a step, and what the step gave."""
+    return {
+        "exact_value": after.value,
+        "predicted_improvement": before.gain(after.policy),
+        "realised_improvement": after.value - before.value,
+    }
 
-    def definition(self, outputs: Tensor, slopes: Tensor) -> Tensor:
+
+class LinearLoss(Loss):
+    """Σ gradients · outputs, which has exactly the given gradients."""
+
+    def definition(self, outputs: Tensor, gradients: Tensor) -> Tensor:
         """The sum."""
-        return (outputs * slopes).sum()
+        return (outputs * gradients).sum()
 
-    def derivative(self, outputs: Array, slopes: Array) -> tuple[float, Array]:
-        """The slopes themselves."""
-        return float(np.vdot(outputs, slopes)), slopes
+    def derivative(self, outputs: Array, gradients: Array) -> tuple[float, Array]:
+        """The gradients themselves."""
+        return float(np.vdot(outputs, gradients)), gradients
 
 
 class ExactAgent(Stateful):
@@ -52,7 +59,7 @@ class ExactAgent(Stateful):
 
     @cached_property
     def states(self) -> Array:
-        """The actor's inputs in every state, once a saved policy has had its say in them."""
+        """The actor's inputs in every state, made late since `--init` may normalise them."""
         return self.inputs(self.rows)
 
     def distribution(self) -> Array:
@@ -66,7 +73,7 @@ class ExactAgent(Stateful):
 
     def gradient(self, now: PolicyEvaluation) -> Array:
         """∇J = Σ_s ρ(s) Σ_a ∇π(a|s) A(s, a), by the chain rule through the logits."""
-        return self.actor.gradient(Weighted(), self.states, now.logit_gradient)[1]
+        return self.actor.gradient(LinearLoss(), self.states, now.logit_gradient)[1]
 
     def fisher(self, now: PolicyEvaluation) -> Product:
         """Under the actor's own visits."""
@@ -87,5 +94,7 @@ class ExactAgent(Stateful):
         """Take the policy's weights if they fit, and otherwise imitate it in every state."""
         if self.head.adopt(self.actor, policy):
             return
-        goals = goals_of(policy, self.head, self.rows, self.source.model.masks, 1.0, self.rng)
-        imitate(self.actor, self.head, self.states, goals, self.rng)
+        targets = teacher_distribution(
+            policy, self.head, self.rows, self.source.model.masks, 1.0, self.rng
+        )
+        imitate(self.actor, self.head, self.states, targets, self.rng)
