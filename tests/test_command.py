@@ -68,6 +68,7 @@ def test_version_and_unknown_commands(zoo):
 def test_no_arguments_give_the_help(zoo):
     assert zoo() == zoo("-h") == zoo("--help")
     assert (zoo().status, "Learn a policy" in zoo().out) == (0, True)
+    assert zoo("list --bogus -h") == zoo("list --help")
 
 
 @pytest.mark.parametrize(

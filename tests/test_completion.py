@@ -55,10 +55,16 @@ def test_the_keys_of_set_are_those_of_zoo_info(zoo, tab, line):
     assert tab(line) == [f"{name}=" for name in names]
 
 
-def test_the_only_key_comes_with_its_default_so_that_no_space_follows(tab):
-    key, with_default = tab("train value-iteration --set tol")
-    assert key == "tolerance="
-    assert float(with_default.removeprefix(key)) > 0
+def test_a_key_is_never_the_only_match_which_would_get_a_space(tab):
+    assert tab("train value-iteration --set tol") == ["tolerance=", "tolerance=VALUE"]
+
+
+@pytest.mark.parametrize(("shell", "current"), [("zsh", "2"), ("fish", "--mdp=Tax")])
+def test_a_shell_that_replaces_the_whole_word_keeps_the_flag(zoo, monkeypatch, shell, current):
+    monkeypatch.setenv("_ZOO_COMPLETE", f"{shell}_complete")
+    monkeypatch.setenv("COMP_WORDS", "zoo compare --mdp=Tax")
+    monkeypatch.setenv("COMP_CWORD", current)
+    assert "--mdp=Taxi-v4" in zoo().out
 
 
 def test_tab_runs_no_file_that_the_line_names(tab):

@@ -6,12 +6,8 @@ import sys
 from collections.abc import Callable
 
 import click
-from click.shell_completion import (
-    BashComplete,
-    CompletionItem,
-    add_completion_class,
-    shell_complete,
-)
+from click import shell_completion as shells
+from click.shell_completion import CompletionItem
 
 from zoo_core.errors import InputError
 from zoo_core.registry import load_target, registry
@@ -59,25 +55,25 @@ PATH = click.Path(readable=False)
 
 def setting_keys(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[CompletionItem]:
     """`KEY=` for the registered algorithms on the line. Tab never runs a user's own file."""
-    from zoo_core.cli.values import as_typed, settings_of
+    from zoo_core.cli.values import settings_of
 
     words = list(ctx.args)  # Where click leaves the arguments while an option lacks its value.
     for each in ctx.command.params:
         if each.type is ALGORITHM and (given := ctx.params.get(each.name)):
             words += given if isinstance(given, tuple) else [given]
-    found = {}
+    found: dict[str, str] = {}
     for word in words:
         with contextlib.suppress(InputError), contextlib.redirect_stdout(sys.stderr):
             learner = load_target(registry().algorithms.get(word.partition(",")[0]).target)
-            found |= {f"{each['name']}=": each for each in settings_of(learner.settings_class())}
+            settings = settings_of(learner.settings_class())
+            found |= {f"{each['name']}=": each["description"] for each in settings}
     keys = [key for key in found if key.startswith(incomplete) and key != incomplete]
-    items = [CompletionItem(key, help=found[key]["description"]) for key in keys]
-    if len(keys) == 1:  # A shell puts a space after the only match, so offer the default too.
-        items.append(CompletionItem(keys[0] + as_typed(found[keys[0]]["default"]), help="Default"))
-    return items
+    items = [CompletionItem(key, help=found[key]) for key in keys]
+    # A shell would put a space after an only match.
+    return [*items, CompletionItem(f"{keys[0]}VALUE", help="A value")] if len(keys) == 1 else items
 
 
-class Bash(BashComplete):
+class Bash(shells.BashComplete):
     """Bash splits `a=1` and `env.py:make` into three words, which would count as arguments."""
 
     def get_completion_args(self) -> tuple[list[str], str]:
@@ -88,7 +84,21 @@ class Bash(BashComplete):
         return args, incomplete
 
 
+class WholeWord(shells.ShellComplete):
+    """Zsh and fish replace all of `--mdp=Tax`, where click offers only the value."""
+
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        """The completions, with the flag kept."""
+        items = super().get_completions(args, incomplete)
+        if flag := re.match(r"--[^=]+=", incomplete):
+            for item in items:
+                item.value = flag[0] + item.value
+        return items
+
+
 def complete(group: click.Group, instruction: str) -> int:
     """Print a shell's script or its completions, and give the exit status."""
-    add_completion_class(Bash)
-    return shell_complete(group, {}, "zoo", "_ZOO_COMPLETE", instruction)
+    shells.add_completion_class(Bash)
+    for shell in (shells.ZshComplete, shells.FishComplete):
+        shells.add_completion_class(type(shell.__name__, (WholeWord, shell), {}))
+    return shells.shell_complete(group, {}, "zoo", "_ZOO_COMPLETE", instruction)

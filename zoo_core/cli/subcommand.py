@@ -33,27 +33,28 @@ class Subcommand(click.Command):
         self.params.append(click.Option(["--json"], is_flag=True, help="Print the result as JSON"))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Refuse `--out --no-track`, which click would read as a folder named --no-track."""
+        """Read `args` into `ctx`. An option is never a value, and help wins over errors."""
         options = [each for each in self.params if isinstance(each, click.Option)]
-        valued = {
-            flag for each in options if not (each.is_flag or each.count) for flag in each.opts
-        }
-        for flag, value in itertools.pairwise(args):
-            if flag == "--" or ctx.resilient_parsing:
+        valued = {flag for o in options if not (o.is_flag or o.count) for flag in o.opts}
+        for word, following in itertools.pairwise([*args, ""]):
+            if word == "--" or ctx.resilient_parsing:
                 break
-            if flag in valued and re.fullmatch(r"-[^\d.\s]\S*", value):
-                ctx.fail(f"Option {flag!r} requires an argument.")
+            if word in self.get_help_option_names(ctx):
+                return super().parse_args(ctx, [word])
+            # click would read `--out --no-track` as a folder of that name.
+            if word in valued and re.fullmatch(r"-[^\d.\s]\S*", following):
+                ctx.fail(f"Option {word!r} requires an argument.")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
-        """Run the function, print its result and exit with its status."""
+        """Run the function with the values in `ctx`, print its result and exit with its status."""
         ctx.meta["zoo.json"] = ctx.params.pop("json")
         with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
             output: Output = super().invoke(ctx)
         ctx.exit(output.show(wants_json()))
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the options by section."""
+        """Write the options of `ctx` to `formatter`, by section."""
         sections: dict[str, list[tuple[str, str]]] = defaultdict(list, Options=[])
         for each in self.get_params(ctx):
             if isinstance(each, click.Option) and (row := each.get_help_record(ctx)):
@@ -63,7 +64,7 @@ class Subcommand(click.Command):
                 formatter.write_dl(rows)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """End the help with the examples."""
+        """Write the epilog of `ctx` to `formatter`, and then the examples."""
         super().format_epilog(ctx, formatter)
         if self.examples:
             write_examples(formatter, self.examples)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from typing import Literal
 
 import click
 
@@ -28,7 +29,7 @@ MOST_LISTED = 30
 @click.option("--format", type=click.Choice(["onnx", "mlflow"]), required=True, help=FORMAT_HELP)
 @click.option("--out", type=PATH, required=True, help="It must not exist yet")
 @click.option("--code", multiple=True, metavar="ROLE=NAME", help=CODE_HELP)
-def main(run: str, format: str, out: str, code: tuple[str, ...]) -> Output:
+def main(run: str, format: Literal["onnx", "mlflow"], out: str, code: tuple[str, ...]) -> Output:
     """Write a policy as an ONNX or MLflow model."""
     from zoo_deploy.exporting import export
 
