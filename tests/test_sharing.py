@@ -18,15 +18,14 @@ from tests.strategies import action_spaces, observation_spaces
 from tests.support import QUIET
 from zoo_core import Dataset, Transitions
 from zoo_core.columns import Columns
-from zoo_core.experience import episodes_in, reached_range
+from zoo_core.experience import Coverage, episodes_in, reached_range
 from zoo_core.runs import Config, fitting, make_plan
 from zoo_core.runs.plan import Split
 from zoo_core.spaces import Labels, Spaces
-from zoo_data import predict
-from zoo_data.coverage import Coverage
+from zoo_data import predict, save_dataset
 from zoo_deploy.exporting import export
 from zoo_lab import report
-from zoo_lab.diagnosis.visits import load_visits
+from zoo_lab.diagnosis.visits import Visits, load_visits
 from zoo_lab.reporting.maps import _plane
 from zoo_mlflow.privacy import shareable_file
 
@@ -334,3 +333,48 @@ def test_fitted_values_are_not_truncated_at_one_patients_reward():
     options = {"columns": ROLES | {"obs": "weight"}, "regressor": "ridge", "gamma": 0, **QUIET}
     run = zoo_core.train("fqi", dataset=log, **options)
     assert not np.isclose(contents(run.path / "policy.safetensors")[1], COST).any()
+
+
+def stays(split_by, count=40):
+    """Twelve stays of each patient. Only patient 0 has this weight, dose and diagnosis."""
+    log = patients(count, 60).groupby("patient").head(60).reset_index(drop=True)
+    columns = {"episode": "patient", "obs": "weight,diagnosis", "action": "dose"}
+    if split_by == "gaps":
+        days = log.index % 60 + log.index % 60 // 5 * 30
+        log["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, unit="D")
+    elif split_by == "ends":
+        log["terminated"] = log.index % 5 == 4
+    else:
+        log["next_diagnosis"], log["next_weight"] = "discharged", log.weight
+    return log, columns | {"reward": "outcome"}
+
+
+@pytest.mark.parametrize("split_by", ["gaps", "ends", "rows that do not follow"])
+def test_the_pieces_of_one_patient_count_once(split_by):
+    log, columns = stays(split_by)
+    split = make_plan({"algorithm": "bc", "dataset": log, "columns": columns}).split
+    assert split.whole.n_episodes >= 12 * 40
+    assert (split.training.n_groups, split.held_out.n_groups) == (32, 8)
+    assert not set(split.training.groups) & set(split.held_out.groups)
+    assert not set(LABELS) & set(split.whole.spaces.observations.space["diagnosis"].labels)
+    assert split.training.transitions.observations.max() < 1000
+    assert split.whole.spaces.actions.space.high.max() < 11
+    assert Coverage.of(split.training).high.max() < 1000
+    assert Visits.of_log(split.training).episodes.max() == 31
+
+
+def test_named_episodes_outlast_saving_and_may_be_taken_apart():
+    log, columns = stays("gaps")
+    read = zoo_core.load_dataset(log, Columns(**columns))
+    save_dataset(read, "saved.csv")
+    assert np.array_equal(zoo_core.load_dataset("saved.csv").groups, read.groups)
+    apart = zoo_core.load_dataset(read, Columns(pieces="apart"))
+    drawn = np.random.default_rng(0).permutation(480)[:96]
+    assert set(np.flatnonzero(apart.held_out(0.2))) == set(drawn)
+
+
+def test_a_few_named_episodes_hold_out_pieces_and_pool_nothing():
+    log, columns = stays("ends", count=3)
+    plan = make_plan({"algorithm": "bc", "dataset": log, "columns": columns})
+    assert plan.split.held_out.n_episodes == 7
+    assert "nothing was pooled" in plan.notes[0]

@@ -55,6 +55,11 @@ class Columns(Settings):
         "At a gap in the times: split or keep the episode (default: split if evenly spaced)",
         title="HOW",
     )
+    pieces: Literal["together", "apart"] | None = setting(
+        None,
+        "Hold out and count the pieces of a split episode together (default) or apart",
+        title="HOW",
+    )
     categorical: Names = setting((), "Columns to read as labels, whatever they look like")
     numeric: Names = setting((), "Columns to read as numbers, whatever they look like")
     decimal: Literal[".", ","] | None = setting(

@@ -1,10 +1,10 @@
-"""Each seed simulates a log and judges two policies on it: a deterministic one that is really
+"""Each seed simulates a log and evaluates two policies on it: a deterministic one that is really
 better than the logged policy, and one that is really a little worse. *Covered* counts the logs on
 which the recommended estimator's 90% interval holds the better policy's true value, whether or
 not the verdict relied on it.
 
 `garnet` is a new random MDP for each seed (10 states, 3 actions), with exact values. Its log takes
-the best action with a chance of 0.6, and its worse policy with 0.57. `machines` is the tutorial's
+the best action with probability 0.6, and its worse policy with 0.57. `machines` is the tutorial's
 fleet, with a numeric observation and no logged propensities. Its true values are means over
 2.4 million simulated steps. Short episodes test the doubly robust estimator. In long ones the
 importance weights collapse, which leaves fitted Q evaluation.

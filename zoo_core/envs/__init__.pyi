@@ -3,6 +3,7 @@ from .global_generators import Streams as Streams
 from .global_generators import seed_beside as seed_beside
 from .global_generators import seeded as seeded
 from .loading import MDPLike as MDPLike
+from .rollouts import play as play
 from .translation import TranslatedPolicy as TranslatedPolicy
 from .translation import action_positions as action_positions
 from .translation import find_policy as find_policy

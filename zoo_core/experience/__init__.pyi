@@ -1,10 +1,14 @@
+from .coverage import ENOUGH_SAMPLES as ENOUGH_SAMPLES
+from .coverage import Coverage as Coverage
+from .coverage import action_slots as action_slots
+from .coverage import uncovered as uncovered
 from .dataset import MIN_EPISODES_TO_SPLIT as MIN_EPISODES_TO_SPLIT
 from .exploration import Actor as Actor
 from .exploration import EpsilonGreedy as EpsilonGreedy
 from .exploration import EpsilonMixture as EpsilonMixture
 from .horizons import effective_horizon as effective_horizon
 from .horizons import steps_to_forget as steps_to_forget
-from .sharing import episode_numbers as episode_numbers
+from .online import SampleSource as SampleSource
 from .sharing import episodes_in as episodes_in
 from .sharing import min_episodes as min_episodes
 from .sharing import parts_of as parts_of

@@ -26,6 +26,12 @@ class Dataset:
     spaces: Spaces
     notes: Mapping[str, Tree] = field(default_factory=dict)
     """How it was read, as a plain tree. Policies learned from it keep this in their origin."""
+    groups: Array | None = None
+    """For each episode, a rising number for its name in the log, where some share a name.
+
+    The reader splits a person's rows at gaps and marked ends. The pieces are held out together,
+    and count as one episode wherever enough of them must stand behind a figure.
+    """
 
     def __post_init__(self) -> None:
         if len(self.transitions) == 0:
@@ -35,6 +41,8 @@ class Dataset:
             self.transitions.truncated = np.append(self.transitions.truncated[:-1], True)
         for array in self.transitions.arrays().values():
             array.flags.writeable = False
+        if self.groups is not None:
+            self.groups = self.groups[: self.n_episodes]  # The transitions may have been cut short.
 
     def __len__(self) -> int:
         return len(self.transitions)
@@ -55,6 +63,26 @@ class Dataset:
         """How many episodes there are."""
         return len(self.lengths)
 
+    @cached_property
+    def group_starts(self) -> Array:
+        """The position of each group's first transition. With no `groups`, that is `starts`."""
+        if self.groups is None:
+            return self.starts
+        return self.starts[np.flatnonzero(np.diff(self.groups, prepend=-1))]
+
+    @property
+    def n_groups(self) -> int:
+        """How many episodes the log names."""
+        return len(self.group_starts)
+
+    def episode_numbers(self) -> Array:
+        """The episode of each transition."""
+        return np.repeat(np.arange(self.n_episodes), self.lengths)
+
+    def group_numbers(self) -> Array:
+        """The group of each transition, from 0."""
+        return np.repeat(np.arange(self.n_groups), np.diff(self.group_starts, append=len(self)))
+
     def times(self) -> Array:
         """The step number of each transition within its episode."""
         times: Array = np.arange(len(self)) - np.repeat(self.starts, self.lengths)
@@ -71,12 +99,19 @@ class Dataset:
 
     def select(self, chosen: Array) -> "Dataset":
         """The episodes for which `chosen` is true."""
-        return replace(self, transitions=self.transitions[np.repeat(chosen, self.lengths)])
+        steps = self.transitions[np.repeat(chosen, self.lengths)]
+        groups = None if self.groups is None else self.groups[chosen]
+        return replace(self, transitions=steps, groups=groups)
 
     def held_out(self, share: float) -> Array:
-        """Which episodes to keep from a learner: the same for every seed and algorithm."""
-        chosen = np.zeros(self.n_episodes, bool)
-        if share > 0 and self.n_episodes >= MIN_EPISODES_TO_SPLIT:
-            count = min(max(round(share * self.n_episodes), 1), self.n_episodes - 1)
-            chosen[np.random.default_rng(0).permutation(self.n_episodes)[:count]] = True
-        return chosen
+        """Which episodes to keep from a learner: the same for every seed and algorithm.
+
+        It is a `share` of the groups, unless they are too few to divide.
+        """
+        whole = self.n_groups >= MIN_EPISODES_TO_SPLIT
+        units = self.group_numbers()[self.starts] if whole else np.arange(self.n_episodes)
+        chosen = np.zeros(total := units[-1] + 1, bool)
+        if share > 0 and total >= MIN_EPISODES_TO_SPLIT:
+            count = min(max(round(share * total), 1), total - 1)
+            chosen[np.random.default_rng(0).permutation(total)[:count]] = True
+        return chosen[units]

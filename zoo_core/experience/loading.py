@@ -1,7 +1,7 @@
 """Reads a log, through the plugin that knows its format."""
 
-import glob
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from zoo_core.columns import Columns
@@ -11,25 +11,31 @@ from zoo_core.experience.pooling import recode
 from zoo_core.registry import install_command, load_target, registry
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.code import refuse_in_memory
+from zoo_core.storage.patterns import matching_paths
 
 
 def load_dataset(
     source: object, columns: Columns | None = None, spaces: Spaces | None = None
 ) -> Dataset:
     """Read a file, a folder, a glob, a DataFrame or arrays, through the plugin that knows it."""
+    log = _read(source, columns or Columns(), spaces)
+    return replace(log, groups=None) if columns and columns.pieces == "apart" else log
+
+
+def _read(source: object, columns: Columns, spaces: Spaces | None) -> Dataset:
     if isinstance(source, Dataset):
         return source if spaces is None else recode(source, spaces)
     if isinstance(source, str | os.PathLike):
         refuse_in_memory(str(source))
         source = Path(source).expanduser()
-        if not (source.exists() or any(glob.iglob(str(source), recursive=True))):  # noqa: PTH207 - it may be absolute.
+        if not matching_paths(source):
             raise InputError(f"There is no dataset at {source}.")
     formats = registry().formats.all()
     if not formats:
         raise InputError(f"Reading a dataset needs the data plugin: {install_command('data')}")
     for candidate in formats:
         if candidate.accepts(source):
-            dataset: Dataset = load_target(candidate.target)(source, columns or Columns(), spaces)
+            dataset: Dataset = load_target(candidate.target)(source, columns, spaces)
             return dataset
     if isinstance(source, Path) and not source.exists():
         raise InputError(f"{source} matches no Parquet files, and only those are read as parts.")

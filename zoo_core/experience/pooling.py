@@ -18,7 +18,6 @@ from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.sharing import (
     THRESHOLD,
-    episode_numbers,
     episodes_in,
     reached_range,
     round_inwards,
@@ -51,7 +50,7 @@ class Pooling:
     @property
     def applies(self) -> bool:
         """With fewer episodes than the threshold, nothing at all would be left."""
-        return 1 < self.threshold <= self.training.n_episodes
+        return 1 < self.threshold <= self.training.n_groups
 
     def spaces(self, declared: bool) -> Spaces:
         """The policy's spaces. Those that an MDP declares say nothing of the log."""
@@ -89,7 +88,7 @@ class Pooling:
         if not self.applies or encoder.n_states is not None or encoder.image_shape:
             return log
         both = (steps.observations, steps.next_observations)
-        low, high = reached_range(steps.observations, log.starts, self.threshold)
+        low, high = reached_range(steps.observations, log.group_starts, self.threshold)
         # Where no two episodes overlap, the ends cross.
         low, high = np.minimum(low, high), np.maximum(low, high)
         gaps = np.where(high > low, high - low, 1.0)
@@ -101,7 +100,7 @@ class Pooling:
             floor = -_ceiling(-values, -low[at], gaps[at])
             ceiling = _ceiling(values, high[at], gaps[at])
             beyond = ((values < floor) | (values > ceiling)).any(axis=0)
-            episodes = np.logical_or.reduceat(beyond, log.starts)
+            episodes = np.logical_or.reduceat(beyond, log.group_starts)
             if min(beyond.mean(), episodes.mean()) >= PROMINENT:
                 self.kept.append(f"outlying values of {self._name(at)}")
             elif beyond.any():
@@ -120,7 +119,7 @@ class Pooling:
     def notes(self) -> list[str]:
         """Sentences for the summary."""
         few = f"fewer than {self.threshold} episodes"
-        if self.threshold > self.training.n_episodes:
+        if self.threshold > self.training.n_groups:
             return [
                 f"All that this run holds rests on {few}, so nothing was pooled. Share its files "
                 "only as you would the log."
@@ -144,13 +143,13 @@ class Pooling:
         log, size, name = self.training, int(leaf.high[0]) + 1, self._name(column)
         now = log.transitions.observations[:, column].astype(np.int64)
         then = log.transitions.next_observations[:, column].astype(np.int64)
-        episodes = episodes_in(np.append(now, then), np.tile(episode_numbers(log), 2), size)
-        rare, seen = episodes < self.threshold, episodes > 0
+        episodes = episodes_in(np.append(now, then), np.tile(log.group_numbers(), 2), size)
+        rare, present = episodes < self.threshold, episodes > 0
         if isinstance(leaf.space, Discrete):
             # Whole numbers that fill their range number states. Scattered ones are codes.
             # The ends of the range may be those of a held-out episode.
-            telling = (rare & seen).any() or rare[-1] or (rare[0] and leaf.start[0] < 0)
-            if seen.mean() >= 0.5 or not telling or "columns" not in log.notes:
+            telling = (rare & present).any() or rare[-1] or (rare[0] and leaf.start[0] < 0)
+            if present.mean() >= 0.5 or not telling or "columns" not in log.notes:
                 return leaf.space
         elif not rare.any() or leaf.space.rest is not None:
             return leaf.space
@@ -163,7 +162,7 @@ class Pooling:
             # Episodes pass through these states, and joining them would break the dynamics.
             if isinstance(leaf.space, Discrete):
                 return leaf.space
-            needed = rare & seen
+            needed = rare & present
         elif prominent.sum() > 1 and shares[prominent].sum() > 0.5:
             needed = prominent  # Pooling would blank the column.
         if needed.any():
@@ -181,13 +180,13 @@ class Pooling:
         actions = log.transitions.actions.reshape(len(log), -1)
         if not decoder.continuous:
             sizes = zip(actions.T, decoder.sizes, strict=True)
-            numbers = episode_numbers(log)
+            numbers = log.group_numbers()
             if any((episodes_in(part, numbers, n) < self.threshold).any() for part, n in sizes):
                 self.kept.append("rare actions")
             return decoder
         if not log.notes.get("columns") or decoder.sort != "continuous" or decoder.leaf.integral:
             return decoder
-        leaf, ends = decoder.leaf, reached_range(actions, log.starts, self.threshold)
+        leaf, ends = decoder.leaf, reached_range(actions, log.group_starts, self.threshold)
         inner = round_inwards(*(decoder.centre + decoder.radius * end for end in ends))
         low = np.where(ends[0] > -1 + 1e-6, inner[0], leaf.low)
         high = np.where(ends[1] < 1 - 1e-6, inner[1], leaf.high)
@@ -206,7 +205,7 @@ class Pooling:
 
     def _has_rare(self, states: Array) -> bool:
         distinct, groups = np.unique(states, return_inverse=True)
-        episodes = episodes_in(groups, episode_numbers(self.training), len(distinct))
+        episodes = episodes_in(groups, self.training.group_numbers(), len(distinct))
         return bool((episodes < self.threshold).any())
 
     def _name(self, column: int) -> str:

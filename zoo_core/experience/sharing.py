@@ -17,19 +17,14 @@ def min_episodes(log: Dataset) -> int:
     return int(log.notes.get(THRESHOLD, 1))
 
 
-def episode_numbers(log: Dataset) -> Array:
-    """The episode of each transition."""
-    return np.repeat(np.arange(log.n_episodes), log.lengths)
-
-
-def episodes_in(groups: Array, episodes: Array, size: int) -> Array:
-    """For each group from 0 to `size - 1`, how many different episodes have a row in it."""
-    pairs = np.sort(episodes.astype(np.int64) * size + groups.astype(np.int64))
+def episodes_in(cells: Array, episodes: Array, size: int) -> Array:
+    """How many different `episodes` have a row in each of the `cells`, from 0 to `size - 1`."""
+    pairs = np.sort(episodes.astype(np.int64) * size + cells.astype(np.int64))
     return np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] % size, minlength=size)
 
 
 def reached_range(values: Array, starts: Array, count: int) -> tuple[Array, Array]:
-    """For each column, how low and how high `count` of the episodes go. The two may cross."""
+    """For each column, how low and high `count` of the episodes at `starts` go. They may cross."""
     at = min(count, len(starts)) - 1
     low = np.partition(np.minimum.reduceat(values, starts), at, axis=0)[at]
     high = np.partition(np.maximum.reduceat(values, starts), -1 - at, axis=0)[-1 - at]
@@ -37,7 +32,7 @@ def reached_range(values: Array, starts: Array, count: int) -> tuple[Array, Arra
 
 
 def round_up(values: Array | float, size: Array | float, digits: int) -> Array:
-    """Up to a multiple of the last of `size`'s first digits. With a size of zero, unchanged."""
+    """`values` up to the precision of the first `digits` of `size`; unchanged where it is zero."""
     size = np.abs(size)
     step = 10.0 ** (np.floor(np.log10(np.where(size > 0, size, 1))) + 1 - digits)
     # A value that is a multiple but for rounding stays as it is.
@@ -46,7 +41,7 @@ def round_up(values: Array | float, size: Array | float, digits: int) -> Array:
 
 
 def round_inwards(low: Array, high: Array) -> tuple[Array, Array]:
-    """A range within this one, by at most a hundredth at each end, that ends on no one's value."""
+    """The range from `low` to `high`, at most a hundredth narrower, to end on no one's value."""
     return round_up(low, high - low, 3), 0.0 - round_up(-high, high - low, 3)
 
 

@@ -60,10 +60,9 @@ class Split:
         training = pooling.without_outliers(training)
         rest = whole.select(held) if held.any() else None
         learned = ~held & (np.cumsum(~held) <= training.n_episodes)
-        seen = EpisodeFingerprints.of(
-            whole, learned, with_actions=spaces.actions == as_read.spaces.actions
-        )
-        return cls(whole, training, rest, seen, as_read, pooling.notes())
+        same_actions = spaces.actions == as_read.spaces.actions
+        fingerprints = EpisodeFingerprints.of(whole, learned, same_actions)
+        return cls(whole, training, rest, fingerprints, as_read, pooling.notes())
 
 
 @dataclass(frozen=True)

@@ -17,3 +17,4 @@ from .parts import Code as Code
 from .parts import UserCode as UserCode
 from .parts import pack as pack
 from .parts import unpack as unpack
+from .patterns import matching_paths as matching_paths

@@ -142,3 +142,11 @@ def test_a_pattern_must_match_parquet_files(zoo):
     Path("log.csv").touch()
     assert "no dataset at" in zoo.refusal("data *.parquet")
     assert "matches no Parquet" in zoo.refusal("data *.csv")
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/*.parquet", "/**/part-[0-9].parquet"])
+def test_brackets_in_a_folder_are_no_pattern(pattern):
+    (folder := Path("study [2]/log/site=north")).mkdir(parents=True)
+    FRAME.to_parquet(folder / "part-0.parquet")
+    log = load_dataset(f"{folder.parent.resolve()}{pattern}")
+    assert (log.notes["rows"], log.notes["unused"][-1]) == (len(FRAME), "site")

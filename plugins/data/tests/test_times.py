@@ -192,3 +192,29 @@ def test_dates_without_a_role_that_run_backwards_are_a_question():
         log_of(False, episode=[1] * 5, visit=dates("D", 5)[::-1])
     assert len(log_of(False, {"time": ""}, episode=[1] * 5, visit=dates("D", 5)[::-1])) == 4
     assert len(log_of(False, episode=[1] * 5, visit=dates("D", 5), due=dates("D", 5)[::-1])) == 4
+
+
+@SHAPES
+@pytest.mark.parametrize("frequency", ["h", "15min"])
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("Europe/Berlin", "2024-03-29"),
+        ("Europe/London", "2024-10-25"),
+        ("America/New_York", "2019-11-01"),
+        ("Australia/Sydney", "2023-09-29"),
+    ],
+)
+def test_daylight_saving_changes_nothing_in_local_time(whole_rows, frequency, zone, day):
+    zoned = pd.date_range(day, periods=400, freq=frequency, tz=zone)
+    local, expected = (log_of(whole_rows, date=each) for each in (zoned.tz_localize(None), zoned))
+    assert local.n_episodes == 1
+    assert np.array_equal(local.transitions.observations, expected.transitions.observations)
+
+
+@pytest.mark.parametrize(("day", "zone"), [("2024-06-02", None), ("2024-03-31", "UTC")])
+def test_another_missing_hour_is_a_gap_and_another_repeated_one_is_refused(day, zone):
+    hours = pd.date_range(day, periods=100, freq="h", tz=zone)
+    assert log_of(False, date=hours.delete(2)).n_episodes == 2
+    with pytest.raises(InputError, match="is also the time of row"):
+        log_of(False, date=hours.insert(2, hours[2]))

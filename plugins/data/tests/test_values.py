@@ -132,11 +132,11 @@ def test_a_number_keeps_its_value_beside_text_with_a_decimal_comma(store):
 
 
 @pytest.mark.parametrize("rows_before", [0, 1100])
-@pytest.mark.parametrize(("doubtful", "other"), [("3.801", "10,5"), ("3,801", "10.5")])
-def test_another_column_never_makes_thousands(logs, doubtful, other, rows_before):
-    text = "obs_0;a;r;done\n" + f"1;0;{other};1\n" * rows_before + f"{doubtful};0;{other};1\n"
-    assert f"column 'obs_0': '{doubtful}' could have decimals or thousands" in logs.refusal(text)
-    own = logs.read(text + f"0{doubtful[1]}5;0;1;1\n").transitions
+@pytest.mark.parametrize(("ambiguous", "other"), [("3.801", "10,5"), ("3,801", "10.5")])
+def test_another_column_never_makes_thousands(logs, ambiguous, other, rows_before):
+    text = "obs_0;a;r;done\n" + f"1;0;{other};1\n" * rows_before + f"{ambiguous};0;{other};1\n"
+    assert f"column 'obs_0': '{ambiguous}' could have decimals or thousands" in logs.refusal(text)
+    own = logs.read(text + f"0{ambiguous[1]}5;0;1;1\n").transitions
     assert (own.observations[-2, 0], own.rewards[-2]) == (3.801, 10.5)
 
 
@@ -251,3 +251,37 @@ def test_a_table_of_arrow_keeps_its_categories_and_its_nested_columns():
     assert list(log.spaces.observations.space) == ["x", "X"]
     assert log.transitions.observations.tolist() == [[0.5, 1.5]]
     assert log.spaces.actions.space == Labels([1])
+
+
+@pytest.mark.parametrize("column", ["s", "x"])
+@pytest.mark.parametrize(
+    ("values", "form"),
+    [
+        (10 ** np.linspace(14, 18, 150), "{}"),
+        (np.linspace(9.1e15, 9.9e15, 150), "{}"),
+        ([1e15, 5e15, 1e16], "{}"),
+        (np.arange(-5, 15, 0.5), "{:04.1f}"),
+        (np.arange(0, 2, 0.25), "{:06.2f}"),
+    ],
+)
+def test_large_and_padded_measurements_are_numbers(column, values, form):
+    source = as_csv(decisions(**{column: [form.format(each) for each in values]}))
+    log = load_dataset(source, Columns(obs=column))
+    assert log.transitions.observations[:, 0].tolist() == list(values)
+    assert not log.spaces.observations.categorical.any()
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [["10E1", "1E2", "2E1"], ["10e1", "1e2"], ["01.1", "02.1"], ["10mg", "5mg", "None"]],
+    ids=str,
+)
+def test_actions_that_look_like_numbers_or_gaps_stay_as_written(codes):
+    assert load_dataset(as_csv(decisions(a=codes))).spaces.actions.space == Labels(codes)
+
+
+def test_an_observed_e_is_a_code_in_capitals_and_else_an_exponent(logs):
+    log = logs.read(
+        "bin,dose,icd,a,r,done\n1E2,1e3,038.9,0,1,1\n2E1,5,042,0,1,1\n", obs="bin,dose,icd"
+    )
+    assert [step[0] for step in logs.steps(log)] == [("1E2", 1000, "038.9"), ("2E1", 5, "042")]

@@ -11,7 +11,7 @@ from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_core.runs import counted
-from zoo_data import dates, doubts, episodes, masks
+from zoo_data import ambiguities, dates, episodes, masks
 from zoo_data.column import Column
 from zoo_data.encoding import require
 from zoo_data.gaps import find_gaps
@@ -74,7 +74,7 @@ class Arranger:
         elif done and roles.time_limit is None and not (self.given.terminated or roles.truncated):
             numbers, lengths = episodes.lengths(ended, self.acted[ordering.rows])
             flagged = np.unique(numbers[terminated[ordering.rows]])
-            doubts.check_done(table, str(roles.terminated), lengths, flagged)
+            ambiguities.check_done(table, str(roles.terminated), lengths, flagged)
         if time and ordering.timed and roles.gaps != "keep":
             self._split_at_gaps(ordering, time, ended)
         if roles.time is None and self.given.time is None and not roles.next_obs:
@@ -93,13 +93,13 @@ class Arranger:
         if episode:
             require(table, episode)
             if key(episode.name) not in map(key, self.given.categorical):
-                doubts.check_episodes(table, episode)
+                ambiguities.check_episodes(table, episode)
         guessed = bool(time and time.name in table.unnamed and not self.given.time)
         ordering = episodes.order(table, len(self.acted), episode, time, whole_rows or guessed)
         if time and not self.given.time:
             vague = key(time.name) in ("t", "time") and time_reading(table, time.name) == "number"
             if vague or table.looks_like(time.name, dates.TIME_OF_DAY):
-                doubts.check_time(table, time, ordering, observed=time.name in roles.obs)
+                ambiguities.check_time(table, time, ordering, observed=time.name in roles.obs)
         return ordering
 
     def _time(self, name: str) -> Column:
@@ -146,7 +146,8 @@ class Arranger:
     def _split_at_gaps(self, ordering: episodes.Ordering, time: Column, ended: Array) -> None:
         dated = time_reading(self.table, time.name) == "moment"
         counter = not dated and bool(re.fullmatch(r"t|.*steps?(_.*)?", key(time.name)))
-        gaps, even = find_gaps(time.values[ordering.rows], ~ended, dated, counter)
+        local = self.table.looks_like(time.name, dates.LOCAL)
+        gaps, even = find_gaps(time.values[ordering.rows], ~ended, dated, counter, local)
         if not gaps.any():
             return
         places = counted(int(gaps.sum()), "place")
@@ -170,15 +171,15 @@ class Arranger:
         pairs = np.flatnonzero(~ended[:-1] & (rows[:-1] < size) & (rows[1:] < size))
         if len(pairs) == 0:
             return
-        doubted = []
+        backward_names = []
         for name in names:
             readings = [each for each in _candidates(table.top[name]) if not np.isnan(each).any()]
             backwards = [np.mean(each[rows[pairs + 1]] < each[rows[pairs]]) for each in readings]
             if min(backwards, default=1) > BACKWARDS:
-                doubted += [name] if readings else []
+                backward_names += [name] if readings else []
             elif any(np.mean(each[rows[pairs + 1]] > each[rows[pairs]]) > 0.9 for each in readings):
                 return
-        for name in doubted[:1]:
+        for name in backward_names[:1]:
             raise InputError(
                 f"{table.title}: the rows of an episode are not in the order of the dates in "
                 f"{name!r}. Give --time {name} to sort by it, or --time '' to keep their order."

@@ -89,9 +89,13 @@ def without_value(labels: Iterable[str]) -> set[str]:
     found = set(filter(NO_VALUE.fullmatch, labels))
     if "+" in labels:
         found -= {"-", "--"}
-    # Among `Low` and `High` it is a level. Among `low` and `high`, Python wrote it.
-    if "None" in labels and not any(each[0].isupper() for each in labels - found - {"None"}):
-        found.add("None")
+    # Among `Low` and `High`, or `5mg` and `10mg`, it is a level. Among `low` and `high`, or
+    # among numbers, Python wrote it.
+    if "None" in labels:
+        others = labels - found - {"None"}
+        starts = "".join(each[0] for each in others)
+        if starts.islower() or all(map(marks_of, others)):
+            found.add("None")
     return found
 
 

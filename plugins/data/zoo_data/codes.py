@@ -1,7 +1,7 @@
 """Tells codes, which must stay as they are written, from the numbers that they look like."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,11 @@ EXACT = 2**53
 """From here on, a float does not hold every whole number."""
 FEW, MOST = 10, 100
 """So many different numbers may be codes; up to `MOST` if they recur."""
-CODE = re.compile(r"0\d[\d.,]*|[-+]?\d{16,}(\.0)?")
+PADDED = re.compile(r"0\d[\d.,]*")
+CODE = re.compile(rf"{PADDED.pattern}|[-+]?\d{{16,}}(\.0)?|\d+[eE]\d+")
+REAL = re.compile(r"[.,]\d*[1-9eE]|[eE][-+]")
+"""A fraction, or an exponent as programs write it."""
+FIXED_POINT = re.compile(r"[-+]?\d+[.,](\d+)")
 CLOCK = re.compile(r"[0-5]\d")
 """A month, a day, an hour or a minute, which is a quantity for all its leading zero."""
 
@@ -31,11 +35,15 @@ def likely(table: Table, names: Iterable[str]) -> list[str]:
 
 
 def keep(
-    table: Table, fetched: dict[str, Column], groups: Mapping[str, Sequence[str]], named: set[str]
+    table: Table,
+    fetched: dict[str, Column],
+    groups: Mapping[str, Sequence[str]],
+    states: Collection[str],
+    actions: Collection[str],
 ) -> list[str]:
     """Turn the columns that hold codes into labels, and give a remark on each.
 
-    A group is a column and its next value. Those that are `named` stand for a state or an action.
+    A group is a column and its next value.
     """
     suspects = {
         first: names
@@ -44,19 +52,18 @@ def keep(
     }
     lacking = [name for names in suspects.values() for name in names if not fetched[name].written]
     written = table.fetch(dict.fromkeys(lacking, "label")) if lacking else {}
-    remarks = []
+    remarks, numbers = [], list[str]()
     for first, names in suspects.items():
         spelt = [fetched[name].written or written[name] for name in names]
         spelt = [each.without(cells.without_value(each.labels or [])) for each in spelt]
         labels = sorted({label for each in spelt for label in each.labels or []})
-        code = next(filter(CODE.fullmatch, labels), None)
-        if code and first not in named and all(map(CLOCK.fullmatch, labels)):
-            for each in spelt:
-                numbers = np.array([*map(float, each.labels or []), np.nan])
-                fetched[each.name] = Column(each.name, numbers[each.values])
+        named, few = first in (*states, *actions), _few(len(labels), fetched[first])
+        code = _code(labels, named, choice=named and few, action=first in actions)
+        if not code and (marked := [n for n in names if np.isneginf(fetched[n].values).any()]):
+            numbers += marked
             continue
         twins = None if code else _twins([fetched[name] for name in names], spelt)
-        if twins and first not in named:
+        if twins and not named:
             raise InputError(
                 f"{table.title}: column {first!r} has both {twins}. If they are two codes, give "
                 f"--categorical {first}; if they are one number, --numeric {first}."
@@ -69,24 +76,40 @@ def keep(
                 f"{first!r} holds codes such as {twins or repr(code)}, which are kept as labels. "
                 f"If it is a quantity, give --numeric {first}."
             )
-    for names in groups.values():
-        for name in names:
-            fetched[name].written = None
+    fetched |= table.fetch(dict.fromkeys(numbers, "number")) if numbers else {}
+    for column in fetched.values():
+        column.written = None
     return remarks
 
 
+def _code(labels: Sequence[str], named: bool, choice: bool, action: bool) -> str | None:
+    """A label that shows these to be no quantities.
+
+    A column that is `named` as a state or an `action` is a `choice` if it has few values.
+    """
+    if padded := next(filter(PADDED.fullmatch, labels), None):
+        decimals = {found and len(found[1]) for found in map(FIXED_POINT.fullmatch, labels)}
+        fixed = len(decimals) == 1 and all(decimals) and min(map(len, labels)) == len(padded)
+        clock = not named and all(map(CLOCK.fullmatch, labels))
+        return None if clock or (fixed and not (action and choice)) else padded
+    if any(map(REAL.search, labels)):
+        return None
+    # Floats are written as `1e16` and with `.0` too.
+    codes = filter(CODE.fullmatch, labels)
+    return next((each for each in codes if choice or not {*each} & {*"e."}), None)
+
+
 def _suspect(table: Table, column: Column) -> bool:
-    """By the numbers alone: a leading zero, a long whole number, or a few fractions."""
+    """By the numbers alone: a marked cell, a long whole number, or a few fractions."""
     values = column.values
     if np.fmax.reduce(values) >= EXACT or np.fmin.reduce(values) <= -EXACT:
         return True
     if not table.is_text(column.name) or len(np.unique(values[: FEW * MOST])) > MOST + 1:
         return False
-    return bool((values % 1 > 0).any()) and _few(column)
+    return bool((values % 1 > 0).any()) and _few(len(np.unique(values[~column.missing])), column)
 
 
-def _few(column: Column) -> bool:
-    distinct = len(np.unique(column.values[~column.missing]))
+def _few(distinct: int, column: Column) -> bool:
     return distinct <= min(max(len(column.values) / FEW, FEW), MOST)
 
 

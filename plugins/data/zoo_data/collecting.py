@@ -42,7 +42,7 @@ class CollectSettings(Settings):
 
     steps: int | None = setting(None, "Transitions to collect", ge=1)
     episodes: int | None = setting(None, "Whole episodes to collect", ge=1)
-    epsilon: float = setting(0.0, "The chance of a uniformly random action", ge=0, le=1)
+    epsilon: float = setting(0.0, "The probability of a uniformly random action", ge=0, le=1)
     noise: float = setting(0.0, "Gaussian noise on real actions, in half ranges", ge=0, le=100)
     seed: int = setting(0, "The seed of all randomness", ge=0)
 
@@ -73,8 +73,8 @@ class Behaviour:
 
     def propensities(self, steps: Transitions) -> Array | None:
         """The probability or density of each action; None if real actions have no density."""
-        situation = (steps.observations, steps.actions, steps.masks)
-        uniform = np.exp(UniformPolicy(self.policy.spaces).log_likelihood(*situation))
+        taken = (steps.observations, steps.actions, steps.masks)
+        uniform = np.exp(UniformPolicy(self.policy.spaces).log_likelihood(*taken))
         if self.epsilon == 1:
             return uniform
         if self.noise:
@@ -83,7 +83,7 @@ class Behaviour:
             bell = np.exp(-0.5 * ((steps.actions - centres) / self.noise) ** 2)
             own = (bell / (math.sqrt(2 * math.pi) * self.noise * (high - low))).prod(axis=1)
         elif self.has_density(steps):
-            own = np.exp(self.policy.log_likelihood(*situation))
+            own = np.exp(self.policy.log_likelihood(*taken))
         else:
             return None
         mixed: Array = (1 - self.epsilon) * own + self.epsilon * uniform

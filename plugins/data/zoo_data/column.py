@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -59,16 +59,6 @@ class Column:
             return self
         dropped = np.array([each in labels for each in self.labels or []] + [True])
         return self.only(~dropped[self.values])
-
-
-class Sink(Protocol):
-    """Takes the chunks of one column."""
-
-    def add(self, chunk: Any) -> None:
-        """Take the next one."""
-
-    def column(self, name: str) -> Column:
-        """All of them."""
 
 
 class Numbers:
@@ -129,3 +119,7 @@ class Arrays:
             return Column(name, np.array([row or gap for row in self.rows], np.float64))
         except (TypeError, ValueError):
             raise InputError(f"The column {name!r} needs as many numbers in every row.") from None
+
+
+Sink: TypeAlias = Numbers | Texts | Arrays
+"""Takes the chunks of one column."""

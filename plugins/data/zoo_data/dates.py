@@ -1,13 +1,16 @@
 """Dates and times as microseconds since 1970, however they are written."""
 
+import datetime
+import functools
 import re
+import zoneinfo
 
 import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_data.cells import literal
 
-DAY = 86_400e6
+HOUR, DAY = 3600e6, 86_400e6
 COMMON = (
     *("%Y-%m", "%Y/%m", "%Y.%m", "%m.%Y", "%b %Y"),
     *(day + hour for day in ("%d.%m.%Y", "%d %b %Y") for hour in ("", " %H:%M", " %H:%M:%S")),
@@ -26,6 +29,8 @@ MONTH = re.compile(r"(0?[1-9]|1[0-2])\.(19|20)\d\d")
 """A date that would pass for a number, and sort by its month."""
 TIME_OF_DAY = re.compile(r"(?i)\d\d?(:[^/-]+| ?[ap]\.?m\.?)")
 DATE = re.compile(r"(?i)(\d{4}(-\d\d|[- ]?Q\d)|\d\d?([-/.])\d\d?\3\d\d|\d{4}/\d\d?/\d).*")
+LOCAL = re.compile(r"(?i)(?!.*:\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$).*[-/ :].*")
+"""A written date without a zone."""
 
 
 def moment_sql(cell: str, time_format: str | None) -> str:
@@ -118,6 +123,35 @@ def misordered(times: Array) -> bool:
             if len(lead) > 2 and (lead.max() > 100 or (np.diff(end) < 0).any()):
                 return True
     return False
+
+
+def clocks_change(moments: Array, skipped: bool) -> Array:
+    """Whether each local time is in an hour that some zone has `skipped`, or else repeated."""
+    hours, changes = moments // HOUR, np.zeros(len(moments), bool)
+    # Since 1980, clocks change around midnight or in the small hours.
+    possible = (moments > 3e14) & (moments < 4e15) & ((hours + 1) % 24 < 5)
+    if possible.any():
+        distinct, at = np.unique(hours[possible], return_inverse=True)
+        found = []
+        for hour in distinct.tolist():
+            first = datetime.datetime.min.replace(year=1970) + datetime.timedelta(hours=hour)
+            second = first.replace(fold=1)
+            offsets = {(zone.utcoffset(first), zone.utcoffset(second)) for zone in _zones()}
+            found.append(any(a != b and (a < b) == skipped for a, b in offsets))  # type: ignore[operator]
+        changes[possible] = np.array(found)[at]
+    return changes
+
+
+def clocks_go_back(moments: Array, steps: Array) -> bool:
+    """Whether the end of daylight saving explains all these `steps` back, to these `moments`."""
+    within = (moments - steps) // HOUR == moments // HOUR
+    repeated = (clocks_change(each, skipped=False) for each in np.unique(moments)[:, None])
+    return bool(within.all()) and all(repeated)
+
+
+@functools.cache
+def _zones() -> list[zoneinfo.ZoneInfo]:
+    return [zoneinfo.ZoneInfo(name) for name in sorted(zoneinfo.available_timezones())]
 
 
 def _whole(times: Array, scale: int, low: int, high: int) -> Array | None:

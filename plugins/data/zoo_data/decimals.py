@@ -42,8 +42,8 @@ class DecimalMarks:
         """The number in a cell. `settled` says that no cell of the column reads in two ways."""
         if (mark := self.of(name)) or settled:
             return cells.number_sql(cell, mark or self.usual or ".")
-        doubt = f"CASE WHEN regexp_matches({cell}, '[0-9]') THEN 'inf'::DOUBLE END"
-        number = cells.number_sql(cell, self.usual or ".", doubt)
+        unsettled = f"CASE WHEN regexp_matches({cell}, '[0-9]') THEN 'inf'::DOUBLE END"
+        number = cells.number_sql(cell, self.usual or ".", unsettled)
         if self.usual:
             return number
-        return f"CASE WHEN contains({cell}, '.') THEN {doubt} ELSE {number} END"
+        return f"CASE WHEN contains({cell}, '.') THEN {unsettled} ELSE {number} END"

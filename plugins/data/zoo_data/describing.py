@@ -6,22 +6,24 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
+from zoo_core.experience import ENOUGH_SAMPLES, Coverage, action_slots
 from zoo_core.runs import counted, number
 from zoo_core.spaces import Decoder, Encoder, key_names
-from zoo_data.coverage import Coverage
-from zoo_data.encoding import action_slots, volume
+from zoo_data.encoding import volume
 from zoo_data.masks import action_labels
 from zoo_data.writing import observation_names
 
-FEW = 5
-"""Fewer steps than this say little about an action."""
 MOST_COLUMNS, MOST_ACTIONS, MOST_FINDINGS = 30, 30, 8
 SAMPLE_ROWS = 10**6
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
     """Plain facts about a log: what `zoo data` shows."""
-    steps, notes, likely = dataset.transitions, dataset.notes, dataset.transitions.propensities
+    steps, notes, propensities = (
+        dataset.transitions,
+        dataset.notes,
+        dataset.transitions.propensities,
+    )
     return {
         "episodes": dataset.n_episodes,
         "transitions": len(dataset),
@@ -37,8 +39,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "rewards": _spread(steps.rewards),
         "returns": _spread(dataset.returns()),
         "propensities": None
-        if likely is None
-        else _spread(likely / volume(dataset.spaces.actions)),
+        if propensities is None
+        else _spread(propensities / volume(dataset.spaces.actions)),
         "thin": _thin(dataset),
         "remarks": notes.get("remarks", []),
     }
@@ -70,8 +72,10 @@ def _observations(dataset: Dataset) -> list[dict[str, Any]]:
             continue
         for at in range(block.start, block.stop):
             if leaf.categorical:
-                seen = rows[np.unique(rows[:, at], return_index=True)[1], block]
-                labels = leaf.decode(seen).reshape(len(seen), -1)[:, at - block.start].tolist()
+                distinct = rows[np.unique(rows[:, at], return_index=True)[1], block]
+                labels = (
+                    leaf.decode(distinct).reshape(len(distinct), -1)[:, at - block.start].tolist()
+                )
                 described.append({"name": names[at], "type": "category", "values": labels})
             else:
                 described.append({"name": names[at], "type": "number", **_spread(rows[:, at])})
@@ -95,22 +99,22 @@ def _thin(dataset: Dataset) -> list[str]:
         return _narrow_actions(dataset)
     coverage = Coverage.of(dataset)
     counts = coverage.counts
-    lone = (counts >= FEW).sum(axis=1) <= decoder.width
+    lone = (counts >= ENOUGH_SAMPLES).sum(axis=1) <= decoder.width
     findings = []
     if counts[lone].sum() > 0.01 * counts.sum() and max(decoder.sizes) > 1:
         findings.append(
             f"{counts[lone].sum() / counts.sum():.0%} of the steps are in situations where no "
-            f"second action was taken {FEW} times."
+            f"second action was taken {ENOUGH_SAMPLES} times."
         )
     masks = dataset.transitions.masks
     if coverage.states is not None:
         allowed = np.full(counts.shape, masks is None)
         if masks is not None:
             allowed[coverage.regions(encoder, dataset.transitions.observations)] = masks
-        if rare := int(np.sum(counts[allowed] < FEW)):
+        if rare := int(np.sum(counts[allowed] < ENOUGH_SAMPLES)):
             findings.append(
                 f"In the {counted(len(counts), 'state')} that occur, {rare:,} of {allowed.sum():,} "
-                f"pairs of a state and an action were taken under {FEW} times, "
+                f"pairs of a state and an action were taken under {ENOUGH_SAMPLES} times, "
                 f"{np.sum(counts[allowed] == 0):,} never."
             )
     if decoder.sort == "discrete" and decoder.n_actions <= MOST_ACTIONS and masks is None:
@@ -141,7 +145,7 @@ def _gaps(dataset: Dataset, encoder: Encoder, decoder: Decoder) -> list[str]:
                 regions[f"is above {number(high)}"] = column > high
             for where, lacking in regions.items():
                 # An action taken at random leaves gaps too, but hardly one as large as this.
-                if (share := float(lacking.mean())) > max(0.01, FEW / taken.sum()):
+                if (share := float(lacking.mean())) > max(0.01, ENOUGH_SAMPLES / taken.sum()):
                     sentence = f"Action {label} was never taken where {name} {where}"
                     gaps.append((share, f"{sentence} ({share:.0%} of the steps)."))
     return [sentence for _, sentence in sorted(gaps, reverse=True)]

@@ -78,14 +78,6 @@ def encode_actions(table: Table, columns: list[Column], decoder: Decoder) -> Arr
     return actions
 
 
-def action_slots(decoder: Decoder, actions: Array) -> Array:
-    """Where each part of each action lies in a mask or a row of counts. Real ones share a slot."""
-    if decoder.continuous:
-        return np.zeros((len(actions), 1), np.int64)
-    slots: Array = actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
-    return slots
-
-
 def volume(decoder: Decoder) -> float:
     """What turns a density over the user's actions into one over learner actions."""
     return float(np.prod(decoder.radius[decoder.radius > 0])) if decoder.continuous else 1.0

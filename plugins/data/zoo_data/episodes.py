@@ -8,6 +8,7 @@ from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.runs import counted
 from zoo_core.spaces import Encoder
+from zoo_data import dates
 from zoo_data.column import Column
 from zoo_data.table import Table
 
@@ -33,6 +34,12 @@ class Ordering:
     """Whether rows are missing after each."""
     skips: Array | None = None
     """Whether the time to the next row of the episode is longer than the shortest such time."""
+
+    def groups(self, rows: Array) -> Array | None:
+        """The number of the named episode that each of these rows is in."""
+        numbers = np.empty_like(self.rows)
+        numbers[self.rows] = np.cumsum(self.last, dtype=numbers.dtype) - self.last
+        return numbers[rows] if self.divided else None
 
     def last_actions(self, acted: Array, truncated: Array) -> Array:
         """For the table's rows, whether each holds the last action of an episode's record."""
@@ -72,6 +79,13 @@ def order(
     if time is None:
         return ordering
     steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
+    if (
+        (back := steps <= 0).any()
+        and (steps > 0).any()
+        and table.looks_like(time.name, dates.LOCAL)
+    ):
+        # Where clocks go back, only the order of the rows tells the two hours apart.
+        steps[back & dates.clocks_go_back(time.values[rows[1:][back]], steps[back])] = np.nan
     if (steps < 0).any():  # Most logs are in order already, and sorting by time is slow.
         rows[:] = np.lexsort((time.values, groups))
         steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
@@ -80,7 +94,7 @@ def order(
         complaint = f"is also the time of row {table.row_number(rows[at])} in the same episode."
         table.refuse(time.name, rows[at + 1], f"{complaint} {fix}, or --time '' for no time.")
     if whole_rows:
-        shortest = np.min(steps, initial=np.inf, where=~last[:-1])
+        shortest = np.min(steps, initial=np.inf, where=steps > 0)
         ordering.skips = np.append(steps > UNEVEN * shortest, False)
     return ordering
 
@@ -140,7 +154,7 @@ def link_transitions(
     breaks = open_ended & ~continues
     remarks = []
     if 2 * breaks.sum() > open_ended.sum():
-        # In shuffled rows, the few that do join up do so by chance.
+        # In shuffled rows, the few that do join up do so by accident.
         breaks = open_ended
         remarks = ["The rows do not follow one another, so each is an episode of one step."]
     elif breaks.any():

@@ -52,7 +52,7 @@ class Machines(GenerativeMDP):
 
 @dataclass(eq=False)
 class Habit(DiscretePolicy):
-    """Services a machine with a chance that rises with its wear, past a half at `threshold`."""
+    """The probability of a service rises with the wear, and passes a half at `threshold`."""
 
     spaces: Spaces
     threshold: float
@@ -60,8 +60,8 @@ class Habit(DiscretePolicy):
 
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
         """Of running, and of a service."""
-        chance = expit(self.sharpness * (observations[:, 0] - self.threshold))
-        return np.stack([1 - chance, chance], axis=1)
+        probability = expit(self.sharpness * (observations[:, 0] - self.threshold))
+        return np.stack([1 - probability, probability], axis=1)
 
 
 def maintenance_log(machines: int = 3000, seed: int = 0) -> dict[str, Array]:

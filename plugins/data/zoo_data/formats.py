@@ -1,9 +1,10 @@
 """Tells the formats apart, without importing what reads them."""
 
-import glob
 import re
 from collections.abc import Mapping
 from pathlib import Path
+
+from zoo_core.storage import matching_paths
 
 SUFFIXES = {
     "csv": (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".zip"),
@@ -35,7 +36,7 @@ def parts_of(source: Path) -> list[Path]:
     if source.is_file():
         return [source]
     found = set()
-    for each in [source] if source.is_dir() else map(Path, glob.glob(str(source), recursive=True)):  # noqa: PTH207 - the pattern may be absolute.
+    for each in matching_paths(source):
         for part in each.rglob("*") if each.is_dir() else [each]:
             # Spark and others keep their own notes, and unfinished parts, under such names.
             below = part.relative_to(each).parts

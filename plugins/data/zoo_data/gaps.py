@@ -4,7 +4,7 @@ import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_data import dates
-from zoo_data.dates import DAY
+from zoo_data.dates import DAY, HOUR
 
 EVEN, GAP = 0.25, 1.75
 """As shares of the usual step: how much months and days vary, and the shortest gap."""
@@ -16,10 +16,13 @@ WEEKEND = (2, 3)
 """1970 began on a Thursday."""
 
 
-def find_gaps(times: Array, joined: Array, dated: bool, counter: bool) -> tuple[Array, float]:
+def find_gaps(
+    times: Array, joined: Array, dated: bool, counter: bool, local: bool
+) -> tuple[Array, float]:
     """Whether a gap follows each row, and the share of steps that have the usual length.
 
-    `joined` says that the next row is of the same episode. A `counter` knows no calendar.
+    `joined` says that the next row is of the same episode. A `counter` knows no calendar, and
+    `local` times have no zone.
     """
     gaps, steps = np.zeros(len(times), bool), np.diff(times)[joined[:-1]]
     if len(steps) == 0 or steps.max() <= GAP * steps.min():
@@ -32,9 +35,9 @@ def find_gaps(times: Array, joined: Array, dated: bool, counter: bool) -> tuple[
         steps = np.diff(times)[starts]
     unit, excused = _usual(steps), np.zeros(len(steps), bool)
     if dated and unit < 4 * DAY:
-        steps, excused = _in_working_time(times, starts, unit, WEEKEND)
+        steps, excused = _in_working_time(times, starts, unit, WEEKEND, local)
     elif unit == 1 and not counter and np.ptp(times) > 21:  # Numbered days have weekends too.
-        steps, excused = _in_working_time(times * DAY, starts, DAY, ())
+        steps, excused = _in_working_time(times * DAY, starts, DAY, (), False)
     steps = steps / _usual(steps)
     long = (steps > GAP) & ~excused
     # An episode that never takes the usual step has a pace of its own.
@@ -50,7 +53,7 @@ def _usual(steps: Array) -> float:
 
 
 def _in_working_time(
-    times: Array, starts: Array, unit: float, weekend: tuple[int, ...]
+    times: Array, starts: Array, unit: float, weekend: tuple[int, ...], local: bool
 ) -> tuple[Array, Array]:
     """Steps without the hours and weekdays that the log leaves out, and those over a holiday."""
     per_day = int(np.clip(round(DAY / unit), 1, 1440))
@@ -59,20 +62,24 @@ def _in_working_time(
     middle = (times[0] + width / 4) % width - width / 4
     slots, offsets = np.divmod(times - middle + width / 2, width)
     slots = slots.astype(np.int64)
-    seen = np.unique(slots)
-    days = np.unique(seen // per_day)
-    hours, weekdays = _recurring(seen, per_day, ()), _recurring(days, 7, weekend)
+    filled = np.unique(slots)
+    days = np.unique(filled // per_day)
+    hours, weekdays = _recurring(filled, per_day, ()), _recurring(days, 7, weekend)
     working = np.outer(weekdays, hours).ravel()
     weeks, within = np.divmod(slots, len(working))
     elapsed = weeks * working.sum() + (np.cumsum(working) - working)[within]
     steps = (np.diff(elapsed) * width + np.diff(offsets))[starts]
     paused = np.diff(slots)[starts] > np.diff(elapsed)[starts]
-    nobody = np.diff(np.searchsorted(seen, slots))[starts] <= 1
+    nobody = np.diff(np.searchsorted(filled, slots))[starts] <= 1
     # What a pause may add to a step: whole holidays, and the hour of daylight saving.
     extra, session = steps - width, hours.sum() * width
     holidays = np.clip(np.rint(extra / session), 0, 0 if weekdays.all() else HOLIDAYS)
-    explained = abs(extra - holidays * session) <= DAY / 24 + EVEN * width
-    return steps, nobody & (paused | (per_day == 1)) & explained
+    explained = abs(extra - holidays * session) <= HOUR + EVEN * width
+    excused = nobody & (paused | (per_day == 1)) & explained
+    # Around the clock, the hour that daylight saving skips is the only pause.
+    jumps = nobody & (abs(extra - HOUR) <= EVEN * width) & (local and width <= HOUR)
+    excused[jumps] |= dates.clocks_change(times[starts[jumps]] + width, skipped=True)
+    return steps, excused
 
 
 def _recurring(slots: Array, cycle: int, customary: tuple[int, ...]) -> Array:

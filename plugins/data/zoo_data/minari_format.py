@@ -16,8 +16,9 @@ from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_core.envs import action_positions
 from zoo_core.errors import CannotWrite
+from zoo_core.experience import action_slots
 from zoo_core.spaces import MASK_KEY, ObservedMasks, Spaces, match_encoders
-from zoo_data.encoding import action_slots, volume
+from zoo_data.encoding import volume
 from zoo_data.formats import minari_folder
 from zoo_data.sources import check_hdf5
 

@@ -2,7 +2,6 @@
 
 import glob
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -94,8 +93,8 @@ def _leaves(field: Any, name: str, sql: str, kind: Any) -> Iterator[tuple[str, s
 
 def _partitions(source: Path, parts: Sequence[Path]) -> list[str]:
     """The columns that are kept in folders such as `year=2024`."""
-    pattern = re.split(r"[*?\[]", str(source))[0] if not source.exists() else f"{source}{os.sep}"
-    below = [] if source.is_file() else parts[0].parts[len(Path(pattern + "x").parts) - 1 : -1]
+    root = next(each for each in (source, *source.parents) if each.exists())
+    below = parts[0].relative_to(root).parts[:-1]
     return [folder.partition("=")[0] for folder in below if "=" in folder]
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from zoo_core import InputError, Policy, load_policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.columns import Columns
+from zoo_core.experience import Coverage
 from zoo_core.runs import RunLike, number
 from zoo_core.settings import validate
 from zoo_core.spaces import Encoder
 from zoo_data import encoding
-from zoo_data.coverage import Coverage
 from zoo_data.describing import column_names
 from zoo_data.formats import format_of
 from zoo_data.masks import action_labels, allowed, in_action_order

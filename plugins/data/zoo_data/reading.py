@@ -10,8 +10,9 @@ import numpy as np
 from zoo_core import Dataset, InputError, Transitions
 from zoo_core.arrays import Array, Tree
 from zoo_core.columns import Columns
+from zoo_core.experience import action_slots
 from zoo_core.spaces import Spaces
-from zoo_data import cells, codes, dates, doubts, encoding, episodes, kinds, masks
+from zoo_data import ambiguities, cells, codes, dates, encoding, episodes, kinds, masks
 from zoo_data.arranging import Arranger, time_reading
 from zoo_data.column import Column
 from zoo_data.encoding import require
@@ -105,13 +106,16 @@ class Reader:
             successors[ended] = finals
             listed = self.given.obs and not any(map(self.header.is_pattern, self.given.obs))
             if not (listed or self.declared) and len(roles.obs) == observations.shape[1]:
-                going = np.flatnonzero(~links.terminated[: doubts.SAMPLE_ROWS])
-                doubts.check_foresight(table, roles.obs, observations[going], successors[going])
+                going = np.flatnonzero(~links.terminated[: ambiguities.SAMPLE_ROWS])
+                ambiguities.check_foresight(
+                    table, roles.obs, observations[going], successors[going]
+                )
         steps = Transitions(
             observations, actions, rewards, successors, links.terminated, links.truncated
         )
         steps = replace(steps, masks=allowed, next_masks=next_allowed, propensities=propensities)
-        return Dataset(steps, spaces, self._notes(self.remarks + ordering.remarks + links.remarks))
+        notes = self._notes(self.remarks + ordering.remarks + links.remarks)
+        return Dataset(steps, spaces, notes, ordering.groups(links.rows[steps.ended]))
 
     def _notes(self, remarks: list[str]) -> dict[str, Tree]:
         roles, table = self.roles.plain(), self.table
@@ -172,8 +176,8 @@ class Reader:
         }
         spelt = codes.likely(table, (name for names in open_.values() for name in names))
         self.fetched = fetched = table.fetch(self.readings, spelt)
-        named = {*roles.action, *(roles.obs if kinds.is_state(roles.obs) else ())}
-        self.remarks += codes.keep(table, fetched, open_, named)
+        states = roles.obs if kinds.is_state(roles.obs) else ()
+        self.remarks += codes.keep(table, fetched, open_, states, roles.action)
         for now, names in self.groups.items():
             for name in (name for name in names if self.readings[name] == "label"):
                 column = fetched[name]
@@ -241,7 +245,7 @@ class Reader:
             complaint = "has no action in its row. Add it to the row of the last action."
             self.table.refuse(column.name, position, complaint)
         if not (self.roles.ends or self.roles.terminated):
-            doubts.check_last_rewards(self.table, column, last, acted)
+            ambiguities.check_last_rewards(self.table, column, last, acted)
         rewards: Array = column.values[links.rows]
         return rewards if self.roles.reward else 0.0 - rewards
 
@@ -271,7 +275,7 @@ class Reader:
             going[links.rows] = ~links.terminated
             following = self._take([self.next_mask[name] for name in names])
             later = masks.allowed(table, following, decoder, going)
-        chosen = encoding.action_slots(decoder, actions)
+        chosen = action_slots(decoder, actions)
         for position in np.flatnonzero(used & ~np.take_along_axis(now, chosen, 1).all(1))[:1]:
             table.refuse(self.roles.action[0], position, "is forbidden by the row's mask.")
         later = later[links.next_rows]

@@ -18,7 +18,7 @@ from zoo_data.column import Arrays, Column, Numbers, Sink, Texts
 from zoo_data.decimals import TWO_WAYS, DecimalMarks
 
 Reading: TypeAlias = Literal["number", "number or code", "flag", "label", "moment"]
-"""`number or code` gives minus infinity for a cell with a leading zero."""
+"""`number or code` gives minus infinity for a cell such as `007` or `1E2`."""
 NUMERIC = ("number", "number or code")
 SAMPLE_ROWS, SAMPLE_CELLS = 1000, 20_000
 BATCH_ROWS = 100_000
@@ -192,9 +192,9 @@ class Table:
         """Look through these columns for a cell that shows the mark, and else ask for it."""
         for name in names:
             self._marks.learn(name, self._matching(name, r"\d[.,]|[.,]\d", TWO_WAYS.format(".,")))
-        doubtful = TWO_WAYS.format(".,".replace(self._marks.usual, ""))
+        ambiguous = TWO_WAYS.format(".,".replace(self._marks.usual, ""))
         for name in names:
-            if self._marks.of(name) is None and (found := self._matching(name, doubtful)):
+            if self._marks.of(name) is None and (found := self._matching(name, ambiguous)):
                 raise InputError(
                     f"{self.title}, column {name!r}: {found[0]!r} could have decimals or "
                     "thousands. Give the decimal mark: --decimal . or --decimal ,"
@@ -229,7 +229,10 @@ class Table:
             if reading == "number or code":
                 # Comparisons are much quicker than the pattern, and rule most cells out.
                 likely = f"{text} < '!' OR ({text} >= '00' AND {text} < '0:')"
-                padded = rf"CASE WHEN {likely} THEN regexp_matches({text}, '^\s*0\d') END"
+                letter = f"contains({text}, 'E') OR contains({text}, 'e')"
+                likely += f" OR (({letter}) AND NOT contains({text}, '.'))"
+                code = rf"regexp_matches({text}, '^\s*(0\d|\d+[eE]\d+\s*$)')"
+                padded = f"CASE WHEN {likely} THEN {code} END"
                 value = f"CASE WHEN {padded} THEN '-inf'::DOUBLE ELSE {value} END"
         return f"coalesce({value}, 'nan')"
 

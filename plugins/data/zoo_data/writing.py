@@ -94,10 +94,8 @@ def log_columns(dataset: Dataset) -> dict[str, Array]:
     steps, encoder = dataset.transitions, dataset.spaces.observations
     names = observation_names(encoder)
     following = [f"next_{name}" for name in names]
-    columns: dict[str, Array] = {
-        "episode": np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
-    }
-    columns["step"] = dataset.times()
+    episodes = dataset.group_numbers()
+    columns = {"episode": episodes, "step": np.arange(len(steps)) - dataset.group_starts[episodes]}
     columns |= zip(names, encoder.to_columns(steps.observations), strict=True)
     columns |= action_columns(dataset.spaces, steps.actions) | {"reward": steps.rewards}
     columns |= zip(following, encoder.to_columns(steps.next_observations), strict=True)

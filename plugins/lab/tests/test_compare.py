@@ -1,5 +1,7 @@
 import contextlib
 import json
+import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -126,7 +128,7 @@ class TestRunningAgain:
         def folder(**changes):
             return compare([GOOD], "env.py:make", seeds=1, **QUIET | changes).path
 
-        folders = [folder(), folder(steps=60), folder(luck=0.0), folder(gamma=0.5)]
+        folders = [folder(), folder(steps=60), folder(noise=0.0), folder(gamma=0.5)]
         Path("prize.py").write_text("PRIZE = 2.0\n")
         assert len({*folders, folder()}) == 5
         message = zoo.refusal("compare", GOOD, POOR, ON_COIN, "--out", folders[0])
@@ -151,6 +153,47 @@ class TestRunningAgain:
             folders.append(folder())
         assert folders[0] == folders[1]
         assert len(set(folders)) == 3
+
+    @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+    def test_it_continues_in_a_moved_or_copied_project(self, move):
+        Path("old").mkdir()
+        shutil.copy("toys.py", "old")
+        zoo_data.save_dataset(zoo_data.collect("toys.py:Coin", episodes=30), "old/log.csv")
+        options = {"dataset": "log.csv", "iterations": 1, "seeds": 1, "track": False}
+
+        def run_in(project):
+            with contextlib.chdir(project):
+                found = compare(["toys.py:Script"], "toys.py:Coin", **options)
+            return found.name, stamps(found)
+
+        before = run_in("old")
+        move("old", "new")
+        assert run_in("new") == before
+
+    def test_an_upgrade_keeps_the_runs_and_says_so(self, monkeypatch, caplog):
+        (library := Path("site-packages/library.py")).parent.mkdir()
+        library.write_text("")
+        monkeypatch.setattr("zoo_lab.jobs.identity._installed_code", lambda *_: {library})
+        before = stamps(compare([GOOD], "toys.py:Coin", seeds=1, out="c", **QUIET))
+        library.write_text("NEW = True")
+        found = compare([GOOD], "toys.py:Coin", seeds=2, out="c", **QUIET)
+        assert stamps(found).items() > before.items()
+        assert "installed code has changed" in found.record["findings"][1] in caplog.text
+
+    def test_work_of_the_first_release_is_known_by_its_runs(self):
+        first = compare([GOOD], "toys.py:Coin", seeds=1, **QUIET)
+        del first.record["hashes"]
+        first.update()
+        folder = first.path.rename(first.path.with_name(first.name[:-8] + "01234567"))
+        with pytest.raises(zoo_core.InputError, match="differs in its steps"):
+            compare([GOOD], "toys.py:Coin", seeds=1, out=folder, **QUIET | {"steps": 60})
+        os.utime("toys.py", (0, time.time() + 60))
+        with pytest.raises(zoo_core.InputError, match=r"toys\.py: written after"):
+            compare([GOOD], "toys.py:Coin", seeds=1, out=folder, **QUIET)
+        os.utime("toys.py", (0, 0))
+        before = stamps(folder)
+        for _ in range(2):
+            assert stamps(compare([GOOD], "toys.py:Coin", seeds=1, **QUIET)) == before
 
     def test_python_objects_are_told_apart_by_what_they_hold(self, toys):
         def folder(prize):

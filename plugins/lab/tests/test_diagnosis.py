@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import zoo_core
 import zoo_data
 from zoo_core import Transitions
+from zoo_core.experience import uncovered
 from zoo_core.functions import MLP, Table
 from zoo_core.policies import DeterministicPolicy, GaussianPolicy, SoftmaxPolicy
 from zoo_core.runs import make_plan
@@ -67,7 +68,7 @@ def test_each_fault_is_named_with_a_cure(options, flag, words):
 def test_a_collapse_is_seen_in_the_returns_and_noise_is_not(toys):
     class Forgetful(toys.Dial):
         def step(self):
-            self.chance = 0.98 if self.source.progress < 0.6 else 0.02
+            self.probability = 0.98 if self.source.progress < 0.6 else 0.02
             return super().step()
 
     fallen = train(Forgetful, "toys.py:Coin", steps=640, eval_episodes=30)
@@ -185,20 +186,20 @@ def test_coverage_finds_new_states_and_new_actions_in_any_units(unit):
     rng, left = np.random.default_rng(0), np.zeros(2000, int)
     data = steps_at(rng.normal(100, 1, (2000, 2)) * [unit, 1], left)
 
-    def uncovered(centre, action):
+    def share(centre, action):
         points = rng.normal(centre, 1, (200, 2)) * [unit, 1]
-        return sampled.far_from(data, steps_at(points, left[:200] + action), PLANE).mean()
+        return uncovered(data, steps_at(points, left[:200] + action), PLANE).mean()
 
-    assert uncovered(100, 0) < 0.05
-    assert uncovered([107, 100], 0) > 0.95
-    assert uncovered(100, 1) == 1
+    assert share(100, 0) < 0.05
+    assert share([107, 100], 0) > 0.95
+    assert share(100, 1) == 1
 
 
 def test_the_step_of_a_discrete_policy_is_exact():
     spaces = Spaces.of(gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2))
     old, new = (
-        SoftmaxPolicy(spaces, Table(spaces.observations, np.log([chances])))
-        for chances in ([0.5, 0.5], [0.9, 0.1])
+        SoftmaxPolicy(spaces, Table(spaces.observations, np.log([probabilities])))
+        for probabilities in ([0.5, 0.5], [0.9, 0.1])
     )
     found = sampled.move(old, new, np.zeros((3, 1), int), None).metrics
     kl = 0.5 * np.log(0.5 / 0.9) + 0.5 * np.log(0.5 / 0.1)
@@ -225,3 +226,19 @@ def test_the_example_draws_three_faults_beside_their_cures(example):
     out = "\n".join(map(" ".join, example("diagnosis")))
     for line in ("api: oscillation", "td: divergence", "fqi: overestimation", "cpi: no finding"):
         assert line in out
+
+
+@pytest.mark.parametrize(("columns", "actions"), [(17, 2), (4, 18), (300, 2), (3, None)])
+def test_coverage_is_quiet_on_fresh_data_of_any_width_and_finds_a_shift(columns, actions):
+    rng, boxes = np.random.default_rng(0), gymnasium.spaces
+    choices = boxes.Discrete(actions) if actions else boxes.Box(-1, 1, (1,))
+    spaces = Spaces.of(boxes.Box(-np.inf, np.inf, (columns,)), choices)
+
+    def steps(count, shift=0):
+        rows = rng.normal(size=(count, columns))
+        rows[:, : 1 + columns // 20] += shift
+        return steps_at(rows, spaces.actions.sample(count, rng))
+
+    data = steps(1500)
+    assert uncovered(data, steps(300), spaces).mean() < 0.05
+    assert uncovered(data, steps(300, shift=10), spaces).mean() > 0.95

@@ -10,7 +10,7 @@ from zoo_core.critic import QCritic, VCritic
 from zoo_core.functions import Table
 from zoo_core.model import Model
 from zoo_core.policies import GreedyPolicy, ProbabilityPolicy
-from zoo_lab.diagnosis.exact import Yardstick
+from zoo_lab.diagnosis.exact import ExactAnalysis
 from zoo_lab.diagnosis.projection import lstd_bounds
 
 seeds, discounts = st.integers(0, 10**6), st.sampled_from([0.0, 0.3, 0.9, 0.99])
@@ -30,14 +30,14 @@ def table(mdp, values):
 def test_every_bound_holds_for_any_policy_and_critic(seed, discount, noise, greedy):
     rng = np.random.default_rng(seed)
     mdp = random_mdp(rng)
-    yardstick, counts = Yardstick(mdp, discount), rng.integers(1, 50, (6, 3))
+    analysis, counts = ExactAnalysis(mdp, discount), rng.integers(1, 50, (6, 3))
     q = table(
-        mdp, mdp.model.backup(yardstick.best.values, discount) + noise * rng.normal(size=(6, 3))
+        mdp, mdp.model.backup(analysis.best.values, discount) + noise * rng.normal(size=(6, 3))
     )
     policy = ProbabilityPolicy(mdp.spaces, table(mdp, rng.random((6, 3))))
-    evaluation = yardstick.evaluation(GreedyPolicy(mdp.spaces, q) if greedy else policy)
-    measures = yardstick.measures(evaluation, QCritic(q), counts)
-    bounds = yardstick.bounds(evaluation, QCritic(q), counts, [measures])
+    evaluation = analysis.evaluation(GreedyPolicy(mdp.spaces, q) if greedy else policy)
+    measures = analysis.measures(evaluation, QCritic(q), counts)
+    bounds = analysis.bounds(evaluation, QCritic(q), counts, [measures])
     assert [each["name"] for each in bounds] == ["greedy loss", "API loss", "concentrability"]
     for each in bounds:
         assert -1e-9 <= each["loss"] <= each["bound"] + 1e-9
@@ -47,12 +47,12 @@ def test_every_bound_holds_for_any_policy_and_critic(seed, discount, noise, gree
 def test_a_small_update_gains_what_the_surrogate_predicts(seed, discount):
     rng = np.random.default_rng(seed)
     mdp = random_mdp(rng)
-    yardstick, weights, direction = Yardstick(mdp, discount), *rng.random((2, 6, 3))
+    analysis, weights, direction = ExactAnalysis(mdp, discount), *rng.random((2, 6, 3))
     old, near, far = (
-        yardstick.evaluation(ProbabilityPolicy(mdp.spaces, table(mdp, weights + size * direction)))
+        analysis.evaluation(ProbabilityPolicy(mdp.spaces, table(mdp, weights + size * direction)))
         for size in (0, 1e-6, 10)
     )
-    small, large = yardstick.update(old, near), yardstick.update(old, far)
+    small, large = analysis.update(old, near), analysis.update(old, far)
     assert small["gain"] == pytest.approx(small["predicted_gain"], rel=1e-2, abs=1e-9)
     assert large["gain"] >= large["guaranteed_gain"] - 1e-9
     assert small["occupancy_shift"] < 1e-4
@@ -62,19 +62,19 @@ def test_two_states_worked_by_hand():
     # Action 0 leads to state 0 and action 1 to state 1, where every action pays 1.
     p = np.tile(np.eye(2), (2, 1, 1))
     mdp = TabularMDP(Model.from_arrays(p, np.array([[0.0, 0], [1, 1]]), np.array([1.0, 0])))
-    yardstick = Yardstick(mdp, 0.5)
+    analysis = ExactAnalysis(mdp, 0.5)
     stay, go = (
-        yardstick.evaluation(GreedyPolicy(mdp.spaces, table(mdp, [a, a]))) for a in np.eye(2)
+        analysis.evaluation(GreedyPolicy(mdp.spaces, table(mdp, [a, a]))) for a in np.eye(2)
     )
     critic, counts = QCritic(table(mdp, np.full((2, 2), 4))), np.array([[6, 1], [0, 1]])
-    assert yardstick.update(stay, go) == pytest.approx(
+    assert analysis.update(stay, go) == pytest.approx(
         {"gain": 1, "predicted_gain": 1, "occupancy_shift": 0.5, "guaranteed_gain": 1 - 4}
     )
-    found = yardstick.measures(go, critic, counts)
+    found = analysis.measures(go, critic, counts)
     expected = {"earned": 1, "loss": 0, "believed": 4, "uncovered": 1, "concentrability": 4}
     expected |= {"residual_on_policy": (5 / 2) ** 0.5, "residual_on_data": (29 / 8) ** 0.5}
     assert found == pytest.approx(expected | {"critic_error": 3, "greedy_gap": 0})
-    assert yardstick.measures(stay, None, counts) == pytest.approx(
+    assert analysis.measures(stay, None, counts) == pytest.approx(
         {"earned": 0, "loss": 1, "uncovered": 0, "concentrability": 8 / 6}
     )
 
@@ -86,7 +86,7 @@ def test_the_lstd_bound_holds_for_any_linear_critic(seed, discount, noise, has_q
     features = Matrix(mdp.spaces.observations, rng.normal(size=(6, 3)) * [1e-3, 1, 1e3])
     scores = table(mdp, rng.random((6, 3)))
     policy = (GreedyPolicy if greedy else ProbabilityPolicy)(mdp.spaces, scores)
-    evaluation = Yardstick(mdp, discount).evaluation(policy)
+    evaluation = ExactAnalysis(mdp, discount).evaluation(policy)
     true = mdp.model.backup(evaluation.values, discount) if has_q else evaluation.values[:, None]
     weights = np.linalg.lstsq(features.values, true + noise * rng.normal(size=true.shape))[0]
     critic = (QCritic if has_q else VCritic)(Linear(features, weights, noise))

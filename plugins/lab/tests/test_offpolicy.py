@@ -22,13 +22,13 @@ from zoo_core.policies import (
 from zoo_core.spaces import Spaces
 from zoo_data import collect, save_dataset
 from zoo_data.example import Habit, Machines
-from zoo_lab.offpolicy import Estimate, appraise, evaluate
+from zoo_lab.offpolicy import appraise, evaluate
 
 DISCOUNT = 0.9
 TWO_BY_TWO = Spaces.of(Discrete(2), Discrete(2))
 
 
-def judge(policy, log, discount=DISCOUNT):
+def estimate_on(policy, log, discount=DISCOUNT):
     return appraise(policy, log, discount, np.random.default_rng(0))
 
 
@@ -73,9 +73,11 @@ def log_of(spaces, observations, actions, rewards, length=1, terminated=True, pr
 
 
 def test_the_estimators_on_a_log_small_enough_to_do_by_hand():
-    chances = np.array([0.5, 0.5, 0.5, 0.25, 0.5, 0.75])
-    log = log_of(TWO_BY_TWO, [0, 1] * 3, [0, 0, 0, 1, 1, 1], [1, 2, 3, 4, 5, 6], 2, True, chances)
-    found = judge(tabular(TWO_BY_TWO, [[1, 0], [0.5, 0.5]]), log, 0.5)
+    probabilities = np.array([0.5, 0.5, 0.5, 0.25, 0.5, 0.75])
+    log = log_of(
+        TWO_BY_TWO, [0, 1] * 3, [0, 0, 0, 1, 1, 1], [1, 2, 3, 4, 5, 6], 2, True, probabilities
+    )
+    found = estimate_on(tabular(TWO_BY_TWO, [[1, 0], [0.5, 0.5]]), log, 0.5)
     # The weights are 2, 2, 0 after one step, and 2, 4, 0 after two.
     assert found.estimators["wpdis"].value == pytest.approx(8 / 4 + 0.5 * (4 + 16) / 6)
     assert found.effective_size == pytest.approx(36 / 20)
@@ -89,7 +91,7 @@ def test_short_episodes_are_judged_by_weights(logged_propensities):
     log = collect(mdp, episodes=3000)
     log = log if logged_propensities else changed(log, propensities=None)
     for table, verdict in ((best, "better"), (1 - best, "worse")):
-        found = judge(tabular(mdp.spaces, table), log)
+        found = estimate_on(tabular(mdp.spaces, table), log)
         assert (found.verdict, found.recommended, found.horizon) == (verdict, "dr", 3)
         assert all(holds(each, true_value(mdp, table, 3)) for each in found.estimators.values())
         assert found.effective_size == pytest.approx(3000 / 8, rel=0.2)
@@ -99,7 +101,7 @@ def test_short_episodes_are_judged_by_weights(logged_propensities):
 
 def test_the_logged_policy_does_not_beat_itself():
     mdp, _ = garnet(5)
-    found = judge(UniformPolicy(mdp.spaces), collect(mdp, episodes=500))
+    found = estimate_on(UniformPolicy(mdp.spaces), collect(mdp, episodes=500))
     assert found.estimators["wpdis"].value == pytest.approx(found.logged.value)
     assert found.effective_size == pytest.approx(500)
     assert holds(found.gain, 0)
@@ -109,7 +111,7 @@ def test_intervals_cover_and_are_not_idly_wide():
     covered, ratios = [], []
     for seed in range(40):
         mdp, best = garnet(60 if seed % 2 else 3, seed)
-        found = judge(tabular(mdp.spaces, best), collect(mdp, 3000, seed=seed))
+        found = estimate_on(tabular(mdp.spaces, best), collect(mdp, 3000, seed=seed))
         assert found.recommended == ("fqe" if seed % 2 else "dr")
         truth = true_value(mdp, best, mdp.episode_limit)
         covered.append(holds(found.estimate, truth, 1))
@@ -124,7 +126,7 @@ def test_records_of_different_lengths_are_compared_over_one_horizon():
     kept = np.repeat(np.tile([2, 5, 8], 1000), 8)
     log = changed(whole, truncated=whole.times() == kept - 1)
     log = replace(log, transitions=log.transitions[whole.times() < kept])
-    found = judge(tabular(mdp.spaces, best), log)
+    found = estimate_on(tabular(mdp.spaces, best), log)
     assert found.horizon == 5
     assert holds(found.logged, true_value(mdp, np.full((6, 2), 0.5), 5))
     assert all(holds(each, true_value(mdp, best, 5)) for each in found.estimators.values())
@@ -135,7 +137,7 @@ def test_a_policy_may_outlive_every_logged_episode():
     # Staying pays 1 for ever, and the logged policy soon quits.
     moves = np.array([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], float)
     mdp = TabularMDP(Model.from_arrays(moves, np.array([[1.0, 0], [0, 0]]), None, np.array([0, 1])))
-    found = judge(tabular(mdp.spaces, [[1, 0], [1, 0]]), collect(mdp, episodes=200), 0.99)
+    found = estimate_on(tabular(mdp.spaces, [[1, 0], [1, 0]]), collect(mdp, episodes=200), 0.99)
     assert found.estimate.value == pytest.approx(100, rel=1e-3)
     assert (found.verdict, found.recommended) == ("better", "fqe")
 
@@ -144,7 +146,7 @@ def test_episodes_that_end_by_the_clock():
     actions = np.random.default_rng(0).integers(2, size=20 * 200)
     late = np.arange(len(actions)) % 20 >= 15
     log = log_of(TWO_BY_TWO, 0 * actions, actions, actions * np.where(late, 5, -1), 20)
-    found = judge(tabular(TWO_BY_TWO, [[0, 1], [0, 1]]), log)
+    found = estimate_on(tabular(TWO_BY_TWO, [[0, 1], [0, 1]]), log)
     discounts = DISCOUNT ** np.arange(20)
     assert found.estimate.value == pytest.approx(discounts @ np.where(late[:20], 5, -1))
     assert found.verdict == "worse"
@@ -156,7 +158,7 @@ def test_shuffled_transitions_are_not_judged_by_one_step():
     mdp = TabularMDP(Model.from_arrays(moves, np.array([[0, -1.0], [5, 5]])))
     steps = collect(mdp, 2000).transitions
     log = Dataset(replace(steps, truncated=np.ones(2000, bool)), mdp.spaces)
-    found = judge(tabular(mdp.spaces, [[0, 1], [0, 1]]), log)
+    found = estimate_on(tabular(mdp.spaces, [[0, 1], [0, 1]]), log)
     for estimate, table in ((found.estimate, [[0, 1], [0, 1]]), (found.logged, [[0.5, 0.5]] * 2)):
         values = exact.state_values(mdp.model, np.array(table, float), DISCOUNT)
         assert estimate.value == pytest.approx(values[steps.observations].mean(), rel=0.03)
@@ -166,13 +168,13 @@ def test_shuffled_transitions_are_not_judged_by_one_step():
 def test_an_action_that_the_log_never_took():
     spaces = Spaces.of(Discrete(2), Discrete(3))
     states, actions = np.arange(4000) % 2, np.arange(4000) // 2 % 2
-    found = judge(
+    found = estimate_on(
         tabular(spaces, [[0, 1, 0], [0, 0.96, 0.04]]), log_of(spaces, states, actions, actions)
     )
     assert found.gain.value > 0.4
     assert (found.verdict, "never taken" in found.reason) == ("cannot tell", True)
     rarely = tabular(spaces, [[0, 0.998, 0.002]] * 2)
-    assert judge(rarely, log_of(spaces, states, actions, actions)).verdict == "better"
+    assert estimate_on(rarely, log_of(spaces, states, actions, actions)).verdict == "better"
 
 
 @pytest.mark.parametrize("category", [False, True])
@@ -184,7 +186,7 @@ def test_a_confounder_among_many_columns_gives_no_false_verdict(category):
     treated = rng.random(8000) < 1 / (1 + np.exp(-1.5 * illness))
     spaces = Spaces.of(space, Discrete(2))
     never = GreedyPolicy(spaces, linear(spaces, np.zeros((spaces.observations.size, 2)), [1, 0]))
-    found = judge(never, log_of(spaces, rows, treated, 0.4 * treated - illness))
+    found = estimate_on(never, log_of(spaces, rows, treated, 0.4 * treated - illness))
     assert found.verdict != "better"
     assert holds(found.estimators["dr"] - found.logged, -0.2) if category else not found.reliable
 
@@ -193,7 +195,7 @@ def test_a_confounder_among_many_columns_gives_no_false_verdict(category):
 def test_an_action_that_the_log_never_took_in_that_state(propensities):
     states = np.arange(2000) % 2
     log = log_of(TWO_BY_TWO, states, states, states, propensities=propensities)
-    found = judge(tabular(TWO_BY_TWO, [[0, 1], [0, 1]]), log)
+    found = estimate_on(tabular(TWO_BY_TWO, [[0, 1], [0, 1]]), log)
     assert (found.verdict, found.unsupported) == ("cannot tell", pytest.approx(0.5))
 
 
@@ -202,7 +204,7 @@ def test_a_model_that_lacks_a_hidden_trait_carries_no_verdict():
     actions, traits = rng.integers(2, size=100 * 50), np.repeat(rng.normal(size=100), 50)
     policy = tabular(TWO_BY_TWO, [[0, 1], [0, 1]])
     plain, hidden = (
-        judge(policy, log_of(TWO_BY_TWO, 0 * actions, actions, actions + noise, 50, False))
+        estimate_on(policy, log_of(TWO_BY_TWO, 0 * actions, actions, actions + noise, 50, False))
         for noise in (rng.permutation(traits), traits)
     )
     assert (plain.verdict, hidden.verdict) == ("better", "cannot tell")
@@ -215,7 +217,7 @@ def test_numeric_observations_with_estimated_propensities(steps, episodes, name)
     mdp.max_episode_steps = steps
     policy = Habit(mdp.spaces, 3.0, 1e6)
     truth = collect(mdp, 150_000, policy=policy, seed=1).returns(DISCOUNT).mean()
-    found = judge(
+    found = estimate_on(
         policy, changed(collect(mdp, episodes=episodes, policy="crews"), propensities=None)
     )
     assert (found.verdict, found.recommended, found.propensities) == ("better", name, "estimated")
@@ -225,14 +227,16 @@ def test_numeric_observations_with_estimated_propensities(steps, episodes, name)
 def test_long_episodes_of_a_physical_system_get_no_verdict():
     log = collect("CartPole-v1", 5000)
     policy = GreedyPolicy(log.spaces, linear(log.spaces, [[0, 0], [0, 0], [0, 1], [0, 0]], [0, 0]))
-    found = judge(policy, log, 0.99)
+    found = estimate_on(policy, log, 0.99)
     assert (found.verdict, found.reliable) == ("cannot tell", False)
     assert "weights collapse" in found.reason
 
 
 def test_fixed_real_actions_over_many_steps_get_no_verdict():
     log = collect("Pendulum-v1", episodes=30, mdp_args={"max_episode_steps": 50})
-    found = judge(DeterministicPolicy(log.spaces, linear(log.spaces, [[0], [0], [-1]], [0])), log)
+    found = estimate_on(
+        DeterministicPolicy(log.spaces, linear(log.spaces, [[0], [0], [-1]], [0])), log
+    )
     assert (found.verdict, list(found.estimators)) == ("cannot tell", ["fqe"])
     assert found.plain()["estimators"]["dr"] is None
 
@@ -243,13 +247,13 @@ def test_real_actions_in_single_decisions():
     rewards = -((actions - states / 2) ** 2)[:, 0] + rng.normal(0, 0.1, 6000)
     log = log_of(spaces, states, actions, rewards, propensities=np.full(6000, 0.5))
     ideal = linear(spaces, [[0.5]], [0])
-    fixed = judge(DeterministicPolicy(spaces, ideal), log)
+    fixed = estimate_on(DeterministicPolicy(spaces, ideal), log)
     assert (fixed.verdict, fixed.estimate.value) == ("better", pytest.approx(0, abs=0.03))
-    drawn = judge(GaussianPolicy(spaces, ideal, np.log([0.2]), stochastic=True), log)
+    drawn = estimate_on(GaussianPolicy(spaces, ideal, np.log([0.2]), stochastic=True), log)
     assert (drawn.verdict, drawn.recommended) == ("better", "dr")
     assert holds(drawn.estimate, -0.04)
     narrow = log.select(actions[:, 0] < -0.2)
-    assert judge(DeterministicPolicy(spaces, ideal), narrow).verdict == "cannot tell"
+    assert estimate_on(DeterministicPolicy(spaces, ideal), narrow).verdict == "cannot tell"
 
 
 def test_several_choices_at_once_and_masks():
@@ -258,17 +262,18 @@ def test_several_choices_at_once_and_masks():
     masks = np.tile([True, True, True, True, False], (2000, 1))
     log = log_of(spaces, np.zeros(2000), actions, actions.prod(axis=1))
     policy = GreedyPolicy(spaces, Table(spaces.observations, np.array([[0, 1, 0, 1, 2.0]])))
-    found = judge(policy, changed(log, masks=masks, next_masks=masks))
+    found = estimate_on(policy, changed(log, masks=masks, next_masks=masks))
     assert (found.verdict, found.estimate.value) == ("better", pytest.approx(1))
-    assert judge(policy, log).verdict == "cannot tell"
+    assert estimate_on(policy, log).verdict == "cannot tell"
 
 
 def test_estimates_from_one_seed_are_paired():
     mdp, best = garnet(3)
     log = collect(mdp, episodes=1000)
-    one, other = (judge(tabular(mdp.spaces, best + extra), log).estimate for extra in (0.5, 0.55))
+    one, other = (
+        estimate_on(tabular(mdp.spaces, best + extra), log).estimate for extra in (0.5, 0.55)
+    )
     assert 0 < (one - other).interval()[0] < np.ptp(one.interval())
-    assert Estimate.mean([one, other]).value == pytest.approx((one.value + other.value) / 2)
 
 
 @given(
@@ -304,13 +309,13 @@ def test_any_log_gets_an_answer_in_its_own_units(
 def test_a_small_log_may_lack_the_last_of_many_actions():
     spaces = Spaces.of(Discrete(1), Discrete(50))
     log = log_of(spaces, [0] * 4, [0, 1, 0, 1], [1] * 4, 1)
-    found = judge(tabular(spaces, np.eye(50)[[-1]]), log)
+    found = estimate_on(tabular(spaces, np.eye(50)[[-1]]), log)
     assert found.reason == "100% of its actions were never taken in these episodes."
 
 
 def test_one_episode_has_no_interval():
     with pytest.raises(InputError, match="at least two episodes"):
-        judge(UniformPolicy(TWO_BY_TWO), log_of(TWO_BY_TWO, [0, 1], [0, 1], [1, 1], 2))
+        estimate_on(UniformPolicy(TWO_BY_TWO), log_of(TWO_BY_TWO, [0, 1], [0, 1], [1, 1], 2))
 
 
 def test_training_ends_with_the_verdict_on_episodes_that_it_did_not_see(zoo):

@@ -7,7 +7,7 @@ from PIL import Image
 
 import zoo_core
 from zoo_lab import play
-from zoo_lab.playing import MOST_FRAMES, Film
+from zoo_lab.playing import MOST_FRAMES, Animation
 
 
 @pytest.fixture
@@ -44,12 +44,12 @@ def test_a_window_is_opened_where_there_is_a_screen(walker, monkeypatch):
     assert len(shown) == 3
 
 
-def test_a_long_film_is_thinned_and_keeps_its_length():
-    film = Film()
+def test_a_long_animation_is_thinned_and_keeps_its_length():
+    animation = Animation()
     for number in range(1000):
-        film.add(np.full((4, 4, 3), number % 256))
-    assert MOST_FRAMES / 2 <= len(film.frames) <= MOST_FRAMES
-    with Image.open(io.BytesIO(film.gif(50))) as gif:
+        animation.add(np.full((4, 4, 3), number % 256))
+    assert MOST_FRAMES / 2 <= len(animation.frames) <= MOST_FRAMES
+    with Image.open(io.BytesIO(animation.gif(50))) as gif:
         assert gif.n_frames * gif.info["duration"] == 20_000
 
 

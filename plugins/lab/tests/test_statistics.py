@@ -13,8 +13,8 @@ samples = st.lists(st.integers(-5, 5), min_size=2, max_size=9).map(np.array)
 def test_the_mean_and_the_chance_agree_with_scipy(first, second):
     assert statistics.interquartile_mean(first) == pytest.approx(stats.trim_mean(first, 0.25))
     wins = stats.mannwhitneyu(first, second, method="asymptotic").statistic
-    chance = wins / (len(first) * len(second))
-    assert statistics.chance_of_beating([first], [second]) == pytest.approx(chance)
+    probability = wins / (len(first) * len(second))
+    assert statistics.probability_of_improvement([first], [second]) == pytest.approx(probability)
 
 
 def test_the_interval_and_the_test_agree_with_scipy():
@@ -36,10 +36,10 @@ def test_problems_are_resampled_apart():
 def test_equals_are_seldom_told_apart(seeds):
     pairs = np.random.default_rng(seeds).normal(size=(150, 2, seeds))
     told = [
-        statistics.is_consistent([a], [b]) or statistics.is_consistent([b], [a]) for a, b in pairs
+        statistics.is_significant([a], [b]) or statistics.is_significant([b], [a]) for a, b in pairs
     ]
     assert np.mean(told) <= (0.08 if seeds > 3 else 0)
 
 
 def test_four_seeds_can_name_a_winner():
-    assert statistics.is_consistent([np.arange(4) + 4], [np.arange(4)])
+    assert statistics.is_significant([np.arange(4) + 4], [np.arange(4)])

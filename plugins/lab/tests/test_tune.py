@@ -44,17 +44,17 @@ def test_poor_trials_are_pruned_early():
 
 
 def test_an_interrupted_search_continues_as_if_it_had_not_stopped(monkeypatch):
-    from zoo_lab.jobs.workshop import Workshop
+    from zoo_lab.jobs.runner import JobRunner
 
-    collect = Workshop.collect
+    collect = JobRunner.collect
 
-    def interrupted(workshop):
-        if (outcome := collect(workshop)).name == "trial7":
+    def interrupted(runner):
+        if (outcome := collect(runner)).name == "trial7":
             raise KeyboardInterrupt
         return outcome
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(Workshop, "collect", interrupted)
+        patch.setattr(JobRunner, "collect", interrupted)
         dial(trials=10, seeds=1, out="cut")
     assert zoo_core.Run("cut").status == "interrupted"
     stamp = Path("cut/trial7/policy.safetensors").stat().st_mtime_ns
@@ -62,15 +62,15 @@ def test_an_interrupted_search_continues_as_if_it_had_not_stopped(monkeypatch):
     assert Path("cut/trial7/policy.safetensors").stat().st_mtime_ns == stamp
 
 
-def test_a_lucky_trial_does_not_replace_better_defaults():
+def test_a_noisy_trial_does_not_replace_better_defaults():
     # Any of these trials is worse on average, and some draw a perfect seed.
     found = dial(
-        trials=8, seeds=12, skill=0.97, luck=0.0, search={"luck": Range(20, 30)}, prune=False
+        trials=8, seeds=12, skill=0.97, noise=0.0, search={"noise": Range(20, 30)}, prune=False
     )
     assert max(found.trials, key=lambda trial: trial["score"])["number"] > 0
     assert (found.settings, found.confirmed) == ({}, False)
     assert "did not hold up" in found.verdict
-    assert "luck = 0.0" in Path(found.file).read_text()
+    assert "noise = 0.0" in Path(found.file).read_text()
 
 
 def test_failed_trials_are_reported_and_the_search_goes_on():

@@ -34,8 +34,8 @@ class Coin(gymnasium.Env):
 
 
 class DialSettings(Settings):
-    skill: float = setting(0.5, "The chance of action 1", ge=0, le=1, search=Range(0, 1))
-    luck: float = setting(0.02, "How far a seed moves the skill")
+    skill: float = setting(0.5, "The probability of action 1", ge=0, le=1, search=Range(0, 1))
+    noise: float = setting(0.02, "How far a seed moves the skill")
     fault: str = setting(
         "", "diverge, raise, crash, print or stall; not once the file `healthy` exists"
     )
@@ -45,16 +45,16 @@ class Dial(Learner[DialSettings, OnlineSource]):
     """Takes action 1 as often as it is told to."""
 
     settings_class = DialSettings
-    remembers = ("chance",)
+    remembers = ("probability",)
 
     def __init__(self, settings, source, rng):
         super().__init__(settings, source, rng)
         source.open(1)
-        self.chance = settings.skill + settings.luck * rng.normal()
+        self.probability = settings.skill + settings.noise * rng.normal()
 
     def step(self):
         self.source.collect(lambda rows, masks: self.policy.act(rows, masks, self.rng), 10)
-        self.chance += 1e-6 * self.rng.normal()
+        self.probability += 1e-6 * self.rng.normal()
         settings = self.settings
         if self.source.iterations >= 1 and not Path("healthy").exists():
             if settings.fault == "diverge":
@@ -72,8 +72,8 @@ class Dial(Learner[DialSettings, OnlineSource]):
 
     @property
     def policy(self):
-        spaces, chance = self.source.spaces, min(max(self.chance, 0), 1)
-        weights = np.tile([1 - chance, chance], (spaces.observations.n_states, 1))
+        spaces, probability = self.source.spaces, min(max(self.probability, 0), 1)
+        weights = np.tile([1 - probability, probability], (spaces.observations.n_states, 1))
         return ProbabilityPolicy(spaces, Table(spaces.observations, weights))
 
 

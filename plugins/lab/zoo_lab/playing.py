@@ -12,64 +12,92 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from zoo_core import MDP, InputError, Policy, load_policy
-from zoo_core.arrays import Array, Rng
-from zoo_core.envs import Episode, MDPLike, Streams, seed_beside, seeded, translate
+from zoo_core import MDP, InputError, Policy, envs, load_policy
+from zoo_core.arrays import Array
+from zoo_core.envs import Episode, MDPLike, seeded, translate
+from zoo_core.errors import EnvironmentFault
 from zoo_core.runs import RunLike, locate, mdp_of, number
 from zoo_core.storage import write_atomically
 from zoo_lab.arguments import output_path, require_count
 
 MOST_FRAMES = 400
-"""A longer film keeps every second frame, then every fourth, and so on."""
+"""A longer animation keeps every second frame, then every fourth, and so on."""
 MOST_PIXELS = 640
 MARK = b"Made by zoo play"
 
 
 class Rendered(MDP):
-    """An MDP whose environments draw themselves."""
+    """An MDP whose environments draw themselves, and a spectator that keeps what they draw."""
 
     def __init__(self, mdp: MDP, mode: str | None) -> None:
         self.mdp, self.mode = mdp, mode
         self.spaces, self.max_episode_steps = mdp.spaces, mdp.max_episode_steps
+        self.animation = Animation()
+        self.lines: list[str] = []
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """With the chosen mode."""
         try:
-            return self.mdp.make_env(self.mode)
+            self.env = self.mdp.make_env(self.mode)
         except TypeError as error:
             raise InputError(f"{error}. To be drawn, its factory must take render_mode.") from error
+        return AfterReset(self.env, self._render)
+
+    def __call__(
+        self, episodes: list[Episode], rows: Array, masks: Any, actions: Array, outcomes: Any
+    ) -> None:
+        """Show one step."""
+        if self.mode in ("ansi", None):
+            state = _words(self.spaces.observations.to_columns(rows))
+            action = _words([np.ravel(self.spaces.actions.decode(actions)[0])])
+            step = f"state {state}  action {action}  reward {number(outcomes[0][0])}"
+            self.lines.append(f"{episodes[0].length:>4}  {step}")
+        self._render()
+
+    def _render(self) -> None:
+        if self.mode == "ansi":
+            self.lines.append(str(self.env.render()).strip("\n"))
+        elif self.mode == "rgb_array":
+            self.animation.add(np.asarray(self.env.render()))
 
 
-class Film:
+class AfterReset(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Shows the first state, which no spectator of steps gets to see."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], show: Callable[[], None]) -> None:
+        super().__init__(env)
+        self.show = show
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset, and show."""
+        outcome = self.env.reset(seed=seed)
+        self.show()
+        return outcome
+
+
+class Animation:
     """The frames of a GIF, thinned as they come so that memory stays flat."""
 
     def __init__(self) -> None:
         self.frames: list[Image.Image] = []
-        self.stride, self.seen = 1, 0
+        self.stride, self.count = 1, 0
 
     def add(self, pixels: Array) -> None:
         """Keep a frame, if it is its turn."""
-        if self.seen % self.stride == 0:
+        if self.count % self.stride == 0:
             frame = Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB")
             frame.thumbnail((MOST_PIXELS, MOST_PIXELS))
             self.frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
             if len(self.frames) > MOST_FRAMES:
                 self.frames, self.stride = self.frames[::2], 2 * self.stride
-        self.seen += 1
+        self.count += 1
 
     def gif(self, per_second: float) -> bytes:
-        """The film at its true speed, as far as browsers allow."""
+        """The animation at its true speed, as far as browsers allow."""
         first, *rest = self.frames
         buffer, duration = io.BytesIO(), max(round(1000 * self.stride / per_second), 20)
-        first.save(
-            buffer,
-            "GIF",
-            save_all=True,
-            append_images=rest,
-            duration=duration,
-            loop=0,
-            comment=MARK,
-        )
+        options: dict[str, Any] = {"duration": duration, "loop": 0, "comment": MARK}
+        first.save(buffer, "GIF", save_all=True, append_images=rest, **options)
         return buffer.getvalue()
 
 
@@ -103,67 +131,36 @@ def play(
     with seeded(seed), contextlib.closing(loaded.make_env()) as env:
         about = env.metadata
     mode = _choose_mode(loaded, about.get("render_modes") or [], path is not None, text)
-    encoder, film, rng = loaded.spaces.observations, Film(), np.random.default_rng([seed, 2])
-    row, streams = np.zeros((1, encoder.width), encoder.dtype), Streams(seed_beside(rng))
-    notes: list[str] = []
-    episode = Episode(
-        Rendered(loaded, mode), row, 0, streams=streams, notes=notes, replayable=False
-    )
-
-    def show(lines: list[str], step: str | None) -> None:
-        if mode in ("ansi", None) and step:
-            lines.append(step)
-        if mode == "ansi":
-            lines.append(str(episode.env.render()).strip("\n"))
-        elif mode == "rgb_array":
-            film.add(np.asarray(episode.env.render()))
-
-    try:
-        with streams.scope(), contextlib.closing(episode.env):
-            played = [_play_one(policy, episode, rng, steps, show) for _ in range(episodes)]
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise InputError(f"{loaded.name} cannot be drawn: {error}") from error
-    for note in notes:
+    rendered, rng, played = Rendered(loaded, mode), np.random.default_rng([seed, 2]), []
+    for _ in range(episodes):
+        rendered.lines = []
+        try:
+            rollout = envs.play(policy, rendered, rng, 1, [rendered], steps)
+        except EnvironmentFault as fault:
+            if isinstance(fault.__cause__, gymnasium.error.DependencyNotInstalled):
+                raise InputError(f"{loaded.name} cannot be drawn: {fault.__cause__}") from fault
+            raise
+        totals = {"return": rollout.returns.item(), "steps": rollout.lengths.item()}
+        played.append(totals | {"ended": not rollout.cut, "text": rendered.lines})
+    for note in rollout.notes:
         logging.getLogger("zoo").warning(note)
     if path:
-        write_atomically(path, film.gif(about.get("render_fps") or 10))
+        write_atomically(path, rendered.animation.gif(about.get("render_fps") or 10))
     return {"mdp": loaded.name, "episodes": played, "gif": path and str(path)}
 
 
-def _choose_mode(mdp: MDP, modes: list[str], filming: bool, text: bool) -> str | None:
-    if filming and "rgb_array" not in modes:
+def _choose_mode(mdp: MDP, modes: list[str], as_gif: bool, text: bool) -> str | None:
+    if as_gif and "rgb_array" not in modes:
         raise InputError(
             f"{mdp.name} draws no pictures: it has no render mode rgb_array. Leave --out off to "
             "see its steps as text, or see its policy's map with `zoo report`."
         )
-    if filming:
+    if as_gif:
         return "rgb_array"
     screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     if "human" in modes and screen and not text:
         return "human"
     return "ansi" if "ansi" in modes else None
-
-
-def _play_one(
-    policy: Policy,
-    episode: Episode,
-    rng: Rng,
-    most: int,
-    show: Callable[[list[str], str | None], None],
-) -> dict[str, Any]:
-    spaces, ended = policy.spaces, False
-    lines: list[str] = []
-    episode.reset(int(rng.integers(2**31)))
-    show(lines, None)
-    while not ended and episode.length < most:
-        state = _words(spaces.observations.to_columns(episode.observations))
-        masks = None if episode.mask is None else episode.mask[None]
-        [action] = spaces.actions.decode(policy.act(episode.observations, masks, rng))
-        reward, *ends = episode.step(action)
-        ended = any(ends)
-        step = f"state {state}  action {_words([np.ravel(action)])}  reward {number(reward)}"
-        show(lines, f"{episode.length:>4}  {step}")
-    return {"return": episode.total, "steps": episode.length, "ended": ended, "text": lines}
 
 
 def _words(columns: list[Array]) -> str:

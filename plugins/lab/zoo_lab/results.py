@@ -44,7 +44,7 @@ class Comparison(Parent):
         result = self.result
         *first, last = filter(None, [*result["problems"], result["overall"]])
         tables = [f"{ranking_text(each, result['seeds'])}\n  {each['verdict']}" for each in first]
-        tables += filter(None, [ranking_text(last, result["seeds"]), _chances(last)])
+        tables += filter(None, [ranking_text(last, result["seeds"]), _improvements(last)])
         return "\n\n".join([*tables, self._ending()])
 
 
@@ -119,18 +119,15 @@ def ranking_text(ranking: Mapping[str, Any], seeds: int, noun: str = "seed") -> 
     return f"{heading(ranking, seeds, noun)}\n{table([HEADER, *map(cells, ranking['rows'])], '  ')}"
 
 
-def chance_rows(ranking: Mapping[str, Any]) -> list[list[str]]:
-    """The chance that each contestant beats each other, best first, with a row of headings."""
+def improvement_rows(ranking: Mapping[str, Any]) -> list[list[str]]:
+    """The probability that each contestant beats each other, best first, with a row of headings."""
     beats = ranking["beats"]
     labels = [row["label"] for row in ranking["rows"] if row["label"] in beats]
     rows = [[a, *(f"{beats[a][b]:.0%}" if a != b else "-" for b in labels)] for a in labels]
     return [["", *labels], *rows] if len(labels) > 1 else []
 
 
-def _chances(ranking: Mapping[str, Any]) -> str:
-    rows = chance_rows(ranking)
-    return (
-        f"The chance that a run of the row beats one of the column\n{table(rows, '  ')}"
-        if rows
-        else ""
-    )
+def _improvements(ranking: Mapping[str, Any]) -> str:
+    rows = improvement_rows(ranking)
+    title = "The probability that a run of the row beats one of the column"
+    return f"{title}\n{table(rows, '  ')}" if rows else ""

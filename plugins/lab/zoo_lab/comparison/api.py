@@ -14,15 +14,15 @@ from zoo_lab.comparison.contestants import (
     read_contestants,
     share_settings,
 )
-from zoo_lab.comparison.ranking import Heat, rank
+from zoo_lab.comparison.ranking import ProblemRuns, rank
 from zoo_lab.jobs.files import find_files
-from zoo_lab.jobs.identity import identity
+from zoo_lab.jobs.identity import Work
 from zoo_lab.jobs.job import Job, common_options
-from zoo_lab.jobs.workshop import (
+from zoo_lab.jobs.runner import (
     Placement,
     describe_failures,
     folder_name,
-    open_workshop,
+    open_runner,
 )
 from zoo_lab.measures import Measure
 from zoo_lab.results import Comparison, problem_name
@@ -52,17 +52,17 @@ def compare(
     common.pop("algorithm", None)
     mdps = list(mdp) if isinstance(mdp, list | tuple) else [mdp or common.get("mdp")]
     configs = share_settings(read_contestants(contestants), common)
-    fields = [enter(configs, each) for each in mdps or [None]]
-    plans = [[entry.plan for entry in field.values()] for field in fields]
+    problems = [enter(configs, each) for each in mdps or [None]]
+    plans = [[entry.plan for entry in problem.values()] for problem in problems]
     names = [problem_name(each[0].plain()) for each in plans]
-    for name, each in zip(names, plans, strict=True):
-        Measure.of(each)
+    measures = list(map(Measure.of, plans))
+    for name in names:
         if names.count(name) > 1:
             raise InputError(f"Two of the problems are called {name}. Give each once.")
     entries = {
         (name, label): entry
-        for name, field in zip(names, fields, strict=True)
-        for label, entry in field.items()
+        for name, problem in zip(names, problems, strict=True)
+        for label, entry in problem.items()
     }
 
     def run_name(name: str, label: str, seed: int) -> str:
@@ -76,27 +76,20 @@ def compare(
     }
     files = set().union(*(find_files(entry.options, send) for entry in entries.values()))
     about = {"command": "compare", "contestants": sorted(configs), "problems": sorted(names)}
-    about["identity"] = identity([entries[k].plan for k in sorted(entries)], files, sorted(entries))
+    firsts = {run_name(*key, 0): entry.plan for key, entry in entries.items()}
     where = Placement(out, jobs, cluster, track)
-    with open_workshop(min(names), about, files, where, len(work)) as workshop:
-        outcomes = workshop.run_all(work)
-        heats = [
-            Heat.of(
-                name,
-                each,
-                {
-                    label: [outcomes[run_name(name, label, seed)] for seed in range(seeds)]
-                    for label in configs
-                },
-            )
-            for name, each in zip(names, plans, strict=True)
-        ]
+    with open_runner(min(names), Work(about, firsts, files), where, len(work)) as runner:
+        outcomes = runner.run_all(work)
+        results = []
+        for name, measure, each in zip(names, measures, plans, strict=True):
+            found = {c: [outcomes[run_name(name, c, n)] for n in range(seeds)] for c in configs}
+            results.append(ProblemRuns(name, measure, each[0].config.steps, found))
         failures = describe_failures(list(outcomes.values()))
         groups = {
-            label: [each.name for heat in heats for each in heat.field[label] if each.run]
+            label: [each.name for runs in results for each in runs.outcomes[label] if each.run]
             for label in configs
         }
-        result = rank(heats) | {"seeds": int(seeds), "failures": failures, "runs": groups}
+        result = rank(results) | {"seeds": int(seeds), "failures": failures, "runs": groups}
         error = f"{len(failures)} of {counted(len(work), 'run')} failed." if failures else None
-        workshop.parent.update(result=result, findings=[result["verdict"]], error=error)
-    return Comparison(workshop.parent.path)
+        runner.conclude(result, error)
+    return Comparison(runner.parent.path)

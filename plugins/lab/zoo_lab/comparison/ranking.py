@@ -2,38 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from zoo_core import Run
 from zoo_core.arrays import Array
-from zoo_core.runs import Plan
 from zoo_lab.comparison import statistics
-from zoo_lab.jobs.workshop import Outcome
+from zoo_lab.jobs.runner import Outcome
 from zoo_lab.measures import Measure, estimate_in, flag_counts
 
-Field: TypeAlias = Mapping[str, Sequence[Outcome]]
-"""The seeds of each contestant on one problem."""
 SEEDS_FOR_A_WINNER = 4
 
 
 @dataclass(frozen=True)
-class Heat:
+class ProblemRuns:
     """One problem, as it was run."""
 
     name: str
     measure: Measure
     steps: int | None
-    field: Field
-
-    @classmethod
-    def of(cls, name: str, plans: Sequence[Plan], field: Field) -> "Heat":
-        """Scored in the way that suits all of these plans."""
-        return cls(name, Measure.of(plans), plans[0].config.steps, field)
+    outcomes: Mapping[str, Sequence[Outcome]]
+    """Of the seeds of each contestant."""
 
     def scores(self) -> dict[str, Array]:
-        """For each contestant, a row for each seed: its score and the two ends of its own doubt.
+        """For each contestant, a row for each seed: its score and the two ends of its own interval.
 
         To drop a run that diverged would flatter, so it gets the worst score of the problem.
         """
@@ -43,7 +36,7 @@ class Heat:
                 for each in outcomes
                 if each.run and (each.diverged or not each.error)
             ]
-            for label, outcomes in self.field.items()
+            for label, outcomes in self.outcomes.items()
         }
         arrays = {label: np.reshape(rows, (-1, 3)) for label, rows in found.items() if rows}
         every = np.concatenate([np.empty((0, 3)), *arrays.values()])
@@ -53,23 +46,23 @@ class Heat:
         return {label: rows.clip(finite.min(), finite.max()) for label, rows in arrays.items()}
 
 
-def rank(heats: Sequence[Heat]) -> dict[str, Any]:
+def rank(problems: Sequence[ProblemRuns]) -> dict[str, Any]:
     """The result of a comparison: each problem, all of them together, and the verdict."""
-    scores = [heat.scores() for heat in heats]
-    problems: list[dict[str, Any]] = [
-        {"name": heat.name, "measure": heat.measure.label, "steps": heat.steps}
-        | {"logged_value": _logged_value(heat)}
-        | _table([heat], [each], heat.measure.sign)
-        for heat, each in zip(heats, scores, strict=True)
+    scores = [problem.scores() for problem in problems]
+    rankings: list[dict[str, Any]] = [
+        {"name": problem.name, "measure": problem.measure.label, "steps": problem.steps}
+        | {"logged_value": _logged_value(problem)}
+        | _table([problem], [each], problem.measure.sign)
+        for problem, each in zip(problems, scores, strict=True)
     ]
     overall: dict[str, Any] | None = None
-    if len(heats) > 1:
+    if len(problems) > 1:
         overall = {"name": "all problems", "measure": "normalised score", "steps": None}
-        overall |= {"logged_value": None} | _table(heats, list(map(_normalised, scores)), 1)
-    last = overall or problems[0]
+        overall |= {"logged_value": None} | _table(problems, list(map(_normalised, scores)), 1)
+    last = overall or rankings[0]
     result = {key: last[key] for key in ("winner", "verdict")}
     result["iqm"] = {row["label"]: row["iqm"] for row in last["rows"]}
-    return result | {"problems": problems, "overall": overall}
+    return result | {"problems": rankings, "overall": overall}
 
 
 def _normalised(scores: Mapping[str, Array]) -> dict[str, Array]:
@@ -81,13 +74,13 @@ def _normalised(scores: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def _table(
-    heats: Sequence[Heat], scores: Sequence[Mapping[str, Array]], sign: int
+    problems: Sequence[ProblemRuns], scores: Sequence[Mapping[str, Array]], sign: int
 ) -> dict[str, Any]:
-    labels = [label for label in heats[0].field if all(label in each for each in scores)]
+    labels = [label for label in problems[0].outcomes if all(label in each for each in scores)]
     points = {label: [each[label][:, 0] for each in scores] for label in labels}
     rows = []
-    for label in heats[0].field:
-        outcomes = [each for heat in heats for each in heat.field[label]]
+    for label in problems[0].outcomes:
+        outcomes = [each for problem in problems for each in problem.outcomes[label]]
         row: dict[str, Any] = {"label": label, "iqm": None, "interval": None, "scores": []}
         row |= _effort(outcomes)
         if label in labels:
@@ -95,12 +88,16 @@ def _table(
             high = statistics.interval([each[label][:, 2] for each in scores])[1]
             every = np.concatenate(points[label])
             row["iqm"] = sign * float(statistics.interquartile_mean(every))
-            row["interval"] = sorted([sign * low, sign * high]) if len(every) > len(heats) else None
+            row["interval"] = (
+                sorted([sign * low, sign * high]) if len(every) > len(problems) else None
+            )
             row["scores"] = (sign * every).tolist()
         rows.append(row)
     rows.sort(key=lambda row: (row["iqm"] is None, not row["reliable"], -sign * (row["iqm"] or 0)))
     beats = {
-        a: {b: statistics.chance_of_beating(points[a], points[b]) for b in labels if b != a}
+        a: {
+            b: statistics.probability_of_improvement(points[a], points[b]) for b in labels if b != a
+        }
         for a in labels
     }
     return {"rows": rows, "beats": beats} | _verdict(rows, points, sign)
@@ -110,7 +107,7 @@ def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """What the runs of one contestant cost, and what went wrong with them."""
     finished: list[Run] = [each.run for each in outcomes if each.run and not each.error]
     results = [run.record["result"] for run in finished]
-    judged = [estimate_in(run.record["result"]) for run in finished if run.config["mdp"] is None]
+    estimates = [estimate_in(run.record["result"]) for run in finished if run.config["mdp"] is None]
     return {
         "runs": len(outcomes),
         "diverged": sum(each.diverged for each in outcomes),
@@ -118,13 +115,13 @@ def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "samples": round(np.mean([each["steps"] for each in results])) if results else None,
         "seconds": float(np.mean([each["learn_seconds"] for each in results])) if results else None,
         "reads_model": any(run.config["access"] == "model" for run in finished),
-        "reliable": all(each.get("reliable") for each in judged),
+        "reliable": all(each.get("reliable") for each in estimates),
         "flags": flag_counts(each.run for each in outcomes if each.run),
     }
 
 
-def _logged_value(heat: Heat) -> float | None:
-    runs = (each.run for outcomes in heat.field.values() for each in outcomes if each.run)
+def _logged_value(problem: ProblemRuns) -> float | None:
+    runs = (each.run for outcomes in problem.outcomes.values() for each in outcomes if each.run)
     values = (
         estimate_in(run.record["result"]).get("logged_value")
         for run in runs
@@ -136,13 +133,13 @@ def _logged_value(heat: Heat) -> float | None:
 def _verdict(
     rows: Sequence[Mapping[str, Any]], points: Mapping[str, statistics.Scores], sign: int
 ) -> dict[str, Any]:
-    """A winner's interval is clear of every other, and its lead is more than chance."""
+    """A winner's interval is clear of every other, and its lead is significant."""
     leader, *rivals = rows
     name = leader["label"]
 
     def is_behind(rival: Mapping[str, Any]) -> bool:
         ahead, behind = (sign * np.array(row["interval"] or np.nan) for row in (leader, rival))
-        consistent = statistics.is_consistent(points[name], points[rival["label"]])
+        consistent = statistics.is_significant(points[name], points[rival["label"]])
         return bool(ahead.min() > behind.max()) and consistent
 
     if lost := [
@@ -160,7 +157,7 @@ def _verdict(
         if leader["runs"] < SEEDS_FOR_A_WINNER:
             reason += f"; that takes at least {SEEDS_FOR_A_WINNER} seeds"
     else:
-        verdict = f"{name} wins: its interval is clear of the rest, by more than chance."
+        verdict = f"{name} wins: its interval is clear of the rest, by more than noise."
         return {"winner": name, "verdict": verdict}
     return {"winner": None, "verdict": f"No winner: {reason}."}
 

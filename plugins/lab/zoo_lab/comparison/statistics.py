@@ -30,7 +30,7 @@ def interval(scores: Scores) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def chance_of_beating(first: Scores, second: Scores) -> float:
+def probability_of_improvement(first: Scores, second: Scores) -> float:
     """P(a run of the first beats a run of the second on the same problem); a tie counts half."""
     pairs = zip(first, second, strict=True)
     return float(np.mean([np.mean(np.sign(a[:, None] - b) + 1) / 2 for a, b in pairs]))
@@ -48,6 +48,6 @@ def p_value(first: Scores, second: Scores) -> float:
     return float(np.mean(ahead >= ahead[0] - 1e-9))
 
 
-def is_consistent(first: Scores, second: Scores) -> bool:
-    """Whether chance is ruled out. Bootstrap intervals alone are too narrow with few seeds."""
+def is_significant(first: Scores, second: Scores) -> bool:
+    """By a permutation test. Bootstrap intervals alone are too narrow with few seeds."""
     return p_value(first, second) <= (1 - LEVEL) / 2

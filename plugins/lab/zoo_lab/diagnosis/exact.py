@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 from zoo_core import Critic, Policy, TabularMDP, exact
 from zoo_core.arrays import Array, masked
 from zoo_core.exact import PolicyEvaluation
-from zoo_lab.diagnosis.sampled import ENOUGH_SAMPLES
+from zoo_core.experience import ENOUGH_SAMPLES
 
 NEGLIGIBLE = 1e-10
 """An occupancy below this share is the solver's rounding."""
@@ -30,8 +30,8 @@ def concentrability(pairs: Array, counts: Array) -> float:
     return float(np.max(pairs[taken] * counts.sum() / counts[taken]))
 
 
-class Yardstick:
-    """Holds policies and critics against the model of one MDP."""
+class ExactAnalysis:
+    """Measures policies and critics on the model of one MDP."""
 
     def __init__(self, mdp: TabularMDP, discount: float) -> None:
         self.mdp, self.model, self.discount = mdp, mdp.model, discount
@@ -89,7 +89,7 @@ class Yardstick:
             result["concentrability"] = concentrability(policy.pair_distribution, counts)
         if critic is None:
             return result
-        values, q = self._beliefs(critic)
+        values, q = self._estimates(critic)
         targets = self.model.backup(values, self.discount)
         backed_up = expectation(policy.policy, targets, axis=1)
         squares = ((backed_up - values)[:, None] if q is None else targets - q) ** 2
@@ -118,7 +118,7 @@ class Yardstick:
         - concentrability: J* - J ≤ (|ρ*| √C* + |ρ| √C) ‖T^π Q - Q‖_μ + Σ ρ*(s) g(s)
         """
         discount, best = self.discount, self.best
-        values, q = self._beliefs(critic)
+        values, q = self._estimates(critic)
         bounds = []
         if discount < 1:
             worst = self._sup(best.values - policy.values)
@@ -140,7 +140,7 @@ class Yardstick:
             bounds.append(bound("concentrability", "the start", loss, reach * residual + short))
         return bounds
 
-    def _beliefs(self, critic: Critic) -> tuple[Array, Array | None]:
+    def _estimates(self, critic: Critic) -> tuple[Array, Array | None]:
         masks, count = self.model.masks, len(self._rows)
         # In pieces, since a network's input is one-hot.
         pieces = [slice(start, start + 2048) for start in range(0, count, 2048)]

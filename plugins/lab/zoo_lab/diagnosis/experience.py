@@ -11,7 +11,7 @@ from zoo_core.runs import Plan
 from zoo_core.spaces import Spaces
 
 SAMPLE_SIZE = 2048
-FOOTAGE_SIZE = 5000
+RECORDED_STEPS = 5000
 MOST_COUNTED_PAIRS = 10**6
 
 
@@ -23,8 +23,8 @@ def affordable(count: int, spaces: Spaces) -> int:
 class TrainingData:
     """A uniform sample of every transition drawn; in a finite problem, also a count of each pair.
 
-    Each transition is kept with chance `1 / stride`. When the sample is full, half of it goes and
-    the stride doubles. All that changes lies in `state`, a plain tree for the checkpoint.
+    Each transition is kept with probability `1 / stride`. When the sample is full, half of it goes
+    and the stride doubles. All that changes lies in `state`, a plain tree for the checkpoint.
     """
 
     def __init__(self, plan: Plan, state: dict[str, Tree]) -> None:
@@ -32,7 +32,7 @@ class TrainingData:
         self.state = state
         spaces = plan.spaces
         if not state:
-            state |= {"seen": 0, "kept": 0, "stride": 1, "sample": {}}
+            state |= {"drawn": 0, "kept": 0, "stride": 1, "sample": {}}
             state["positions"] = np.arange(affordable(SAMPLE_SIZE, spaces))
             shape = (spaces.observations.n_states or 0, spaces.actions.n_actions)
             countable = (
@@ -44,17 +44,17 @@ class TrainingData:
 
     def add(self, batch: Transitions) -> None:
         """Take note of a batch. This is on the learner's path, and takes microseconds."""
-        state, first = self.state, self.state["seen"]
-        state["seen"] += len(batch)
+        state, first = self.state, self.state["drawn"]
+        state["drawn"] += len(batch)
         if self.counts is not None:
             states = self.plan.spaces.observations.indices(batch.observations)
             pairs = states.astype(int, copy=False) * self.counts.shape[1] + batch.actions
             np.add.at(self.counts.reshape(-1), pairs.astype(int, copy=False), 1)
         if self._counts_suffice:
             return
-        while state["positions"][state["kept"]] < state["seen"]:
+        while state["positions"][state["kept"]] < state["drawn"]:
             positions, sample = state["positions"], state["sample"]
-            room = slice(state["kept"], int(positions.searchsorted(state["seen"])))
+            room = slice(state["kept"], int(positions.searchsorted(state["drawn"])))
             chosen = positions[room] - first
             for name, array in batch.arrays().items():
                 if name not in sample:
@@ -80,12 +80,12 @@ class TrainingData:
         return Transitions(**self.state["sample"])[:kept] if kept else None
 
 
-class Footage:
+class EvaluationRecorder:
     """A spectator that records the first steps of an evaluation, so no more are ever played."""
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
-        self._room = affordable(FOOTAGE_SIZE, spaces)
+        self._room = affordable(RECORDED_STEPS, spaces)
         self._slots: list[int] = []
         self._outcomes: list[tuple[float, bool, bool]] = []
         self._rounds: list[tuple[Any, ...]] = []

@@ -1,4 +1,4 @@
-"""Decides whether the measures show a fault, and says so in a sentence with its cure."""
+"""Decides whether the measures show a fault, and says so in a sentence with its remedy."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from zoo_core.registry import install_command, registry
 from zoo_core.runs import Plan, counted, fitting, number, offered_access
 from zoo_lab.measures import estimate_in
 
-Look = Mapping[str, Any]
+Snapshot = Mapping[str, Any]
 
 # Each is a share of its scale. docs/diagnosis.md gives the rules in words.
 EXACT_EXCESS, SAMPLED_EXCESS = 0.1, 0.2
@@ -25,7 +25,7 @@ class Evidence:
 
     plan: Plan
     result: Mapping[str, Any]
-    looks: Sequence[Look]
+    snapshots: Sequence[Snapshot]
     final: Mapping[str, Any]
     """The measures of the saved policy."""
     largest_reward: float
@@ -43,34 +43,40 @@ def findings(evidence: Evidence) -> dict[str, str]:
     """A sentence for each fault, by its name."""
     plan = evidence.plan
     if symptom := divergence(evidence):
-        return {"divergence": f"Divergence: {symptom}. Try {cures(plan, step=True)}."}
+        return {"divergence": f"Divergence: {symptom}. Try {remedies(plan, step=True)}."}
     found = {}
     if plan.algorithm.goal == "control" and (symptom := overestimation(evidence)):
-        advice = ("" if plan.split else "a longer run, or ") + cures(plan, step=False)
+        advice = ("" if plan.split else "a longer run, or ") + remedies(plan, step=False)
         found["overestimation"] = f"Overestimation: {symptom}. Try {advice}."
     if plan.algorithm.goal != "prediction" and (symptom := oscillation(evidence)):
-        found["oscillation"] = f"Oscillation: {symptom}. Try {cures(plan, step=True)}."
+        found["oscillation"] = f"Oscillation: {symptom}. Try {remedies(plan, step=True)}."
     if symptom := poor_coverage(evidence):
-        advice = f"more data, or {cures(plan, step=False)}"
+        advice = f"more data, or {remedies(plan, step=False)}"
         found["poor coverage"] = f"Poor coverage: {symptom}. Try {advice}."
     return found
 
 
-def late(looks: Sequence[Look]) -> Sequence[Look]:
-    """The looks at the later half of a run; of a short run, all but the first."""
-    last = looks[-1]["iteration"] if looks else 0
-    return [look for look in looks if look["iteration"] > (last / 2 if last > 8 else 1)]
+def late(snapshots: Sequence[Snapshot]) -> Sequence[Snapshot]:
+    """The snapshots at the later half of a run; of a short run, all but the first."""
+    last = snapshots[-1]["iteration"] if snapshots else 0
+    return [
+        snapshot for snapshot in snapshots if snapshot["iteration"] > (last / 2 if last > 8 else 1)
+    ]
 
 
 def divergence(evidence: Evidence) -> str | None:
     """Values far beyond what the rewards allow, and growing faster than linearly."""
-    looks = [look for look in evidence.looks if "size" in look]
+    snapshots = [snapshot for snapshot in evidence.snapshots if "size" in snapshot]
     if evidence.diverged:  # The run's error has the figures.
         return "the estimates blew up, and the run was stopped"
-    if not looks:
+    if not snapshots:
         return None
     possible = evidence.largest_reward * evidence.horizon
-    first, middle, last = looks[0]["size"], (late(looks) or looks)[0]["size"], looks[-1]["size"]
+    first, middle, last = (
+        snapshots[0]["size"],
+        (late(snapshots) or snapshots)[0]["size"],
+        snapshots[-1]["size"],
+    )
     unbounded = last > 3 * middle or last > 1000 * possible > 0
     if unbounded and last > 10 * max(possible, first):
         return (
@@ -81,20 +87,20 @@ def divergence(evidence: Evidence) -> str | None:
 
 
 def overestimation(evidence: Evidence) -> str | None:
-    """A belief above the true value, by more than chance and by enough to matter."""
+    """An estimate above the true value, by more than noise and by enough to matter."""
     final = evidence.final
     if "believed" not in final or not evidence.largest_reward or evidence.harmless:
         return None
     believed, verb, share = final["believed"], "earns", SAMPLED_EXCESS
     if "loss" in final:
-        earned, doubt, share = final["earned"], 0.0, EXACT_EXCESS
+        earned, margin, share = final["earned"], 0.0, EXACT_EXCESS
     elif "earned" in final:
-        earned, doubt = final["earned"], 3 * final.get("gap_error", math.inf)
+        earned, margin = final["earned"], 3 * final.get("gap_error", math.inf)
     else:
-        earned, doubt = _estimated_earnings(evidence)
+        earned, margin = _off_policy_value(evidence)
         verb = "is estimated, from held-out episodes, to earn"
     scale = max(abs(believed), abs(earned) if math.isfinite(earned) else 0, evidence.largest_reward)
-    if believed - earned - doubt > share * scale:
+    if believed - earned - margin > share * scale:
         return (
             f"the critic expects a discounted return of {number(believed, 3)}, and the policy "
             f"{verb} {number(earned, 3)}"
@@ -102,25 +108,25 @@ def overestimation(evidence: Evidence) -> str | None:
     return None
 
 
-def _estimated_earnings(evidence: Evidence) -> tuple[float, float]:
+def _off_policy_value(evidence: Evidence) -> tuple[float, float]:
     """The off-policy estimate, and how much more the policy may earn."""
     estimate, split = estimate_in(evidence.result), evidence.plan.split
     if not split or not split.held_out or None in estimate.get("interval", [None]):
         return 0.0, math.inf
-    doubt = estimate["interval"][1] - estimate["value"]
+    margin = estimate["interval"][1] - estimate["value"]
     if split.held_out.transitions.truncated.any():
         # The estimate may stop where the records do, and the critic counts what comes after.
-        doubt += evidence.plan.discount ** estimate["horizon"] * abs(evidence.final["believed"])
-    return estimate["value"], doubt
+        margin += evidence.plan.discount ** estimate["horizon"] * abs(evidence.final["believed"])
+    return estimate["value"], margin
 
 
 def oscillation(evidence: Evidence) -> str | None:
     """A policy that cycles, or whose value falls again and again or for good."""
-    looks = evidence.looks
-    cycles = [look for look in late(looks) if "cycle" in look]
-    if any("values" in look for look in looks):
+    snapshots = evidence.snapshots
+    cycles = [snapshot for snapshot in late(snapshots) if "cycle" in snapshot]
+    if any("values" in snapshot for snapshot in snapshots):
         return _exact_falls(evidence, cycling=bool(cycles))
-    if len(cycles) > 1 or (cycles and cycles[-1] is looks[-1]):
+    if len(cycles) > 1 or (cycles and cycles[-1] is snapshots[-1]):
         ago = counted(cycles[-1]["cycle"], "iteration")
         return f"the policy cycles, and came back to where it had been {ago} before"
     return _sampled_falls(evidence)
@@ -133,32 +139,37 @@ def _exact_falls(evidence: Evidence, cycling: bool) -> str | None:
     if not math.isfinite(optimum):
         return None
     every, recent = (
-        [value for look in looks for value in look.get("values", []) if math.isfinite(value)]
+        [
+            value
+            for snapshot in snapshots
+            for value in snapshot.get("values", [])
+            if math.isfinite(value)
+        ]
         + [end]
-        for looks in (evidence.looks, late(evidence.looks))
+        for snapshots in (evidence.snapshots, late(evidence.snapshots))
     )
     span = max(optimum - min(every), 1e-6 * abs(optimum))
     slight, deep = SLIGHT_FALL * span, DEEP_FALL * span
     shortfall, falls = max(every) - end, drawdowns(every, slight)
     solved = evidence.result["converged"] and not cycling and shortfall <= slight / 5
     unsettled = not solved and (shortfall > slight or drawdowns(recent, slight))
-    # Early on, a large gain is just learning; late, it makes up for a fall between two looks.
-    jolts = [-gain for gain in _gains(evidence.looks)] + _gains(late(evidence.looks))
+    # Early on, a large gain is just learning; late, it makes up for a fall between two snapshots.
+    drops = [-gain for gain in _gains(evidence.snapshots)] + _gains(late(evidence.snapshots))
     repeated = falls and (cycling or (len(falls) > 1 and max(falls) > deep))
-    if repeated and unsettled and max(jolts, default=0) > slight:
+    if repeated and unsettled and max(drops, default=0) > slight:
         return _fell("value", falls)
     return _ended_lower("value", max(every), end) if shortfall > deep else None
 
 
-def _gains(looks: Sequence[Look]) -> list[float]:
-    return [look["exact"]["gain"] for look in looks if "exact" in look]
+def _gains(snapshots: Sequence[Snapshot]) -> list[float]:
+    return [snapshot["exact"]["gain"] for snapshot in snapshots if "exact" in snapshot]
 
 
 def _sampled_falls(evidence: Evidence) -> str | None:
     """From the returns while exploring, which are noisy: a level counts once it is held."""
     every, recent = (
-        [look["return"] for look in looks if "return" in look]
-        for looks in (evidence.looks, late(evidence.looks))
+        [snapshot["return"] for snapshot in snapshots if "return" in snapshot]
+        for snapshots in (evidence.snapshots, late(evidence.snapshots))
     )
     interval = evidence.result.get("return_interval")
     if len(every) < 6 or not interval:
@@ -212,7 +223,7 @@ def poor_coverage(evidence: Evidence) -> str | None:
     )
 
 
-def cures(plan: Plan, step: bool) -> str:
+def remedies(plan: Plan, step: bool) -> str:
     """What to do, naming algorithms that can learn from the same source."""
     algorithm, advice = plan.algorithm, []
     family = "pessimistic" if plan.split else "conservative"

@@ -1,24 +1,25 @@
-"""Follows one run: looks at some iterations, and concludes at the end.
+"""Follows one run: takes snapshots of some iterations, and concludes at the end.
 
-When it looks depends on the iteration's number alone, so a seed always gives the same findings.
+Which ones depends on the iteration's number alone, so a seed always gives the same findings.
 """
 
 import copy
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from zoo_approx import cycle_period, policy_fingerprint
 from zoo_core import Critic, Dataset, Policy, TabularMDP, Transitions
 from zoo_core.arrays import Array, Tree
 from zoo_core.errors import Diverged
-from zoo_core.experience import min_episodes
+from zoo_core.experience import ENOUGH_SAMPLES, min_episodes, uncovered
 from zoo_core.runs import Plan
+from zoo_core.storage import renamed
 from zoo_core.training import Training
 from zoo_lab.diagnosis import sampled
-from zoo_lab.diagnosis.exact import Yardstick, bound, concentrability
-from zoo_lab.diagnosis.experience import Footage, TrainingData, affordable, some
+from zoo_lab.diagnosis.exact import ExactAnalysis, bound, concentrability
+from zoo_lab.diagnosis.experience import EvaluationRecorder, TrainingData, affordable, some
 from zoo_lab.diagnosis.findings import Evidence, findings, late
 from zoo_lab.diagnosis.projection import lstd_bounds
 from zoo_lab.diagnosis.visits import Visits, can_be_mapped, save_visits
@@ -48,31 +49,41 @@ def solve_is_due(iteration: int, plan: Plan, moved: bool) -> bool:
     return iteration >= earliest and is_due(iteration, 2 if size <= 400 else int(size <= 1000))
 
 
+def _migrated(memory: dict[str, Tree]) -> dict[str, Tree]:
+    """What a checkpoint holds of the diagnosis, under today's keys."""
+    return renamed(looks="snapshots")(memory) | {"data": renamed(seen="drawn")(memory["data"])}
+
+
 class Observer:
     """The diagnosis of one run. It reads the learner, and steps no environment."""
 
     def __init__(self, training: Training) -> None:
         plan = self.plan = training.plan
-        self.memory: dict[str, Tree] = training.memory.setdefault(
-            "diagnosis", {"data": {}, "looks": [], "returns": [0.0, 0], "landmarks": None}
-        )
+        fresh: dict[str, Tree] = {
+            "data": {},
+            "snapshots": [],
+            "returns": [0.0, 0],
+            "landmarks": None,
+        }
+        self.memory = _migrated(training.memory.get("diagnosis", fresh))
+        training.memory["diagnosis"] = self.memory
         # A log is read again on a resume, so no checkpoint needs to hold any of it.
         self.data = TrainingData(plan, {} if plan.split else self.memory["data"])
         if plan.split:
             self.data.add(plan.split.training.transitions)
-        self.footage = Footage(plan.spaces)
-        self.yardstick: Yardstick | None = None
+        self.recorder = EvaluationRecorder(plan.spaces)
+        self.analysis: ExactAnalysis | None = None
         if isinstance(plan.mdp, TabularMDP):
-            self.yardstick = Yardstick(plan.mdp, plan.discount)
+            self.analysis = ExactAnalysis(plan.mdp, plan.discount)
         else:
-            training.spectators.append(self.footage)
+            training.spectators.append(self.recorder)
         training.source.watchers.append(self.data.add)
-        # Sweeps over a model, or over a log of one, are so quick that a look costs as much.
-        self.digits = 3 if self.yardstick and plan.config.access in ("model", "dataset") else 4
+        # Sweeps over a model, or over a log of one, are so quick that a snapshot costs as much.
+        self.digits = 3 if self.analysis and plan.config.access in ("model", "dataset") else 4
         self.previous = training.policy
 
     def progress(self, training: Training, metrics: Mapping[str, float]) -> None:
-        """Log what this iteration shows, if it is one to look at."""
+        """Log what this iteration shows, if a snapshot is due."""
         iteration, old = training.source.iterations, self.previous
         self.previous = training.policy
         if "train_return" in metrics:
@@ -81,9 +92,9 @@ class Observer:
         due = is_due(iteration, self.digits)
         if due or "eval_return" in metrics:
             with np.errstate(all="ignore"):
-                found = self._on_policy(training, self.footage.take())
+                found = self._on_policy(training, self.recorder.take())
                 if due:
-                    found |= self._look(training, old, iteration)
+                    found |= self._snapshot(training, old, iteration)
             training.log({f"diagnosis/{name}": value for name, value in found.items()})
 
     def finish(self, training: Training) -> None:
@@ -94,12 +105,13 @@ class Observer:
         with np.errstate(all="ignore"):
             final = {} if diverged else self._conclude(training)
         if (counts := self._counts()) is not None:
-            final["data_uncovered"] = sampled.own_rarity(counts)
+            # The share of the data that would not be covered, were it a fresh visit.
+            final["data_uncovered"] = float(counts[counts <= ENOUGH_SAMPLES].sum() / counts.sum())
         source, declared = training.source, self.plan.mdp and self.plan.mdp.reward_range
         evidence = Evidence(
             self.plan,
             training.run.record["result"],
-            self.memory["looks"],
+            self.memory["snapshots"],
             final,
             max([source.largest_reward, *map(abs, declared or ())]),
             source.horizon,
@@ -110,33 +122,33 @@ class Observer:
         for sentence in found.values():
             training.note(sentence)
 
-    def _look(self, training: Training, old: Policy, iteration: int) -> dict[str, float]:
+    def _snapshot(self, training: Training, old: Policy, iteration: int) -> dict[str, float]:
         """Measure one update, and remember what the conclusion will need of it."""
         found: dict[str, float] = {}
-        look: dict[str, Any] = {"iteration": iteration}
+        snapshot: dict[str, Any] = {"iteration": iteration}
         critic, probe = training.critic, self._probe()
         if states := self._states(probe):
             step = sampled.move(old, training.policy, *states)
             found |= step.metrics
-            look |= self._recognise(step, iteration)
-            found["cycle"] = look.get("cycle", 0)
+            snapshot |= self._find_cycle(step, iteration)
+            found["cycle"] = snapshot.get("cycle", 0)
             if critic:
-                look["size"] = found["largest_value"] = float(abs(critic.v(*states)).max())
-        if self.yardstick and solve_is_due(iteration, self.plan, found["total_variation"] > 0):
-            before = self.yardstick.evaluation(old.sampling())
-            after = self.yardstick.evaluation(training.policy.sampling())
-            found |= self.yardstick.update(before, after)
-            found |= self.yardstick.measures(after, critic, self._counts())
-            look["exact"] = dict(found)
-            look["values"] = [before.value, after.value]
-        elif critic and probe and not self.yardstick:
+                snapshot["size"] = found["largest_value"] = float(abs(critic.v(*states)).max())
+        if self.analysis and solve_is_due(iteration, self.plan, found["total_variation"] > 0):
+            before = self.analysis.evaluation(old.sampling())
+            after = self.analysis.evaluation(training.policy.sampling())
+            found |= self.analysis.update(before, after)
+            found |= self.analysis.measures(after, critic, self._counts())
+            snapshot["exact"] = dict(found)
+            snapshot["values"] = [before.value, after.value]
+        elif critic and probe and not self.analysis:
             found["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
             if self.plan.mdp is None and self.plan.split:
-                found["believed"] = self._belief_on(critic, self.plan.split.training, PROBE_SIZE)
+                found["believed"] = self._start_value(critic, self.plan.split.training, PROBE_SIZE)
         total, count = self.memory["returns"]
         if count:
-            look["return"], self.memory["returns"] = total / count, [0.0, 0]
-        self.memory["looks"].append(look)
+            snapshot["return"], self.memory["returns"] = total / count, [0.0, 0]
+        self.memory["snapshots"].append(snapshot)
         return found
 
     def _probe(self) -> Transitions | None:
@@ -145,8 +157,8 @@ class Observer:
 
     def _states(self, probe: Transitions | None) -> tuple[Array, Array | None] | None:
         """States to compare policies in. The first never change, so that cycles show there."""
-        if self.yardstick:
-            return self.yardstick.landmarks
+        if self.analysis:
+            return self.analysis.landmarks
         if probe is None:
             return None
         if self.plan.split:
@@ -156,20 +168,26 @@ class Observer:
         both = Transitions.concatenate([Transitions(**self.memory["landmarks"]), probe])
         return both.observations, both.masks
 
-    def _recognise(self, step: sampled.Move, iteration: int) -> dict[str, Any]:
-        """Fingerprints of both policies, and how long ago the new one was last seen."""
+    def _find_cycle(self, step: sampled.Move, iteration: int) -> dict[str, Any]:
+        """Fingerprints of both policies, and how long ago the new one last occurred."""
         if step.before is None or step.after is None:
             return {}
         landmarks = self.memory["landmarks"]
         fixed = slice(landmarks and len(landmarks["rewards"]))
         before, after = step.before[fixed], step.after[fixed]
-        prints = [zlib.crc32(each.round(6).tobytes()) for each in (before, after)]
-        if sampled.total_variation(before, after, self.plan.spaces) >= REAL_MOVE:
-            for look in reversed(self.memory["looks"]):
-                for age, known in enumerate(reversed(look.get("prints", []))):
-                    if known == prints[1]:
-                        return {"prints": prints, "cycle": iteration - look["iteration"] + age}
-        return {"prints": prints}
+        found: dict[str, Any] = {
+            "fingerprints": [policy_fingerprint(p.round(6)) for p in (before, after)]
+        }
+        if sampled.total_variation(before, after, self.plan.spaces) < REAL_MOVE:
+            return found
+        known = {
+            earlier["iteration"] - 1 + at: fingerprint
+            for earlier in self.memory["snapshots"]
+            for at, fingerprint in enumerate(earlier.get("fingerprints", []))
+        }
+        known[iteration] = found["fingerprints"][1]
+        back = cycle_period(list(known.values()))
+        return found | ({"cycle": iteration - list(known)[-1 - back]} if back else {})
 
     def _on_policy(self, training: Training, played: Dataset | None) -> dict[str, float]:
         """What the episodes of an evaluation show."""
@@ -181,34 +199,33 @@ class Observer:
         if critic is None:
             return found | {"earned": float(played.returns(discount).mean())}
         found["residual_on_policy"] = sampled.bellman_residual(critic, visits, discount)
-        return found | sampled.belief_and_earnings(critic, played, discount)
+        return found | sampled.estimated_and_actual_value(critic, played, discount)
 
     def _coverage(self, visits: Transitions) -> dict[str, float]:
         sample, counts, spaces = self.data.sample, self._counts(), self.plan.spaces
         if counts is not None:
-            return {"uncovered": float(sampled.rarely_seen(counts, visits, spaces).mean())}
-        if sample is None:
-            return {}
-        return {"uncovered": float(sampled.far_from(sample, visits, spaces).mean())}
+            taken = counts[spaces.observations.indices(visits.observations), visits.actions]
+            return {"uncovered": float(np.mean(taken < ENOUGH_SAMPLES))}
+        return {"uncovered": float(uncovered(sample, visits, spaces).mean())} if sample else {}
 
     def _conclude(self, training: Training) -> dict[str, Any]:
         """The measures of the policy that is saved."""
-        if self.yardstick:
-            return self._conclude_exactly(training, self.yardstick)
-        critic, split, played = training.critic, self.plan.split, self.footage.take()
+        if self.analysis:
+            return self._conclude_exactly(training, self.analysis)
+        critic, split, played = training.critic, self.plan.split, self.recorder.take()
         final: dict[str, Any] = self._on_policy(training, played)
         visits, own = played.transitions if played else None, None
         if played is None and split:
             # With no simulator, the policy's visits are its own actions in the log's states.
             log = split.held_out or split.training
-            log = log if log.n_episodes >= min_episodes(log) else split.training
+            log = log if log.n_groups >= min_episodes(log) else split.training
             visits = copy.copy(some(log.transitions, affordable(PROBE_SIZE, self.plan.spaces)))
             rng = self.plan.rng("diagnosis")
             visits.actions = training.policy.act(visits.observations, visits.masks, rng)
             final |= self._coverage(visits)
             own = self._shared_visits(log)
             if critic:
-                final["believed"] = self._belief_on(critic, log, 20 * PROBE_SIZE)
+                final["believed"] = self._start_value(critic, log, 20 * PROBE_SIZE)
         if critic and (probe := self._probe()):
             final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
         if visits and (sample := self.data.sample):
@@ -217,25 +234,27 @@ class Observer:
             save_visits(training.run, self.plan.spaces, data, own)
         return final
 
-    def _conclude_exactly(self, training: Training, yardstick: Yardstick) -> dict[str, Any]:
-        policy, counts = yardstick.evaluation(training.policy), self._counts()
-        final: dict[str, Any] = yardstick.measures(policy, training.critic, counts)
-        final["earned_sampling"] = yardstick.evaluation(training.policy.sampling()).value
-        looks = [look["exact"] for look in self.memory["looks"] if "exact" in look]
+    def _conclude_exactly(self, training: Training, analysis: ExactAnalysis) -> dict[str, Any]:
+        policy, counts = analysis.evaluation(training.policy), self._counts()
+        final: dict[str, Any] = analysis.measures(policy, training.critic, counts)
+        final["earned_sampling"] = analysis.evaluation(training.policy.sampling()).value
+        snapshots = [
+            snapshot["exact"] for snapshot in self.memory["snapshots"] if "exact" in snapshot
+        ]
         bounds, rows = [], self.plan.spaces.observations.rows()
         if training.critic and self.plan.algorithm.goal == "control":
-            last = [look.get("exact", {}) for look in late(self.memory["looks"])]
+            last = [snapshot.get("exact", {}) for snapshot in late(self.memory["snapshots"])]
             last = [each for each in last if "critic_error" in each]
-            bounds = yardstick.bounds(policy, training.critic, counts, [*last, final])
+            bounds = analysis.bounds(policy, training.critic, counts, [*last, final])
         if training.critic:
             bounds += lstd_bounds(policy, training.critic, rows)
-        if guaranteed := [each for each in looks if "guaranteed_gain" in each]:
+        if guaranteed := [each for each in snapshots if "guaranteed_gain" in each]:
             worst = min(guaranteed, key=lambda each: each["gain"])
             losses = (0.0 - worst["gain"], 0.0 - worst["guaranteed_gain"])
             bounds.append(bound("surrogate", "the worst update", *losses))
         if counts is not None:
             final["optimal_concentrability"] = concentrability(
-                yardstick.best.pair_distribution, counts
+                analysis.best.pair_distribution, counts
             )
         data = None if counts is None else Visits(rows, counts.sum(axis=1))
         data = self._shared_visits() or data
@@ -249,9 +268,9 @@ class Observer:
             return None
         return Visits.of_log(log)
 
-    def _belief_on(self, critic: Critic, log: Dataset, episodes: int) -> float:
+    def _start_value(self, critic: Critic, log: Dataset, episodes: int) -> float:
         most = affordable(episodes, self.plan.spaces)
         return float(sampled.start_values(critic, log, most).mean())
 
     def _counts(self) -> Array | None:
-        return self.data.counts if self.data.state["seen"] else None
+        return self.data.counts if self.data.state["drawn"] else None

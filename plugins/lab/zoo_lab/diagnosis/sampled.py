@@ -10,9 +10,6 @@ from zoo_core import Critic, Dataset, InputError, Policy, Transitions
 from zoo_core.arrays import Array
 from zoo_core.spaces import Spaces
 
-ENOUGH_SAMPLES = 5
-"""A pair of a finite problem is covered once the data holds it this often."""
-
 
 def bellman_residual(critic: Critic, steps: Transitions, discount: float) -> float:
     """The root mean square of r + γ V(s') - Q(s, a), with V(s) for a critic that has no Q."""
@@ -28,7 +25,9 @@ def start_values(critic: Critic, episodes: Dataset, most: int | None = None) -> 
     return critic.v(starts.observations, starts.masks).astype(float)
 
 
-def belief_and_earnings(critic: Critic, played: Dataset, discount: float) -> dict[str, float]:
+def estimated_and_actual_value(
+    critic: Critic, played: Dataset, discount: float
+) -> dict[str, float]:
     """V(s0) beside the discounted return. The critic is trusted beyond a time limit."""
     ends = played.transitions[played.starts + played.lengths - 1]
     beyond = np.where(ends.terminated, 0.0, critic.v(ends.next_observations, ends.next_masks))
@@ -76,48 +75,3 @@ def move(old: Policy, new: Policy, rows: Array, masks: Array | None) -> Move:
 def total_variation(p: Array, q: Array, spaces: Spaces) -> float:
     """The mean over states, and over the choices of a multi-discrete action."""
     return float(abs(p - q).sum() / (2 * len(p) * spaces.actions.width))
-
-
-def rarely_seen(counts: Array, visits: Transitions, spaces: Spaces) -> Array:
-    """Which visits are to a pair that the data holds too seldom."""
-    states = spaces.observations.indices(visits.observations)
-    rare: Array = counts[states, visits.actions] < ENOUGH_SAMPLES
-    return rare
-
-
-def own_rarity(counts: Array) -> float:
-    """The share of the data that would count as not covered, were it a fresh visit."""
-    return float(counts[counts <= ENOUGH_SAMPLES].sum() / counts.sum())
-
-
-def far_from(data: Transitions, visits: Transitions, spaces: Spaces) -> Array:
-    """Which visits are far from every sample of the data that has the same action.
-
-    Far is twice the distance within which 95% of the data finds a neighbour. Steps that follow each
-    other are alike, so that neighbour is sought in other stretches of the data.
-    """
-    categorical = np.append(
-        spaces.observations.categorical, [not spaces.actions.continuous] * spaces.actions.width
-    )
-    points, queries = (
-        np.column_stack([steps.observations, steps.actions]).astype(float)
-        for steps in (data, visits)
-    )
-    centre, spread = points.mean(axis=0), points.std(axis=0)
-    spread = np.where(spread > 0, spread, abs(queries - centre).max(axis=0) + 1e-300)
-    aside = np.arange(len(points)) * 80 // len(points) % 10 == 5
-    every = (np.vstack([points[aside], queries, points[~aside]]) - centre) / spread
-    asking, known = np.split(every.astype(np.float32), [aside.sum() + len(queries)])
-    left, right = asking[:, ~categorical], known[:, ~categorical]
-    squares = (right**2).sum(axis=1) - (2 * left) @ right.T
-    for column in np.flatnonzero(categorical):
-        another_action = column == len(categorical) - 1 and spaces.actions.sort == "discrete"
-        squares += (asking[:, [column]] != known[:, column]) * np.float32(
-            1e9 if another_action else 4
-        )
-    nearest = (squares.min(axis=1) + (left**2).sum(axis=1)).clip(min=0) ** 0.5
-    usual, distances = np.split(nearest, [aside.sum()])
-    usual = usual[usual < 1e4]
-    radius = 2 * np.quantile(usual, 0.95) if len(usual) else 0.0
-    far: Array = distances > radius + 0.02
-    return far

@@ -6,7 +6,6 @@ import numpy as np
 
 from zoo_core import Dataset, Run, Transitions
 from zoo_core.arrays import Array
-from zoo_core.experience import episode_numbers
 from zoo_core.spaces import Spaces
 from zoo_core.storage import Format, load_tree, save_tree
 
@@ -30,7 +29,7 @@ class Visits:
         """One visit for each step, or for a sample of them."""
         chosen = np.sort(np.random.default_rng(0).permutation(len(log))[:MOST_LOGGED_ROWS])
         rows = log.transitions.observations[chosen]
-        return cls(rows, np.ones(len(rows)), episode_numbers(log)[chosen])
+        return cls(rows, np.ones(len(rows)), log.group_numbers()[chosen])
 
     @classmethod
     def of(cls, steps: Transitions) -> "Visits":

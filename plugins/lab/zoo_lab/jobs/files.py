@@ -1,7 +1,6 @@
 """The user's files that a job needs: finding them, telling when they change, and moving them."""
 
 import contextlib
-import glob
 import inspect
 import os
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 from zoo_core import InputError
 from zoo_core.arrays import require_memory
 from zoo_core.runs import POLICY, RECORD
-from zoo_core.storage import IN_MEMORY, code_files, import_folders, name_of
+from zoo_core.storage import IN_MEMORY, code_files, import_folders, matching_paths, name_of
 
 
 def convert(tree: Any, leaf: Callable[[Any], Any]) -> Any:
@@ -53,10 +52,8 @@ def find_files(options: Mapping[str, Any], extra: Iterable[str | os.PathLike[str
             found.update(code_files(value) - {_defined_in(value)})
 
     convert({key: value for key, value in options.items() if key != "columns"}, visit)
-    log = [options["dataset"]] if isinstance(options.get("dataset"), str) else []
-    if log and not _absolute(log[0]).exists():
-        log = glob.glob(str(_absolute(log[0])), recursive=True) or log  # noqa: PTH207
-    for path in map(_absolute, [*log, *extra]):
+    log = [_absolute(options["dataset"])] if isinstance(options.get("dataset"), str) else []
+    for path in [*(log and (matching_paths(log[0]) or log)), *map(_absolute, extra)]:
         if not path.exists():
             raise InputError(f"There is no file or folder {path} to send.")
         found.update(filter(Path.is_file, [path, *path.rglob("*")]))

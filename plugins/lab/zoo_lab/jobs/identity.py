@@ -3,26 +3,104 @@
 import contextlib
 import hashlib
 import importlib.util
+import io
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import gymnasium
 
-from zoo_core import InputError
+from zoo_core import InputError, Run
 from zoo_core.registry import registry
-from zoo_core.runs import Plan
+from zoo_core.runs import CONFIG, RECORD, Plan
 from zoo_core.storage import IN_MEMORY, INSTALLED, imported_by, name_of
 from zoo_lab.jobs.files import convert
 
+CODE = "installed code"
+READING = ("time_limit", "gaps", "pieces", "ends", "min_episodes")
+"""Options that a migration fills in, for a log to be read as an earlier release read it."""
+COPY_SECONDS = 10
 
-def identity(plans: Sequence[Plan], files: set[Path], more: Any) -> str:
-    """A hash of all that decides the runs of these plans. `more` is any further plain values."""
-    return _fingerprint(
-        [[_recipe(plan) for plan in plans], more], files | _installed_code(plans, files)
+
+@dataclass(frozen=True)
+class Work:
+    """A comparison or a tuning, wherever its project lies."""
+
+    about: Mapping[str, Any]
+    """Its `command`, `contestants`, `problems` and any `search`."""
+    plans: Mapping[str, Plan]
+    """Of each contestant on each problem, by the name of its first run."""
+    files: set[Path]
+    """The user's, which workers need."""
+    prune: bool = False
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Of all that decides its runs. Code in an editable package counts as the user's."""
+        code = _installed_code(self.plans.values(), self.files)
+        installed = {path for path in code if INSTALLED & set(path.parts)}
+        recipes = {name: _recipe(self.plans[name]) for name in sorted(self.plans)}
+        return {
+            "settings": _hash([self.about, self.prune, recipes]),
+            "files or editable packages": _hash(
+                sorted(map(_file_hash, self.files | (code - installed)))
+            ),
+            CODE: _hash(sorted(map(_file_hash, installed))),
+        }
+
+    @property
+    def identity(self) -> str:
+        """One hash of it all."""
+        return _hash(self.hashes)
+
+    def differences(self, parent: Run) -> list[str]:
+        """In what the work in this folder differs."""
+        if changed := [key for key in self.about if parent.config.get(key) != self.about[key]]:
+            return changed
+        if "hashes" in parent.record:
+            return [key for key in self.hashes if parent.record["hashes"][key] != self.hashes[key]]
+        # The first release stored one hash, which took in its own code. Its runs tell the rest.
+        runs = [Run(path.parent) for path in parent.path.glob(f"*/{RECORD}")]
+        changed = [
+            key
+            for run in runs
+            if run.name in self.plans
+            for key in _config_changes(run.config, self.plans[run.name])
+        ]
+        if any(_recipe(plan)[1] for plan in self.plans.values()):
+            changed.append("Python objects, for all that its release recorded of them")
+        if later := _written_later(self.files, runs):
+            changed.append(f"files ({', '.join(later[:3])}: written after its runs began)")
+        return list(dict.fromkeys(changed)) or [CODE]
+
+
+def _config_changes(old: Mapping[str, Any], plan: Plan) -> list[str]:
+    """The options in which a stored config differs from a plan's."""
+    new, usual = _portable(plan.plain()), type(plan.config)().plain()
+    old = _portable({**usual, **old, "columns": usual["columns"] | old["columns"]})
+    old |= {key: new[key] for key in ("seed", "checkpoint_seconds")}
+    for stored, given, default in ((old, new, usual), [c["columns"] for c in (old, new, usual)]):
+        stored.update({k: given[k] for k in READING if k in given and given[k] == default[k]})
+    # A setting that is newer than the run counts only if it is given.
+    own = {k: v for k, v in new["settings"].items() if k in plan.config.settings}
+    new["settings"] = {k: new["settings"].get(k) for k in old["settings"]} | own
+    return [key for key in old if old[key] != new.get(key)]
+
+
+def _written_later(files: set[Path], runs: list[Run]) -> list[str]:
+    """The files that are newer than these runs. A copy may have given all of them new dates."""
+    dated = [
+        (run, (run.path / CONFIG).stat().st_mtime) for run in runs if (run.path / CONFIG).exists()
+    ]
+    since = max((time for _, time in dated), default=float("inf"))
+    copied = any(time > (run.record["ended"] or time) for run, time in dated)
+    return sorted(
+        path.name for path in files if path.stat().st_mtime > since + COPY_SECONDS * copied
     )
 
 
@@ -32,15 +110,27 @@ def _recipe(plan: Plan) -> list[Any]:
 
     def keep(value: Any) -> None:
         if not (value is None or isinstance(value, str | int | float)):
-            objects.append(value)
+            objects.append(_relative(str(value)) if isinstance(value, Path) else value)
 
     config = plan.config
     convert([config.algorithm, config.mdp, config.dataset, config.init], keep)
     convert([config.mdp_args, config.settings], keep)
-    return [plan.plain() | {"checkpoint_seconds": None}, objects]
+    return [_portable(plan.plain()) | {"checkpoint_seconds": None}, objects]
 
 
-def _installed_code(plans: Sequence[Plan], own_files: Iterable[Path]) -> set[Path]:
+def _portable(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the folders that a move would change. The contents of files are hashed apart."""
+    inputs = {key: Path(config[key] or "") for key in ("algorithm", "mdp", "dataset", "init")}
+    names = {key: path.name for key, path in inputs.items() if path.is_absolute()}
+    return dict(convert(config, _relative)) | names
+
+
+def _relative(value: Any) -> Any:
+    inside = isinstance(value, str) and Path(value).is_relative_to(Path.cwd())
+    return Path(value).relative_to(Path.cwd()).as_posix() if inside else value
+
+
+def _installed_code(plans: Iterable[Plan], own_files: Iterable[Path]) -> set[Path]:
     """The sources of the packages behind these algorithms and MDPs.
 
     Also of what they and the user's files import, if it is a plugin or is installed editable.
@@ -48,11 +138,11 @@ def _installed_code(plans: Sequence[Plan], own_files: Iterable[Path]) -> set[Pat
     named = {package for plan in plans for package in _named_packages(plan)}
     plugins = {plugin.module.partition(".")[0] for plugin in registry().plugins}
     found: set[Path] = set()
-    seen = {"__main__", *sys.stdlib_module_names}
+    visited = {"__main__", *sys.stdlib_module_names}
 
     def add(package: str) -> None:
-        if package not in seen:
-            seen.add(package)
+        if package not in visited:
+            visited.add(package)
             sources = _sources(package, package in named | plugins)
             found.update(sources)
             follow(sources)
@@ -92,25 +182,34 @@ def _sources(package: str, wherever: bool) -> list[Path]:
     return []
 
 
-def _fingerprint(tree: Any, files: Iterable[Path]) -> str:
-    """A hash of configs, of the Python objects in them and of the contents of files."""
+def _file_hash(path: Path) -> list[str]:
+    """With its name, and with folders such as `site=north`, which are columns of a log."""
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return [digest, path.name, *(folder for folder in path.parts if "=" in folder)]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def persistent_id(self, value: Any) -> bytes | None:
+        """A function is the same wherever its script lies."""
+        script = type(value) is str and value.endswith(".py") and Path(value).is_absolute()
+        return Path(value).name.encode() if script else None
+
+
+def _hash(tree: Any) -> str:
+    """Of plain values, and of any Python objects among them."""
 
     def content(value: Any) -> Any:
         if value is None or isinstance(value, str | int | float):
             return value
         try:
-            # cloudpickle gives each class a random tag in each process.
-            return re.sub(rb"[0-9a-f]{32}", b"", cloudpickle.dumps(value))
+            _Pickler(buffer := io.BytesIO()).dump(value)
         except Exception as error:
             raise InputError(
                 f"{name_of(value).removeprefix(IN_MEMORY)} cannot be sent to another process "
                 f"({error}). Put it in a file, and give it as path.py:name."
             ) from error
+        # cloudpickle gives each class a random tag in each process.
+        return hashlib.sha256(re.sub(rb"[0-9a-f]{32}", b"", buffer.getvalue())).digest()
 
-    digest = hashlib.sha256()
-    convert(tree, lambda value: digest.update(repr(content(value)).encode()))
-    digest.update(repr(convert(tree, lambda value: None)).encode())
-    for path in sorted(files):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+    return hashlib.sha256(repr(convert(tree, content)).encode()).hexdigest()

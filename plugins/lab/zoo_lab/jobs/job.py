@@ -1,4 +1,4 @@
-"""One run, as a worker does it. A job raises nothing: it answers with what went wrong."""
+"""One run, as a worker does it. A job raises nothing: it returns what went wrong."""
 
 import tempfile
 import threading
@@ -28,7 +28,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Answer:
+class JobResult:
     """Why a job failed, if it did; and from another machine, the files of its run."""
 
     error: str | None = None
@@ -44,7 +44,7 @@ def common_options(
     return combine(load_config(config), options) | {"seed": 0}
 
 
-def run_here(job: Job, folder: Path) -> Answer:
+def run_here(job: Job, folder: Path) -> JobResult:
     """Train in the run's own folder, from its checkpoint if it has one."""
     try:
         if (folder / RECORD).exists():
@@ -54,22 +54,22 @@ def run_here(job: Job, folder: Path) -> Answer:
     except (Exception, SystemExit) as error:
         if isinstance(error, Diverged) and error.run:
             error.run.update(diverged=True)
-        return Answer(str(error) if isinstance(error, ZooError) else repr(error))
-    return Answer()
+        return JobResult(str(error) if isinstance(error, ZooError) else repr(error))
+    return JobResult()
 
 
-def run_elsewhere(sealed_job: bytes, parcel: Parcel) -> Answer:
-    """Train in a scratch folder. The job is sealed, as opening it may import the parcel's code."""
+def run_elsewhere(pickled_job: bytes, parcel: Parcel) -> JobResult:
+    """Train in a scratch folder. The job is pickled, as opening it may import the parcel's code."""
     with _one_at_a_time, tempfile.TemporaryDirectory(prefix="zoo-") as scratch:
         folder, root = Path(scratch, "run").resolve(), Path(scratch, "files").resolve()
         with parcel.unpacked(root) as places:
-            job: Job = cloudpickle.loads(sealed_job)
+            job: Job = cloudpickle.loads(pickled_job)
             options = {key: _moved(value, places, root) for key, value in job.options.items()}
-            answer = run_here(Job(options, job.listeners), folder)
+            result = run_here(Job(options, job.listeners), folder)
         if (folder / RECORD).exists():
             _restore_paths(Run(folder), root)
         files = {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
-        return Answer(answer.error and answer.error.replace(str(root), ""), files)
+        return JobResult(result.error and result.error.replace(str(root), ""), files)
 
 
 def _moved(value: Any, places: Mapping[str, str], root: Path) -> Any:

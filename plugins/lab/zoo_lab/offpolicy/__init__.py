@@ -1,4 +1,4 @@
-"""What a policy is worth, and whether it beats the logged one, from a log alone."""
+"""The value of a policy, and whether it beats the logged one, from a log alone."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from zoo_core import Dataset, Policy
 from zoo_core.arrays import Rng
 from zoo_lab.offpolicy.appraisal import Appraisal
 from zoo_lab.offpolicy.bootstrap import Estimate
-from zoo_lab.offpolicy.judging import appraise
+from zoo_lab.offpolicy.estimation import appraise
 
 __all__ = ["Appraisal", "Estimate", "appraise", "evaluate"]
 

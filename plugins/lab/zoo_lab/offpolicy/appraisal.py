@@ -25,7 +25,7 @@ class Appraisal:
     """Everything that a log says about one policy."""
 
     estimators: Mapping[str, Estimate]
-    doubts: Mapping[str, str | None]
+    caveats: Mapping[str, str | None]
     """For each estimator, why it cannot be trusted here, or None."""
     logged: Estimate
     effective_size: float | None
@@ -41,7 +41,7 @@ class Appraisal:
     @property
     def recommended(self) -> str:
         """Doubly robust where its weights are sound, since it then needs no right model."""
-        return "fqe" if self.doubts["dr"] else "dr"
+        return "fqe" if self.caveats["dr"] else "dr"
 
     @property
     def estimate(self) -> Estimate:
@@ -51,7 +51,7 @@ class Appraisal:
     @property
     def reliable(self) -> bool:
         """Whether `estimate` is more than a guess."""
-        return self.doubts[self.recommended] is None
+        return self.caveats[self.recommended] is None
 
     @property
     def gain(self) -> Estimate:
@@ -71,7 +71,7 @@ class Appraisal:
     def reason(self) -> str:
         """A sentence that supports the verdict."""
         if not self.reliable:
-            first, *second = dict.fromkeys(str(self.doubts[name]) for name in ("dr", "fqe"))
+            first, *second = dict.fromkeys(str(self.caveats[name]) for name in ("dr", "fqe"))
             return f"{first[0].upper()}{'; and '.join([first[1:], *second])}."
         value, low, high = _figures(self.gain)
         gain = f"The gain is {value} ({CONFIDENCE:.0%} interval {low} to {high})"
@@ -100,7 +100,7 @@ class Appraisal:
             )
         if self.reliable and self.recommended == "fqe":
             notes.append(
-                f"The verdict rests on fitted Q evaluation, since {self.doubts['dr']}. That holds "
+                f"The verdict rests on fitted Q evaluation, since {self.caveats['dr']}. That holds "
                 "only if the observation has everything that the future depends on."
             )
         return notes
@@ -108,7 +108,7 @@ class Appraisal:
     def plain(self) -> dict[str, Any]:
         """As JSON types."""
         estimators = {
-            name: _plain(self.estimators[name]) | {"doubt": self.doubts[name]}
+            name: _plain(self.estimators[name]) | {"doubt": self.caveats[name]}
             if name in self.estimators
             else None
             for name in NAMES
@@ -146,7 +146,7 @@ class Appraisal:
             chosen = "recommended" if name == self.recommended else ""
             rows.append(
                 self._row(
-                    title, self.estimators[name], "not reliable" if self.doubts[name] else chosen
+                    title, self.estimators[name], "not reliable" if self.caveats[name] else chosen
                 )
             )
         if self.effective_size is not None:

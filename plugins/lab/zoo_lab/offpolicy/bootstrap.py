@@ -1,6 +1,5 @@
 """Estimates that carry their bootstrap draws, so that any two can be compared in pairs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,34 +19,27 @@ class Estimate:
     value: float
     draws: Array
     size: float
-    """How many independent episodes it is worth."""
-    slack: float = 0.0
+    """The effective number of independent episodes."""
+    bias_bound: float = 0.0
     """How far errors that resampling cannot see could move it."""
 
     def interval(self) -> tuple[float, float]:
-        """The longer arm of the percentile interval on both sides, and then the slack.
+        """The longer arm of the percentile interval on both sides, plus the bound on the bias.
 
         A small log's draws vary too little, so the percentiles are moved out to those of
         Student's t (Hesterberg 2015). Skewed weights leave one arm too short.
         """
         size = max(self.size, 2.0)
         tail = ndtr(np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - CONFIDENCE) / 2))
-        arm = float(abs(np.quantile(self.draws, [tail, 1 - tail]) - self.value).max()) + self.slack
+        arm = (
+            float(abs(np.quantile(self.draws, [tail, 1 - tail]) - self.value).max())
+            + self.bias_bound
+        )
         return self.value - arm, self.value + arm
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        size, slack = min(self.size, other.size), self.slack + other.slack
-        return Estimate(self.value - other.value, self.draws - other.draws, size, slack)
-
-    @classmethod
-    def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
-        """The average of several estimates from one log."""
-        return cls(
-            float(np.mean([each.value for each in estimates])),
-            np.mean([each.draws for each in estimates], axis=0),
-            min(each.size for each in estimates),
-            float(np.mean([each.slack for each in estimates])),
-        )
+        size, bias_bound = min(self.size, other.size), self.bias_bound + other.bias_bound
+        return Estimate(self.value - other.value, self.draws - other.draws, size, bias_bound)
 
 
 class Bootstrap:

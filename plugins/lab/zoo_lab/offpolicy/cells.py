@@ -1,4 +1,4 @@
-"""Divides a log's situations and actions into cells, in which a model is constant or linear."""
+"""Divides a log's states and actions into cells, in which a model is constant or linear."""
 
 import warnings
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.cluster.vq import kmeans2, vq
 
 from zoo_core.arrays import Array, Rng
-from zoo_lab.offpolicy.log import Log, Situations, distinct
+from zoo_lab.offpolicy.log import Log, States, distinct
 from zoo_lab.offpolicy.target import Choices
 
 SAMPLE_ROWS = 20_000
@@ -21,9 +21,9 @@ MOST_LEVELS = 200
 """Real-valued observations with no more distinct values than this may get a table."""
 REACH = 1.25
 """How many of its radii an action may lie from the centre of its cell."""
-EXACT_STEPS, FLAT_STEPS, SLOPED_STEPS = 5, 20, 15
+EXACT_STEPS, CONSTANT_STEPS, LINEAR_STEPS = 5, 20, 15
 """The steps that each parameter of a model should have."""
-MOST_FLAT, MOST_SLOPED, MOST_ACTION_CELLS = 400, 100, 16
+MOST_CONSTANT, MOST_LINEAR, MOST_ACTION_CELLS = 400, 100, 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Partition:
 
     cells: Array
     offsets: Array
-    blur: float = 0.0
+    unexplained: float = 0.0
     """The largest share of a column's variance that the cells do not explain."""
 
     @classmethod
@@ -46,15 +46,19 @@ class Partition:
         sample = points[rng.choice(logged, min(len(logged), SAMPLE_ROWS), replace=False)]
         with warnings.catch_warnings(action="ignore"):  # An empty cluster does no harm.
             centres, _ = kmeans2(sample, sample[: max(count, 1)], iter=6, minit="matrix")
-        # A cell far smaller than the rest would lack actions by chance alone.
+        # A cell far smaller than the rest would lack actions by accident.
         sizes = np.bincount(vq(sample, centres)[0], minlength=len(centres))
         centres = centres[sizes >= SMALLEST * sizes.mean()]
         cells = vq(points, centres)[0].astype(np.int64)
         offsets = points - centres[cells]
         variances = points[logged].var(axis=0)
-        blur = np.mean(offsets[logged] ** 2, axis=0) / np.where(variances > 1e-12, variances, 1)
+        unexplained = np.mean(offsets[logged] ** 2, axis=0) / np.where(
+            variances > 1e-12, variances, 1
+        )
         typical = np.sqrt(np.mean(offsets[logged] ** 2, axis=0))
-        return cls(cells, offsets / np.where(typical > 1e-6, typical, np.inf), float(blur.max()))
+        return cls(
+            cells, offsets / np.where(typical > 1e-6, typical, np.inf), float(unexplained.max())
+        )
 
     def within_reach(self, logged: Array) -> "Partition":
         """With no cell for a point that is further out than any logged one of its cell."""
@@ -62,31 +66,31 @@ class Partition:
         radii = np.zeros(self.cells.max() + 1)
         np.maximum.at(radii, self.cells[logged], distances[logged])
         near = distances <= REACH * radii[self.cells] + 1e-9
-        return Partition(np.where(near, self.cells, -1), self.offsets, self.blur)
+        return Partition(np.where(near, self.cells, -1), self.offsets, self.unexplained)
 
 
 @dataclass(frozen=True)
 class Design:
     """Sparse features with a block of `width` columns for each pair of cells.
 
-    A block holds a one, and then the offsets if the model has slopes. Block 0 is every pair
+    A block holds a one, and then the offsets if the model is linear. Block 0 is every pair
     that the log has too little of.
     """
 
     taken: Any
     """φ(s, a) of each step."""
     chosen: Any
-    """The policy's mean φ(s, ·) in each situation."""
+    """The policy's mean φ(s, ·) in each state."""
     width: int
-    blur: float
+    unexplained: float
 
 
 class Layout:
-    """A log's situations and actions as points, from which designs are made."""
+    """A log's states and actions as points, from which designs are made."""
 
-    def __init__(self, log: Log, situations: Situations, choices: Choices, rng: Rng) -> None:
-        self.here, self.choices, self.rng = situations.here, choices, rng
-        self.n_steps, self.n_situations = len(log.steps), len(situations.rows)
+    def __init__(self, log: Log, states: States, choices: Choices, rng: Rng) -> None:
+        self.here, self.choices, self.rng = states.here, choices, rng
+        self.n_steps, self.n_states = len(log.steps), len(states.rows)
         encoder, decoder = log.dataset.spaces.observations, log.dataset.spaces.actions
         # The logged actions, then the policy's.
         actions = np.concatenate([log.steps.actions, choices.actions])
@@ -99,66 +103,76 @@ class Layout:
         if decoder.continuous:
             self.n_actions = int(np.clip(self.n_steps**0.25, 2, MOST_ACTION_CELLS))
         never = (taken[self.action_numbers[self.n_steps :]] == 0) & (not decoder.continuous)
-        self.untried = np.bincount(choices.situations, choices.chances * never)[self.here].mean()
-        """The policy's chance of an action that the log never takes, in the log's situations."""
+        self.untried = np.bincount(choices.states, choices.probabilities * never)[self.here].mean()
+        """The policy's probability of an action that the log never takes, in the log's states."""
         nameless = encoder.width == 1 and encoder.categorical[0]
-        well_known = self.n_situations * self.n_actions * EXACT_STEPS <= self.n_steps
-        well_known &= encoder.n_states is not None or self.n_situations <= MOST_LEVELS
+        well_known = self.n_states * self.n_actions * EXACT_STEPS <= self.n_steps
+        well_known &= encoder.n_states is not None or self.n_states <= MOST_LEVELS
         self.points: Array | None = None
-        """None where each situation is a cell of its own."""
+        """None where each state is a cell of its own."""
         self.projected = False
         numeric = int(np.sum(~encoder.categorical)) + log.clocked
         kinds = min(np.prod(encoder.high[encoder.categorical] + 1), self.n_steps)
         self.enough = int(2 * kinds * (self.n_steps / kinds) ** (numeric / (numeric + 2)))
-        """The cells beyond which noise grows faster than blur shrinks."""
+        """The cells beyond which noise grows faster than bias shrinks."""
         if not (nameless or well_known):
             self.projected = encoder.size > MOST_COLUMNS
-            self.points = self._points(log, situations)
+            self.points = self._points(log, states)
 
     @property
     def exact(self) -> bool:
         """Whether a model needs no approximation."""
         return self.points is None and self.action_points is None
 
-    def design(self, slopes: bool, with_actions: bool = True) -> Design:
+    def design(self, linear: bool, with_actions: bool = True) -> Design:
         """Many cells with a constant each, or fewer with a linear function each.
 
         Without actions it describes the logged policy, whatever that was.
         """
         real = self.action_points if with_actions else None
-        n_actions = max(self.n_actions // 3, 1) if slopes and real is not None else self.n_actions
+        n_actions = max(self.n_actions // 3, 1) if linear and real is not None else self.n_actions
         width = 1 + sum(
-            each.shape[1] for each in (self.points, real) if each is not None and slopes
+            each.shape[1] for each in (self.points, real) if each is not None and linear
         )
         if self.points is None:
-            states = Partition.exact(np.arange(self.n_situations))
+            state_cells = Partition.exact(np.arange(self.n_states))
         else:
-            share = n_actions * width * (SLOPED_STEPS if slopes else FLAT_STEPS)
-            count = min(self.n_steps // share, self.enough, MOST_SLOPED if slopes else MOST_FLAT)
-            states = Partition.clustered(self.points, self.here, count, self.rng)
+            share = n_actions * width * (LINEAR_STEPS if linear else CONSTANT_STEPS)
+            count = min(
+                self.n_steps // share, self.enough, MOST_LINEAR if linear else MOST_CONSTANT
+            )
+            state_cells = Partition.clustered(self.points, self.here, count, self.rng)
         if real is None:
             actions = Partition.exact(self.action_numbers * with_actions)
         else:
             actions = Partition.clustered(real, self.logged, n_actions, self.rng)
             actions = actions.within_reach(self.logged)
-        at = np.concatenate([self.here, self.choices.situations])
-        pairs = states.cells[at] * (actions.cells.max() + 1) + actions.cells
-        seen, counts = np.unique(pairs[: self.n_steps], return_counts=True)
-        known = np.append(-1, seen[counts >= FEW])
+        at = np.concatenate([self.here, self.choices.states])
+        pairs = state_cells.cells[at] * (actions.cells.max() + 1) + actions.cells
+        pairs_logged, counts = np.unique(pairs[: self.n_steps], return_counts=True)
+        known = np.append(-1, pairs_logged[counts >= FEW])
         blocks = np.searchsorted(known, pairs).clip(max=len(known) - 1)
         blocks[(known[blocks] != pairs) | (actions.cells < 0)] = 0
         values = np.ones((len(at), 1))
-        if slopes:
-            values = np.hstack([values, states.offsets[at], actions.offsets])
+        if linear:
+            values = np.hstack([values, state_cells.offsets[at], actions.offsets])
         features = _block_rows(values, blocks, len(known))
-        means = (self.choices.chances, (self.choices.situations, np.arange(len(at) - self.n_steps)))
+        means = (
+            self.choices.probabilities,
+            (self.choices.states, np.arange(len(at) - self.n_steps)),
+        )
         chosen = sparse.csr_array(means) @ features[self.n_steps :]
-        return Design(features[: self.n_steps], chosen, width, max(states.blur, actions.blur))
+        return Design(
+            features[: self.n_steps],
+            chosen,
+            width,
+            max(state_cells.unexplained, actions.unexplained),
+        )
 
-    def _points(self, log: Log, situations: Situations) -> Array:
+    def _points(self, log: Log, states: States) -> Array:
         """Numbers in units of their deviation, and categories one-hot."""
         encoder = log.dataset.spaces.observations
-        sample = situations.rows[self.rng.choice(self.here, min(self.n_steps, 2000))]
+        sample = states.rows[self.rng.choice(self.here, min(self.n_steps, 2000))]
         numbers = sample[:, ~encoder.categorical].astype(np.float64)
         centre, scale = np.zeros(encoder.size), np.ones(encoder.size)
         centre[: numbers.shape[1]], scale[: numbers.shape[1]] = _moments(numbers)
@@ -166,13 +180,13 @@ class Layout:
         if axes is None:
             vectors = (encoder.vectors(sample[:500], np.float64) - centre) / scale
             axes = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)[2][:MOST_COLUMNS].T
-        pieces = np.array_split(situations.rows, 1 + self.n_situations * encoder.size // 10**7)
+        pieces = np.array_split(states.rows, 1 + self.n_states * encoder.size // 10**7)
         points = np.vstack(
             [(encoder.vectors(p, np.float64) - centre) / scale @ axes for p in pieces]
         )
-        if situations.times is None:
+        if states.times is None:
             return points
-        return np.hstack([points, _standardised(situations.times[:, None], self.here)])
+        return np.hstack([points, _standardised(states.times[:, None], self.here)])
 
 
 def _moments(numbers: Array) -> tuple[Array, Array]:

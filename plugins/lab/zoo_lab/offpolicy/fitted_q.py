@@ -12,7 +12,7 @@ from scipy import sparse
 
 from zoo_core.arrays import Array
 from zoo_lab.offpolicy.cells import Design
-from zoo_lab.offpolicy.log import Log, Situations
+from zoo_lab.offpolicy.log import Log, States
 
 STAGES = 32
 """Weights are kept for this many stretches of the horizon."""
@@ -23,12 +23,12 @@ TOLERANCE = 1e-10
 class FittedQ:
     """Q of the policy, from the steps for which `used` is true."""
 
-    def __init__(self, log: Log, situations: Situations, design: Design, used: Array) -> None:
-        self.log, self.situations, self.design = log, situations, design
+    def __init__(self, log: Log, states: States, design: Design, used: Array) -> None:
+        self.log, self.states, self.design = log, states, design
         self.fit, self.unknown = _least_squares(design, used)
         going = (used & ~log.steps.terminated).astype(np.float64)
-        successors = (going, situations.there, np.arange(len(going) + 1))
-        onward = sparse.csr_array(successors, shape=(len(going), len(situations.rows)))
+        successors = (going, states.there, np.arange(len(going) + 1))
+        onward = sparse.csr_array(successors, shape=(len(going), len(states.rows)))
         self.flow = (self.fit @ onward) @ design.chosen * log.discount
         """From the weights with h - 1 steps to go to those with h."""
         self.stages = np.arange(log.horizon) * min(STAGES, log.horizon) // log.horizon
@@ -40,7 +40,7 @@ class FittedQ:
             reach = np.quantile(abs(design.taken @ self.final), 0.99)
         most = abs(rewards).max() * np.sum(log.discount ** np.arange(log.horizon))
         self.stable = bool(reach <= 1.5 * most)
-        """Slopes can feed back on themselves and blow up. Constants cannot."""
+        """A linear model can diverge. A piecewise constant one cannot."""
 
     def _iterate(self, rewards: Array, mean_reward: float, mean_flow: Array) -> None:
         horizon, weights, settled = self.log.horizon, np.zeros(len(rewards)), False
@@ -61,7 +61,7 @@ class FittedQ:
     def staged(self, steps: Array) -> tuple[Array, Array]:
         """Q(s, a) and V(s) at these steps, which are within the horizon."""
         stages = self.stages[self.log.times[steps]]
-        features = (self.design.taken[steps], self.design.chosen[self.situations.here[steps]])
+        features = (self.design.taken[steps], self.design.chosen[self.states.here[steps]])
         q, v = (_row_products(each, self.now, stages) for each in features)
         return q, v
 
@@ -69,24 +69,24 @@ class FittedQ:
         """V(s') at these steps, which is zero after a true end and at the horizon."""
         times = self.log.times[steps] + 1
         stages = self.stages[times.clip(max=self.log.horizon - 1)]
-        values = _row_products(self.design.chosen[self.situations.there[steps]], self.now, stages)
+        values = _row_products(self.design.chosen[self.states.there[steps]], self.now, stages)
         return np.where(self.log.steps.terminated[steps] | (times == self.log.horizon), 0, values)
 
     def residuals(self, stage: int) -> Array:
         """r + γ V(s') - Q(s, a) at every step, in one stretch of the horizon."""
         log, design = self.log, self.design
-        onward = (design.chosen @ self.later[stage])[self.situations.there] * ~log.steps.terminated
+        onward = (design.chosen @ self.later[stage])[self.states.there] * ~log.steps.terminated
         errors: Array = log.steps.rewards + log.discount * onward - design.taken @ self.now[stage]
         return errors
 
     def influences(self) -> tuple[Array, float]:
-        """Each episode's share in the value, and the chance of leaving what the log shows.
+        """Each episode's share in the value, and the probability of leaving what the log shows.
 
         The mean of the shares is the value, and resampling them moves it as fitting anew would,
         to first order: a step counts by its residual, times how often the policy comes there.
         """
         log, design = self.log, self.design
-        starts = design.chosen[self.situations.here[log.dataset.starts]]
+        starts = design.chosen[self.states.here[log.dataset.starts]]
         visits, back = np.asarray(starts.mean(axis=0)), self.flow.T
         staged = np.zeros_like(self.now)
         for stage in self.stages:

@@ -1,4 +1,4 @@
-"""A log laid out for evaluation: the steps over which it can speak, and its distinct situations."""
+"""A log laid out for evaluation: the steps over which it can speak, and its distinct states."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.experience import effective_horizon, episode_numbers, steps_to_forget
+from zoo_core.experience import effective_horizon, steps_to_forget
 
 NEGLIGIBLE = 1e-4
 """Steps whose discount is below this do not count."""
@@ -19,7 +19,7 @@ class Log:
     def __init__(self, dataset: Dataset, discount: float) -> None:
         self.dataset, self.steps, self.discount = dataset, dataset.transitions, discount
         self.times = dataset.times()
-        self.episodes = episode_numbers(dataset)
+        self.episodes = dataset.episode_numbers()
         self.lasts = dataset.starts + dataset.lengths - 1
         lengths, finished = dataset.lengths, self.steps.terminated[self.lasts]
         longest = int(lengths.max())
@@ -27,17 +27,17 @@ class Log:
         """Whether the rows are single transitions, which say nothing of how episodes go."""
         self.clocked = longest > 1 and 2 * np.sum(finished & (lengths == longest)) > len(lengths)
         """Whether episodes end by the clock, which is then a part of the state."""
-        watched = still_watched(lengths, finished)
+        survival = uncensored(lengths, finished)
         self.horizon = _full_horizon(discount, longest)
         limit = longest if self.clocked else self.horizon
         # One episode that was cut off, such as the last of a collection, sets no limit.
-        if not self.clocked and watched[-1] < 0.5 and np.sum(~finished) > 1:
-            limit = int(np.argmax(watched < 0.5))
+        if not self.clocked and survival[-1] < 0.5 and np.sum(~finished) > 1:
+            limit = int(np.argmax(survival < 0.5))
         self.limited = limit < self.horizon and not self.scattered and not self.clocked
         """Whether the horizon is where the record stops, and not where the future stops."""
         if not self.scattered:
             self.horizon = min(self.horizon, limit)
-        self.stand_ins = np.where(self.times < self.horizon, 1 / watched[self.times], 0.0)
+        self.censoring_weights = np.where(self.times < self.horizon, 1 / survival[self.times], 0.0)
         """How many episodes each step stands for, since others were cut off before it."""
         self.discounts = discount ** self.times.astype(np.float64)
 
@@ -52,8 +52,8 @@ class Log:
         return within
 
 
-def still_watched(lengths: Array, finished: Array) -> Array:
-    """The chance that the record of an episode which goes on includes step t (Kaplan-Meier)."""
+def uncensored(lengths: Array, finished: Array) -> Array:
+    """The probability that an episode which goes on is still recorded at step t (Kaplan-Meier)."""
     size = lengths.max() + 1
     cut = np.bincount(lengths[~finished], minlength=size)
     going_on = len(lengths) - np.cumsum(np.bincount(lengths, minlength=size)) + cut
@@ -66,7 +66,7 @@ def _full_horizon(discount: float, longest: int) -> int:
 
 
 @dataclass(frozen=True)
-class Situations:
+class States:
     """The distinct observations of a log, so that a policy is asked about each only once."""
 
     rows: Array
@@ -74,12 +74,12 @@ class Situations:
     times: Array | None
     """Where the clock is a part of the state."""
     here: Array
-    """The situation in which each step starts."""
+    """The state in which each step starts."""
     there: Array
     """And ends."""
 
     @classmethod
-    def of(cls, log: Log) -> "Situations":
+    def of(cls, log: Log) -> "States":
         """Within an episode, each step ends where the next one starts."""
         steps, count = log.steps, len(log.steps)
         cut = np.flatnonzero(steps.truncated & ~steps.terminated)

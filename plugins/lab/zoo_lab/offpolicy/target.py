@@ -1,4 +1,4 @@
-"""What the policy under evaluation would do in each situation of a log."""
+"""What the policy under evaluation would do in each state of a log."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo_core import InputError, Policy
 from zoo_core.arrays import Array, Rng
-from zoo_lab.offpolicy.log import Log, Situations
+from zoo_lab.offpolicy.log import Log, States
 
 CHUNK_ROWS = 4096
 UNLIKELY = 1e-9
@@ -14,20 +14,20 @@ UNLIKELY = 1e-9
 
 @dataclass(frozen=True)
 class Choices:
-    """Parallel arrays: in this situation, this action, with this chance."""
+    """Parallel arrays: in this state, this action, with this probability."""
 
-    situations: Array
+    states: Array
     actions: Array
-    chances: Array
+    probabilities: Array
 
     @classmethod
-    def of(cls, policy: Policy, situations: Situations, rng: Rng) -> "Choices":
+    def of(cls, policy: Policy, states: States, rng: Rng) -> "Choices":
         """Every action, where they can be listed; otherwise one draw, which is unbiased too."""
         pieces = []
-        for start in range(0, len(situations.rows), CHUNK_ROWS):
+        for start in range(0, len(states.rows), CHUNK_ROWS):
             chunk = slice(start, start + CHUNK_ROWS)
-            rows = situations.rows[chunk]
-            masks = _allowed(policy, rows, situations.masks, chunk)
+            rows = states.rows[chunk]
+            masks = _allowed(policy, rows, states.masks, chunk)
             if policy.spaces.actions.sort == "discrete":
                 table = policy.probabilities(rows, masks)
                 at, actions = np.nonzero(table > UNLIKELY)
@@ -39,21 +39,21 @@ class Choices:
         return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def likelihoods(policy: Policy, log: Log, situations: Situations, choices: Choices) -> Array | None:
-    """The policy's probability or density of each logged action; None for fixed real actions."""
+def log_likelihoods(policy: Policy, log: Log, states: States, choices: Choices) -> Array | None:
+    """log π(a|s) of each logged action; None for fixed real actions, which have no density."""
     steps, decoder = log.steps, policy.spaces.actions
     if decoder.sort == "discrete":
-        listed = choices.situations * decoder.n_actions + choices.actions
-        wanted = situations.here * decoder.n_actions + steps.actions
+        listed = choices.states * decoder.n_actions + choices.actions
+        wanted = states.here * decoder.n_actions + steps.actions
         at = np.searchsorted(listed, wanted).clip(max=len(listed) - 1)
-        return np.where(listed[at] == wanted, choices.chances[at], 0.0)
+        return np.where(listed[at] == wanted, np.log(choices.probabilities[at]), -np.inf)
     pieces = []
     for start in range(0, len(steps), CHUNK_ROWS):
         chunk = slice(start, start + CHUNK_ROWS)
         rows = steps.observations[chunk]
         masks = _allowed(policy, rows, steps.masks, chunk)
         try:
-            pieces.append(np.exp(policy.log_likelihood(rows, steps.actions[chunk], masks)))
+            pieces.append(policy.log_likelihood(rows, steps.actions[chunk], masks))
         except InputError:
             return None
     return np.concatenate(pieces)

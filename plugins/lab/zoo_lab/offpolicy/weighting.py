@@ -9,16 +9,16 @@ from zoo_core.arrays import Array, Rng
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
 from zoo_lab.offpolicy.fitted_q import FittedQ
-from zoo_lab.offpolicy.log import Log, Situations
+from zoo_lab.offpolicy.log import Log, States
 
 LARGEST_LOG_WEIGHT = 40.0
-FAINT = 0.05
+SMALLEST_DISCOUNT = 0.05
 """The effective sample size ignores steps whose discount is below this."""
 CLASSIFIER_CELLS = 100_000
 
 
 def estimated_propensities(log: Log, layout: Layout, rng: Rng) -> Array:
-    """The logged policy's chance of each logged action: by counting, or by boosted trees."""
+    """The logged policy's probability of each logged action: by counting, or by boosted trees."""
     actions = np.unique(layout.action_numbers[: layout.n_steps], return_inverse=True)[1]
     if layout.points is None or layout.n_actions == 1:
         pairs = np.unique(layout.here * layout.n_actions + actions, return_inverse=True)[1]
@@ -45,8 +45,8 @@ def estimated_propensities(log: Log, layout: Layout, rng: Rng) -> Array:
         random_state=0,
     )
     with threadpool_limits(1, "openmp"):
-        chances = classifier.fit(points[sample], actions[sample]).predict_proba(points)
-    taken: Array = chances[np.arange(len(actions)), actions]
+        probabilities = classifier.fit(points[sample], actions[sample]).predict_proba(points)
+    taken: Array = probabilities[np.arange(len(actions)), actions]
     return taken.clip(min=1 / len(sample))
 
 
@@ -66,7 +66,7 @@ class Weights:
         logs = log.running_total(np.log(np.where(ratios > 0, ratios, 1.0)))
         products = np.exp(logs.clip(max=LARGEST_LOG_WEIGHT)) * possible
         earlier = np.where(log.times == 0, 1.0, np.roll(products, 1))
-        return cls(log, products * log.stand_ins, earlier * log.stand_ins)
+        return cls(log, products * log.censoring_weights, earlier * log.censoring_weights)
 
     def totals(self, values: Array, groups: Array, carried: bool) -> Array:
         """The sum for each group of episodes and each time, up to the last one that counts.
@@ -88,7 +88,7 @@ class Weights:
         together = np.zeros(self.log.dataset.n_episodes, np.int64)
         total, squares = (self.totals(self.after**power, together, True)[0] for power in (1, 2))
         sizes = total**2 / np.where(squares > 0, squares, np.inf)
-        return float(sizes[self.log.discount ** np.arange(len(sizes)) >= FAINT].min())
+        return float(sizes[self.log.discount ** np.arange(len(sizes)) >= SMALLEST_DISCOUNT].min())
 
     def shortfall(self) -> tuple[float, float]:
         """The discounted weight that is lost on the way, and its standard error.
@@ -115,24 +115,24 @@ def weighted_mean(weights: Weights, bootstrap: Bootstrap) -> Estimate:
         total = bootstrap.counts @ weights.totals(each, bootstrap.groups, True)
         return np.where(total > 0, earned / np.where(total > 0, total, 1.0), otherwise)
 
-    means = mean_rewards(weights.after, mean_rewards(log.stand_ins, 0.0))
+    means = mean_rewards(weights.after, mean_rewards(log.censoring_weights, 0.0))
     return bootstrap.estimate(means @ log.discount ** np.arange(means.shape[1]))
 
 
 def doubly_robust(
-    weights: Weights, situations: Situations, design: Design, bootstrap: Bootstrap
+    weights: Weights, states: States, design: Design, bootstrap: Bootstrap
 ) -> Estimate | None:
     """The doubly robust estimator (Jiang and Li 2016), or None if its model blows up.
 
         value = mean_i [V(s_0) + Σ_t γ^t w_t (r_t + γ V(s_{t+1}) - Q(s_t, a_t))]
 
-    Each half of the episodes is judged with a Q that was fitted to the other half.
+    Each half of the episodes is evaluated with a Q that was fitted to the other half.
     """
     log = weights.log
     terms = np.zeros(len(log.steps))
     halves = (bootstrap.groups % 2 == 0)[log.episodes]
     for half in (halves, ~halves):
-        model = FittedQ(log, situations, design, ~half)
+        model = FittedQ(log, states, design, ~half)
         if not model.stable:
             return None
         steps = np.flatnonzero(half & (weights.before > 0))

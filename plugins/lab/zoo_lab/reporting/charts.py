@@ -34,10 +34,7 @@ LEARNING = {
 }
 DIAGNOSIS = {
     "Earned (solid) and believed (dashed)": ("earned", "believed"),
-    "Residual: own visits (solid), data (dashed)": (
-        "residual_on_policy",
-        "residual_on_data",
-    ),
+    "Residual: own visits (solid), data (dashed)": ("residual_on_policy", "residual_on_data"),
     "Step of the policy: total variation": ("total_variation",),
     "Step of the policy: KL": ("kl",),
     "Share of visits not covered by the data": ("uncovered",),
@@ -78,15 +75,8 @@ def draw_curves(axes: Axes, problem: Problem, title: str, keys: Sequence[str]) -
     for group in problem.groups:
         for key, line in zip(keys, ("-", "--"), strict=False):
             if curve := group.curve(key, axis):
-                marker = "o" if len(curve.x) < 4 else ""
-                axes.plot(
-                    curve.x,
-                    curve.mean,
-                    line + marker,
-                    color=group.colour,
-                    linewidth=1.5,
-                    markersize=4,
-                )
+                style = line + ("o" if len(curve.x) < 4 else "")
+                axes.plot(curve.x, curve.mean, style, color=group.colour, lw=1.5, markersize=4)
                 band = (curve.mean - curve.margin, curve.mean + curve.margin)
                 axes.fill_between(curve.x, *band, color=group.colour, alpha=0.15, linewidth=0)
     axes.set(title=title, xlabel="samples" if axis == "steps" else "iterations")
@@ -138,14 +128,7 @@ def intervals(ranking: Mapping[str, Any], colours: Mapping[str, str]) -> Figure 
         colour = colours.get(row["label"], COLOURS[-1])
         axes.plot(row["scores"], np.full(len(row["scores"]), place), ".", color=colour, alpha=0.6)
         if row["interval"]:
-            axes.plot(
-                row["interval"],
-                [place] * 2,
-                color=colour,
-                linewidth=12,
-                alpha=0.3,
-                solid_capstyle="butt",
-            )
+            axes.hlines(place, *row["interval"], color=colour, linewidth=12, alpha=0.3)
         axes.plot(row["iqm"], place, "|", color=colour, markersize=16, markeredgewidth=2.5)
     if ranking["logged_value"] is not None:
         axes.axvline(ranking["logged_value"], color="black", linestyle=":", label="logged policy")

@@ -110,14 +110,14 @@ def _plane(
     if mdp and encoder.width == 1 and (shape := _grid_shape(mdp, encoder)):
         return Plane([np.arange(n) for n in shape], ["row", "column"], encoder.rows(), shape[1])
     extents = (_extent(each, least) for each in visits.values())
-    seen = np.vstack([np.zeros((0, encoder.width)), *extents])
+    visited = np.vstack([np.zeros((0, encoder.width)), *extents])
     whole = np.concatenate([[leaf.integral] * leaf.width for leaf in encoder.leaves])
     centres = []
     for column, (low, high) in enumerate(zip(encoder.low, encoder.high, strict=True)):
         if not high - low < 1e30:
-            if not len(seen):
+            if not len(visited):
                 return None
-            low, high = seen[:, column].min(), seen[:, column].max()
+            low, high = visited[:, column].min(), visited[:, column].max()
         if encoder.categorical[column] or (
             whole[column] and high - low < RESOLUTION[encoder.width]
         ):

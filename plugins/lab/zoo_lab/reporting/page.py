@@ -67,7 +67,7 @@ def _parent(parent: Run, colours: Mapping[str, str]) -> dict[str, Any]:
                 "heading": results.heading(ranking, result["seeds"]),
                 "picture": _picture(charts.intervals(ranking, colours)),
                 "table": [results.HEADER, *map(results.cells, ranking["rows"])],
-                "chances": results.chance_rows(ranking),
+                "improvements": results.improvement_rows(ranking),
             }
             for ranking in filter(None, rankings)
         ],

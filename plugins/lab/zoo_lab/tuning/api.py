@@ -12,16 +12,16 @@ from zoo_core.runs import Config, Plan, RunLike, combine, config_text, make_plan
 from zoo_core.settings import plain
 from zoo_core.storage import IN_MEMORY, write_atomically
 from zoo_lab.arguments import require_count
-from zoo_lab.comparison.ranking import Heat, rank
+from zoo_lab.comparison.ranking import ProblemRuns, rank
 from zoo_lab.jobs.files import by_name, find_files
-from zoo_lab.jobs.identity import identity
+from zoo_lab.jobs.identity import Work
 from zoo_lab.jobs.job import Job, common_options
-from zoo_lab.jobs.workshop import (
+from zoo_lab.jobs.runner import (
+    JobRunner,
     Outcome,
     Placement,
-    Workshop,
     describe_failures,
-    open_workshop,
+    open_runner,
 )
 from zoo_lab.measures import Measure
 from zoo_lab.results import Tuning, problem_name
@@ -69,22 +69,20 @@ def tune(
     name, problem = plan.algorithm.name, problem_name(plan.plain())
     ranges = {k: repr(v) if isinstance(v, Range) else plain(list(v)) for k, v in space.items()}
     about = {"command": "tune", "contestants": [name], "problems": [problem], "search": ranges}
-    files = find_files(base | {"search": space}, send)
-    about["identity"] = identity([plan], files, [ranges, prune])
+    work = Work(about, {"trial0": plan}, find_files(base | {"search": space}, send), prune)
     where, measure = Placement(out, jobs, cluster, track), Measure.of([plan])
-    with open_workshop(f"{name}-{problem}", about, files, where, trials) as workshop:
-        tuner = Tuner(workshop, base, plan, measure)
+    with open_runner(f"{name}-{problem}", work, where, trials) as runner:
+        tuner = Tuner(runner, base, plan, measure)
         done, outcomes = tuner.explore(Search(space, plan), trials, where.width, prune)
-        result = tuner.confirm(done, outcomes, seeds)
-        workshop.parent.update(result=result, findings=[result["verdict"]])
-    return Tuning(workshop.parent.path)
+        runner.conclude(tuner.confirm(done, outcomes, seeds))
+    return Tuning(runner.parent.path)
 
 
 @dataclass(frozen=True)
 class Tuner:
     """The two halves of a tuning."""
 
-    workshop: Workshop
+    runner: JobRunner
     base: dict[str, Any]
     plan: Plan
     measure: Measure
@@ -93,11 +91,11 @@ class Tuner:
         self, search: Search, count: int, width: int, prune: bool
     ) -> tuple[list[Trial], list[Outcome]]:
         """Run trials, `width` at a time. Those proposed before an interruption keep their jobs."""
-        workshop, parent = self.workshop, self.workshop.parent
+        runner, parent = self.runner, self.runner.parent
         trials: dict[str, Trial] = {}
         outcomes: list[Outcome] = []
         while len(outcomes) < count:
-            while len(workshop) < width and (number := len(trials)) < count:
+            while len(runner) < width and (number := len(trials)) < count:
                 proposed = parent.record.get("proposed", [])
                 if number == len(proposed):
                     earlier = list(trials.values())
@@ -107,8 +105,8 @@ class Tuner:
                 proposal = parent.record["proposed"][number]
                 trials[f"trial{number}"] = trial = Trial(number, proposal["settings"])
                 options = self._options(trial, TRIAL_SEEDS + number)
-                workshop.submit(f"trial{number}", Job(options, [Pruner(proposal["medians"])]))
-            outcomes.append(outcome := workshop.collect())
+                runner.submit(f"trial{number}", Job(options, [Pruner(proposal["medians"])]))
+            outcomes.append(outcome := runner.collect())
             self._record(trials[outcome.name], outcome)
         return list(trials.values()), outcomes
 
@@ -118,21 +116,23 @@ class Tuner:
         if not complete:
             cause = next((each.error for each in outcomes if each.error), "no score was finite")
             raise RunFailed(f"No trial finished. The first failure: {cause}")
-        complete.sort(key=lambda trial: trial.merit, reverse=True)
+        complete.sort(key=lambda trial: trial.sort_key, reverse=True)
         best = complete[0]
         finalists = {"defaults": trials[0]} | ({f"trial{best.number}": best} if best.number else {})
         names = {label: [f"{label}-confirmed-seed{n}" for n in range(seeds)] for label in finalists}
-        self.workshop.progress.total += seeds * len(finalists)
-        ended = self.workshop.run_all(
+        self.runner.progress.total += seeds * len(finalists)
+        ended = self.runner.run_all(
             {
                 name: Job(self._options(trial, CONFIRMING_SEEDS + seed))
                 for label, trial in finalists.items()
                 for seed, name in enumerate(names[label])
             }
         )
-        field = {label: [ended[name] for name in names[label]] for label in finalists}
-        heat = Heat(problem_name(self.plan.plain()), self.measure, self.plan.config.steps, field)
-        [ranking] = rank([heat])["problems"]
+        by_label = {label: [ended[name] for name in names[label]] for label in finalists}
+        runs = ProblemRuns(
+            problem_name(self.plan.plain()), self.measure, self.plan.config.steps, by_label
+        )
+        [ranking] = rank([runs])["problems"]
         chosen = finalists[ranking["rows"][0]["label"]]
         self._write(chosen)
         ranks = {trial.number: place for place, trial in enumerate(complete, 1)}
@@ -140,12 +140,14 @@ class Tuner:
             "verdict": _verdict(best, chosen, ranking),
             "confirmed": bool(chosen.number and ranking["winner"]),
             "settings": chosen.settings,
-            "file": str(self.workshop.parent.path / FILE),
+            "file": str(self.runner.parent.path / FILE),
             "seeds": int(seeds),
             "confirmation": ranking,
             "trials": [self._plain(trial, ranks.get(trial.number)) for trial in trials],
             "failures": describe_failures([*outcomes, *ended.values()]),
-            "runs": {label: [each.name for each in field[label] if each.run] for label in field},
+            "runs": {
+                label: [each.name for each in by_label[label] if each.run] for label in by_label
+            },
         }
 
     def _options(self, trial: Trial, seed: int) -> dict[str, Any]:
@@ -173,7 +175,7 @@ class Tuner:
             for each in (changed, plain(plan.config.settings))
         )
         text = config_text(kept | {"settings": settings})
-        write_atomically(self.workshop.parent.path / FILE, text)
+        write_atomically(self.runner.parent.path / FILE, text)
 
 
 def _verdict(best: Trial, chosen: Trial, ranking: Mapping[str, Any]) -> str:
@@ -185,5 +187,5 @@ def _verdict(best: Trial, chosen: Trial, ranking: Mapping[str, Any]) -> str:
         return f"Confirmed: trial {best.number} beats the defaults on fresh seeds."
     return (
         f"Not confirmed: trial {best.number} is ahead of the defaults on fresh seeds, but that may "
-        "be chance. The file has it; more --seeds would tell."
+        "be noise. The file has it; more --seeds would tell."
     )

@@ -12,7 +12,7 @@ from zoo_core.runs import curve_point, prediction_error
 from zoo_core.training import Training
 
 STAGES = (0.25, 0.5, 0.75)
-"""The shares of its budget at which a trial is judged."""
+"""The shares of its budget at which a trial may be pruned."""
 EARLIER_TRIALS = 4
 LOWEST = -1e300
 """Minus infinity, as JSON can hold it."""
@@ -38,7 +38,7 @@ class Pruner:
             training.stop()
 
     def zoo_run_progress(self, training: Training, metrics: Mapping[str, float]) -> None:
-        """Judge the trial, if it has passed a stage and has budget left to save."""
+        """Prune the trial if it is behind at a stage, and has budget left to save."""
         memory, progress = training.memory["pruning"], training.source.progress
         passed = sum(progress >= share for share in STAGES)
         if passed > len(memory["stages"]) and progress < 1 and not training.learner.converged:

@@ -31,7 +31,7 @@ class Trial:
     """The scores along the way."""
 
     @property
-    def merit(self) -> tuple[float, float]:
+    def sort_key(self) -> tuple[float, float]:
         """Of trials that reach the same score, the one that got there sooner is better."""
         assert self.score is not None
         return self.score, sum(self.stages) / len(self.stages) if self.stages else self.score

@@ -25,9 +25,14 @@ from zoo_core.registry import install_command, load_target, registry
 from zoo_core.runs import RECORD, Signals, allow_own, counted, run_hooks, shown
 from zoo_lab.arguments import require_count
 from zoo_lab.jobs.files import Parcel
-from zoo_lab.jobs.job import Answer, Job, run_elsewhere, run_here
+from zoo_lab.jobs.identity import CODE, Work
+from zoo_lab.jobs.job import Job, JobResult, run_elsewhere, run_here
 
 logger = logging.getLogger("zoo")
+NEW_CODE = (
+    "The installed code has changed since this work began, and its earlier runs are kept. For "
+    "runs of the present code alone, choose another --out."
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +70,8 @@ def folder_name(text: str) -> str:
     return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()) % 16**4:04x}"
 
 
-class Workshop:
-    """Hands jobs to an executor, and brings their runs home."""
+class JobRunner:
+    """Hands jobs to an executor, and collects their runs."""
 
     def __init__(self, parent: Run, pool: Executor, parcel: Parcel | None, progress: Any) -> None:
         self.parent = parent
@@ -74,7 +79,7 @@ class Workshop:
         self.reused = 0
         self._pool = pool
         self._parcel = parcel
-        self._pending: dict[Future[Answer], str] = {}
+        self._pending: dict[Future[JobResult], str] = {}
         self._ready: list[Outcome] = []
         self.hooks = run_hooks()
 
@@ -91,8 +96,8 @@ class Workshop:
         elif self._parcel is None:
             self._pending[self._pool.submit(run_here, job, folder)] = name
         else:
-            sealed = cloudpickle.dumps(job)
-            self._pending[self._pool.submit(run_elsewhere, sealed, self._parcel)] = name
+            pickled = cloudpickle.dumps(job)
+            self._pending[self._pool.submit(run_elsewhere, pickled, self._parcel)] = name
 
     def collect(self) -> Outcome:
         """Wait for the next job to end."""
@@ -113,22 +118,27 @@ class Workshop:
         outcomes = {each.name: each for each in (self.collect() for _ in jobs)}
         return {name: outcomes[name] for name in jobs}
 
+    def conclude(self, result: Mapping[str, Any], error: str | None = None) -> None:
+        """Record the result of the whole work."""
+        findings = [result["verdict"], *self.parent.record["edits"]]
+        self.parent.update(result=result, findings=findings, error=error)
+
     def _find(self, name: str) -> Run | None:
         return Run(self.parent.path / name) if (self.parent.path / name / RECORD).exists() else None
 
-    def _receive(self, future: Future[Answer]) -> Outcome:
+    def _receive(self, future: Future[JobResult]) -> Outcome:
         name = self._pending.pop(future)
         try:
-            answer = future.result()
+            result = future.result()
         except Exception as error:
             cause = str(error) if isinstance(error, ZooError) else f"The worker was lost: {error!r}"
-            answer = Answer(cause)
-        if answer.files:
-            self._store(name, answer.files)
-        if answer.error:
+            result = JobResult(cause)
+        if result.files:
+            self._store(name, result.files)
+        if result.error:
             with tqdm.external_write_mode(sys.stderr):
-                logger.warning(f"{name} failed: {answer.error}")
-        return Outcome(name, self._find(name), answer.error)
+                logger.warning(f"{name} failed: {result.error}")
+        return Outcome(name, self._find(name), result.error)
 
     def _store(self, name: str, files: Mapping[str, bytes]) -> None:
         """The folder appears whole or not at all."""
@@ -151,30 +161,24 @@ class Workshop:
 
 
 @contextlib.contextmanager
-def open_workshop(
-    title: str, about: Mapping[str, Any], files: set[Path], where: Placement, size: int
-) -> Iterator[Workshop]:
-    """Find or make the folder for this work, and record how the work ends.
-
-    `about` describes the work, and has its `command` and `identity`. `files` are what workers need,
-    and `size` is the number of jobs to expect.
-    """
+def open_runner(title: str, work: Work, where: Placement, size: int) -> Iterator[JobRunner]:
+    """Find or make the folder for this work of `size` jobs, and record how the work ends."""
     require_count(1 if where.jobs is None else where.jobs, "--jobs")
-    name = f"{about['command']}-{folder_name(title)}-{about['identity'][:8]}"
-    folder = Path(where.out or Path("runs", name))
-    parcel = None if where.cluster is None else Parcel.of(files)
+    command = work.about["command"]
+    folder = Path(where.out or _default_folder(f"{command}-{folder_name(title)}", work))
+    parcel = None if where.cluster is None else Parcel.of(work.files)
     signals = Signals()
     with contextlib.ExitStack() as last, contextlib.ExitStack() as stack:
         pool = stack.enter_context(_executor(where))
-        parent = stack.enter_context(_parent(folder.expanduser(), about, where.track))
+        parent = stack.enter_context(_parent(folder.expanduser(), work, where.track))
         stack.enter_context(signals.watching())
-        bar = tqdm(desc=about["command"], total=size, unit="run", leave=False, disable=None)
-        workshop = Workshop(parent, pool, parcel, stack.enter_context(bar))
+        bar = tqdm(desc=command, total=size, unit="run", leave=False, disable=None)
+        runner = JobRunner(parent, pool, parcel, stack.enter_context(bar))
         parent.update(status="running", ended=None, error=None, track=where.track)
-        workshop.hooks.zoo_group_started(group=parent)
-        last.callback(workshop.hooks.zoo_group_finished, group=parent)
+        runner.hooks.zoo_group_started(group=parent)
+        last.callback(runner.hooks.zoo_group_finished, group=parent)
         try:
-            yield workshop
+            yield runner
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt)
             status, cause = ("interrupted", None) if stopped else ("failed", str(error))
@@ -184,8 +188,10 @@ def open_workshop(
                 error.message = "Interrupted. The same command will do what is missing."
             raise
         parent.update(status="failed" if parent.record["error"] else "finished", ended=time.time())
-    if workshop.reused:
-        logger.info(f"Reused {counted(workshop.reused, 'finished run')} in {shown(parent.path)}.")
+    for sentence in parent.record["edits"]:
+        logger.warning(sentence)
+    if runner.reused:
+        logger.info(f"Reused {counted(runner.reused, 'finished run')} in {shown(parent.path)}.")
 
 
 def _executor(where: Placement) -> contextlib.AbstractContextManager[Executor]:
@@ -198,26 +204,36 @@ def _executor(where: Placement) -> contextlib.AbstractContextManager[Executor]:
     raise InputError(f"No installed executor takes the address {where.cluster!r}. {advice}")
 
 
+def _default_folder(stem: str, work: Work) -> Path:
+    """Named by the work's identity, unless an earlier release began it under another name."""
+    folder = Path("runs", f"{stem}-{work.identity[:8]}")
+    others = [] if folder.exists() else sorted(Path("runs").glob(f"{stem}-{'?' * 8}/{RECORD}"))
+    for run in (Run(each.parent) for each in others):
+        if work.differences(run) == ([] if "hashes" in run.record else [CODE]):
+            return run.path
+    return folder
+
+
 @contextlib.contextmanager
-def _parent(folder: Path, config: Mapping[str, Any], track: bool) -> Iterator[Run]:
+def _parent(folder: Path, work: Work, track: bool) -> Iterator[Run]:
     if not (folder / RECORD).exists():
         if folder.is_dir() and any(path.name != ".lock" for path in folder.iterdir()):
             raise InputError(f"{folder} already holds other files. Choose another --out.")
+        config = {**work.about, "identity": work.identity}
         with Run.create(folder, folder.name, config, track) as run:
+            run.update(hashes=work.hashes)
             allow_own(run)
             yield run
         return
-    run = Run(folder)
-    if run.config.get("identity") != config["identity"]:
-        changed = [
-            key for key in config if key != "identity" and run.config.get(key) != config[key]
-        ]
+    changed = work.differences(run := Run(folder))
+    if others := [each for each in changed if each != CODE]:
         raise InputError(
-            f"{folder} holds other work, which differs in its "
-            f"{' and '.join(changed) or 'settings, its files or the installed code'}. "
+            f"{folder} holds other work, which differs in its {' and '.join(others)}. "
             "Choose another --out."
         )
     with run.writing():
+        if changed:
+            run.update(hashes=work.hashes, edits=[NEW_CODE])
         yield run
 
 

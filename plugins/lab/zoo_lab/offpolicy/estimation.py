@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from zoo_approx import importance_ratios
 from zoo_core import Dataset, InputError, Policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.envs import translate
@@ -13,7 +14,7 @@ from zoo_lab.offpolicy.appraisal import Appraisal
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
 from zoo_lab.offpolicy.fitted_q import FittedQ
-from zoo_lab.offpolicy.log import Log, Situations
+from zoo_lab.offpolicy.log import Log, States
 from zoo_lab.offpolicy.weighting import Weights
 
 MOST_STEPS, MOST_NUMBERS = 1_000_000, 2_500_000
@@ -21,22 +22,22 @@ MIN_EPISODES = 20
 MIN_EFFECTIVE = 30
 MOST_UNSUPPORTED = 0.05
 MOST_UNTRIED = 0.01
-MOST_BLUR = 0.05
-MOST_MEMORY = 0.1
+MOST_UNEXPLAINED = 0.05
+MOST_AUTOCORRELATION = 0.1
 
 
 @dataclass(frozen=True)
-class Modelled:
+class ModelEstimate:
     """What fitted Q evaluation makes of a policy."""
 
     estimate: Estimate
     designs: list[Design]
     """Those that were stable, the most accurate first."""
     unsupported: float
-    """The discounted chance that the policy leaves what the log shows."""
+    """The discounted probability that the policy leaves what the log shows."""
     spread: float
     """From the worst outcome that the log knows to the best."""
-    doubt: str | None
+    caveat: str | None
     """Why the model alone cannot carry a verdict."""
 
 
@@ -54,8 +55,7 @@ def appraise(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> App
     with threadpool_limits(1, "blas"):
         if policy.spaces != dataset.spaces:  # Or else the log was read for this policy.
             policy = translate(policy, dataset.spaces, dataset.notes)
-        appraisal = _appraise(policy, log, bootstrap, rng)
-    return replace(appraisal, available=available)
+        return _appraise(policy, log, bootstrap, rng, available)
 
 
 def _affordable(dataset: Dataset, rng: Rng) -> Dataset:
@@ -69,43 +69,45 @@ def _affordable(dataset: Dataset, rng: Rng) -> Dataset:
     return dataset.select(rng.permutation(dataset.n_episodes) < wanted)
 
 
-def _appraise(policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng) -> Appraisal:
-    situations = Situations.of(log)
-    choices = target.Choices.of(policy, situations, rng)
-    layout = Layout(log, situations, choices, rng)
-    model = _model(log, situations, layout, bootstrap, with_actions=True)
-    estimators, doubts = {"fqe": model.estimate}, {"fqe": model.doubt}
+def _appraise(
+    policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng, available: int
+) -> Appraisal:
+    states = States.of(log)
+    choices = target.Choices.of(policy, states, rng)
+    layout = Layout(log, states, choices, rng)
+    model = _model(log, states, layout, bootstrap, with_actions=True)
+    estimators, caveats = {"fqe": model.estimate}, {"fqe": model.caveat}
     ratios = source = size = None
     if log.scattered:
-        behaviour = _model(log, situations, layout, bootstrap, with_actions=False)
-        logged, doubts["fqe"] = behaviour.estimate, model.doubt or behaviour.doubt
-        doubts["dr"] = "single transitions give no importance weights"
+        behaviour = _model(log, states, layout, bootstrap, with_actions=False)
+        logged, caveats["fqe"] = behaviour.estimate, model.caveat or behaviour.caveat
+        caveats["dr"] = "single transitions give no importance weights"
     else:
         logged = weighting.weighted_mean(Weights.of(log, np.ones(len(log.steps))), bootstrap)
-        chances = target.likelihoods(policy, log, situations, choices)
-        ratios, source, doubts["dr"] = _ratios(chances, log, layout, rng)
+        log_target = target.log_likelihoods(policy, log, states, choices)
+        ratios, source, caveats["dr"] = _ratios(log_target, log, layout, rng)
     if ratios is not None:
         weights = Weights.of(log, ratios)
         size, missing = weights.effective_size(), _missing(weights, model.unsupported)
-        tries = (weighting.doubly_robust(weights, situations, d, bootstrap) for d in model.designs)
+        tries = (weighting.doubly_robust(weights, states, d, bootstrap) for d in model.designs)
         found = {
             "wpdis": weighting.weighted_mean(weights, bootstrap),
             "dr": next(filter(None, tries)),
         }
         for name, estimate in found.items():
-            estimators[name] = replace(estimate, size=size, slack=missing * model.spread)
-        doubts["dr"] = doubts["dr"] or _doubt_weights(size, missing)
-    if fatal := _doubt_log(log, layout):
-        doubts = dict.fromkeys(doubts, fatal)
+            estimators[name] = replace(estimate, size=size, bias_bound=missing * model.spread)
+        caveats["dr"] = caveats["dr"] or _weights_caveat(size, missing)
+    if fatal := _log_caveat(log, layout):
+        caveats = dict.fromkeys(caveats, fatal)
     return Appraisal(
         estimators=estimators,
-        doubts=doubts | {"wpdis": doubts["dr"]},
+        caveats=caveats | {"wpdis": caveats["dr"]},
         logged=logged,
         effective_size=size,
         propensities=source,
         unsupported=model.unsupported,
         episodes=log.dataset.n_episodes,
-        available=log.dataset.n_episodes,
+        available=available,
         discount=log.discount,
         horizon=log.horizon,
         limited=log.limited,
@@ -114,37 +116,39 @@ def _appraise(policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng) -> Appra
 
 
 def _model(
-    log: Log, situations: Situations, layout: Layout, bootstrap: Bootstrap, with_actions: bool
-) -> Modelled:
-    """A table where that is exact. Otherwise two unlike models, whose gap is the slack."""
+    log: Log, states: States, layout: Layout, bootstrap: Bootstrap, with_actions: bool
+) -> ModelEstimate:
+    """A table where that is exact. Otherwise two unlike models, whose gap bounds the bias."""
     everything = np.ones(len(log.steps), bool)
-    flat = FittedQ(log, situations, layout.design(False, with_actions), everything)
-    shares, unsupported = flat.influences()
-    outcomes = [log.dataset.returns(log.discount), flat.now.ravel(), flat.final]
+    constant = FittedQ(log, states, layout.design(False, with_actions), everything)
+    shares, unsupported = constant.influences()
+    outcomes = [log.dataset.returns(log.discount), constant.now.ravel(), constant.final]
     spread = float(np.ptp(np.concatenate(outcomes)))
-    estimate, designs, doubt = bootstrap.mean(shares), [flat.design], None
-    best, gap = flat, 0.0
+    estimate, designs, caveat = bootstrap.mean(shares), [constant.design], None
+    best, gap = constant, 0.0
     if not layout.exact:
-        sloped = FittedQ(log, situations, layout.design(True, with_actions), everything)
-        if sloped.stable:
-            best, designs = sloped, [sloped.design, flat.design]
-            finer = bootstrap.mean(sloped.influences()[0])
+        linear = FittedQ(log, states, layout.design(True, with_actions), everything)
+        if linear.stable:
+            best, designs = linear, [linear.design, constant.design]
+            finer = bootstrap.mean(linear.influences()[0])
             estimate, gap = finer, abs(finer.value - estimate.value)
         else:
-            doubt = "the fitted values diverge"
+            caveat = "the fitted values diverge"
     if unsupported > MOST_UNSUPPORTED:
-        doubt = f"with a chance of {_percent(unsupported)} the policy does what was hardly tried"
+        caveat = (
+            f"with a probability of {_percent(unsupported)} the policy does what was hardly tried"
+        )
     elif with_actions and layout.action_points is not None and not log.steps.terminated.all():
-        doubt = "a model of real actions drifts too far over several steps"
-    elif layout.projected or flat.design.blur > MOST_BLUR:
-        doubt = "the log is too thin for a fine model of these columns"
-    elif _remembers(log, best):
-        doubt = doubt or "the model's errors persist from step to step, so it misses something"
-    estimate = replace(estimate, slack=gap + unsupported * spread)
-    return Modelled(estimate, designs, unsupported, spread, doubt)
+        caveat = "a model of real actions drifts too far over several steps"
+    elif layout.projected or constant.design.unexplained > MOST_UNEXPLAINED:
+        caveat = "the log is too thin for a fine model of these columns"
+    elif _autocorrelated(log, best):
+        caveat = caveat or "the model's errors persist from step to step, so it misses something"
+    estimate = replace(estimate, bias_bound=gap + unsupported * spread)
+    return ModelEstimate(estimate, designs, unsupported, spread, caveat)
 
 
-def _remembers(log: Log, model: FittedQ) -> bool:
+def _autocorrelated(log: Log, model: FittedQ) -> bool:
     """Whether one residual foretells the next. It cannot, if the model's state is all there is."""
     residuals = model.residuals(0) * (model.design.taken[:, [0]].toarray()[:, 0] == 0)
     linked = np.flatnonzero(log.times > 0)
@@ -152,27 +156,23 @@ def _remembers(log: Log, model: FittedQ) -> bool:
     if len(linked) < 2 or residuals.std() <= 1e-6 * abs(model.final).max():
         return False
     surely = abs(products.mean()) - 2 * products.std() / np.sqrt(len(linked))
-    return bool(surely > MOST_MEMORY * np.mean(residuals**2))
+    return bool(surely > MOST_AUTOCORRELATION * np.mean(residuals**2))
 
 
 def _ratios(
-    chances: Array | None, log: Log, layout: Layout, rng: Rng
+    log_target: Array | None, log: Log, layout: Layout, rng: Rng
 ) -> tuple[Array | None, str | None, str | None]:
-    """π / μ, where μ came from, and why it is missing or doubtful."""
-    if chances is None:
+    """π / μ, where μ came from, and why it is missing or unreliable."""
+    if log_target is None:
         return None, None, "a fixed real action never equals a logged one, so there are no weights"
     if log.steps.propensities is not None:
-        return chances / log.steps.propensities, "logged", None
+        return importance_ratios(log_target, np.log(log.steps.propensities)), "logged", None
     if log.dataset.spaces.actions.continuous:
-        return (
-            None,
-            None,
-            "the log gives no densities for its real actions, so there are no weights",
-        )
+        return None, None, "the log has no densities of its real actions, so there are no weights"
     wide = layout.projected and log.dataset.spaces.observations.width > MOST_COLUMNS
-    doubt = f"propensities cannot be estimated well from over {MOST_COLUMNS} columns"
+    caveat = f"propensities cannot be estimated well from over {MOST_COLUMNS} columns"
     estimated = weighting.estimated_propensities(log, layout, rng)
-    return chances / estimated, "estimated", doubt if wide else None
+    return importance_ratios(log_target, np.log(estimated)), "estimated", caveat if wide else None
 
 
 def _missing(weights: Weights, unsupported: float) -> float:
@@ -181,16 +181,16 @@ def _missing(weights: Weights, unsupported: float) -> float:
     return float(np.clip(unsupported, abs(lost) - 2 * error, abs(lost) + 2 * error).clip(0, 1))
 
 
-def _doubt_log(log: Log, layout: Layout) -> str | None:
+def _log_caveat(log: Log, layout: Layout) -> str | None:
     """What no estimator can make up for."""
     if layout.untried > MOST_UNTRIED:
         return f"{_percent(layout.untried)} of its actions were never taken in these episodes"
     if (count := log.dataset.n_episodes) < MIN_EPISODES:
-        return f"{count} episodes are too few to judge by, and {MIN_EPISODES} are needed"
+        return f"{count} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
     return None
 
 
-def _doubt_weights(size: float, missing: float) -> str | None:
+def _weights_caveat(size: float, missing: float) -> str | None:
     if size < MIN_EFFECTIVE:
         return f"the importance weights collapse, to an effective sample size of {size:.0f}"
     if missing > MOST_UNSUPPORTED:

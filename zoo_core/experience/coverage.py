@@ -1,27 +1,31 @@
-"""An outline of where a log has been, small enough to travel inside a policy file."""
+"""Which states and actions some data covers, as an outline small enough for a policy file."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.cluster.vq import kmeans2, vq
+import scipy
+from gymnasium.spaces import Box, Discrete, Tuple
 
-from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.experience import (
-    episode_numbers,
+from zoo_core.experience.dataset import Dataset
+from zoo_core.experience.sharing import (
     episodes_in,
     min_episodes,
     reached_range,
     round_inwards,
     round_up,
 )
-from zoo_core.spaces import Decoder, Encoder
-from zoo_data.encoding import action_slots
+from zoo_core.experience.transitions import Transitions
+from zoo_core.spaces.decoder import Decoder
+from zoo_core.spaces.encoder import Encoder
+from zoo_core.spaces.pair import Spaces
 
+ENOUGH_SAMPLES = 5
+"""An action is covered in a state or a region once the data holds it there this often."""
 SAMPLE_CELLS = 10**6
 MOST_ROWS, MOST_COLUMNS = 20_000, 64
-MOST_REGIONS, REGION_ROWS, FEWEST_ROWS = 100, 40, 5
+MOST_REGIONS, REGION_ROWS = 100, 40
 MARGIN = 0.05
 """The share of a column's range by which a familiar number may leave it."""
 REACH = 1.5
@@ -51,16 +55,19 @@ class Coverage:
     """How far a familiar number may lie below `low`, and above `high`."""
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Coverage":
-        """Clusters come from a sample, and their counts are scaled up to the whole log."""
+    def of(cls, dataset: Dataset, clustered: bool = False) -> "Coverage":
+        """The outline of a log, `clustered` even if its states are finite.
+
+        Clusters come from a sample, and their counts are scaled up to the whole log.
+        """
         encoder, decoder = dataset.spaces.observations, dataset.spaces.actions
         rows, actions = dataset.transitions.observations, dataset.transitions.actions
-        least, episodes = min_episodes(dataset), episode_numbers(dataset)
+        least, episodes = min_episodes(dataset), dataset.group_numbers()
         low, high, margins = _ranges(dataset, least)
         outline = cls(low, high, np.empty(0), margins=margins)
         chosen = np.flatnonzero(~encoder.pooled(rows).any(axis=1))
         n_rows, n_slots = len(chosen), max(decoder.n_actions, 1)
-        if encoder.n_states is not None:
+        if encoder.n_states is not None and not clustered:
             states, regions = np.unique(encoder.indices(rows[chosen]), return_inverse=True)
             common = episodes_in(regions, episodes[chosen], len(states)) >= least
             outline.states, regions = states[common], _renumbered(regions, common)
@@ -68,7 +75,8 @@ class Coverage:
         else:
             size = min(n_rows, MOST_ROWS, max(SAMPLE_CELLS // encoder.size, 200))
             chosen = chosen[np.random.default_rng(0).choice(n_rows, size, replace=False)]
-            wanted = min(size // max(REGION_ROWS, 2 * least * n_slots), MOST_REGIONS)
+            per_region = max(REGION_ROWS, 2 * max(least, ENOUGH_SAMPLES) * n_slots)
+            wanted = min(size // per_region, MOST_REGIONS)
             regions = outline._cluster(encoder, rows[chosen], episodes[chosen], wanted, least)
             n_regions = len(outline.radii if outline.radii is not None else ())
         inside = chosen[regions >= 0]
@@ -88,13 +96,13 @@ class Coverage:
             nearest = np.searchsorted(self.states, numbers).clip(max=len(self.states) - 1)
             return np.where(self.states[nearest] == numbers, nearest, -1)
         assert self.radii is not None
-        nearest, distances = vq(self._points(encoder, rows), self.centres)
+        nearest, distances = scipy.cluster.vq.vq(self._points(encoder, rows), self.centres)
         near = distances <= REACH * self.radii[nearest] + 1e-6
         strange = (self.outside(encoder, rows) | encoder.pooled(rows)).any(axis=1)
         return np.where(near & ~strange, nearest, -1)
 
     def support(self, decoder: Decoder, regions: Array, actions: Array) -> Array:
-        """How often each action was taken in its region; for real actions, any action."""
+        """How often each action was taken in these `regions`. All real actions count as one."""
         # The last row serves the region -1.
         counts = np.pad(self.counts, ((0, 1), (0, 0)))[regions]
         return np.asarray(np.take_along_axis(counts, action_slots(decoder, actions), 1).min(axis=1))
@@ -118,15 +126,16 @@ class Coverage:
         self.scale[: len(spread)] = 1 / np.where(spread > 0, spread, 1)
         points = self._points(encoder, rows)
         while True:
-            with warnings.catch_warnings(action="ignore"):  # Empty clusters are dropped below.
-                centres, _ = kmeans2(points, points[: max(wanted, 1)], iter=5, minit="matrix")
-            regions = vq(points, centres)[0]
+            first = points[: max(wanted, 1)]
+            with warnings.catch_warnings(action="ignore"):  # Empty clusters go below.
+                centres, _ = scipy.cluster.vq.kmeans2(points, first, iter=5, minit="matrix")
+            regions = scipy.cluster.vq.vq(points, centres)[0]
             sizes = np.bincount(regions, minlength=len(centres))
             common = episodes_in(regions, episodes, len(centres)) >= least
             if wanted <= 1 or common[regions].mean() >= 1 - MOST_LEFT_OUT:
                 break
             wanted //= 2
-        regions = _renumbered(regions, common & (sizes >= min(FEWEST_ROWS, sizes.max())))
+        regions = _renumbered(regions, common & (sizes >= min(ENOUGH_SAMPLES, sizes.max())))
         centres, radii = [], []
         for members in (regions == region for region in range(regions.max() + 1)):
             _, owners, counts = np.unique(episodes[members], False, True, True)
@@ -148,6 +157,30 @@ class Coverage:
         return np.add.reduceat(points, edges, axis=1)
 
 
+def uncovered(sample: Transitions, visits: Transitions, spaces: Spaces) -> Array:
+    """Which `visits` lie in no region of a `sample`, or take an action that it lacks there."""
+    if spaces.actions.continuous:  # They count as further columns of the state.
+        columns = Box(-np.inf, np.inf, (spaces.actions.width,), np.float64)
+        spaces = Spaces.of(Tuple((spaces.observations.space, columns)), Discrete(1))
+        sample, visits = (
+            replace(s, observations=np.c_[s.observations, s.actions], actions=np.zeros(len(s), int))
+            for s in (sample, visits)
+        )
+    coverage = Coverage.of(Dataset(sample, spaces), clustered=True)
+    if spaces.observations.width > MOST_COLUMNS:  # Some column of most rows would be out of range.
+        coverage.margins = np.full(2, np.inf)
+    regions = coverage.regions(spaces.observations, visits.observations)
+    return np.asarray(coverage.support(spaces.actions, regions, visits.actions) == 0)
+
+
+def action_slots(decoder: Decoder, actions: Array) -> Array:
+    """Where each part of each action lies in a mask or a row of counts. Real ones share a slot."""
+    if decoder.continuous:
+        return np.zeros((len(actions), 1), np.int64)
+    slots: Array = actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
+    return slots
+
+
 def _renumbered(regions: Array, kept: Array) -> Array:
     """Numbers among the regions that are kept, and -1 for the others."""
     return np.where(kept[regions], np.cumsum(kept)[regions] - 1, -1)
@@ -162,9 +195,9 @@ def _ranges(dataset: Dataset, least: int) -> tuple[Array, Array, Array | None]:
         return encoder.low, encoder.high, None
     sample = rows[:: 1 + rows.size // SAMPLE_CELLS]
     mean, deviation = sample.mean(axis=0, dtype=np.float64), sample.std(axis=0, dtype=np.float64)
-    low, high = reached_range(rows, dataset.starts, least)
+    low, high = reached_range(rows, dataset.group_starts, least)
     low, high = round_inwards(np.minimum(low, high), np.maximum(low, high))
-    inner_low, inner_high = reached_range(rows, dataset.starts, 3 * least)
+    inner_low, inner_high = reached_range(rows, dataset.group_starts, 3 * least)
     # An exponential tail reaches one episode in log(least) / log(3) such steps.
     tails = np.array([inner_low - low, high - inner_high]) * np.log(least) / np.log(3)
     margins = np.maximum(tails, 0) + MARGIN * (high - low)
