@@ -29,8 +29,10 @@ def learned(observation_space, origin):
 )
 def test_a_policy_from_a_log_acts_by_value_and_at_random_where_the_log_never_was(space):
     policy = translate(learned(space, {"dataset": {}}), ENVIRONMENT)
-    chances = policy.probabilities(ENVIRONMENT.observations.rows())
-    assert chances * 3 == pytest.approx(np.array([[1, 1, 1], [0, 0, 3], [3, 0, 0], [1, 1, 1]]))
+    probabilities = policy.probabilities(ENVIRONMENT.observations.rows())
+    assert probabilities * 3 == pytest.approx(
+        np.array([[1, 1, 1], [0, 0, 3], [3, 0, 0], [1, 1, 1]])
+    )
     assert policy.predict([1, 2]) == [1, -1]
     assert policy(3, [0, 1, 0]) == policy(1, [0, 1, 0]) == 0
 
@@ -67,7 +69,7 @@ def echo(space, notes=None):
     return policy
 
 
-def seen(policy, space, observation, notes=None):
+def received(policy, space, observation, notes=None):
     """What the policy takes this observation for."""
     outer = Spaces.of(space, policy.spaces.actions.space)
     return translate(policy, outer, notes)(observation).round().tolist()
@@ -81,7 +83,7 @@ def test_keys_are_matched_in_any_order(own_order, order):
     parts[3] = keys("speed", "angle")
     other = spaces.Dict([(names[at], parts[at]) for at in order])
     expected = [number for at in own_order for number in [[1], [2], [3, 4], [5, 6]][at]]
-    assert seen(echo(own), other, values) == expected
+    assert received(echo(own), other, values) == expected
 
 
 @pytest.mark.parametrize(
@@ -97,19 +99,21 @@ def test_keys_are_matched_in_any_order(own_order, order):
 def test_a_logs_columns_are_found_in_a_dict(names, expected):
     space = spaces.Dict([("v", box(2)), ("arm", keys("angle"))])
     for own in (keys(*names), box(len(names))):
-        assert seen(echo(own, log(names)), space, {"v": [1, 2], "arm": {"angle": [3]}}) == expected
+        assert (
+            received(echo(own, log(names)), space, {"v": [1, 2], "arm": {"angle": [3]}}) == expected
+        )
 
 
 @given(st.permutations(range(12)))
 def test_numbered_columns_go_by_their_numbers(order):
     names = [f"obs_{number}" for number in order]
-    assert seen(echo(box(12), log(names)), box(12), np.arange(12)) == order
-    assert seen(echo(box(12)), box(12), order, log(names)) == list(range(12))
+    assert received(echo(box(12), log(names)), box(12), np.arange(12)) == order
+    assert received(echo(box(12)), box(12), order, log(names)) == list(range(12))
 
 
 def test_position_decides_where_one_side_has_no_names():
-    assert seen(echo(keys("z", "a"), log("za")), box(2), [1, 2]) == [1, 2]
-    assert seen(echo(box(2)), keys("z", "a"), {"a": 2, "z": 1}) == [1, 2]
+    assert received(echo(keys("z", "a"), log("za")), box(2), [1, 2]) == [1, 2]
+    assert received(echo(box(2)), keys("z", "a"), {"a": 2, "z": 1}) == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -135,12 +139,12 @@ def test_columns_that_do_not_match_are_refused(policy, space, message):
 
 def test_the_parts_of_a_real_action_go_by_name_or_number():
     numbered = echo(box(3), log(action=["action_2", "action_0", "action_1"]))
-    assert seen(numbered, box(3), [1, 2, 3]) == [2, 3, 1]
+    assert received(numbered, box(3), [1, 2, 3]) == [2, 3, 1]
     named = echo(box(2), log(action=["steer", "gas"]))
-    assert seen(named, box(2), [1, 2]) == [1, 2]
-    assert seen(named, box(2), [1, 2], log(action=["gas", "steer"])) == [2, 1]
+    assert received(named, box(2), [1, 2]) == [1, 2]
+    assert received(named, box(2), [1, 2], log(action=["gas", "steer"])) == [2, 1]
     with pytest.raises(InputError, match="needs 'gas' and is given 'brake'"):
-        seen(named, box(2), [1, 2], log(action=["steer", "brake"]))
+        received(named, box(2), [1, 2], log(action=["steer", "brake"]))
 
 
 def test_masks_and_probabilities_follow_the_parts_of_an_action():

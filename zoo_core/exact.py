@@ -1,4 +1,4 @@
-"""Exact answers on a model: the yardstick that every learner is measured with.
+"""Exact values, occupancies and optimal policies of a tabular model.
 
 A policy here is a table of probabilities, `(n_states, n_actions)`.
 """
@@ -59,7 +59,7 @@ def state_values(model: Model, policy: Array, discount: float) -> Array:
 
 def value(model: Model, policy: Array, discount: float) -> float:
     """The expected discounted return from the initial distribution."""
-    return from_the_start(model, state_values(model, policy, discount))
+    return PolicyEvaluation(model, policy, discount).value
 
 
 def from_the_start(model: Model, values: Array) -> float:
@@ -147,9 +147,9 @@ def optimal_policy(model: Model, discount: float) -> Array:
     """A deterministic optimal policy, as a table of probabilities."""
     discount = min(discount, ALMOST_ONE)
     actions = masked(model.rewards, model.masks).argmax(axis=1)
-    seen = set()
-    while (key := hash(actions.tobytes())) not in seen:
-        seen.add(key)
+    visited = set()
+    while (key := hash(actions.tobytes())) not in visited:
+        visited.add(key)
         values = state_values(model, one_hot(actions, model.n_actions), discount)
         # Sweeps are cheap beside a solve, and carry news further along a long chain.
         for _ in range(20):
@@ -164,8 +164,8 @@ def _quick_chain(model: Model, policy: Array) -> Any:
     if size > DENSE_LIMIT:
         return chain(model, policy)[0]
     cells = model.pair // model.n_actions * size + model.next_state
-    chances = policy.ravel()[model.pair] * model.probability * ~model.terminated
-    return np.bincount(cells, chances, size * size).reshape(size, size)
+    probabilities = policy.ravel()[model.pair] * model.probability * ~model.terminated
+    return np.bincount(cells, probabilities, size * size).reshape(size, size)
 
 
 def _solve(transitions: Any, rewards: Array, discount: float) -> Array:
@@ -197,8 +197,8 @@ def _endless(transitions: Any) -> Array:
     return endless
 
 
-def _can_reach(transitions: Any, goals: Array) -> Array:
-    if not goals.any():
-        return goals
-    distances = csgraph.dijkstra(transitions.T, indices=np.flatnonzero(goals), min_only=True)
+def _can_reach(transitions: Any, targets: Array) -> Array:
+    if not targets.any():
+        return targets
+    distances = csgraph.dijkstra(transitions.T, indices=np.flatnonzero(targets), min_only=True)
     return np.asarray(np.isfinite(distances))

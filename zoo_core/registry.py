@@ -48,7 +48,7 @@ class Plugin:
     error: str | None = None
 
 
-class Shelf(Generic[Entry]):
+class Catalog(Generic[Entry]):
     """Everything of one sort that plugins offer, by name."""
 
     def __init__(self, what: str, sort: type[Entry], plugins: list[Plugin]) -> None:
@@ -110,14 +110,14 @@ class Registry:
         self.manager = pluggy.PluginManager("zoo")
         self.manager.add_hookspecs(hooks.Hooks)
         self.plugins: list[Plugin] = []
-        self._shelves: dict[str, Shelf[Any]] = {}
-        self.algorithms = self._shelf("zoo_algorithms", "algorithm", plugin.Algorithm)
-        self.mdps = self._shelf("zoo_mdps", "MDP", plugin.Problem)
-        self.kinds = self._shelf("zoo_policy_kinds", "policy kind", plugin.Kind)
-        self.formats = self._shelf("zoo_dataset_formats", "dataset format", plugin.DatasetFormat)
-        self.evaluators = self._shelf("zoo_evaluators", "evaluator", plugin.Evaluator)
-        self.commands = self._shelf("zoo_commands", "command", plugin.Command)
-        self.executors = self._shelf("zoo_executors", "executor", plugin.Executor)
+        self._catalogs: dict[str, Catalog[Any]] = {}
+        self.algorithms = self._catalog("zoo_algorithms", "algorithm", plugin.Algorithm)
+        self.mdps = self._catalog("zoo_mdps", "MDP", plugin.Problem)
+        self.kinds = self._catalog("zoo_policy_kinds", "policy kind", plugin.Kind)
+        self.formats = self._catalog("zoo_dataset_formats", "dataset format", plugin.DatasetFormat)
+        self.evaluators = self._catalog("zoo_evaluators", "evaluator", plugin.Evaluator)
+        self.commands = self._catalog("zoo_commands", "command", plugin.Command)
+        self.executors = self._catalog("zoo_executors", "executor", plugin.Executor)
         self.manager.register(_NoTracker())
         points = metadata.entry_points(group="zoo")
         for point in sorted(points, key=lambda point: (point.name, point.value)):
@@ -126,15 +126,15 @@ class Registry:
     def conflicts(self, involving: Plugin | None = None) -> list[str]:
         """A message for each name that several plugins claim."""
         found = (
-            shelf.conflict(name)
-            for shelf in self._shelves.values()
-            for name, claims in shelf.claims.items()
+            catalog.conflict(name)
+            for catalog in self._catalogs.values()
+            for name, claims in catalog.claims.items()
             if involving is None or any(owner is involving for owner, _ in claims)
         )
         return [message for message in found if message]
 
-    def _shelf(self, hook: str, what: str, sort: type[Entry]) -> Shelf[Entry]:
-        return self._shelves.setdefault(hook, Shelf(what, sort, self.plugins))
+    def _catalog(self, hook: str, what: str, sort: type[Entry]) -> Catalog[Entry]:
+        return self._catalogs.setdefault(hook, Catalog(what, sort, self.plugins))
 
     def _load(self, point: metadata.EntryPoint) -> None:
         assert point.dist is not None
@@ -151,22 +151,22 @@ class Registry:
                 if self.manager.parse_hookimpl_opts(module, name) is None:
                     raise TypeError(f"{name} lacks @hookimpl, so it would never be called")
             offers = [
-                (shelf, entry)
-                for hook, shelf in self._shelves.items()
+                (catalog, entry)
+                for hook, catalog in self._catalogs.items()
                 for offer in getattr(self.manager.hook, hook).get_hookimpls()
                 if offer.plugin is module
                 for entry in offer.function()
             ]
-            for shelf, entry in offers:
-                if not isinstance(entry, shelf.sort):
-                    raise TypeError(f"expected a {shelf.sort.__name__}, got {entry!r}")
+            for catalog, entry in offers:
+                if not isinstance(entry, catalog.sort):
+                    raise TypeError(f"expected a {catalog.sort.__name__}, got {entry!r}")
         except (Exception, SystemExit) as error:
             found.error = f"{type(error).__name__}: {error}"
             if self.manager.has_plugin(key):
                 self.manager.unregister(name=key)
         else:
-            for shelf, entry in offers:
-                shelf.claims[entry.name].append((found, entry))
+            for catalog, entry in offers:
+                catalog.claims[entry.name].append((found, entry))
 
 
 def _check_core_version(requirements: list[str]) -> None:

@@ -23,7 +23,7 @@ def make_env(mdp: MDP, seed: int, slot: int) -> Adapter:
 
 
 class Episode:
-    """Steps one environment and writes what it sees into row `slot` of shared arrays.
+    """Steps one environment and writes its observations into row `slot` of shared arrays.
 
     Every episode starts from a seed of its own, so that seed and the actions since then are
     enough to put a fresh environment in the same position. With `streams`, in whose scope it must

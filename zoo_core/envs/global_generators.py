@@ -98,7 +98,7 @@ class Stream:
 class Streams(Stateful):
     """Gives each episode the global generators to itself, so that it repeats from its own seed.
 
-    Exchanging a state takes longer than a simple environment's step. So only those that were seen
+    Exchanging a state takes longer than a simple environment's step. So only those that are found
     in use are exchanged, and while `active` is false nothing needs to go through `call`.
     """
 

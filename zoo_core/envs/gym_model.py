@@ -118,11 +118,9 @@ def _start(env: Env, state_names: range) -> tuple[Array, int]:
 
     declared = np.asarray(getattr(inner, "initial_state_distrib", ()))
     stock = getattr(inner.reset, "__module__", "").startswith("gymnasium.envs.")
-    if stock and _agrees(counts(STOCK_RESETS), declared):
-        return declared.astype(np.float64), 0
-    observed = counts(PROBE_RESETS)
-    if _agrees(observed, declared):
-        return declared.astype(np.float64), 0
+    for resets in [STOCK_RESETS] * stock + [PROBE_RESETS]:
+        if _agrees(observed := counts(resets), declared):
+            return declared.astype(np.float64), 0
     return observed / PROBE_RESETS, PROBE_RESETS
 
 

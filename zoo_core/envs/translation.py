@@ -167,7 +167,7 @@ class TranslatedPolicy(Policy):
 class TranslatedCritic(Critic):
     """The critic of a translated policy, for a learner to start from.
 
-    A state that it does not know is worth zero, and an action as much as the worst that it knows.
+    A state that it does not know has value zero, and an action that of the worst that it knows.
     """
 
     kind = "translated-critic"

@@ -14,7 +14,7 @@ OUTSIDE = "The environment left the bounds of its Box"
 def keep_to_states(encoder: Encoder, rows: Array) -> Array:
     """Where states are numbered, move rows to the nearest one, in place: a table has no other."""
     if encoder.n_states is not None:
-        for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
+        for leaf, block in encoder.layout:
             if isinstance(leaf.space, spaces.Box):
                 rows[:, block] = rows[:, block].clip(leaf.low, leaf.high)
     return rows
@@ -27,8 +27,9 @@ class Bounds:
         self._encoder = encoder
         self._notes = notes
         self._kept = True
-        pairs = zip(encoder.leaves, encoder.blocks, strict=True)
-        self._bits = [block for leaf, block in pairs if isinstance(leaf.space, spaces.MultiBinary)]
+        self._bits = [
+            at for leaf, at in encoder.layout if isinstance(leaf.space, spaces.MultiBinary)
+        ]
 
     def write(self, observation: Any, rows: Array, position: int) -> None:
         """One observation, into `rows[position]`."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -11,12 +11,11 @@ from gymnasium import Space, spaces
 from zoo_core.arrays import Array, Rng, sample_rows
 from zoo_core.errors import InputError
 from zoo_core.plugin import ActionKind
-from zoo_core.spaces.description import describe, rebuild
+from zoo_core.spaces.description import SpacePart
 from zoo_core.spaces.leaves import leaves_of
-from zoo_core.storage.parts import Part
 
 
-class Decoder(Part):
+class Decoder(SpacePart):
     """Turns the actions that learners choose into actions that the environment accepts.
 
     | `sort` | A batch of learner actions |
@@ -98,7 +97,7 @@ class Decoder(Part):
         return self._read_entries(self._join(_vectors(mask), name), name)
 
     def read_masks(self, masks: Any, name: str = "action_mask") -> Array:
-        """The same for masks stacked on a first axis; a tuple has a stack for each choice."""
+        """`read_mask` for masks stacked on a first axis. A tuple has a stack for each choice."""
         if isinstance(masks, tuple) and self.sort == "multi-discrete":
             return self._read_entries(self._join([np.asarray(each) for each in masks], name), name)
         stack = np.asarray(masks)
@@ -156,15 +155,6 @@ class Decoder(Part):
         else:
             choices = np.stack([sample_rows(masks[:, block], rng) for block in self.blocks], 1)
         return choices.reshape(count, *self.shape)
-
-    def fields(self) -> dict[str, Any]:
-        """The space, as a tree."""
-        return describe(self.space)
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        """The inverse of `fields`."""
-        return cls(rebuild(fields))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Decoder) and self.space == other.space

@@ -1,7 +1,7 @@
 """Gymnasium spaces as plain trees, for policy files."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -9,8 +9,25 @@ from gymnasium.spaces import Box
 
 from zoo_core.arrays import Tree
 from zoo_core.spaces.labels import Labels
+from zoo_core.storage.parts import Part
 
 MAX_WIDTH = 10**8
+
+
+class SpacePart(Part):
+    """A part that is built from one space, and stored as that space."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+
+    def fields(self) -> dict[str, Any]:
+        """The space, as a tree."""
+        return describe(self.space)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `fields`."""
+        return cls(rebuild(fields))
 
 
 def describe(space: Space[Any]) -> dict[str, Tree]:

@@ -4,20 +4,19 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from zoo_core.arrays import Array, require_memory
 from zoo_core.errors import InputError
-from zoo_core.spaces.description import describe, rebuild
+from zoo_core.spaces.description import SpacePart
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import MAX_STATES, Leaf, leaves_of
-from zoo_core.storage.parts import Part
 
 
-class Encoder(Part):
+class Encoder(SpacePart):
     """Turns observations into *rows*, which are what learners, policies and critics take.
 
     A batch of rows has shape `(n, width)`: a column for each number of a Box, and one for each
@@ -35,7 +34,8 @@ class Encoder(Part):
         if self.width == 0:
             raise InputError(f"The {role} space is empty.")
         self.blocks = [slice(*pair) for pair in itertools.pairwise(edges)]
-        """The columns of each leaf."""
+        self.layout = list(zip(self.leaves, self.blocks, strict=True))
+        """Each leaf with its columns."""
         self.low = np.concatenate([leaf.low for leaf in self.leaves])
         self.high = np.concatenate([leaf.high for leaf in self.leaves])
         self.categorical = np.concatenate([[leaf.categorical] * leaf.width for leaf in self.leaves])
@@ -57,7 +57,7 @@ class Encoder(Part):
             cells = np.asarray(observation, dtype=object).reshape(-1, 1)
             rows[position] = self.from_columns(list(cells), strict)[0]
         else:
-            for leaf, block in zip(self.leaves, self.blocks, strict=True):
+            for leaf, block in self.layout:
                 rows[position, block] = leaf.encode(_pick(observation, leaf), strict)
 
     def encode_batch(self, observations: Any, strict: bool = False) -> Array:
@@ -84,7 +84,7 @@ class Encoder(Part):
         if len(columns) != self.width:
             raise InputError(f"expected {self.width} values for {self}, got {len(columns)}")
         rows = np.empty((len(columns[0]), self.width), self.dtype)
-        for leaf, block in zip(self.leaves, self.blocks, strict=True):
+        for leaf, block in self.layout:
             values = np.stack(columns[block], axis=1).reshape(len(rows), *leaf.shape)
             rows[:, block] = leaf.encode_batch(values, strict)
         return rows
@@ -92,7 +92,7 @@ class Encoder(Part):
     def covers(self, columns: Sequence[Array]) -> Array:
         """Which rows have only known categories and, in a finite space, numbers within bounds."""
         known = np.ones(len(columns[0]), bool)
-        for leaf, block in zip(self.leaves, self.blocks, strict=True):
+        for leaf, block in self.layout:
             if isinstance(leaf.space, Labels):
                 labels = columns[block.start].tolist()
                 known &= np.array([leaf.space.position(x) is not None for x in labels], bool)
@@ -104,7 +104,7 @@ class Encoder(Part):
     def pooled(self, rows: Array) -> Array:
         """Which cells stand for a label that was pooled, in a column that tells others apart."""
         rests = np.full(self.width, np.nan)
-        for leaf, block in zip(self.leaves, self.blocks, strict=True):
+        for leaf, block in self.layout:
             if isinstance(leaf.space, Labels) and len(leaf.space.labels) > 1:
                 rests[block] = np.nan if leaf.space.rest is None else leaf.space.rest
         pooled: Array = rows == rests
@@ -115,12 +115,12 @@ class Encoder(Part):
 
         Rows that have other keys or widths come back as they are.
         """
-        own = {leaf.path: (leaf, at) for leaf, at in zip(self.leaves, self.blocks, strict=True)}
+        own = {leaf.path: (leaf, at) for leaf, at in self.layout}
         widths = [{leaf.path: leaf.width for leaf in each.leaves} for each in (self, other)]
         if self == other or widths[0] != widths[1]:
             return rows
         moved = np.empty(rows.shape, np.result_type(rows, np.int8))
-        for theirs, block in zip(other.leaves, other.blocks, strict=True):
+        for theirs, block in other.layout:
             leaf, at = own[theirs.path]
             moved[:, block] = rows[:, at]
             if leaf.categorical and theirs.categorical and not leaf.shape and not theirs.shape:
@@ -130,7 +130,7 @@ class Encoder(Part):
 
     def with_leaves(self, leaves: Sequence[Space[Any]]) -> "Encoder":
         """The same Dicts and Tuples around other simple spaces."""
-        return Encoder(_refilled(self.space, iter(leaves)))
+        return Encoder(_assemble(self.space, iter(leaves), spaces.Dict, spaces.Tuple))
 
     def some_row(self) -> Array:
         """A batch of one valid row, for trying a function out."""
@@ -218,25 +218,15 @@ class Encoder(Part):
         return np.asarray(self.channels_first(np.arange(self.width)[None])[0])
 
     def _decoded(self, rows: Array) -> Iterator[Array]:
-        pairs = zip(self.leaves, self.blocks, strict=True)
-        return (leaf.decode(rows[:, block]) for leaf, block in pairs)
-
-    def fields(self) -> dict[str, Any]:
-        """The space, as a tree."""
-        return describe(self.space)
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        """The inverse of `fields`."""
-        return cls(rebuild(fields))
+        return (leaf.decode(rows[:, block]) for leaf, block in self.layout)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Encoder) and self._layout() == other._layout()
+        return isinstance(other, Encoder) and self._spaces() == other._spaces()
 
     def __hash__(self) -> int:
         return self.width
 
-    def _layout(self) -> list[object]:
+    def _spaces(self) -> list[object]:
         return [(leaf.path, leaf.space) for leaf in self.leaves]
 
     def __str__(self) -> str:
@@ -266,17 +256,12 @@ def _single(leaf: Leaf, batch: Array) -> Any:
     return batch.tolist()[0] if leaf.categorical and not leaf.shape else np.asarray(batch[0])
 
 
-def _refilled(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
+def _assemble(
+    space: Space[Any], values: Iterator[Any], mapping: Any = dict, sequence: Any = tuple
+) -> Any:
+    """The values at the leaves of this space's Dicts and Tuples."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _refilled(item, leaves)) for key, item in space.spaces.items()])
+        return mapping([(k, _assemble(v, values, mapping, sequence)) for k, v in space.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([_refilled(item, leaves) for item in space.spaces])
-    return next(leaves)
-
-
-def _assemble(space: Space[Any], values: Iterator[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _assemble(item, values) for key, item in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assemble(item, values) for item in space.spaces)
+        return sequence([_assemble(item, values, mapping, sequence) for item in space.spaces])
     return next(values)

@@ -1,4 +1,4 @@
-"""The action masks that training saw, so that a saved policy keeps to them."""
+"""The action masks of training, so that a saved policy keeps to them."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -23,12 +23,12 @@ class ObservedMasks:
     def __init__(self, decoder: Decoder, blocks: list[slice]) -> None:
         self.decoder = decoder
         self._blocks = blocks
+        self.columns = [column for at in blocks for column in range(at.start, at.stop)]
 
     @classmethod
     def of(cls, spaces: Spaces) -> "ObservedMasks | None":
         """None if there is no such key, or nothing to mask."""
-        pairs = zip(spaces.observations.leaves, spaces.observations.blocks, strict=True)
-        blocks = [block for leaf, block in pairs if leaf.path[:1] == (MASK_KEY,)]
+        blocks = [at for leaf, at in spaces.observations.layout if leaf.path[:1] == (MASK_KEY,)]
         return cls(spaces.actions, blocks) if blocks and not spaces.actions.continuous else None
 
     def __call__(self, observations: Array) -> Array:
@@ -41,7 +41,7 @@ class ObservedMasks:
 
 @dataclass(eq=False)
 class KnownMasks(Part):
-    """A mask per state, with an empty row for a state never seen.
+    """A mask per state, with an empty row for an unvisited state.
 
     There is no table if states cannot be numbered, or one state has shown two masks. Then the
     caller has to give the mask, unless the observation has it.
@@ -57,7 +57,7 @@ class KnownMasks(Part):
 
     @classmethod
     def empty(cls, spaces: Spaces) -> "KnownMasks":
-        """Before anything was seen."""
+        """Before any mask is recorded."""
         n_states, n_actions = spaces.observations.n_states, spaces.actions.n_actions
         if ObservedMasks.of(spaces):
             return cls(spaces.observations, None, spaces.actions)
@@ -82,7 +82,7 @@ class KnownMasks(Part):
                 self.table = None
 
     def __call__(self, observations: Array) -> Array:
-        """The masks of these states. One never seen, or with no action left, allows everything."""
+        """The masks of these states. An unvisited state, or a dead end, allows every action."""
         if observed := self.observed:
             allowed = observed(observations)
             allowed[observed.decoder.dead_ends(allowed)] = True

@@ -12,7 +12,7 @@ from zoo_core.testing.trial import CheckFailed, Trial
 
 @dataclass(frozen=True)
 class Check:
-    """One promise of an algorithm. Calling it raises `CheckFailed`, which says what to fix."""
+    """One test of an algorithm. If it fails, a call raises `CheckFailed` with what to fix."""
 
     name: str
     function: Callable[[], None]
@@ -49,9 +49,6 @@ def checks_for(algorithm: object) -> list[Check]:
     if sampled := [access for access in found.access if access != "model"]:
         trials += [Trial(found, sampled[0], sort) for sort in other_sorts]
     for trial in trials:
-        setting = f" ({trial.access}, {trial.sort})"
-        for promise in contract.promises(trial):
-            add(promise, trial, setting)
-        for ability in learning.abilities(trial):
-            add(ability, trial, setting)
+        for check in (*contract.contract_checks(trial), *learning.learning_checks(trial)):
+            add(check, trial, f" ({trial.access}, {trial.sort})")
     return checks

@@ -9,17 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
+from zoo_core.experience.sharing import parts_of
 from zoo_core.mdp import GenerativeMDP, TabularMDP
 from zoo_core.policy import Policy
 from zoo_core.registry import registry
 from zoo_core.runs.plan import Split
-from zoo_core.runs.policy_file import policy_tree, read_policy, save_policy
+from zoo_core.runs.policy_file import read_policy, save_policy
 from zoo_core.storage.parts import pack
-from zoo_core.testing.problems import make_log, tangle
+from zoo_core.testing.problems import make_log, random_model
 from zoo_core.testing.trial import CheckFailed, Trial
 
 
-def promises(trial: Trial) -> Iterator[Callable[[Trial], None]]:
+def contract_checks(trial: Trial) -> Iterator[Callable[[Trial], None]]:
     """Those that apply."""
     yield from (actions_are_valid_and_metrics_finite, same_seed_gives_same_policy)
     yield from (global_generators_are_untouched, earlier_policies_stay_as_they_were)
@@ -39,9 +40,9 @@ def actions_are_valid_and_metrics_finite(trial: Trial) -> None:
             f"learner action for each row, of shape {(len(rows), *decoder.shape)}."
         )
     if not decoder.continuous:
-        chances = policy.probabilities(rows)
-        totals = [chances[:, block].sum(axis=1) for block in decoder.blocks]
-        if chances.min() < 0 or not np.allclose(totals, 1, atol=1e-4):
+        probabilities = policy.probabilities(rows)
+        totals = [probabilities[:, block].sum(axis=1) for block in decoder.blocks]
+        if probabilities.min() < 0 or not np.allclose(totals, 1, atol=1e-4):
             raise CheckFailed("The policy's probabilities must be at least 0 and sum to 1.")
 
 
@@ -74,17 +75,17 @@ def earlier_policies_stay_as_they_were(trial: Trial) -> None:
 
 def given_data_is_untouched(trial: Trial) -> None:
     """Other runs use it too."""
-    trial.first  # noqa: B018
+    plan = trial.first.training.plan
     if trial.log is not None:
         # The learner's log may be a copy of the one that was given.
-        plan = trial.first.training.plan
         fresh = Split.of(make_log(trial.mdp, len(trial.log)), plan.config)
         assert plan.split is not None
         same = _same(pack(plan.split.training.transitions), pack(fresh.training.transitions))
     else:
         assert isinstance(trial.mdp, TabularMDP)
         tables = [
-            [m.rewards, m.transitions.toarray(), m.initial] for m in (trial.mdp.model, tangle())
+            [m.rewards, m.transitions.toarray(), m.initial]
+            for m in (trial.mdp.model, random_model())
         ]
         same = _same(*tables)
     if not same:
@@ -94,10 +95,11 @@ def given_data_is_untouched(trial: Trial) -> None:
 
 
 def saving_and_loading_change_nothing(trial: Trial) -> None:
-    """The loaded policy acts and believes the same, and saves to the same bytes."""
+    """The loaded policy has the same actions and values, and saves to the same bytes."""
     policy, rows = trial.policy, _rows(trial)
+    stored = [policy, policy.critic, policy.known_masks, policy.origin]
     if trial.algorithm in registry().algorithms.all():
-        for kind in _kinds(policy_tree(policy)):
+        for kind in (part.kind for part in parts_of(stored)):
             if kind not in registry().kinds:
                 raise CheckFailed(f"Register the kind {kind!r} with the hook `zoo_policy_kinds`.")
     with tempfile.TemporaryDirectory() as folder:
@@ -144,10 +146,3 @@ def _actions(policy: Policy, rows: Array) -> Array:
 def _same(one: Tree, other: Tree) -> bool:
     first, second = (json.dumps(tree, default=lambda a: a.tobytes().hex()) for tree in (one, other))
     return first == second
-
-
-def _kinds(tree: Tree) -> Iterator[str]:
-    if isinstance(tree, dict) and "$kind" in tree:
-        yield tree["$kind"]
-    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _kinds(item)

@@ -8,17 +8,17 @@ from zoo_core import exact
 from zoo_core.arrays import Array
 from zoo_core.model import Model
 from zoo_core.testing.problems import DISCOUNT, choices, fork, make_log, make_mdp, stay_or_quit
-from zoo_core.testing.trial import CheckFailed, Trial, Witness, run_quickly
+from zoo_core.testing.trial import CheckFailed, Recorder, Trial, run_quickly
 
 LOG_STEPS = 1000
-LEAST_CHANCE = 0.6
+MIN_PROBABILITY = 0.6
 """Of the right action. A continuous action has to be 0.2 or more from the middle."""
 TOLERANCE = 0.2
 """Of predicted values, as a share of the largest."""
 MORE = "If it only needs longer, or larger steps, say so in the algorithm's `quick`."
 
 
-def abilities(trial: Trial) -> Iterator[Callable[[Trial], None]]:
+def learning_checks(trial: Trial) -> Iterator[Callable[[Trial], None]]:
     """Those that apply. The other sorts of action differ too little to repeat them for."""
     algorithm = trial.algorithm
     twin = {"multi-discrete": "discrete", "unbounded": "continuous"}.get(trial.sort)
@@ -31,7 +31,7 @@ def abilities(trial: Trial) -> Iterator[Callable[[Trial], None]]:
 
 
 def learns_a_tiny_problem(trial: Trial) -> None:
-    """Two choices in a row, the first of them against the learner's initial leaning."""
+    """Two choices in a row, the first of them against the learner's initial preference."""
     first = 1
     if trial.access != "model":
         initial = _train(trial, fork(first), 10, None, stop_after=1).initial_policy
@@ -62,23 +62,23 @@ def truncation_bootstraps(trial: Trial) -> None:
 def _fault(trial: Trial, model: Model, best: Array, limit: int) -> str | None:
     """What is wrong with the result of learning on this model, if anything."""
     policy = _train(trial, model, limit, best).training.saved_policy()
-    chances, live = choices(policy, model.n_states), np.arange(len(best))
+    probabilities, live = choices(policy, model.n_states), np.arange(len(best))
     if trial.algorithm.goal != "prediction":
-        right = chances[live, best]
-        wrong = right.min() < LEAST_CHANCE
-        return f"it takes the best action with chances {right.round(2).tolist()}" if wrong else None
+        right = probabilities[live, best]
+        fault = f"it takes the best action with probabilities {right.round(2).tolist()}"
+        return fault if right.min() < MIN_PROBABILITY else None
     if policy.critic is None:
         return "it has no critic, though its goal is prediction"
-    truth = exact.state_values(model, chances, DISCOUNT)[live]
-    believed = policy.critic.v(policy.spaces.observations.rows())[live]
-    if abs(believed - truth).max() > TOLERANCE * truth.max():
-        return f"it predicts {believed.round(2).tolist()} for {truth.round(2).tolist()}"
+    truth = exact.state_values(model, probabilities, DISCOUNT)[live]
+    predicted = policy.critic.v(policy.spaces.observations.rows())[live]
+    if abs(predicted - truth).max() > TOLERANCE * truth.max():
+        return f"it predicts {predicted.round(2).tolist()} for {truth.round(2).tolist()}"
     return None
 
 
 def _train(
     trial: Trial, model: Model, limit: int, best: Array | None, stop_after: int | None = None
-) -> Witness:
+) -> Recorder:
     mdp, log = make_mdp(model, trial.sort, limit), None
     if trial.access == "dataset":
         expert = best if trial.algorithm.goal == "imitation" else None

@@ -32,7 +32,7 @@ def fork(first: int) -> Model:
 
 
 def stay_or_quit() -> Model:
-    """Action 0 pays 1 and terminates. Action 1 pays 0.8 and goes on, which is worth 8.
+    """Action 0 pays 1 and terminates. Action 1 pays 0.8 and goes on, for a value of 8.
 
     Both lead to the one state, so a learner that mistakes one kind of end for the other quits.
     """
@@ -40,17 +40,17 @@ def stay_or_quit() -> Model:
     return Model(1, 2, np.arange(2), ones, np.zeros(2, int), np.array([1, 0.8]), ends, np.ones(1))
 
 
-def tangle() -> Model:
+def random_model() -> Model:
     """Five states with random dynamics, so that every random draw matters."""
     rng = np.random.default_rng(0)
     p, r = rng.dirichlet([1, 1, 1, 1, 0.4], (5, 2)), rng.normal(size=(5, 2, 5))
     return Model.from_arrays(p, r, terminal=np.arange(5) == 4)
 
 
-class Disguised(GenerativeMDP):
+class Reencoded(GenerativeMDP):
     """A model with two actions, behind other spaces.
 
-    A continuous action `a` takes the second action with chance `(1 + a) / 2`. With `vectors`,
+    A continuous action `a` takes the second action with probability `(1 + a) / 2`. With `vectors`,
     an observation is the state's number and a column of noise.
     """
 
@@ -73,7 +73,7 @@ class Disguised(GenerativeMDP):
     def transition(self, states: Array, actions: Array, rng: Rng) -> tuple[Array, Array, Array]:
         """Draw which of the two actions is meant, and then from the model."""
         numbers = states[:, 0].astype(int) if self.vectors else states
-        second = rng.random(len(states)) < _leaning(actions, self.sort)
+        second = rng.random(len(states)) < _second_probability(actions, self.sort)
         successors, rewards, terminated = self.model.sample(numbers, second.astype(int), rng)
         return self._observe(successors, rng), rewards, terminated
 
@@ -86,7 +86,7 @@ class Disguised(GenerativeMDP):
 def make_mdp(model: Model, sort: ActionKind, limit: int, vectors: bool = False) -> MDP:
     """The model with this sort of actions; tabular where it can be."""
     plain = sort == "discrete" and not vectors
-    mdp = TabularMDP(model) if plain else Disguised(model, sort, vectors)
+    mdp = TabularMDP(model) if plain else Reencoded(model, sort, vectors)
     mdp.discount, mdp.max_episode_steps = DISCOUNT, limit
     return mdp
 
@@ -109,13 +109,13 @@ def make_log(mdp: MDP, count: int, expert: Array | None = None) -> Dataset:
 
 
 def choices(policy: Policy, n_states: int) -> Array:
-    """The chance of each of the model's two actions in each state, under a policy."""
+    """The probability of each of the model's two actions in each state, under a policy."""
     rows, decoder = policy.spaces.observations.rows().repeat(400, axis=0), policy.spaces.actions
     actions = decoder.decode_batch(policy.act(rows, rng=np.random.default_rng(0)))
-    second = _leaning(actions, decoder.sort).reshape(n_states, -1).mean(axis=1)
+    second = _second_probability(actions, decoder.sort).reshape(n_states, -1).mean(axis=1)
     return np.stack([1 - second, second], axis=1)
 
 
-def _leaning(actions: Array, sort: ActionKind) -> Array:
+def _second_probability(actions: Array, sort: ActionKind) -> Array:
     first: Array = actions.reshape(len(actions), -1)[:, 0]
     return first if "discrete" in sort else (1 + first.clip(-1, 1)) / 2

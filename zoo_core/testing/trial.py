@@ -23,7 +23,7 @@ from zoo_core.runs.config import combine
 from zoo_core.runs.folder import POLICY
 from zoo_core.runs.loop import Training
 from zoo_core.storage.parts import pack
-from zoo_core.testing.problems import make_log, make_mdp, tangle
+from zoo_core.testing.problems import make_log, make_mdp, random_model
 from zoo_core.training import resume, train
 
 SHORT_RUN = 12
@@ -34,7 +34,7 @@ class CheckFailed(AssertionError):
     """An algorithm broke a promise. The message says what to fix."""
 
 
-class Witness:
+class Recorder:
     """Watches a run, and may stop it early."""
 
     def __init__(self, stop_after: int | None = None) -> None:
@@ -68,7 +68,7 @@ def run_quickly(
     log: Dataset | None = None,
     stops: tuple[int | None, ...] = (None,),
     **options: Any,
-) -> Witness:
+) -> Recorder:
     """Train with the `quick` settings until the first of `stops`, and resume until each other."""
     inputs = {"algorithm": algorithm, "mdp": mdp, "dataset": log}
     light = {"eval_episodes": 1, "evaluations": 0, "diagnose": False, "holdout": 0}
@@ -76,20 +76,20 @@ def run_quickly(
     if access in ("model", "dataset"):
         config.pop("steps", None)
     with tempfile.TemporaryDirectory() as folder:
-        witness = Witness(stops[0])
+        recorder = Recorder(stops[0])
         try:
-            run = train(**inputs, config=config, out=folder, track=False, listeners=[witness])  # type: ignore[arg-type]
+            run = train(**inputs, config=config, out=folder, track=False, listeners=[recorder])  # type: ignore[arg-type]
             budget = {key: run.config[key] for key in ("steps", "iterations")}
             for stop in stops[1:]:
-                witness = Witness(stop)
-                resume(run, **inputs, **budget, listeners=[witness])
+                recorder = Recorder(stop)
+                resume(run, **inputs, **budget, listeners=[recorder])
         except RunFailed as error:
             raise CheckFailed(
                 f"{error} A metric that does not apply should be left out, and actions and "
                 "weights must stay finite."
             ) from error
-        witness.file = Path(folder, POLICY).read_bytes()
-    return witness
+        recorder.file = Path(folder, POLICY).read_bytes()
+    return recorder
 
 
 @dataclass
@@ -104,24 +104,24 @@ class Trial:
     def mdp(self) -> MDP:
         """A noisy problem with both kinds of episode end."""
         vectors = self.algorithm.observations == "any" and self.access != "model"
-        return make_mdp(tangle(), self.sort, limit=7, vectors=vectors)
+        return make_mdp(random_model(), self.sort, limit=7, vectors=vectors)
 
     @cached_property
     def log(self) -> Dataset | None:
         """Random experience in it, for a learner that takes a dataset."""
         return make_log(self.mdp, 300) if self.access == "dataset" else None
 
-    def run(self, *stops: int) -> Witness:
+    def run(self, *stops: int) -> Recorder:
         """A short run on that problem, interrupted after each of these iterations."""
         return run_quickly(self.algorithm, self.access, self.mdp, self.log, (*stops, SHORT_RUN))
 
     @cached_property
-    def first(self) -> Witness:
+    def first(self) -> Recorder:
         """The run that the others are compared with."""
         return self.run()
 
     @cached_property
-    def second(self) -> tuple[Witness, list[str]]:
+    def second(self) -> tuple[Recorder, list[str]]:
         """The same run again, and the global generators that it moved."""
         self.first  # noqa: B018 - whatever the learner imports is loaded by now.
         # Move them on, or a learner that seeds them would leave them just as it did before.
@@ -129,10 +129,10 @@ class Trial:
         if torch := sys.modules.get("torch"):
             torch.rand(1)
         before = global_generators()
-        witness = self.run()
+        recorder = self.run()
         moved = [name for name, state in global_generators().items() if state != before[name]]
         # While environments step, the caller's states are put aside. These draw from none.
-        return witness, sorted({*moved, *witness.training.source.global_generators})
+        return recorder, sorted({*moved, *recorder.training.source.global_generators})
 
     @property
     def policy(self) -> Policy:

@@ -159,8 +159,8 @@ def test_own_features_tensors_and_masks_work_where_zoo_is_not_installed(zoo, ran
     Path("own/bends.py").write_text("def bend(x):\n    return x * x\n")
     Path("own/mine.py").write_text(
         "from bends import bend\n"
-        "def phi(seen):\n"
-        "    return [*seen['place'], *bend(seen['place']), seen['mood'] == 'calm']\n"
+        "def phi(state):\n"
+        "    return [*state['place'], *bend(state['place']), state['mood'] == 'calm']\n"
     )
     observations = gym.Dict({"mood": Labels(["calm", "wild"]), "place": gym.Box(-1, 1, (2,))})
     spaces, rng = Spaces.of(observations, gym.Discrete(3, start=5)), np.random.default_rng(0)

@@ -89,18 +89,18 @@ def test_a_number_outside_an_environments_table_counts_as_the_nearest():
 )
 def test_an_export_keeps_to_the_mask_in_the_observation(network, actions, masks):
     masks = np.array(masks * 20, "f4")
-    seen = {"x": np.linspace(-3, 3, len(masks), dtype="f4"), "action_mask": masks}
+    inputs = {"x": np.linspace(-3, 3, len(masks), dtype="f4"), "action_mask": masks}
     parts = {"x": gym.Box(-3, 3, ()), "action_mask": gym.Box(0, 2, masks.shape[1:])}
     spaces = Spaces.of(gym.Dict(parts), actions)
     policy = GreedyPolicy(spaces, network(spaces.observations, spaces.actions.n_actions))
-    unmasked = np.array(policy.predict(seen)).tolist()
+    unmasked = np.array(policy.predict(inputs)).tolist()
     policy.known_masks = KnownMasks.empty(spaces)
     assert {port.name for port in Interface(policy).inputs} == {"x", "action_mask"}
     for act in both_formats(policy):
-        assert act(seen) == np.array(policy.predict(seen)).tolist() != unmasked
+        assert act(inputs) == np.array(policy.predict(inputs)).tolist() != unmasked
         assert len(act(Interface(policy).example())) == 1
         with pytest.raises((InputError, InvalidArgument), match="action_mask"):
-            act(seen | {"action_mask": masks / 2})
+            act(inputs | {"action_mask": masks / 2})
 
 
 def test_an_export_says_which_action_each_entry_of_a_mask_is_for():

@@ -249,12 +249,12 @@ def test_a_stochastic_policy_stays_stochastic(random_rows, kind):
         random_rows(spaces.observations, COUNT, np.random.default_rng(0)),
         random_masks(COUNT),
     )
-    actions, chances = run(policy, rows, masks)
-    np.testing.assert_allclose(chances, policy.probabilities(rows, masks), atol=1e-12)
-    taken = chances[np.arange(COUNT), actions]
+    actions, probabilities = run(policy, rows, masks)
+    np.testing.assert_allclose(probabilities, policy.probabilities(rows, masks), atol=1e-12)
+    taken = probabilities[np.arange(COUNT), actions]
     assert taken.min() > 0
-    assert taken.mean() == pytest.approx((chances**2).sum(axis=1).mean(), abs=0.02)
-    assert np.bincount(actions) / COUNT == pytest.approx(chances.mean(axis=0), abs=0.03)
+    assert taken.mean() == pytest.approx((probabilities**2).sum(axis=1).mean(), abs=0.02)
+    assert np.bincount(actions) / COUNT == pytest.approx(probabilities.mean(axis=0), abs=0.03)
 
 
 @pytest.mark.parametrize("kind", ["fixed spread", "learned spread", "uniform", "mixture"])

@@ -33,11 +33,7 @@ class Port:
 
     def describe(self) -> dict[str, Any]:
         """As JSON types."""
-        about: dict[str, Any] = {
-            "name": self.name,
-            "type": self.dtype.name,
-            "shape": list(self.shape),
-        }
+        about: dict[str, Any] = {"name": self.name, "type": self.dtype.name, "shape": [*self.shape]}
         if self.labels:
             named = self.choices if self.rest is None else np.delete(self.choices, self.rest)
             about["labels"] = named.tolist()
@@ -69,10 +65,10 @@ class Interface:
         self.policy = policy
         spaces, known = policy.spaces, policy.known_masks
         logged = policy.origin.get("dataset", {}).get("columns", {})
-        self.observations = list(_ports(spaces.observations, "observation", logged.get("obs")))
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
-        self.observations = [self.add(port, self.inputs) for port in self.observations]
+        observations = _ports(spaces.observations, "observation", logged.get("obs"))
+        self.observations = [self.add(port, self.inputs) for port in observations]
         self.mask: Port | None = None
         """Needed unless there are no masks, the observation has them, or every state's is known."""
         self.observed_masks = known.observed if known else None
@@ -131,19 +127,10 @@ class Interface:
 
     def example(self) -> dict[str, Array]:
         """A valid batch of one."""
-        encoder = self.policy.spaces.observations
-        row = encoder.some_row()
+        row = self.policy.spaces.observations.some_row()
         if self.observed_masks:
-            row[:, self.mask_columns] = 1
+            row[:, self.observed_masks.columns] = 1
         return self.inputs_for(row)
-
-    @cached_property
-    def mask_columns(self) -> list[int]:
-        """Where a row has the key `action_mask` of its observation."""
-        encoder = self.policy.spaces.observations
-        pairs = zip(encoder.leaves, encoder.blocks, strict=True)
-        found = (block for leaf, block in pairs if leaf.path[:1] == (MASK_KEY,))
-        return [column for block in found for column in range(block.start, block.stop)]
 
 
 def blocks(ports: Sequence[Port]) -> Iterator[tuple[Port, slice]]:
@@ -163,7 +150,7 @@ def spread(ports: Sequence[Port], columns: Sequence[Array]) -> dict[str, Array]:
 
 def _ports(encoder: Encoder, role: str, logged: Sequence[str] | None) -> Iterator[Port]:
     """One for each column of the log that the policy learned from, or else for each leaf."""
-    for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
+    for leaf, block in encoder.layout:
         port = Port("", np.dtype(np.int64) if leaf.categorical else leaf.dtype)
         if isinstance(space := leaf.space, Labels):
             port = Port("", _label_type(space.labels), (), tuple(space.labels), space.rest)

@@ -29,7 +29,7 @@ from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, command, policy_bytes
 from zoo_core import Run, RunFailed
 from zoo_mlflow import failures, places, worker
 from zoo_mlflow import uploading as tracking
-from zoo_mlflow.client import Patience, Store
+from zoo_mlflow.client import Store, Timeouts
 from zoo_mlflow.embedded import prepare
 from zoo_mlflow.privacy import shareable_record
 from zoo_mlflow.stores import destination
@@ -151,7 +151,7 @@ def trained(out, **options):
 def sync_here(*folders):
     """What the tracking process does, without the seconds that it takes to start."""
     with mock.patch.dict(os.environ):
-        return worker.sync(Store(Patience(15, 60)), folders)
+        return worker.sync(Store(Timeouts(15, 60)), folders)
 
 
 def mirrored(*folders):
@@ -206,7 +206,7 @@ def track():
     run = zoo_core.train(sys.argv[1], "FrozenLake-v1", steps=100, eval_episodes=1, diagnose=False,
                          evaluations=0, track=False)
     together.wait()
-    sys.exit(worker.sync(client.Store(client.Patience(15, 60)), [run.path])["error"])
+    sys.exit(worker.sync(client.Store(client.Timeouts(15, 60)), [run.path])["error"])
 
 forks = multiprocessing.get_context("fork")
 together, processes = forks.Barrier(8, timeout=300), [forks.Process(target=track) for _ in range(8)]
@@ -332,7 +332,7 @@ def test_a_run_outwaits_a_slow_upload_and_stays_where_set_experiment_put_it(
     del os.environ["MLFLOW_TRACKING_URI"]
     mlflow.set_tracking_uri(proxy.address)
     proxy.experiment = mlflow.set_experiment(f"chosen in {uuid.uuid4()}").name
-    slow = worker.PATIENCE["follow"][0] + 1
+    slow = worker.TIMEOUTS["follow"][0] + 1
     proxy.fault = lambda request: time.sleep(slow * request.path.endswith(".safetensors"))
     answer = zoo(*WORDS, "--out run --json")
     [run_id] = runs_behind(proxy)
@@ -366,7 +366,7 @@ def test_on_databricks_the_experiment_is_in_the_users_folder(proxy):
     os.environ |= {"MLFLOW_TRACKING_URI": "databricks", "MLFLOW_ENABLE_DB_SDK": "false"}
     os.environ |= {"DATABRICKS_HOST": proxy.address, "DATABRICKS_TOKEN": "made-up"}
     proxy.fault = lambda request: request.path.endswith("/Me") and (200, b'{"userName": "a@b.c"}')
-    store = Store(Patience(15, 60))
+    store = Store(Timeouts(15, 60))
     for choice, name in [({}, "/Users/a@b.c/zoo"), ({"name": "/Shared/rl"}, "/Shared/rl")]:
         assert proxy.client.get_experiment(store.experiment(choice)).name == name
 

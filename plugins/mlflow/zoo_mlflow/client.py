@@ -1,7 +1,6 @@
 """MLflow's client, with retries and a limit to every wait."""
 
 import contextlib
-import itertools
 import math
 import os
 import time
@@ -25,7 +24,7 @@ EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 """Without it the UI opens on its pages for language models, which show no runs."""
 
 
-class Patience:
+class Timeouts:
     """How long the present request may take. Another thread watches it."""
 
     def __init__(self, silence: float, stall: float) -> None:
@@ -52,9 +51,9 @@ class Store:
     A point that is sent again with the same time is stored once.
     """
 
-    def __init__(self, patience: Patience) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
         os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
-        self.patience = patience
+        self.timeouts = timeouts
         self.file = database_file()
         if self.file:
             embedded.prepare(self.file)
@@ -70,12 +69,12 @@ class Store:
     def call(self, request: Callable[[], T], size: int = 0, file: bool = False) -> T:
         """Make a request of about `size` bytes. A file takes as long as it keeps moving."""
         slack = min(size / SLOWEST_RATE, MOST_SLACK)
-        timeout = self.patience.stall + slack
+        timeout = self.timeouts.stall + slack
         os.environ[TIMEOUT] = str(math.ceil(timeout))  # It limits each read and write of a socket.
-        first_failure = math.inf
-        for attempt in itertools.count():
+        first_failure, pause = math.inf, 0.1
+        while True:
             try:
-                with self.patience.allowing(math.inf if file else timeout if slack > 1 else 0):
+                with self.timeouts.allowing(math.inf if file else timeout if slack > 1 else 0):
                     result = request()
             except Exception as error:
                 if (seconds := retry_seconds(error)) is None:
@@ -84,12 +83,12 @@ class Store:
                 left = first_failure + seconds - time.monotonic()
                 if left <= 0:
                     raise Unavailable(str(error)) from error
-                self.patience.last_error = error
-                time.sleep(min(0.1 * 2**attempt, 2, left))
+                self.timeouts.last_error = error
+                time.sleep(min(pause, left))
+                pause = min(2 * pause, 2)
             else:
-                self.patience.last_error = None
+                self.timeouts.last_error = None
                 return result
-        raise AssertionError
 
     def experiment(self, choice: Mapping[str, str]) -> str:
         """The id of the experiment with this `id` or `name`. One with a new name is made."""

@@ -86,7 +86,7 @@ class Mirror:
         self.run.reload()  # The lock would make a folder again that was removed.
         lock = filelock.FileLock(self.run.path / ".tracking.lock")
         try:
-            with self.store.patience.allowing(math.inf):  # Its holder has limits of its own.
+            with self.store.timeouts.allowing(math.inf):  # Its holder has limits of its own.
                 lock.acquire()
         except OSError as error:
             raise CannotWrite(error.errno, error.strerror, str(self.run.path)) from error

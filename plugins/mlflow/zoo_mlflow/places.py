@@ -13,36 +13,30 @@ def place(folder: Path) -> str:
 
 
 def is_copy(folder: Path, old_path: str | None, old_place: str | None) -> bool:
-    """Whether the run that was last seen at this path and place is another folder than this.
+    """Whether the run that was last found at this path and place is another folder than this.
 
     If unsure, yes, since a second MLflow run does less harm than one that is written over.
     """
     here, original = place(folder), Path(old_path or folder)
     if old_place == here:
         return False
-    if same_run(original, folder) and not original.samefile(folder):
+    run_id = run_id_in(folder)
+    if run_id and run_id_in(original) == run_id and not original.samefile(folder):
         return True
     if not old_place:
         return False
     same_machine, same_device, same_inode = (
         old_place.split(":")[n : n + 1] == [part] for n, part in enumerate(here.split(":"))
     )
-    if same_inode:  # A shared disk, seen from another machine.
+    if same_inode:  # A shared disk, mounted on another machine.
         return False
     if not same_machine:
         return True
     if original != folder:  # Only a move to another device changes the inode.
         return same_device
-    # Some file systems number their inodes anew, so the original has to be seen.
-    return any(
-        same_run(each, folder) and place(each) == old_place for each in folder.parent.glob("*")
-    )
-
-
-def same_run(one: Path, other: Path) -> bool:
-    """Whether both folders hold a run with the same id."""
-    found = run_id_in(one)
-    return found is not None and found == run_id_in(other)
+    # Some file systems number their inodes anew, so the original has to be found.
+    same_run = (each for each in folder.parent.glob("*") if run_id and run_id_in(each) == run_id)
+    return old_place in map(place, same_run)
 
 
 def run_id_in(folder: Path) -> str | None:

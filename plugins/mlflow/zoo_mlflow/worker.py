@@ -21,11 +21,11 @@ from zoo_mlflow.failures import Unavailable, describe
 from zoo_mlflow.stores import database_file, public_name
 
 if TYPE_CHECKING:
-    from zoo_mlflow.client import Patience, Store
+    from zoo_mlflow.client import Store, Timeouts
 
 FOLLOW_SECONDS = 5.0
 NOTICE_SECONDS = 5.0
-PATIENCE = {"follow": (5.0, 30.0), "sync": (15.0, 60.0), "fetch": (15.0, 60.0)}
+TIMEOUTS = {"follow": (5.0, 30.0), "sync": (15.0, 60.0), "fetch": (15.0, 60.0)}
 """How long a remote store may leave a small request unanswered, and a transfer standing still."""
 
 
@@ -70,7 +70,7 @@ class Parent(logging.Handler):
         os._exit(0)
 
 
-def follow(parent: Parent, patience: Patience) -> dict[str, Any]:
+def follow(parent: Parent, timeouts: Timeouts) -> dict[str, Any]:
     """Mirror a run until the parent waits, and each run that it names meanwhile once."""
     from zoo_mlflow.client import Store
     from zoo_mlflow.mirror import Mirror
@@ -78,7 +78,7 @@ def follow(parent: Parent, patience: Patience) -> dict[str, Any]:
     mirror, failed = None, list[str]()
     while not parent.waiting.is_set():
         try:
-            mirror = mirror or Mirror(Store(patience), Path(parent.arguments[0]))
+            mirror = mirror or Mirror(Store(timeouts), Path(parent.arguments[0]))
             mirror.update()
             while parent.more:
                 failed.append(parent.more.popleft())
@@ -90,7 +90,7 @@ def follow(parent: Parent, patience: Patience) -> dict[str, Any]:
             mirror = None  # The next one asks the store what arrived.
         gc.enable()
         parent.waiting.wait(FOLLOW_SECONDS)
-    mirror = mirror or Mirror(Store(patience), Path(parent.arguments[0]))
+    mirror = mirror or Mirror(Store(timeouts), Path(parent.arguments[0]))
     mirror.update()
     members = sync(mirror.store, [*failed, *parent.more])
     mirror.send_files()
@@ -124,22 +124,22 @@ def sync(store: Store, folders: Sequence[str]) -> dict[str, Any]:
     return {"runs": [row for _, row in updated], "error": errors[0] if errors else None}
 
 
-def fetch(patience: Patience, run_id: str, scratch: str, *near: str) -> dict[str, Any]:
+def fetch(timeouts: Timeouts, run_id: str, scratch: str, *near: str) -> dict[str, Any]:
     """Find a run's folder, or download its policy."""
     from zoo_mlflow.client import Store
     from zoo_mlflow.identity import find_or_download
 
     if (file := database_file()) and not file.exists():
         raise FileNotFoundError("there is no such store")
-    return {"path": str(find_or_download(Store(patience), run_id, scratch, near))}
+    return {"path": str(find_or_download(Store(timeouts), run_id, scratch, near))}
 
 
-def watch(parent: Parent, patience: Patience) -> None:
+def watch(parent: Parent, timeouts: Timeouts) -> None:
     """Give up on silence. MLflow's own timeouts cover only some stores, and no trickle."""
 
     def note_error(record: logging.LogRecord) -> bool:
         errors = [each for each in record.args or () if isinstance(each, Exception)]
-        patience.last_error = errors[0] if errors else patience.last_error
+        timeouts.last_error = errors[0] if errors else timeouts.last_error
         return True
 
     # MLflow only logs why a database server refuses it, and tries again for minutes.
@@ -147,10 +147,10 @@ def watch(parent: Parent, patience: Patience) -> None:
     parent.waiting.wait()
     waiting_since = time.monotonic()
     while True:
-        began, limit = patience.request
+        began, limit = timeouts.request
         waited = time.monotonic() - max(began, waiting_since)
         if waited > limit:
-            error, silent = patience.last_error, f"MLflow at {public_name()} did not answer."
+            error, silent = timeouts.last_error, f"MLflow at {public_name()} did not answer."
             parent.answer({"error": describe(error) if error else silent})
         if limit == math.inf and waited > NOTICE_SECONDS:
             notice = f"A transfer with MLflow at {public_name()} is under way."
@@ -165,16 +165,16 @@ def main(task: str) -> None:
     parent = Parent()
     try:
         import zoo_mlflow.mirror  # noqa: F401 - its time is not the store's silence.
-        from zoo_mlflow.client import Patience, Store
+        from zoo_mlflow.client import Store, Timeouts
 
-        patience = Patience(*PATIENCE[task])
+        timeouts = Timeouts(*TIMEOUTS[task])
         if database_file() is None:
-            threading.Thread(target=watch, args=(parent, patience), daemon=True).start()
+            threading.Thread(target=watch, args=(parent, timeouts), daemon=True).start()
         if task == "follow":
-            parent.answer(follow(parent, patience))
+            parent.answer(follow(parent, timeouts))
         if task == "sync":
-            parent.answer(sync(Store(patience), parent.arguments))
-        parent.answer(fetch(patience, *parent.arguments))
+            parent.answer(sync(Store(timeouts), parent.arguments))
+        parent.answer(fetch(timeouts, *parent.arguments))
     except Exception as error:
         parent.answer({"error": describe(error)})
 

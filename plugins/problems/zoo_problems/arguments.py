@@ -12,7 +12,7 @@ from zoo_core.settings import validate
 
 MOST_STATES = 10**7
 
-Chance: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Probability: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Amount: TypeAlias = Annotated[float, Field(ge=0, le=1e12)]
 Count: TypeAlias = Annotated[int, Field(ge=1, le=MOST_STATES)]
 Natural: TypeAlias = Annotated[int, Field(ge=0)]

@@ -13,7 +13,7 @@ from zoo_problems.physics import Numbers, Outcome, Physical
 GRAVITY, FORCE = 9.81, 4.0
 SUBSTEPS, SECONDS = 100, 0.001
 SCORED_STEPS = 200
-"""A reward after this many steps is worth less than 0.00004."""
+"""A reward after this many steps is discounted to less than 0.00004."""
 
 
 def height(position: Numbers) -> Numbers:
@@ -32,7 +32,7 @@ class CarOnTheHill(Physical):
         super().__init__((-1.0, 1.0), top_speed=3.0, n_actions=2)
 
     def move(
-        self, position: Numbers, speed: Numbers, action: Numbers, luck: Numbers, maths: Any
+        self, position: Numbers, speed: Numbers, action: Numbers, noise: Numbers, maths: Any
     ) -> Outcome:
         """Euler steps of s' = (u - g H' - s² H' H'') / (1 + H'²)."""
         force, sqrt = FORCE * (2.0 * action - 1.0), maths.sqrt

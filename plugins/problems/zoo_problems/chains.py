@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from zoo_core import InputError, TabularMDP
-from zoo_problems.arguments import Chance, Count, Natural, checked
+from zoo_problems.arguments import Count, Natural, Probability, checked
 from zoo_problems.tables import matrix_features, require_room, tabulate
 
 LEFT_RIGHT = np.array([-1, 1])
@@ -23,7 +23,7 @@ class ChainWalk(TabularMDP):
     def __init__(
         self,
         states: Annotated[Count, Field(ge=2)] = 4,
-        success: Chance = 0.9,
+        success: Probability = 0.9,
         rewarded: tuple[Natural, ...] | None = None,
     ) -> None:
         if rewarded is None:

@@ -50,5 +50,5 @@ class Plateau(TabularMDP):
 
     def policies(self) -> Mapping[str, Policy]:
         """The start, which spends `share` of its time in the poorer state."""
-        chances = [self.share, 1 - self.share]
-        return {"start": table_policy(self.spaces, [chances, chances[::-1]])}
+        probabilities = [self.share, 1 - self.share]
+        return {"start": table_policy(self.spaces, [probabilities, probabilities[::-1]])}

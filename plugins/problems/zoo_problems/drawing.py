@@ -54,17 +54,18 @@ def car_on_slope(height: Callable[[Any], Any], position: float, goal: float, lef
 
 
 class Drawn(gymnasium.Env[Any, Any]):
-    """An environment that shows its `state` as a picture."""
+    """An environment that shows its `state` by the `draw` of its MDP."""
 
     metadata = METADATA
+    mdp: Any
     state: Any
 
-    def __init__(self, draw: Callable[[Any], Array], render_mode: str | None) -> None:
+    def __init__(self, mdp: Any, render_mode: str | None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode is {render_mode!r}, and only 'rgb_array' is offered.")
-        self.draw = draw
-        self.render_mode = render_mode
+        self.mdp, self.render_mode = mdp, render_mode
+        self.observation_space, self.action_space = mdp.observation_space, mdp.action_space
 
     def render(self) -> Any:
         """The picture, if a mode was chosen."""
-        return self.draw(self.state) if self.render_mode else None
+        return self.mdp.draw(self.state) if self.render_mode else None

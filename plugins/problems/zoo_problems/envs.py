@@ -23,7 +23,7 @@ def make(problem: str, render_mode: str | None = None, **arguments: Any) -> gymn
 
 for name, mdp_class in CLASSES.items():
     gymnasium.register(
-        f"zoo/{name.title().replace('-', '')}-v0",
+        f"zoo/{mdp_class.__name__}-v0",
         f"{__name__}:make",
         kwargs={"problem": name},
         max_episode_steps=mdp_class.max_episode_steps,

@@ -32,8 +32,8 @@ class Garnet(TabularMDP):
         require_memory(states * n_features * 50, f"{n_features:,} features of {states:,} states")
         rng = np.random.default_rng(seed)
         there = distinct(states, successors, states * actions, rng).reshape(states, actions, -1)
-        chances = rng.dirichlet(np.ones(successors), (states, actions))
-        super().__init__(tabulate(there, chances, rng.random((states, actions, 1))))
+        probabilities = rng.dirichlet(np.ones(successors), (states, actions))
+        super().__init__(tabulate(there, probabilities, rng.random((states, actions, 1))))
         self.features = rng.random((states, n_features))
 
     def preset(self, algorithm: str) -> Mapping[str, Any]:

@@ -9,7 +9,7 @@ from zoo_core import InputError, TabularMDP
 from zoo_core.arrays import Array
 from zoo_core.mdp import ModelEnv
 from zoo_problems import drawing
-from zoo_problems.arguments import Chance, checked
+from zoo_problems.arguments import Probability, checked
 from zoo_problems.tables import require_room, tabulate
 
 LAYOUTS = {
@@ -42,7 +42,7 @@ class Gridworld(TabularMDP):
     def __init__(
         self,
         layout: str | list[str] = "small",
-        slip: Chance = 0.1,
+        slip: Probability = 0.1,
         step_reward: Annotated[float, Field(ge=-1e12, le=1e12)] = 0.0,
     ) -> None:
         self.layout = parse(layout)
@@ -86,7 +86,7 @@ class GridEnv(ModelEnv, drawing.Drawn):
 
     def __init__(self, mdp: Gridworld, render_mode: str | None) -> None:
         ModelEnv.__init__(self, mdp)
-        drawing.Drawn.__init__(self, mdp.draw, render_mode)
+        drawing.Drawn.__init__(self, mdp, render_mode)
 
 
 def parse(layout: str | list[str]) -> list[str]:

@@ -36,12 +36,14 @@ class Inventory(TabularMDP):
         amounts = np.arange(capacity + 1)
         stock, order, wanted = np.ix_(amounts, amounts, amounts)
         # Any demand from `capacity` up empties the shop, so it counts as one outcome.
-        chances = np.diff(pdtr(amounts[:-1], demand), prepend=0, append=1).clip(min=0)
+        probabilities = np.diff(pdtr(amounts[:-1], demand), prepend=0, append=1).clip(min=0)
         bought = np.minimum(order, capacity - stock)
         sold = np.minimum(wanted, stock + bought)
         left = stock + bought - sold
         profit = price * sold - unit_cost * bought - order_cost * (bought > 0) - holding_cost * left
-        super().__init__(tabulate(left, chances, profit, starts=0, masks=(bought == order)[..., 0]))
+        super().__init__(
+            tabulate(left, probabilities, profit, starts=0, masks=(bought == order)[..., 0])
+        )
 
     def policies(self) -> Mapping[str, Policy]:
         """A rule of thumb to improve on: fill the shop every day."""

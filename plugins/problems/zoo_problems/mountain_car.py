@@ -22,7 +22,7 @@ class MountainCar(Physical):
         super().__init__((WALL, 0.6), top_speed=0.07, n_actions=3)
 
     def move(
-        self, position: Numbers, speed: Numbers, action: Numbers, luck: Numbers, maths: Any
+        self, position: Numbers, speed: Numbers, action: Numbers, noise: Numbers, maths: Any
     ) -> Outcome:
         """The speed changes first, and the wall stops the car."""
         speed = speed + FORCE * (action - 1) - GRAVITY * maths.cos(3 * position)

@@ -46,19 +46,19 @@ class PendulumBalance(Physical):
         self.noise, self.start = noise, start
 
     def move(
-        self, position: Numbers, speed: Numbers, action: Numbers, luck: Numbers, maths: Any
+        self, position: Numbers, speed: Numbers, action: Numbers, noise: Numbers, maths: Any
     ) -> Outcome:
         """One step of the classical Runge-Kutta method."""
-        force = FORCE * (action - 1) + self.noise * (2 * luck - 1)
-        slope, bend = speed, acceleration(position, speed, force, maths)
-        slopes, bends = slope, bend
+        force = FORCE * (action - 1) + self.noise * (2 * noise - 1)
+        rate, push = speed, acceleration(position, speed, force, maths)
+        rates, pushes = rate, push
         for time, weight in ((SECONDS / 2, 2), (SECONDS / 2, 2), (SECONDS, 1)):
-            angle, slope = position + time * slope, speed + time * bend
-            bend = acceleration(angle, slope, force, maths)
-            slopes, bends = slopes + weight * slope, bends + weight * bend
-        position = position + SECONDS / 6 * slopes
+            angle, rate = position + time * rate, speed + time * push
+            push = acceleration(angle, rate, force, maths)
+            rates, pushes = rates + weight * rate, pushes + weight * push
+        position = position + SECONDS / 6 * rates
         fallen = abs(position) > FALLEN
-        return position, speed + SECONDS / 6 * bends, 0.0 - fallen, fallen
+        return position, speed + SECONDS / 6 * pushes, 0.0 - fallen, fallen
 
     def sample_starts(self, count: int, rng: Rng) -> Array:
         """Nearly upright and nearly still."""

@@ -41,19 +41,24 @@ class Physical(GenerativeMDP):
 
     @abstractmethod
     def move(
-        self, position: Numbers, speed: Numbers, action: Numbers, luck: Numbers, maths: Any
+        self, position: Numbers, speed: Numbers, action: Numbers, noise: Numbers, maths: Any
     ) -> Outcome:
-        """One step. `luck` is uniform on 0 to 1 if `noisy`, and `maths` is NumPy or `FLOATS`."""
+        """One step. `noise` is uniform on 0 to 1 if `noisy`, and `maths` is NumPy or `FLOATS`."""
 
     @abstractmethod
     def draw(self, state: tuple[float, float]) -> Array:
         """A picture."""
 
     def advance(
-        self, position: Numbers, speed: Numbers, action: Numbers, luck: Numbers, maths: Any = FLOATS
+        self,
+        position: Numbers,
+        speed: Numbers,
+        action: Numbers,
+        noise: Numbers,
+        maths: Any = FLOATS,
     ) -> Outcome:
         """`move`, with a last state put back inside the observation space."""
-        position, speed, reward, over = self.move(position, speed, action, luck, maths)
+        position, speed, reward, over = self.move(position, speed, action, noise, maths)
         speed = maths.clip(speed, -self.top_speed, self.top_speed)
         return maths.clip(position, *self.position_range), speed, reward, over
 
@@ -73,8 +78,8 @@ class Physical(GenerativeMDP):
                 outcomes[row] = self.advance(*numbers)
         else:
             for start in range(0, count, BLOCK):
-                position, speed, action, luck = inputs[start : start + BLOCK].T
-                outcome = self.advance(position, speed, action, luck, np)
+                position, speed, action, noise = inputs[start : start + BLOCK].T
+                outcome = self.advance(position, speed, action, noise, np)
                 outcomes[start : start + BLOCK] = np.column_stack(outcome)
         return outcomes[:, :2].copy(), outcomes[:, 2].copy(), outcomes[:, 3] != 0
 
@@ -100,10 +105,7 @@ class PhysicalEnv(Drawn):
     """One episode of a `Physical` problem. The step limit is left to the caller."""
 
     def __init__(self, mdp: Physical, render_mode: str | None) -> None:
-        super().__init__(mdp.draw, render_mode)
-        self.mdp = mdp
-        self.observation_space = mdp.observation_space
-        self.action_space = mdp.action_space
+        super().__init__(mdp, render_mode)
         self.actions = range(mdp.action_space.n)
 
     def reset(
@@ -118,7 +120,7 @@ class PhysicalEnv(Drawn):
         """Push once."""
         if action not in self.actions:
             raise InputError(f"action is {action}, which is outside {self.action_space}")
-        luck = self.np_random.random() if self.mdp.noisy else 0.0
+        noise = self.np_random.random() if self.mdp.noisy else 0.0
         position, speed = self.state
-        *self.state, reward, over = self.mdp.advance(position, speed, int(action), luck)
+        *self.state, reward, over = self.mdp.advance(position, speed, int(action), noise)
         return np.array(self.state), float(reward), over, False, {}

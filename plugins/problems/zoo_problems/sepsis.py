@@ -16,7 +16,7 @@ DEATH, SURVIVAL = 713, 714
 
 
 class IcuSepsis(TabularMDP):
-    """An action is 5 * fluid level + vasopressor level. A value is a chance of survival."""
+    """An action is 5 * fluid level + vasopressor level. A value is a probability of survival."""
 
     discount = 1.0
     max_episode_steps = 500
@@ -37,8 +37,8 @@ def read(name: str) -> Array:
 
 @functools.cache
 def _model() -> Model:
-    chances = read("tx_mat")
-    states = np.arange(len(chances))
+    probabilities = read("tx_mat")
+    states = np.arange(len(probabilities))
     # The file's own rewards say the same, and take 100 MB.
-    rewards = np.broadcast_to(states == SURVIVAL, chances.shape)
-    return Model.from_arrays(chances, rewards, read("d_0"), states >= DEATH)
+    rewards = np.broadcast_to(states == SURVIVAL, probabilities.shape)
+    return Model.from_arrays(probabilities, rewards, read("d_0"), states >= DEATH)

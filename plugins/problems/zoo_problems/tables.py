@@ -33,7 +33,7 @@ def tabulate(
 
     Episodes begin in any of `starts`, by default anywhere, and stop on entering one of `ends`.
     """
-    successors, chances, rewards = np.broadcast_arrays(next_state, probability, reward)
+    successors, probabilities, rewards = np.broadcast_arrays(next_state, probability, reward)
     n_states, n_actions, n_outcomes = successors.shape
     states = np.arange(n_states)
     terminal = np.isin(states, ends)
@@ -44,7 +44,7 @@ def tabulate(
         n_states,
         n_actions,
         pair=np.arange(n_states * n_actions).repeat(n_outcomes),
-        probability=chances.ravel(),
+        probability=probabilities.ravel(),
         next_state=successors,
         reward=np.where(idle, 0.0, rewards).ravel(),
         terminated=terminal[successors],
@@ -58,8 +58,8 @@ def matrix_features(matrix: Array) -> dict[str, Any]:
     return {"features": {"kind": "matrix", "matrix": matrix.tolist()}}
 
 
-def table_policy(spaces: Spaces, chances: ArrayLike) -> ProbabilityPolicy:
-    """A policy from the chance of each action: a row for each state, or one row for all."""
+def table_policy(spaces: Spaces, probabilities: ArrayLike) -> ProbabilityPolicy:
+    """A policy from the actions' probabilities: a row for each state, or one row for all."""
     shape = (spaces.observations.n_states or 0, spaces.actions.n_actions)
-    table = np.broadcast_to(chances, shape).astype(np.float64)
+    table = np.broadcast_to(probabilities, shape).astype(np.float64)
     return ProbabilityPolicy(spaces, Table(spaces.observations, table))

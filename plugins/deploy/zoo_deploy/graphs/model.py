@@ -30,8 +30,8 @@ def write_onnx(interface: Interface, path: Path) -> dict[str, Any]:
     decision = decide(policy, rows, _masks(interface, rows))
     results = _decode(decision.actions, decoder, interface.actions)
     if decision.probabilities is not None:
-        chances = interface.by_action("probabilities", decision.probabilities.dtype)
-        results[interface.add(chances, interface.outputs).name] = decision.probabilities
+        port = interface.by_action("probabilities", decision.probabilities.dtype)
+        results[interface.add(port, interface.outputs).name] = decision.probabilities
     ends = [helper.make_node("Identity", [value.name], [name]) for name, value in results.items()]
     constants = list(graph.constants.values())
     if sum(len(each.raw_data) for each in constants) > MOST_BYTES:
@@ -92,10 +92,8 @@ def _masks(interface: Interface, rows: Tensor) -> Tensor | None:
     decoder = interface.policy.spaces.actions
     if port is not None:
         given = Tensor(rows.graph, port.name, port.dtype).astype(np.float64)
-    elif interface.observed_masks:
-        given = _observed(
-            rows.columns(interface.mask_columns), len(interface.mask_columns), decoder
-        )
+    elif observed := interface.observed_masks:
+        given = _observed(rows.columns(observed.columns), len(observed.columns), decoder)
     elif known is not None and known.table is not None:
         return states(known.encoder, rows).reshape().look_up(known.table)
     else:

@@ -39,13 +39,13 @@ def _best(scores: Tensor, decoder: Decoder) -> Decision:
 
 def _draw(weights: Tensor, decoder: Decoder) -> Decision:
     """In proportion to the weights of each choice. A zero is never drawn."""
-    actions, chances = [], []
+    actions, probabilities = [], []
     for block in map(weights.columns, decoder.blocks):
         total = block.sum()
         threshold = total.apply("RandomUniformLike", high=1 - 1e-7) * total
         actions.append((block.cumsum() > threshold).astype(np.float32).argmax())
-        chances.append(block / total)
-    return Decision(beside(actions), beside(chances))
+        probabilities.append(block / total)
+    return Decision(beside(actions), beside(probabilities))
 
 
 def _allowed(decoder: Decoder, rows: Tensor, masks: Tensor | None) -> Tensor:
@@ -92,22 +92,24 @@ def _gaussian(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
     return _squashed(policy, actions)
 
 
-def _chances(decision: Decision, decoder: Decoder) -> Tensor:
+def _probabilities(decision: Decision, decoder: Decoder) -> Tensor:
     return decision.probabilities or beside(
         [one_hot(decision.actions.columns([at]), size) for at, size in enumerate(decoder.sizes)]
     )
 
 
 def _mixture(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
-    """Every component decides, and a lot says which one is followed."""
-    decoder, lot = policy.spaces.actions, rows.repeat([0.0]).apply("RandomUniformLike")
+    """Every component decides, and a random draw says which one is followed."""
+    decoder, draw = policy.spaces.actions, rows.repeat([0.0]).apply("RandomUniformLike")
     decisions = [decide(component, rows, masks) for component in policy.components]
     actions = decisions[0].actions.astype(decoder.dtype)
     for edge, decision in zip(policy.weights.cumsum(), decisions[1:], strict=False):
-        actions = (lot > edge).where(decision.actions.astype(decoder.dtype), actions)
+        actions = (draw > edge).where(decision.actions.astype(decoder.dtype), actions)
     if decoder.continuous:
         return Decision(actions)
-    shares = (_chances(d, decoder) * w for d, w in zip(decisions, policy.weights, strict=True))
+    shares = (
+        _probabilities(d, decoder) * w for d, w in zip(decisions, policy.weights, strict=True)
+    )
     return Decision(actions, functools.reduce(Tensor.__add__, shares))
 
 
