@@ -5,7 +5,11 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pydantic
 
-from zoo_conservative.estimators import EstimatorSettings, ExactEstimator, SampledEstimator
+from zoo_conservative.advantage_estimators import (
+    EstimatorSettings,
+    ExactEstimator,
+    SampledEstimator,
+)
 from zoo_conservative.mixture import Mixture, tabular
 from zoo_core import Critic, InputError, Learner, Policy, Range, Source, setting
 from zoo_core.arrays import Rng
@@ -53,11 +57,11 @@ class CPI(Learner[CPISettings, Source]):
         super().__init__(settings, source, rng)
         if settings.alpha == "bound" and source.discount == 1:
             raise InputError("alpha=bound is zero at gamma 1. Give a number, or alpha=search.")
-        self.estimator: ExactEstimator | SampledEstimator = (
-            ExactEstimator(settings, source, rng)
-            if source.access == "model"
-            else SampledEstimator(settings, source, rng, searches=settings.alpha == "search")
-        )
+        self.estimator: ExactEstimator | SampledEstimator
+        if source.access == "model":
+            self.estimator = ExactEstimator(settings, source, rng)
+        else:
+            self.estimator = SampledEstimator(settings, source, rng, settings.alpha == "search")
         self.mixture: Mixture = Mixture.of(UniformPolicy(source.spaces))
 
     def step(self) -> Metrics:

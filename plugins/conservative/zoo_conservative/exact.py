@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from zoo_conservative.settings import OnPolicySettings
-from zoo_core import Critic, ModelSource, Policy, Stateful
+from zoo_core import ModelSource, Policy, Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_core.exact import ALMOST_ONE, PolicyEvaluation
 from zoo_neural.heads import Categorical
@@ -45,6 +45,7 @@ class ExactAgent(Stateful):
     """A softmax actor that sees every state of a model, and needs no samples and no critic."""
 
     remembers = ("inputs", "actor")
+    critic = None
 
     def __init__(self, settings: OnPolicySettings, source: ModelSource, rng: Rng) -> None:
         self.source, self.rng = source, rng
@@ -85,16 +86,9 @@ class ExactAgent(Stateful):
         """The actor's mode, frozen."""
         return self.head.policy(self.actor)
 
-    @property
-    def critic(self) -> Critic | None:
-        """There is none."""
-        return None
-
     def start_from(self, policy: Policy) -> None:
         """Take the policy's weights if they fit, and otherwise imitate it in every state."""
-        if self.head.adopt(self.actor, policy):
-            return
-        targets = teacher_distribution(
-            policy, self.head, self.rows, self.source.model.masks, 1.0, self.rng
-        )
-        imitate(self.actor, self.head, self.states, targets, self.rng)
+        head, masks = self.head, self.source.model.masks
+        if not head.adopt(self.actor, policy):
+            targets = teacher_distribution(policy, head, self.rows, masks, 1.0, self.rng)
+            imitate(self.actor, head, self.states, targets, self.rng)

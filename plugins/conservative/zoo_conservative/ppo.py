@@ -30,9 +30,7 @@ class PPOSettings(OnPolicySettings):
     anneal: bool = setting(True, "Lower the step size evenly to zero over the budget")
     epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
-    max_grad_norm: float | None = setting(
-        0.5, "Each network's gradient norm is clipped to this", gt=0
-    )
+    max_grad_norm: float | None = setting(0.5, "Each gradient's norm is clipped to this", gt=0)
 
 
 def adapted_penalty(penalty: float, kl: float, radius: float) -> float:

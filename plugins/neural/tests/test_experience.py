@@ -1,17 +1,26 @@
 """Advantages, reward scales, minibatches and replay, each against a plain loop."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo_core import OnlineSource, Transitions, load_mdp
+from zoo_core import DatasetSource, OnlineSource, Transitions, load_mdp
 from zoo_core.plugin import Budget
+from zoo_core.spaces import Encoder
+from zoo_core.storage.parts import restore
+from zoo_data import collect
 from zoo_neural.adam import batches_of
 from zoo_neural.advantages import RewardScale, gae, standardised
 from zoo_neural.agent import Agent, AgentSettings
+from zoo_neural.inputs import Inputs
+from zoo_neural.network import Network
 from zoo_neural.replay import Replay
+from zoo_neural.settings import NetworkSettings
 
 DISCOUNT = 0.9
 
@@ -116,3 +125,61 @@ def test_the_measures_of_a_huge_step_are_finite(rng):
     rollout.old = np.full_like(rollout.old, -200)
     agent.diagnostics(rollout)
     assert np.isfinite(list(agent.diagnostics(agent.collect(50, gae_lambda=0.9)).values())).all()
+
+
+def test_a_new_reward_unit_moves_no_value(rng):
+    inputs = Inputs(Encoder(Discrete(4)))
+    network = Network(NetworkSettings(), inputs, 3, rng, dueling=True)
+    network.output_bias, rows = np.arange(4), inputs.encoder.rows()
+    scale, batch = RewardScale(0.0, nonzero=True, slack=2), steps(3, 0)
+    scale.rescaled.append(network)
+    scale.observe(replace(batch, rewards=np.array([0, 0, 3.0])))
+    scale.observe(replace(batch, rewards=np.array([0, 4.0, 0])))
+    assert scale.unit == 3
+    before = network.function(scale.unit)(rows)
+    scale.observe(replace(batch, rewards=np.array([-1000.0, 0, 0])))
+    assert scale.unit == pytest.approx(np.sqrt((9 + 16 + 1e6) / 3))
+    assert network.function(scale.unit)(rows) == pytest.approx(before, abs=1e-4)
+
+
+@given(st.integers(1, 19), st.integers(0, 99))
+def test_a_centred_critic_has_td_errors_that_average_zero(cut, seed):
+    inputs, batch = Inputs(Encoder(Discrete(1))), steps(20, seed)
+    network = Network(NetworkSettings(hidden=[]), inputs, 1, np.random.default_rng(0))
+    scale = RewardScale(DISCOUNT)
+    scale.centred.append((network, 1.0))
+    scale.observe(batch[:cut])
+    scale.observe(batch[cut:])
+    value = network.function(scale.unit)(inputs.encoder.rows()).item()
+    errors = batch.rewards + DISCOUNT * ~batch.terminated * value - value
+    assert errors.mean() == pytest.approx(0, abs=1e-4)
+    assert RewardScale.of_log(batch, DISCOUNT).centre == pytest.approx(value, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("stored", "unit", "centre"),
+    [
+        ({"size": 3.0, "meant": True, "count": 2, "squares": 32.0}, 3, 0),
+        ({"unit": 4.0, "count": 2, "mean_square": 16.0, "gathered": np.zeros(1)}, 4, 0),
+        ({"unit": 4.0, "count": 2, "mean_square": 16.0, "total": 6.0, "ending": 0.2}, 4, 30),
+    ],
+)
+def test_each_stored_form_of_the_scale_is_read(stored, unit, centre):
+    scale = RewardScale(DISCOUNT)
+    restore(scale, stored)
+    assert (scale.unit, scale.mean_square, scale.centre) == pytest.approx((unit, 16, centre))
+
+
+def test_the_replay_of_a_log_draws_its_rows_and_stores_none(rng):
+    log = collect("chain-walk", 50)
+    replay = Replay(DatasetSource(log, None, 0.9, Budget(iterations=1)))
+    batch, steps = replay.sample(2000, rng), log.transitions
+    drawn, logged = (
+        {
+            (*row, a, np.float32(r))
+            for row, a, r in zip(b.observations, b.actions, b.rewards, strict=True)
+        }
+        for b in (batch, steps)
+    )
+    assert drawn == logged
+    assert replay.state()["data"] == {}

@@ -91,12 +91,12 @@ class Adam(Stateful):
             moments = (self.mean.values, self.square.values)
             _step(weights.values, flat, *moments, size, epsilon, self.max_norm)
             return
-        gradient = weights.put(gradient) if isinstance(gradient, np.ndarray) else gradient
+        clipped = weights.put(gradient) if isinstance(gradient, np.ndarray) else gradient
         if self.max_norm < math.inf:
-            gradient = gradient * (self.max_norm / (gradient.norm() + 1e-6)).clamp(max=1)
-        mean = self.mean.writable().lerp_(gradient, 1 - MEAN_DECAY)
+            clipped = clipped * (self.max_norm / (clipped.norm() + 1e-6)).clamp(max=1)
+        mean = self.mean.writable().lerp_(clipped, 1 - MEAN_DECAY)
         square = self.square.writable().mul_(SQUARE_DECAY)
-        square.addcmul_(gradient, gradient, value=1 - SQUARE_DECAY)
+        square.addcmul_(clipped, clipped, value=1 - SQUARE_DECAY)
         weights.writable().addcdiv_(mean, square.sqrt().add_(epsilon), value=-size)
         if self.count % 64 == 0:
             for moment in (mean, square):

@@ -15,7 +15,7 @@ from zoo_core.experience import steps_to_forget
 from zoo_neural.kernels import kernel
 from zoo_neural.network import Network
 
-__all__ = ["RewardScale", "check_rollout", "discounted_sums", "gae", "horizon", "standardised"]
+__all__ = ["RewardScale", "discounted_sums", "gae", "horizon", "standardised"]
 
 NEGLIGIBLE = 1e-6
 """An episode is cut where the discount has shrunk its rewards to this share."""
@@ -61,15 +61,6 @@ def standardised(advantages: Array) -> Array:
     deviation = math.sqrt(centred @ centred / len(centred))
     varies = deviation > 1e-9 * abs(advantages).max()
     return np.asarray(centred / deviation if varies else 0 * centred, np.float32)
-
-
-def check_rollout(n_envs: int, rollout_steps: int) -> None:
-    """For a validator of settings whose learner standardises each rollout."""
-    if n_envs * rollout_steps == 1:
-        raise ValueError(
-            "a rollout of one step has no other to compare it with, so nothing would be learned. "
-            "Raise n_envs or rollout_steps"
-        )
 
 
 def _one_class(old: dict[str, Any]) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+import pydantic
 
-from zoo_core import Critic, OnlineSource, Policy, Stateful, Transitions, setting
+from zoo_core import Critic, OnlineSource, Policy, Range, Stateful, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
 from zoo_core.functions import Function
@@ -21,7 +22,7 @@ from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 
-__all__ = ["Agent", "AgentSettings", "Rollout"]
+__all__ = ["Agent", "AgentSettings", "Rollout", "RolloutSettings"]
 
 IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""
@@ -38,10 +39,29 @@ class AgentSettings(NetworkSettings):
     initial_std: float = setting(
         1.0, "The first deviation of continuous actions, whose bounds are -1 and 1", gt=0
     )
-    normalise_observations: bool = setting(
-        True, "Standardise observations by their running moments"
-    )
+    normalise_observations: bool = setting(True, "Standardise observations by running moments")
     normalise_rewards: bool = setting(True, "Let the critic learn in units of a typical return")
+
+
+class RolloutSettings(AgentSettings):
+    """Also the size of a rollout whose advantages are standardised, and their estimator."""
+
+    n_envs: int = setting(8, "Environments side by side", ge=1)
+    rollout_steps: int = setting(
+        256, "Steps of each environment in an iteration", ge=1, search=[32, 128, 256, 1024]
+    )
+    gae_lambda: float = setting(
+        0.95, "GAE's λ: 0 trusts the critic, 1 the rewards", ge=0, le=1, search=Range(0.8, 1.0)
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _has_steps_to_compare(self) -> Self:
+        if self.n_envs * self.rollout_steps == 1:
+            raise ValueError(
+                "a rollout of one step has no other to compare it with, so nothing would be "
+                "learned. Raise n_envs or rollout_steps"
+            )
+        return self
 
 
 @dataclass(eq=False)
@@ -161,9 +181,8 @@ class Agent(Stateful):
                 metrics["realised_improvement"] = mean - self.last_return
             self.last_return, self.predicted_gain, self.unmeasured_steps = mean, 0.0, 0
         centred = rollout.advantages - rollout.advantages.mean()
-        self.predicted_gain += (
-            float(self.ratios(rollout, new) @ centred) / len(new) * self.rewards.unit
-        )
+        gain = float(self.ratios(rollout, new) @ centred) / len(new)
+        self.predicted_gain += gain * self.rewards.unit
         return metrics
 
     @property
@@ -235,17 +254,13 @@ class Agent(Stateful):
 
     def _imitate(self, teacher: Policy) -> None:
         """Fit the actor to the teacher where that goes, and the critic to its returns."""
-        source, head, rng = self.source, self.head, self.rng
+        source, head, rng, std = self.source, self.head, self.rng, self.settings.initial_std
 
-        def noisy(observations: Array, masks: Array | None) -> Array:
-            targets = teacher_distribution(
-                teacher, head, observations, masks, self.settings.initial_std, rng
-            )
-            return head.sample(targets, masks, rng)
+        def targets(observations: Array, masks: Array | None) -> Array:
+            return teacher_distribution(teacher, head, observations, masks, std, rng)
 
         rounds = max(min(IMITATION_STEPS, source.remaining // 2) // source.n_envs, 1)
-        rollout = self.assess(source.collect(noisy, rounds), 1.0, source.n_envs)
-        visited = (rollout.batch.observations, rollout.batch.masks)
-        targets = teacher_distribution(teacher, head, *visited, self.settings.initial_std, rng)
-        imitate(self.actor, head, rollout.inputs, targets, rng)
+        batch = source.collect(lambda o, masks: head.sample(targets(o, masks), masks, rng), rounds)
+        rollout = self.assess(batch, 1.0, source.n_envs)
+        imitate(self.actor, head, rollout.inputs, targets(batch.observations, batch.masks), rng)
         self.fit_critic(rollout, epochs=10, batch_size=128, learning_rate=1e-3)

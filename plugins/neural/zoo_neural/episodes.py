@@ -1,12 +1,26 @@
-"""Rollouts for the methods that learn from the rewards to go, in every state of an episode."""
+"""Batches of whole episodes, one after another, for the methods that learn from returns."""
 
 import numpy as np
 
-from zoo_core import Stateful
-from zoo_neural.advantages import horizon
+from zoo_core import Stateful, Transitions
+from zoo_core.arrays import Array
+from zoo_neural.advantages import discounted_sums, horizon
 from zoo_neural.agent import Agent, Rollout
 
-__all__ = ["EpisodeCollector"]
+__all__ = ["EpisodeCollector", "episode_returns", "episode_times"]
+
+
+def episode_returns(batch: Transitions, discount: float, start: int = 0) -> Array:
+    """The discounted return of each episode from step `start`; zero if it ended before."""
+    times = episode_times(batch.ended)
+    to_go = discounted_sums(batch.rewards, discount * ~batch.ended)
+    return np.asarray(np.add.reduceat(to_go * (times == start), np.flatnonzero(times == 0)))
+
+
+def episode_times(ended: Array) -> Array:
+    """The step of each row within its episode, given where episodes `ended`."""
+    rows = np.arange(len(ended))
+    return np.asarray(rows - np.maximum.accumulate(rows * np.roll(ended, 1)))
 
 
 class EpisodeCollector(Stateful):

@@ -1,7 +1,6 @@
 """From the rows of an encoder to the input of a network."""
 
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,24 +16,12 @@ CLIP = 10.0
 """Normalised inputs stay within this many standard deviations."""
 
 
-@runtime_checkable
-class Scalable(Protocol):
-    """Features that can take their range from data."""
-
-    @property
-    def adaptive(self) -> bool:
-        """Whether `fitted` can change anything."""
-
-    def fitted(self, rows: Array) -> Function:
-        """The same features, scaled to where these rows lie."""
-
-
 class Inputs(Stateful):
     """Gives float32 vectors of length `size`. Several networks may share one.
 
     `refresh` takes up what `observe` has seen: the moments of each number, or the range of each
     channel of a bounded picture. Until then that is scaled by its bounds, and other numbers are
-    left alone. One-hot columns never change. Features are scaled once, to the first rows seen.
+    left alone. One-hot columns never change. Features that can be `fitted` are, once.
     """
 
     remembers = ("count", "mean", "variance", "ranges", "reader", "features", "adapts")
@@ -74,7 +61,7 @@ class Inputs(Stateful):
     @property
     def features_unscaled(self) -> bool:
         """Whether the next rows given to `observe` will fix the range of the features."""
-        return self.adapts and isinstance(self.features, Scalable) and self.features.adaptive
+        return self.adapts and getattr(self.features, "adaptive", False)
 
     def require_room(self, count: int) -> None:
         """Refuse if this many inputs, and the copies that make them, would not fit the memory."""
@@ -85,7 +72,7 @@ class Inputs(Stateful):
         self.count += len(observations)
         if self.adapts and self.features is not None:
             self.adapts = False
-            if isinstance(self.features, Scalable):
+            if hasattr(self.features, "fitted"):
                 self.features = self.features.fitted(observations)
         if self.adapts and self._picture:
             self._widen_ranges(observations)

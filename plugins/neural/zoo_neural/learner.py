@@ -1,11 +1,16 @@
-"""The part of a learner that only passes questions on to its agent."""
+"""Parts that neural learners share."""
 
 from typing import ClassVar, Generic, Protocol, TypeVar
 
-from zoo_core import Critic, Learner, Policy
+from zoo_core import Critic, Learner, Policy, Source
 from zoo_core.learner import SettingsT, SourceT
 
-__all__ = ["AgentLearner"]
+__all__ = ["AgentLearner", "margin_with_bonus"]
+
+
+def margin_with_bonus(source: Source, bonus: float) -> float:
+    """A `divergence_margin` for values that also earn a `bonus` at each step, as for entropy."""
+    return Learner.divergence_margin * (1 + bonus * source.horizon / source.largest_value)
 
 
 class Acting(Protocol):

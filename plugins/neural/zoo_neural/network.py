@@ -162,7 +162,7 @@ class Network(Weights):
         return self._passes.backward(record, upstream)
 
     def input_gradients(self, record: Record, upstream: Array) -> Array:
-        """That loss's gradient at the inputs and then the actions, a row each."""
+        """The gradient at the inputs and then the actions, from a `record` and the `upstream`."""
         return self._passes.input_gradients(record, upstream)
 
     def tangent(self, record: Record, direction: Array) -> Array:

@@ -81,9 +81,8 @@ class StackedPasses:
 
     def input_gradients(self, record: Record, upstream: Array) -> Array:
         """Summed over the members."""
-        return np.asarray(
-            sum(Passes.input_gradients(*each) for each in self._each(record, upstream))
-        )
+        members = self._each(record, upstream)
+        return np.asarray(sum(Passes.input_gradients(*each) for each in members))
 
     def _each(self, record: Record, upstream: Array) -> list[tuple[Passes, Record, Array]]:
         inputs, *traces = record

@@ -47,14 +47,12 @@ class Surrogate(Loss):
         """From the head's kernel."""
         from zoo_neural.kernels import policy
 
-        gradients = np.empty(outputs.shape, np.float32)
+        gradient = np.empty(outputs.shape, np.float32)
         data = (outputs, old, taken, np.ascontiguousarray(advantages, np.float32))
         terms = (float(self.clip), float(self.kl_penalty), float(self.entropy_bonus))
         if isinstance(self.head, Categorical):
-            return policy.categorical(
-                *data, *terms, self.head.edges, FORBIDDEN, gradients
-            ), gradients
-        return policy.gaussian(*data, *terms, gradients), gradients
+            return policy.categorical(*data, *terms, self.head.edges, FORBIDDEN, gradient), gradient
+        return policy.gaussian(*data, *terms, gradient), gradient
 
 
 def fisher_product(
@@ -79,9 +77,8 @@ def fisher_product(
 
     allowed = None if masks is None else actor.put(masks)
     new = head.distribution(actor.twice_differentiable(inputs), allowed)
-    [gradient] = grad(
-        head.kl(new.detach(), new) @ actor.put(weights), actor.flat, create_graph=True
-    )
+    mean_kl = head.kl(new.detach(), new) @ actor.put(weights)
+    [gradient] = grad(mean_kl, actor.flat, create_graph=True)
     return lambda vector: (
         grad(gradient @ actor.put(vector), actor.flat, retain_graph=True)[0].cpu().numpy()
     )

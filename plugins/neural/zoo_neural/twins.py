@@ -33,15 +33,12 @@ class TwinCritics(Stateful):
 
     def target_values(self, states: Array, actions: Array) -> Array:
         """The lesser of the target networks' values."""
-        values: Array = self.target(states, actions).min(axis=0)[:, 0]
-        return values
+        return np.asarray(self.target(states, actions).min(axis=0)[:, 0])
 
     def fit(self, states: Array, actions: Array, targets: Array, learning_rate: float) -> float:
         """One step of both critics towards the `targets`. Gives half their mean squared error."""
-        loss = SquaredError()
-        return self.adam.descend(
-            loss, states, targets, actions=actions, learning_rate=learning_rate
-        )
+        data = (SquaredError(), states, targets)
+        return self.adam.descend(*data, actions=actions, learning_rate=learning_rate)
 
     def action_gradients(self, states: Array, actions: Array, first: bool = False) -> Array:
         """∂Q/∂a for each pair: of the lesser critic, or with `first` always of the first."""

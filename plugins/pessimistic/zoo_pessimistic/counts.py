@@ -57,8 +57,7 @@ class CountModel:
 
     def mean(self, numbers: Array) -> Array:
         """For each pair, the mean of such a number; zero for a pair that the log lacks."""
-        means: Array = self.total(numbers) / self.counts.clip(min=1)
-        return means
+        return np.asarray(self.total(numbers) / self.counts.clip(min=1))
 
     def backup(self, values: Array) -> Array:
         """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""

@@ -11,6 +11,7 @@ from zoo_core.arrays import Array, Rng, log_softmax, masked
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_neural.adam import Adam
+from zoo_neural.learner import margin_with_bonus
 from zoo_neural.losses import Loss, Tensor
 from zoo_neural.replay import Sample
 from zoo_neural.soft_actor import SoftActor, SoftActorLoss, squash
@@ -126,14 +127,8 @@ class CQL(CriticLearner[CQLSettings]):
         self.actor = self.log_alpha = self.alpha_adam = None
         if source.spaces.actions.continuous:
             self.require_room(settings.batch_size * (1 + 3 * settings.action_samples))
-            self.actor = SoftActor(
-                settings,
-                self.inputs,
-                source.spaces,
-                rng,
-                source.device,
-                settings.initial_temperature,
-            )
+            spaces, temperature = source.spaces, settings.initial_temperature
+            self.actor = SoftActor(settings, self.inputs, spaces, rng, source.device, temperature)
         if settings.lagrange_threshold is not None:
             if not (self.actor and settings.conservatism):
                 raise InputError(
@@ -162,9 +157,8 @@ class CQL(CriticLearner[CQLSettings]):
     def _update_continuous(self, actor: SoftActor, batch: Sample, rate: float) -> Metrics:
         """The penalty's proposals are the actor here, the actor in the next state, and uniform."""
         settings, draws = self.settings, self.settings.action_samples
-        here, there = (
-            actor.sample(s, draws) for s in (batch.observations, batch.next_observations)
-        )
+        here = actor.sample(batch.observations, draws)
+        there = actor.sample(batch.next_observations, draws)
         targets = self.targets(batch, self.q.target_values(batch.next_observations, there[0][0]))
         uniform = 2 * self.rng.random(here[0].shape, np.float32) - 1
         flat = np.full_like(here[1], -actor.width * math.log(2))
@@ -191,15 +185,14 @@ class CQL(CriticLearner[CQLSettings]):
         self, states: Array, actions: Array, log_densities: Array, rate: float
     ) -> dict[str, float]:
         """If asked, one step of log α up α (penalty - threshold). Gives the α from before it."""
-        if self.log_alpha is None or self.alpha_adam is None:
+        threshold = self.settings.lagrange_threshold
+        if threshold is None or self.log_alpha is None or self.alpha_adam is None:
             return {}
         alpha, (draws, count) = math.exp(self.log_alpha.values[0]), log_densities.shape
         values = self.q.network(states, actions).reshape(2, -1, count)
         integrals = np.logaddexp.reduce(values[:, 1:] - log_densities, axis=1) - math.log(draws)
         penalty = float((integrals - values[:, 0]).mean())
-        self.alpha_adam.step(
-            np.float32([alpha * (self.settings.lagrange_threshold - penalty)]), rate
-        )
+        self.alpha_adam.step(np.array([alpha * (threshold - penalty)], np.float32), rate)
         self.log_alpha.values = self.log_alpha.values.clip(max=math.log(MOST_ALPHA))
         return {"conservatism": alpha, "penalty": penalty}
 
@@ -215,6 +208,11 @@ class CQL(CriticLearner[CQLSettings]):
         self.actor.adam.descend(SoftActorLoss(0.01), *data, learning_rate=learning_rate)
         if values is not None:
             self.fit_q(batch, targets, learning_rate)
+
+    @property
+    def divergence_margin(self) -> float:  # type: ignore[override]
+        """The penalty moves each backup by about α, which can far exceed raw rewards."""
+        return margin_with_bonus(self.source, self.settings.conservatism * self.scale.unit)
 
     @property
     def policy(self) -> Policy:

@@ -92,8 +92,7 @@ class Backup:
         """What `q` gives for every action in the next states, from features that are kept."""
         probe, distances, positions = self._successors
         bounds = probe(self.features.linear(q.weights)) + q.bias - q.beta * distances
-        values: Array = bounds.reshape(-1, self.n_actions)[positions]
-        return values
+        return np.asarray(bounds.reshape(-1, self.n_actions)[positions])
 
     @functools.cached_property
     def _successors(self) -> tuple[Probe, Array, Array]:

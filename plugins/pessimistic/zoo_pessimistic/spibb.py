@@ -51,8 +51,7 @@ def logged_baseline(model: CountModel, propensities: Array | None) -> Array:
     missing = 1 - stated.sum(axis=1, keepdims=True)
     one_policy = (scatter.max(axis=1, keepdims=True) <= ROUNDING) & (missing >= -ROUNDING)
     baseline = np.where(one_policy, stated + missing.clip(min=0) * frequencies, frequencies)
-    normalised: Array = baseline / baseline.sum(axis=1, keepdims=True)
-    return normalised
+    return np.asarray(baseline / baseline.sum(axis=1, keepdims=True))
 
 
 def named_baseline(source: DatasetSource, name: Any) -> Array:
@@ -77,9 +76,8 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         self.model = model = CountModel(source)
         if settings.behaviour in (None, "counts"):
             stated = source.data.transitions.propensities if settings.behaviour is None else None
-            self.everywhere = model.table(
-                logged_baseline(model, stated), model.action_shares
-            ).values
+            baseline = logged_baseline(model, stated)
+            self.everywhere = model.table(baseline, model.action_shares).values
         else:
             self.everywhere = named_baseline(source, settings.behaviour)
         self.baseline = self.probabilities = self.everywhere[model.states]

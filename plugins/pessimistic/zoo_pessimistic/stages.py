@@ -23,8 +23,7 @@ class Clock(Part):
 
     def __call__(self, rows: Array) -> Array:
         """The stage of each row, from 0. It may lie outside the horizon."""
-        stages: Array = np.rint(rows[:, self.column] - self.first).astype(np.int64)
-        return stages
+        return np.asarray(np.rint(rows[:, self.column] - self.first).astype(np.int64))
 
 
 def find_clock(name: int | str, encoder: Encoder, steps: Transitions, horizon: int | None) -> Clock:

@@ -94,7 +94,7 @@ class TD3BC(CriticLearner[TD3BCSettings]):
             return self.settings.boldness * with_norm_of(gradients, gaps)
         size = float(abs(self.q.network(states, actions)[0] + scale.centre / scale.unit).mean())
         # The paper's cloning term is the mean square of the gaps, where ours is half their sum.
-        return alpha / (size or 1.0) * gaps.shape[1] / 2 * gradients
+        return np.asarray(alpha / (size or 1.0) * gaps.shape[1] / 2 * gradients)
 
     def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
         """The actor with λ = 0, and the critics."""

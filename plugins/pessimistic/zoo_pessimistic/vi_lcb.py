@@ -35,15 +35,13 @@ def pooled_deviation(variances: Array, counts: Array) -> float:
 
 def count_bound(variances: Array, counts: Array) -> Array:
     """b = σ / √n."""
-    bound: Array = pooled_deviation(variances, counts) / np.sqrt(counts.clip(min=1))
-    return bound
+    return np.asarray(pooled_deviation(variances, counts) / np.sqrt(counts.clip(min=1)))
 
 
 def bernstein_bound(variances: Array, counts: Array) -> Array:
     """b = √(variance / n) + 3σ / n. The second term covers pairs too rare to show a variance."""
     n = counts.clip(min=1)
-    bound: Array = np.sqrt(variances / n) + 3 * pooled_deviation(variances, counts) / n
-    return bound
+    return np.asarray(np.sqrt(variances / n) + 3 * pooled_deviation(variances, counts) / n)
 
 
 BOUNDS = {"count": count_bound, "bernstein": bernstein_bound}

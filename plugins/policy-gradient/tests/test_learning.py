@@ -219,6 +219,26 @@ def test_a_critic_that_runs_away_stops_the_run(train, algorithm):
         train(algorithm, lambda: Match("box"), **options)
 
 
+class Drift(gymnasium.Env):
+    """Endless, with tiny rewards and many numbers in an action."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Box(-1, 1, (20,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 1e-6 * float(action[0]), False, False, {}
+
+
+def test_soft_values_far_above_the_rewards_are_not_divergence(train):
+    options = quick("sac", normalise_rewards=False, gamma=0.9, initial_temperature=1)
+    run = train("sac", lambda: gymnasium.wrappers.TimeLimit(Drift(), 10), **options)
+    assert run.status == "finished"
+    assert run.policy.critic.v(np.zeros((1, 1), np.float32)) > 10
+
+
 def test_a_runs_config_repeats_it(train):
     first = train("actor-critic", "FrozenLake-v1", **quick("actor-critic", steps=256))
     again = train(None, None, config=first.path)

@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from zoo_core import Transitions
 from zoo_core.spaces import Spaces
 from zoo_neural.advantages import horizon
+from zoo_neural.episodes import episode_returns, episode_times
 from zoo_neural.heads import head_for
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 from zoo_policy_gradient.a2c import A2CSettings
+from zoo_policy_gradient.actor_critic import ActorCritic
 from zoo_policy_gradient.cem import elites
 from zoo_policy_gradient.critics import ActionValues, ActorBatch, WeightedError
-from zoo_policy_gradient.episodes import episode_returns, episode_times
 from zoo_policy_gradient.population import StackedCandidates
 from zoo_policy_gradient.sac import soft_targets
 
@@ -102,3 +103,13 @@ def test_linear_policies_take_larger_steps_unless_told_otherwise():
     assert linear.learning_rate == pytest.approx(10 * network.learning_rate)
     assert linear.critic_learning_rate == 0.5
     assert A2CSettings(hidden=[], network="cnn").learning_rate == network.learning_rate
+
+
+@pytest.mark.parametrize("share", [0.1, 1.0])
+def test_ratios_are_those_of_the_mixed_behaviour(small, share):
+    learner = small().learner(ActorCritic, behaviour="uniform", own_share=share)
+    steps = learner.source.collect(learner.agent.act, 1)
+    target = np.linspace(0.01, 0.99, len(steps))
+    uniform = 1 / 3 if steps.masks is None else 1 / steps.masks.sum(axis=1)
+    ratios = learner.behaviour.ratios(np.log(target), steps)
+    assert ratios == pytest.approx(target / (share * target + (1 - share) * uniform), rel=1e-5)

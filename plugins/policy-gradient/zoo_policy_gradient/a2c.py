@@ -1,30 +1,22 @@
 """The batched advantage actor-critic (Mnih et al. 2016), with GAE (Schulman et al. 2016)."""
 
-from typing import Self
-
-import pydantic
-
 from zoo_core import Range, setting
 from zoo_core.learner import Metrics
-from zoo_neural.advantages import check_rollout, standardised
+from zoo_neural.advantages import standardised
+from zoo_neural.agent import RolloutSettings
 from zoo_policy_gradient.ascent import Ascent, AscentSettings
 
 
-class A2CSettings(AscentSettings):
+class A2CSettings(AscentSettings, RolloutSettings):
     """The rollout and its advantages."""
 
     rollout_steps: int = setting(
         16, "Steps of each environment between updates", ge=1, search=[4, 8, 16, 32, 64]
     )
     gae_lambda: float = setting(
-        0.9, "0 trusts the critic after one step, 1 the rewards", ge=0, le=1, search=Range(0.7, 1)
+        0.9, "GAE's λ: 0 trusts the critic, 1 the rewards", ge=0, le=1, search=Range(0.7, 1)
     )
     critic_epochs: int = setting(4, "The critic's steps on each rollout", ge=1)
-
-    @pydantic.model_validator(mode="after")
-    def _has_steps_to_compare(self) -> Self:
-        check_rollout(self.n_envs, self.rollout_steps)
-        return self
 
 
 class A2C(Ascent[A2CSettings]):
@@ -40,4 +32,4 @@ class A2C(Ascent[A2CSettings]):
         agent.fit_critic(
             rollout, settings.critic_epochs, len(rollout), settings.critic_learning_rate
         )
-        return self.agent.diagnostics(rollout)
+        return agent.diagnostics(rollout)

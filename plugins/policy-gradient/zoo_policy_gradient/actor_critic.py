@@ -114,7 +114,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         batch = self._actor_batch(steps)
         weights = self._update_critics(steps, batch)
         if self.compatible and self.settings.critic == "natural":
-            self._step_naturally(self.compatible, batch, weights)
+            self._natural_step(self.compatible, batch, weights)
             return
         if self.compatible:
             self.compatible.learn(batch, weights, self.settings.compatible_rate)
@@ -123,9 +123,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
         weights /= self._root_mean_square(weights)
         self.ascend(batch.inputs, batch.distribution, batch.taken, weights)
 
-    def _step_naturally(
-        self, critic: CompatibleAdvantage, batch: ActorBatch, errors: Array
-    ) -> None:
+    def _natural_step(self, critic: CompatibleAdvantage, batch: ActorBatch, errors: Array) -> None:
         """θ ← θ + α w. The entropy bonus joins the errors, since ∇H = E[-log π · ∇log π]."""
         settings, agent = self.settings, self.agent
         log_probabilities = agent.head.log_probability(batch.distribution, batch.taken)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
+from zoo_approx import OptionalFeatures
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
@@ -12,7 +13,6 @@ from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.learner import AgentLearner
 from zoo_neural.settings import Activation, activation_setting
 from zoo_neural.surrogate import Surrogate
-from zoo_policy_gradient.settings import WithFeatures, n_envs_setting
 
 LINEAR_BOOST = 10
 """Adam moves each weight by about its step size, and a linear model has few that add up."""
@@ -24,11 +24,11 @@ def rate_setting(default: float, whose: str = "actor", boost: int = LINEAR_BOOST
     return setting(default, meaning, gt=0, search=Range(3e-5, 3e-2, log=True))
 
 
-class AscentSettings(WithFeatures, AgentSettings):
+class AscentSettings(OptionalFeatures, AgentSettings):
     """The step of the actor."""
 
     activation: Activation = activation_setting("relu")
-    n_envs: int = n_envs_setting(16)
+    n_envs: int = setting(16, "Environments side by side", ge=1)
     learning_rate: float = rate_setting(3e-3)
     critic_learning_rate: float = rate_setting(3e-3, "critic")
     anneal: bool = setting(True, "Let the actor's learning rate fall to zero with the budget")

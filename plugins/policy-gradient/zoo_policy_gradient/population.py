@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from zoo_approx import OptionalFeatures
 from zoo_core import OnlineSource, Policy, Stateful, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
@@ -15,11 +16,10 @@ from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
 from zoo_core.storage import added, renamed
 from zoo_neural.advantages import horizon
 from zoo_neural.agent import Agent, AgentSettings
+from zoo_neural.episodes import episode_returns, episode_times
 from zoo_neural.layout import Layout
 from zoo_neural.network import Network
 from zoo_neural.settings import Activation, Hidden, activation_setting, hidden_setting
-from zoo_policy_gradient.episodes import episode_returns, episode_times
-from zoo_policy_gradient.settings import WithFeatures
 
 WARMUP_STEPS = 1000
 """Random steps that set the first normalisation, so that no score depends on the units."""
@@ -31,14 +31,12 @@ FEWEST_PLAYS = 8
 """A budget that pays for fewer plays from the start is all needed for the early steps."""
 
 
-class SearchSettings(WithFeatures):
+class SearchSettings(OptionalFeatures):
     """The policy that is searched for, and how its variants are scored."""
 
     hidden: Hidden = hidden_setting()
     activation: Activation = activation_setting("tanh")
-    normalise_observations: bool = setting(
-        True, "Standardise observations by their running moments"
-    )
+    normalise_observations: bool = setting(True, "Standardise observations by running moments")
     rollout_steps: int = setting(
         100, "Candidates play whole episodes until they have averaged this many steps", ge=1
     )
@@ -121,11 +119,10 @@ class Population(Stateful):
             agent.collect(max(steps // source.n_envs, 1), gae_lambda=1.0)
             source.finished_returns.clear()
         agent.prepare()
-        stacked = StackedCandidates(
-            agent.actor, (agent.actor.values + offsets * self.units).astype(np.float32)
-        )
+        weights = (agent.actor.values + offsets * self.units).astype(np.float32)
         mode = GaussianPolicy if source.spaces.actions.continuous else SoftmaxPolicy
-        candidates, before = mode(source.spaces, stacked), source.steps
+        candidates = mode(source.spaces, StackedCandidates(agent.actor, weights))
+        before = source.steps
         scores = self._play(candidates, start=0)
         if scores is None:
             raise BudgetSpent

@@ -9,10 +9,8 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
 from zoo_core.storage import added
 from zoo_neural.agent import Rollout
-from zoo_neural.episodes import EpisodeCollector
+from zoo_neural.episodes import EpisodeCollector, episode_times
 from zoo_policy_gradient.ascent import Ascent, AscentSettings, rate_setting
-from zoo_policy_gradient.episodes import episode_times
-from zoo_policy_gradient.settings import n_envs_setting
 
 CRITIC_BATCH_SIZE = 256
 
@@ -20,7 +18,7 @@ CRITIC_BATCH_SIZE = 256
 class ReinforceSettings(AscentSettings):
     """The episodes, and the weight of each step in them."""
 
-    n_envs: int = n_envs_setting(4)
+    n_envs: int = setting(4, "Environments side by side", ge=1)
     learning_rate: float = rate_setting(1e-2)
     rollout_steps: int = setting(
         128, "Environments play whole episodes until they have averaged this many steps", ge=1

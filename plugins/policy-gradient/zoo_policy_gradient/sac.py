@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from zoo_approx import OptionalFeatures
 from zoo_core import Critic, Learner, OnlineSource, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import ContinuousCritic
@@ -12,17 +13,17 @@ from zoo_neural.advantages import RewardScale
 from zoo_neural.heads import Gaussian
 from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
+from zoo_neural.learner import margin_with_bonus
 from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import Hidden, ReluSettings, hidden_setting
 from zoo_neural.soft_actor import SoftActor, squash
 from zoo_neural.twins import TwinCritics
-from zoo_policy_gradient.settings import WithFeatures, n_envs_setting
 
 ALMOST_BOUND = 0.995
 """How close to a bound a teacher's action is imitated. tanh never reaches the bound itself."""
 
 
-class SACSettings(WithFeatures, ReluSettings):
+class SACSettings(OptionalFeatures, ReluSettings):
     """The networks, the replay and the schedule of updates."""
 
     hidden: Hidden = hidden_setting(256, 256)
@@ -35,7 +36,7 @@ class SACSettings(WithFeatures, ReluSettings):
     batch_size: int = setting(
         256, "Transitions in an update", ge=1, le=10**6, search=[64, 128, 256]
     )
-    n_envs: int = n_envs_setting(1)
+    n_envs: int = setting(1, "Environments side by side", ge=1)
     rollout_steps: int = setting(20, "Steps of each environment in an iteration", ge=1)
     updates: int | None = setting(None, "Updates in an iteration; by default one a step", ge=1)
     buffer_size: int = setting(1_000_000, "The latest transitions that are kept for replay", ge=1)
@@ -50,9 +51,7 @@ class SACSettings(WithFeatures, ReluSettings):
         search=Range(0.002, 0.05, log=True),
     )
     initial_temperature: float = setting(0.2, "The first entropy coefficient", gt=0)
-    normalise_observations: bool = setting(
-        True, "Standardise observations by their running moments"
-    )
+    normalise_observations: bool = setting(True, "Standardise observations by running moments")
     normalise_rewards: bool = setting(True, "Divide rewards by their running root mean square")
 
 
@@ -160,6 +159,12 @@ class SAC(Learner[SACSettings, OnlineSource]):
             critics.target.track(critics.network)
         for _ in range(self.source.steps):
             self._update_critics()
+
+    @property
+    def divergence_margin(self) -> float:  # type: ignore[override]
+        """Soft values also hold the entropy bonus, which can far exceed the rewards."""
+        bonus = self.settings.initial_temperature * self.actor.width * self.rewards.unit
+        return margin_with_bonus(self.source, bonus)
 
     @property
     def policy(self) -> Policy:

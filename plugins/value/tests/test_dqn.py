@@ -16,7 +16,7 @@ SMALL = {"hidden": [32], "learning_rate": 0.01, "target_interval": 32, "updates"
 def test_targets_by_hand():
     target, online = np.array([[1.0, 2, 9]]), np.array([[5.0, 4, 6]])
     masks = np.array([[True, True, False]])
-    values = [bootstrap_values(target, q, m)[0] for q in (None, online) for m in (None, masks)]
+    values = [bootstrap_values(target, q, m)[0] for q in (target, online) for m in (None, masks)]
     assert values == [9, 2, 9, 1]
 
 

@@ -22,7 +22,6 @@ from zoo_neural.replay import Replay
 from zoo_neural.settings import ReluSettings
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
-from zoo_value.values import best_values
 
 BLOCK_NUMBERS = 2**20
 MOST_IN_BLOCK = 16
@@ -65,11 +64,9 @@ class DQNSettings(ReluSettings):
     max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
 
 
-def bootstrap_values(target_q: Array, online_q: Array | None, masks: Array | None) -> Array:
-    """max Q⁻(s', ·); or with double Q, Q⁻(s', argmax Q(s', ·)) (van Hasselt et al. 2016)."""
-    if online_q is None:
-        return best_values(target_q, masks)
-    chosen = masked(online_q, masks).argmax(axis=1)
+def bootstrap_values(target_q: Array, choosing_q: Array, masks: Array | None) -> Array:
+    """Q⁻(s', argmax Q(s', ·)). With the online Q, that is double Q (van Hasselt et al. 2016)."""
+    chosen = masked(choosing_q, masks).argmax(axis=1)
     return np.asarray(target_q[np.arange(len(chosen)), chosen])
 
 
@@ -165,9 +162,9 @@ class DQN(Learner[DQNSettings, Source]):
         rewards, target_q, total = sample.rewards / self.scale.unit, self.target(next_states), 0.0
         for start in range(0, count * size, size):
             at = slice(start, start + size)
-            online_q = self.q(next_states[at]) if self.settings.double else None
+            choosing_q = self.q(next_states[at]) if self.settings.double else target_q[at]
             masks = None if sample.next_masks is None else sample.next_masks[at]
-            next_values = bootstrap_values(target_q[at], online_q, masks)
+            next_values = bootstrap_values(target_q[at], choosing_q, masks)
             data = states[at], sample.actions[at], rewards[at] + sample.discounts[at] * next_values
             total += self.adam.descend(self.loss, *data, learning_rate=rate)
         return total, target_q * self.scale.unit

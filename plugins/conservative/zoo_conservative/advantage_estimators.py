@@ -1,8 +1,6 @@
 """CPI's advantages and values: exact on a model, or estimated from samples."""
 
 import math
-from abc import ABC, abstractmethod
-from typing import ClassVar
 
 import numpy as np
 
@@ -25,7 +23,8 @@ from zoo_core.errors import BudgetSpent
 from zoo_core.exact import PolicyEvaluation
 from zoo_core.experience import EpsilonGreedy
 from zoo_core.functions import Function, Table
-from zoo_neural.advantages import discounted_sums, gae
+from zoo_neural.advantages import gae
+from zoo_neural.episodes import episode_returns
 
 TINY_WEIGHT = 1e-9
 """A weight that decides a fit only where nothing else does."""
@@ -40,7 +39,7 @@ class EstimatorSettings(Settings):
 
     features: FeatureSettings = features_setting()
     regressor: RegressorSettings = regressor_setting()
-    n_envs: int = setting(64, "Samples: environments that run side by side", ge=1)
+    n_envs: int = setting(64, "Samples: environments side by side", ge=1)
     rollout_steps: int = setting(128, "Samples: steps of each environment in an iteration", ge=1)
     epsilon: float = setting(0.2, "Samples: the share of random actions", gt=0, lt=1)
     gae_lambda: float = setting(
@@ -49,47 +48,17 @@ class EstimatorSettings(Settings):
     sweeps: int = setting(3, "Samples: refits of the state values in an iteration", ge=1)
 
 
-class AdvantageEstimator(Stateful, ABC):
-    """All that CPI needs to know of its policies."""
-
-    alphas: ClassVar[tuple[float, ...]]
-    """What a line search tries."""
-    states: Array | None = None
-    """Every state, where a policy can be kept as a table with nothing lost."""
-    masks: Array | None = None
-
-    @abstractmethod
-    def fit_advantages(self, policy: Policy) -> Function:
-        """A regression of the policy's advantages, under its own state distribution."""
-
-    @abstractmethod
-    def policy_advantage(self, policy: Policy, other: Policy) -> float:
-        """𝔸: the mean advantage of `other` where `policy` goes, with values scaled by 1 - γ."""
-
-    @abstractmethod
-    def value(self, policy: Policy) -> float:
-        """J, the expected discounted return."""
-
-    def improvement(self, policy: Policy) -> dict[str, float]:
-        """What is known of the gain of a step to this policy."""
-        return {}
-
-    def is_final(self, greedy: Policy, alpha: float) -> bool:
-        """Whether it is certain that further steps would change nothing."""
-        return False
-
-
-class ExactEstimator(AdvantageEstimator):
+class ExactEstimator(Stateful):
     """Exact advantages, regressed under the policy's own visits."""
 
     remembers = ("critic",)
     alphas = (*(0.5**halvings for halvings in range(11)), 0.0)
+    """What a line search tries."""
 
     def __init__(self, settings: EstimatorSettings, source: ModelSource, rng: Rng) -> None:
         self.source, self.model, self.rng = source, source.model, rng
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
-        self.rows = source.spaces.observations.rows()
-        self.states, self.masks = self.rows, source.model.masks
+        self.states, self.masks = source.spaces.observations.rows(), source.model.masks
         self.critic: Critic | None = None
         # An episode that has ended earns zero for ever, which is a reward like any other.
         rewards = np.append(self.model.rewards, [0] * bool(self.model.terminated.any()))
@@ -102,7 +71,7 @@ class ExactEstimator(AdvantageEstimator):
         self.critic = QCritic(Table(spaces.observations, now.q), tabular(spaces, now.policy))
         states, actions = np.nonzero(np.ones_like(now.q) if self.masks is None else self.masks)
         weights = now.state_distribution[states] + TINY_WEIGHT
-        fit = self.regressor.prepare(self.rows[states], actions, weights)
+        fit = self.regressor.prepare(self.states[states], actions, weights)
         return fit(now.advantages[states, actions], self.rng)
 
     def policy_advantage(self, policy: Policy, other: Policy) -> float:
@@ -110,7 +79,7 @@ class ExactEstimator(AdvantageEstimator):
         return (1 - self.source.discount) ** 2 * self.now.gain(self._table(other))
 
     def value(self, policy: Policy) -> float:
-        """J."""
+        """J, the expected discounted return."""
         return self._evaluate(policy).value
 
     def improvement(self, policy: Policy) -> dict[str, float]:
@@ -124,13 +93,13 @@ class ExactEstimator(AdvantageEstimator):
         return not alpha or all(abs(gains) <= 1e-10 * (abs(values) + self.model.small_reward))
 
     def _table(self, policy: Policy) -> Array:
-        return policy.probabilities(self.rows, self.model.masks)
+        return policy.probabilities(self.states, self.masks)
 
     def _evaluate(self, policy: Policy) -> PolicyEvaluation:
         return evaluate_exactly(self.source, self._table(policy))
 
 
-class SampledEstimator(AdvantageEstimator):
+class SampledEstimator(Stateful):
     """Runs the policy with some random actions, and regresses λ-returns that stop before those."""
 
     remembers = ("values", "lowest", "highest")
@@ -147,8 +116,9 @@ class SampledEstimator(AdvantageEstimator):
         of_states = settings.features.model_copy(update={"joint": False})
         self.of_states = regressor.build(spaces.observations, of_states, rng)
         source.open(settings.n_envs)
-        if source.masks is None and (spaces.observations.n_states or math.inf) <= MAX_TABLE:
-            self.states = spaces.observations.rows()
+        small = source.masks is None and (spaces.observations.n_states or math.inf) <= MAX_TABLE
+        self.states, self.masks = spaces.observations.rows() if small else None, None
+        """Every state, where a policy can be kept as a table with nothing lost."""
         self.values: Function | None = None
         self.lowest, self.highest = source.reward_range or (0.0, 0.0)
 
@@ -191,8 +161,15 @@ class SampledEstimator(AdvantageEstimator):
         batch = source.collect_episodes(lambda o, m: policy.act(o, m, self.rng), limit=limit)
         if source.remaining < source.n_envs:
             raise BudgetSpent  # These episodes may have been cut short, and would not compare.
-        returns = discounted_sums(batch.rewards, source.discount * ~batch.ended)
-        return float(returns[np.roll(batch.ended, 1)].mean())
+        return float(episode_returns(batch, source.discount).mean())
+
+    def improvement(self, policy: Policy) -> dict[str, float]:
+        """Nothing, since measuring a gain would cost samples."""
+        return {}
+
+    def is_final(self, greedy: Policy, alpha: float) -> bool:
+        """Never, since the next samples may show a gain."""
+        return False
 
     def _collect(self, policy: Policy) -> tuple[Transitions, Array]:
         """A rollout, and which of its actions were random."""
