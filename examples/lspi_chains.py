@@ -38,19 +38,19 @@ def swing(axis: Any, rounds: int) -> None:
     """Predict V with LSTD, and improve with the true model."""
     chain: Any = zoo_core.load_mdp("chain-walk")
     encoder, q = chain.spaces.observations, np.tile([0.0, 1.0], (4, 1))
-    seen = []
+    policies = []
     for _ in range(rounds):
         policy = GreedyPolicy(chain.spaces, Table(encoder, q))
         values = learn("lstd", 4, access="model", policy=policy).critic.v(encoder.rows())
-        if (name := letters(policy)) not in seen:
+        if (name := letters(policy)) not in policies:
             truth = exact.state_values(chain.model, chain.table(policy), chain.discount)
             [line] = axis.plot(range(1, 5), values, "o-", label=f"{name}, LSTD")
             axis.plot(range(1, 5), truth, ":", color=line.get_color(), label=f"{name}, exact")
-        seen.append(name)
+        policies.append(name)
         q = chain.model.backup(values, chain.discount)
-    print("State values, 4 states: ", " ".join(seen))
+    print("State values, 4 states: ", " ".join(policies))
     axis.set(
-        title="LSTD of V misjudges the far end", xlabel="state", ylabel="V", xticks=range(1, 5)
+        title="LSTD of V is wrong at the far end", xlabel="state", ylabel="V", xticks=range(1, 5)
     )
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from zoo_core.envs.global_generators import Streams, seed_beside
 from zoo_core.envs.remote import Pool, RemoteEnv, useful_processes
 from zoo_core.errors import BudgetSpent, Diverged, EnvironmentFault
 from zoo_core.experience.exploration import Actor
-from zoo_core.experience.sources import Source
+from zoo_core.experience.sources import DatasetSource, GenerativeSource, Source
 from zoo_core.experience.transitions import Transitions
 from zoo_core.mdp import MDP
 from zoo_core.plugin import Budget
@@ -70,14 +71,9 @@ class OnlineSource(Source):
         shared = self._new_seed() if same_start else None
         self._reset([each for each in self._episodes if same_start or each.length], shared)
 
-    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
-        """`collect` enough rounds for `count` transitions, or until `episodes` have ended."""
-        return self.collect(actor, math.ceil(count / (self.n_envs or 1)), episodes=episodes)
-
-    def trajectories(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
-        """One environment after another. Episodes that are cut here go on in the next call."""
-        batch = self.draw(actor, count, episodes=episodes)
-        return batch.by_trajectory(np.arange(len(batch)) % self.n_envs)
+    def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
+        batch = self.collect(actor, math.ceil(count / (self.n_envs or 1)), episodes=episodes)
+        return batch, np.arange(len(batch)) % self.n_envs
 
     def current_states(self) -> tuple[Array, Array | None]:
         """Where the environments are."""
@@ -276,3 +272,7 @@ class OnlineSource(Source):
         if self._pool is not None:
             self._pool.close()
             self._pool = None
+
+
+SampleSource: TypeAlias = OnlineSource | GenerativeSource | DatasetSource
+"""The sources that `draw` works on."""

@@ -115,7 +115,7 @@ class Source(Stateful):
     @property
     def exhausted(self) -> bool:
         """Whether no new samples can come: the data are fixed, or the budget is spent."""
-        return self.fixed or self.remaining < self.n_envs
+        return self.fixed or self.remaining < (self.n_envs or 1)
 
     def open(self, n_envs: int = 1) -> int:
         """Start up to `n_envs` environments, if the source has any. Gives `self.n_envs`."""
@@ -124,13 +124,19 @@ class Source(Stateful):
     def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
         """About `count` transitions of `actor`, or that many `episodes`, as the budget allows.
 
-        A log gives all of itself, whatever is asked. With no budget left, the run ends.
+        Environments go on from where they are. A generative model takes one step from states all
+        over the space, or plays `episodes` from their start. A log gives all of itself, whatever
+        is asked. With no budget left, the run ends.
         """
-        raise TypeError(f"{self.access} access gives no samples")
+        return self.log or self._draw(actor, count, episodes)[0]
 
     def trajectories(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
         """As `draw`, but one trajectory after another, each in order and ending in `ended`."""
-        return self.draw(actor, count, episodes=episodes)
+        return self.log or Transitions.by_trajectory(*self._draw(actor, count, episodes))
+
+    def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
+        """New transitions, and the number of the trajectory that each belongs to."""
+        raise TypeError(f"{self.access} access gives no samples")
 
     def current_states(self) -> tuple[Array, Array | None]:
         """The row and the masks of each open environment, for checks before the first step."""
@@ -244,10 +250,6 @@ class DatasetSource(Source):
         )
         self.log, self.longest_episode = self.count(data.transitions), int(data.lengths.max())
 
-    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
-        """The whole log."""
-        return self.data.transitions
-
     def sample_observations(self, count: int, rng: Rng) -> Array:
         """Those of the whole log."""
         return self.data.transitions.observations
@@ -268,15 +270,6 @@ class GenerativeSource(Source):
         self._streams = Streams(seed_beside(rng))
         self._encode = Bounds(mdp.spaces.observations, self.notes).encode_batch
         self._observed = ObservedMasks.of(mdp.spaces)
-
-    def draw(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
-        """One step from each of `count` states all over the space, or `episodes` side by side."""
-        return self._draw(actor, count, episodes)[0]
-
-    def trajectories(self, actor: Actor, count: int, *, episodes: int | None = None) -> Transitions:
-        """Without `episodes`, each is a single step."""
-        batch, owners = self._draw(actor, count, episodes)
-        return batch.by_trajectory(owners)
 
     def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
         if self.exhausted:

@@ -25,6 +25,7 @@ from .importance import batch_ratios as batch_ratios
 from .importance import importance_ratios as importance_ratios
 from .importance import require_support as require_support
 from .least_squares import OnFeatures as OnFeatures
+from .optional_features import OptionalFeatures as OptionalFeatures
 from .pairs import EveryAction as EveryAction
 from .pairs import Joint as Joint
 from .pairs import PairFeatures as PairFeatures
@@ -32,6 +33,7 @@ from .pairs import PerAction as PerAction
 from .pairs import every_pair as every_pair
 from .pairs import pair_encoder as pair_encoder
 from .pairs import pair_rows as pair_rows
+from .ranges import survey as survey
 from .ranges import value_range as value_range
 from .regressor_settings import LINEAR as LINEAR
 from .regressor_settings import RegressorSettings as RegressorSettings
@@ -39,7 +41,6 @@ from .regressor_settings import regressor_setting as regressor_setting
 from .regressors import Fit as Fit
 from .regressors import PairRegressor as PairRegressor
 from .regressors import Regressor as Regressor
-from .surveying import survey as survey
 from .systems import check_solvable as check_solvable
 from .systems import factorise as factorise
 from .systems import penalties as penalties

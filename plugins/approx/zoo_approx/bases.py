@@ -141,8 +141,8 @@ class Gaussians(Scaled):
         return np.pad(coefficients, ((int(self.constant), 0), (0, 0)))
 
     def __call__(self, observations: Array) -> Array:
-        """The bumps."""
-        return bumps(self.scaler(observations) / self.scaled_widths, self._coefficients)
+        """The constant and the Gaussians."""
+        return unit_gaussians(self.scaler(observations) / self.scaled_widths, self._coefficients)
 
 
 def exponent_coefficients(centres: Array) -> Array:
@@ -151,7 +151,7 @@ def exponent_coefficients(centres: Array) -> Array:
     return np.column_stack([centres, np.full(len(centres), -0.5), -0.5 * squares])
 
 
-def bumps(points: Array, coefficients: Array) -> Array:
+def unit_gaussians(points: Array, coefficients: Array) -> Array:
     """Unit Gaussians around many centres, by one matrix product."""
     terms = np.ones((points.shape[1] + 2, len(points)))
     terms[:-2] = points.T

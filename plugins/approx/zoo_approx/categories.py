@@ -24,7 +24,7 @@ class WithCategories(SparseFeatures):
         return self.features.adaptive
 
     def fitted(self, rows: Array) -> Self:
-        """With those fitted."""
+        """With the features of the numbers fitted."""
         return replace(self, features=self.features.fitted(rows))
 
 

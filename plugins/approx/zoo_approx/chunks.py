@@ -56,7 +56,7 @@ class Probe:
         self._inner: list[Probe] = []
 
     def __call__(self, function: Function) -> Array:
-        """The same as `function(rows)`, up to rounding."""
+        """`function(rows)`, up to rounding."""
         match function:
             case Linear() if len(self.rows):
                 if self._chunks is None or self._chunks.features is not function.features:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
-from zoo_approx.bases import bumps, exponent_coefficients
+from zoo_approx.bases import exponent_coefficients, unit_gaussians
 from zoo_approx.features import Features, Linear, SparseFeatures
 from zoo_approx.regressors import Regressor, Solver, seed_from, side_by_side, standardise
 from zoo_core import InputError, Part
@@ -135,7 +135,7 @@ class Kernels(Features):
 
     def __call__(self, observations: Array) -> Array:
         """The kernel's values."""
-        return bumps(self.inputs(observations) / self.width, self._coefficients)
+        return unit_gaussians(self.inputs(observations) / self.width, self._coefficients)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from zoo_core.functions import Function
 
 @dataclass(frozen=True)
 class OnFeatures(Regressor):
-    """A regressor with features and a penalty on their weights."""
+    """A regressor that is linear in `features`, with a `penalty` on their weights."""
 
     features: Features
     penalty: float
@@ -89,7 +89,9 @@ class Lasso(OnFeatures):
             )
             with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
                 model.fit(design, standard, sample_weight=weights)
-            slopes = model.coef_.reshape(-1, features.size).T / scales[:, None] * spread
-            return Linear(features, np.ascontiguousarray(slopes), model.intercept_ * spread + mean)
+            coefficients = model.coef_.reshape(-1, features.size).T / scales[:, None] * spread
+            return Linear(
+                features, np.ascontiguousarray(coefficients), model.intercept_ * spread + mean
+            )
 
         return fit

@@ -46,14 +46,13 @@ def zoo_policy_kinds() -> list[Kind]:
 @hookimpl
 def zoo_run_finished(training: Training) -> None:
     """Say so if a policy from a log acts by single rows of it."""
-    if training.plan.split is None or training.failure:
+    if (threshold := training.source.min_episodes) == 1 or training.failure:
         return
-    from zoo_core.experience import min_episodes, parts_of
+    from zoo_core.experience import parts_of
 
     kinds = {getattr(part, "kind", "") for part in parts_of([training.policy, training.critic])}
-    if (threshold := min_episodes(training.plan.split.training)) > 1:
-        for kind in sorted(kinds & KEEP_ROWS.keys()):
-            training.note(
-                f"Kept, though from fewer than {threshold} episodes: the policy's "
-                f"{KEEP_ROWS[kind]}. For a policy to share, use regressor=ridge or network."
-            )
+    for kind in sorted(kinds & KEEP_ROWS.keys()):
+        training.note(
+            f"Kept, though from fewer than {threshold} episodes: the policy's "
+            f"{KEEP_ROWS[kind]}. For a policy to share, use regressor=ridge or network."
+        )

@@ -17,7 +17,7 @@ class Fit(Protocol):
     """Fits prepared rows to one set of targets after another. It remembers none of them."""
 
     def __call__(self, targets: Array, rng: Rng, unseen: float | None = None) -> Function:
-        """A function with an output for each column of targets, or for each action.
+        """A function with an output for each column of `targets`, or for each action.
 
         `unseen` is the value of a table's cell, or of an action, that had no sample. By default
         it is the mean target for a state, and the lowest for an action.

@@ -106,7 +106,7 @@ class ExtraTrees(Regressor):
 
         def fit(targets: Array, rng: Rng, unseen: float | None) -> Function:
             standard, mean, spread = standardise(targets, weights)
-            # With min_samples_leaf, one unlucky cut would end a branch of any size.
+            # With min_samples_leaf, one lopsided random cut would end a branch of any size.
             trees = [
                 ExtraTreeRegressor(
                     min_samples_split=self.leaf_size + 1,

@@ -12,7 +12,7 @@ from zoo_core import Dataset, InputError, exact
 from zoo_core.functions import Table
 from zoo_core.policies import GreedyPolicy, ProbabilityPolicy
 from zoo_core.testing.problems import make_log
-from zoo_lspi.sums import traces
+from zoo_lspi.lstd import traces
 
 seeds = st.integers(0, 2**31)
 

@@ -1,7 +1,7 @@
 """Least-squares policy iteration (Lagoudakis and Parr 2003; Thiery and Scherrer 2010)."""
 
 import math
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,22 +16,12 @@ from zoo_approx import (
     policy_fingerprint,
     value_range,
 )
-from zoo_core import (
-    Critic,
-    DatasetSource,
-    GenerativeSource,
-    Learner,
-    OnlineSource,
-    Policy,
-    Range,
-    Transitions,
-    setting,
-)
+from zoo_core import Critic, Learner, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked, small_reward
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
-from zoo_core.experience import EpsilonMixture
+from zoo_core.experience import EpsilonMixture, SampleSource
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
@@ -39,7 +29,6 @@ from zoo_core.storage import renamed
 from zoo_lspi.design import SampleFeatures
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 
-Sampled: TypeAlias = DatasetSource | GenerativeSource | OnlineSource
 ROUND_SAMPLES, UNBUDGETED_SAMPLES = 2500, 50_000
 ONLINE_ITERATIONS = 60
 """An online run with few rounds goes on with its last, up to this many iterations in all."""
@@ -75,7 +64,7 @@ def _flatten(state: dict[str, Any]) -> dict[str, Any]:
     return state | renamed(count="rounds")(state["rounds"]) | {"history": history}
 
 
-class LSPI(Learner[LSPISettings, Sampled]):
+class LSPI(Learner[LSPISettings, SampleSource]):
     """Each iteration solves for Q of the current policy on all samples, and acts greedily.
 
     A log and a generative model give one round of samples, and an environment many.
@@ -89,7 +78,7 @@ class LSPI(Learner[LSPISettings, Sampled]):
     migrations: ClassVar = {"flat": _flatten, "actions": renamed(choices="actions")}
     divergence_margin, divergence_advice = np.inf, UNSTABLE
 
-    def __init__(self, settings: LSPISettings, source: Sampled, rng: Rng) -> None:
+    def __init__(self, settings: LSPISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.pairs = settings.features.build_pairs(
             source.spaces, rng, rich=has_many_samples(source)

@@ -1,8 +1,9 @@
 """Least-squares temporal differences (Bradtke and Barto 1996; Boyan 2002), for V or Q."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -19,26 +20,22 @@ from zoo_approx import (
 )
 from zoo_core import (
     Critic,
-    DatasetSource,
-    GenerativeSource,
     InputError,
     Learner,
     ModelSource,
-    OnlineSource,
     Policy,
     Range,
+    Stateful,
     Transitions,
     exact,
     setting,
 )
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array, Rng, Tree
 from zoo_core.critic import QCritic, VCritic
-from zoo_core.experience import EpsilonMixture
+from zoo_core.experience import EpsilonMixture, SampleSource
 from zoo_core.learner import Metrics
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
-from zoo_lspi.sums import Sums, scale_rows, traces
 
-AnySource: TypeAlias = OnlineSource | GenerativeSource | ModelSource | DatasetSource
 TRACE_STEPS = 100
 """About how far back a trace reaches, which is how much sparse features fill in."""
 
@@ -65,26 +62,23 @@ class LSTDSettings(LeastSquaresSettings):
     samples: int = setting(10_000, "Transitions drawn in an iteration", ge=1)
 
 
-class LSTD(Learner[LSTDSettings, AnySource]):
+class LSTD(Learner[LSTDSettings, SampleSource | ModelSource]):
     """Sums A = Σ z (φ - γ φ')ᵀ and b = Σ z r over all samples, and solves A w = b."""
 
     settings_class = LSTDSettings
     remembers = ("features", "sums", "weights")
     divergence_margin, divergence_advice = np.inf, UNSTABLE
 
-    def __init__(self, settings: LSTDSettings, source: AnySource, rng: Rng) -> None:
+    def __init__(
+        self, settings: LSTDSettings, source: SampleSource | ModelSource, rng: Rng
+    ) -> None:
         super().__init__(settings, source, rng)
         log, self.target = source.log, source.policy(settings.policy)
         named = None if settings.behaviour is None else source.policy(settings.behaviour)
         self.logged = log is not None and named is None
         """Whether the log's propensities stand for the behaviour."""
         unknown = log is not None and log.propensities is None and named is None
-        if unknown and settings.values == "v":
-            raise InputError(
-                "V from a log needs the probability of each logged action. Name its column with "
-                "--propensity, or the policy that acted with --set behaviour=RUN, or use values=q."
-            )
-        of_pairs = unknown or settings.values == "q"
+        of_pairs = settings.values == "q" or (unknown and settings.values == "auto")
         usual = 0.2 if of_pairs and named is None else 0.0
         epsilon = usual if settings.epsilon is None else settings.epsilon
         self.behaviour = EpsilonMixture(named or self.target, epsilon)
@@ -116,7 +110,7 @@ class LSTD(Learner[LSTDSettings, AnySource]):
         change = float(np.linalg.norm(self.weights - before))
         return {"weight_change": change, "v_mean": self.critic.v(rows, masks).mean()}
 
-    def _add_samples(self, source: AnySource) -> tuple[Array, Array | None]:
+    def _add_samples(self, source: SampleSource) -> tuple[Array, Array | None]:
         """For V, z = ρ (φ + γ λ z₋). For Q, z = φ + γ λ ρ z₋. Gives some states, to report on."""
         batch = self.settings.draw(source, self.behaviour, self.settings.samples, self.rng)
         if not self.sums.squares.any():
@@ -145,7 +139,7 @@ class LSTD(Learner[LSTDSettings, AnySource]):
 
     def _ratios(self, batch: Transitions) -> Array:
         """ρ = π(a | s) / μ(a | s). With μ unknown it is π(a | s), which is as right for Q."""
-        if self.logged and batch.propensities is None:
+        if batch.propensities is None and isinstance(self.features, PairFeatures):
             batch = replace(batch, propensities=np.ones(len(batch)))
         return batch_ratios(batch, self.target, None if self.logged else self.behaviour)
 
@@ -205,3 +199,59 @@ def expected_features(pairs: PairFeatures, rows: Array, probabilities: Array) ->
     values = values * probabilities[:, :, None]
     mean = compress(indices.reshape(len(rows), -1), values.reshape(len(rows), -1), pairs.size)
     return mean if pairs.features.is_sparse else mean.toarray()
+
+
+class Sums(Stateful):
+    """A = Σ z dᵀ and b = Σ z r, with each feature's sum of squares to scale the ridge."""
+
+    remembers = ("vector", "squares")
+
+    def __init__(self, size: int, is_sparse: bool) -> None:
+        self.is_sparse = is_sparse
+        self.matrix: Design = (
+            sparse.csr_array((size, size)) if is_sparse else np.zeros((size, size))
+        )
+        self.vector, self.squares = np.zeros(size), np.zeros(size)
+
+    def add(self, eligibility: Design, differences: Design, rewards: Array, squares: Array) -> None:
+        """Add a row of z, d and r for each sample."""
+        self.matrix = self.matrix + eligibility.T @ differences
+        self.vector += eligibility.T @ rewards
+        self.squares += squares
+
+    def state(self) -> dict[str, Tree]:
+        """A sparse matrix is its three arrays."""
+        matrix = self.matrix.copy()
+        parts = [matrix.data, matrix.indices, matrix.indptr] if self.is_sparse else matrix
+        return super().state() | {"matrix": parts}
+
+    def restore(self, state: Mapping[str, Tree]) -> None:
+        """The inverse of `state`."""
+        super().restore(state)
+        parts, shape = copy.deepcopy(state["matrix"]), self.matrix.shape
+        self.matrix = sparse.csr_array(tuple(parts), shape) if self.is_sparse else parts
+
+
+def scale_rows(design: Design, factors: Array) -> Design:
+    """Each row times its factor."""
+    return sparse.diags_array(factors, format="csr") @ design
+
+
+def traces(inputs: Design, carries: Array, before: Design | None = None) -> Design:
+    """z_t = inputs_t + carries_t z_(t-1), where `before` is the z that precedes the first.
+
+    With the carries below the diagonal of M, this is (I - M)⁻¹ = (I + M)(I + M²)(I + M⁴)...,
+    which takes a few products in place of a loop over steps.
+    """
+    if not carries.any():
+        return inputs
+    before = inputs[:1] * 0 if before is None else before
+    pair = [before, inputs]
+    sums = sparse.vstack(pair, "csr") if sparse.issparse(inputs) else np.vstack(pair)
+    shift = 1
+    while carries.any():
+        sums = sums + sparse.diags_array(carries, offsets=-shift, format="csr") @ sums
+        carries = carries[shift:] * carries[:-shift]
+        carries[carries < 1e-12] = 0
+        shift *= 2
+    return sums[1:]

@@ -62,7 +62,7 @@ def test_true_online_updates_equal_the_online_lambda_return_algorithm(seed, disc
     assert weights == pytest.approx(forward[-1], abs=1e-5)
 
 
-@pytest.add_to_trace.parametrize(
+@pytest.mark.parametrize(
     ("updates", "expected"), [(tdc_updates, [1.6, 2.2]), (gtd2_updates, [1.4, 2.2])]
 )
 def test_one_gradient_update_by_hand(updates, expected):
@@ -72,14 +72,14 @@ def test_one_gradient_update_by_hand(updates, expected):
     assert [*weights, *secondary] == pytest.approx([*expected, 5, 5])
 
 
-@pytest.add_to_trace.parametrize(("ratio", "expected"), [(0.0, 1), (2.0, 1.6), (1000.0, 4)])
+@pytest.mark.parametrize(("ratio", "expected"), [(0.0, 1), (2.0, 1.6), (1000.0, 4)])
 def test_a_large_importance_ratio_reaches_the_target_and_no_further(ratio, expected):
     weights = np.array([1.0, 3.0])
     compiled(td_updates)(weights, Trace.zero(2), one_step(ratio), 0.1)
     assert weights == pytest.approx([expected, 3])
 
 
-@pytest.add_to_trace.parametrize(
+@pytest.mark.parametrize(
     ("weights", "best"), [([9, 1, 0, 1], {1, 3}), ([9, np.nan, np.nan, np.nan], {1, 2, 3})]
 )
 def test_choices_are_allowed_and_ties_are_broken_at_random(weights, best):

@@ -1,42 +1,35 @@
 """Fitted Q-iteration (Ernst, Geurts and Wehenkel 2005; Munos and Szepesvári 2008)."""
 
 import math
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from zoo_approx import (
     LINEAR,
     FeatureSettings,
+    OnFeatures,
+    PairRegressor,
+    Probe,
     RegressorSettings,
     features_setting,
     regressor_setting,
+    value_range,
 )
-from zoo_core import (
-    Critic,
-    DatasetSource,
-    GenerativeSource,
-    InputError,
-    Learner,
-    OnlineSource,
-    Policy,
-    Settings,
-    Transitions,
-    setting,
-)
-from zoo_core.arrays import Array, Rng
+from zoo_core import Critic, InputError, Learner, Policy, Settings, Transitions, setting
+from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
-from zoo_core.experience import EpsilonGreedy, round_up
+from zoo_core.exact import ALMOST_ONE
+from zoo_core.experience import EpsilonGreedy, SampleSource, round_up
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
-from zoo_value.backup import Backup
+from zoo_core.spaces import Encoder
 from zoo_value.exploration import epsilon_setting
 from zoo_value.truncated import Truncated
-from zoo_value.values import count_samples, lookahead
+from zoo_value.values import best_values, count_samples, lookahead
 
-Sampled: TypeAlias = GenerativeSource | OnlineSource | DatasetSource
 ONLINE_ROUNDS = 10
 MOST_COSTLY_FITS = 200
 RUNAWAY_REMARK = (
@@ -71,47 +64,17 @@ class FQISettings(Settings):
     n_envs: int = setting(4, "Environments side by side", ge=1)
 
 
-class Schedule(NamedTuple):
-    """The settings of these names, with the defaults that suit a source."""
-
-    rounds: int | None
-    samples: int
-    backups: int
-
-    @classmethod
-    def of(cls, settings: FQISettings, source: Sampled) -> Self:
-        """Share the budget, and the fits that forget the start, equally between the draws."""
-        if settings.regressor.resolve(source.spaces.observations, settings.features) in LINEAR:
-            fits = lookahead(source, 1e-6)
-        else:
-            # K fits look K steps ahead, so the cap yields where more of an episode still counts.
-            counted = min(lookahead(source, 0.15), source.longest_episode)
-            fits = min(lookahead(source, 0.05), max(MOST_COSTLY_FITS, counted))
-        if source.log is not None:
-            return cls(1, len(source.log), settings.backups or fits)
-        online = source.interactive
-        draws = settings.rounds or (fits if settings.redraw else ONLINE_ROUNDS if online else 1)
-        wanted, steps = settings.samples, source.budget.steps
-        if wanted is None and steps is not None:  # Never more draws than each has samples.
-            wanted = math.ceil(steps / min(draws, math.isqrt(steps)))
-        if settings.episodes:
-            wanted = min(settings.episodes * (source.episode_limit or 1), source.remaining)
-        samples = count_samples(wanted, source.spaces, 2000 if online else 20_000, 50)
-        backups = settings.backups or (1 if settings.redraw else math.ceil(fits / draws))
-        return cls(settings.rounds if online else draws, samples, backups)
-
-
-class FQI(Learner[FQISettings, Sampled]):
+class FQI(Learner[FQISettings, SampleSource]):
     """An iteration is one fit. When the fits of a draw are done, the next draw is made."""
 
     settings_class = FQISettings
     remembers = ("q", "drawn", "values", "limits", "draws", "fits_left")
 
-    def __init__(self, settings: FQISettings, source: Sampled, rng: Rng) -> None:
+    def __init__(self, settings: FQISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
         self.behaviour = source.policy(settings.behaviour)
-        self.schedule = Schedule.of(settings, source)
+        self.rounds, self.samples, self.backups = schedule(settings, source)
         self.initial: Policy | None = None
         self.q: Function | None = None
         self.drawn: Transitions | None = None
@@ -141,7 +104,7 @@ class FQI(Learner[FQISettings, Sampled]):
         residual = abs(self.values - before).max()
         settled = residual <= self.settings.tolerance * backup.small_reward
         self.fits_left = 0 if settled else self.fits_left - 1
-        self.converged = bool(settled and self.draws == self.schedule.rounds)
+        self.converged = bool(settled and self.draws == self.rounds)
         runaway = np.mean(abs(fitted - self.values) > (high - low) / 10 + 1e-9 * abs(fitted))
         self.remark = RUNAWAY_REMARK.format(runaway) if runaway > 0.05 else None
         return {"residual": residual, "q_mean": self.values.mean(), "truncated_share": runaway}
@@ -149,19 +112,19 @@ class FQI(Learner[FQISettings, Sampled]):
     def _draw(self) -> None:
         """Online, the greedy policy explores once there is one, and the draws add up."""
         source, settings = self.source, self.settings
-        if self.draws == self.schedule.rounds:
+        if self.draws == self.rounds:
             raise BudgetSpent
         if not source.fixed:
             actor = EpsilonGreedy.of(self.behaviour, 0.0, self.rng)
             if source.interactive and (self.q or self.initial):
                 actor = EpsilonGreedy.of(self.policy, settings.epsilon, self.rng)
-            batch = source.draw(actor, self.schedule.samples, episodes=settings.episodes)
+            batch = source.draw(actor, self.samples, episodes=settings.episodes)
             if self.drawn is not None and source.interactive and not settings.redraw:
                 batch = Transitions.concatenate([self.drawn, batch])
             self.drawn = batch
-        self.draws, self.fits_left, self.backup = self.draws + 1, self.schedule.backups, None
+        self.draws, self.fits_left, self.backup = self.draws + 1, self.backups, None
 
-    def _first_values(self, backup: Backup) -> Array:
+    def _first_values(self, backup: "Backup") -> Array:
         if self.q is not None:
             return backup.successor_values(self.q)
         if self.initial is not None and self.initial.critic is not None:
@@ -190,3 +153,64 @@ class FQI(Learner[FQISettings, Sampled]):
         if policy.critic is None and not self.source.interactive:
             raise InputError("fqi starts from a policy's values, and this policy has none.")
         self.initial = policy
+
+
+def schedule(settings: FQISettings, source: SampleSource) -> tuple[int | None, int, int]:
+    """`rounds`, `samples` and `backups`: by default, the draws share budget and fits equally."""
+    if settings.regressor.resolve(source.spaces.observations, settings.features) in LINEAR:
+        fits = lookahead(source, 1e-6)
+    else:
+        # K fits look K steps ahead, so the cap yields where more of an episode still counts.
+        counted = min(lookahead(source, 0.15), source.longest_episode)
+        fits = min(lookahead(source, 0.05), max(MOST_COSTLY_FITS, counted))
+    if source.log is not None:
+        return 1, len(source.log), settings.backups or fits
+    online = source.interactive
+    draws = settings.rounds or (fits if settings.redraw else ONLINE_ROUNDS if online else 1)
+    wanted, steps = settings.samples, source.budget.steps
+    if wanted is None and steps is not None:  # Never more draws than each has samples.
+        wanted = math.ceil(steps / min(draws, math.isqrt(steps)))
+    if settings.episodes:
+        wanted = min(settings.episodes * (source.episode_limit or 1), source.remaining)
+    samples = count_samples(wanted, source.spaces, 2000 if online else 20_000, 50)
+    backups = settings.backups or (1 if settings.redraw else math.ceil(fits / draws))
+    return settings.rounds if online else draws, samples, backups
+
+
+class Backup:
+    """A prepared regression on (s, a). `places` says which distinct successor each sample has."""
+
+    def __init__(self, batch: Transitions, regressor: PairRegressor, source: SampleSource) -> None:
+        encoder = source.spaces.observations
+        self.limits = value_range(batch, source.discount, source.horizon)
+        self.small_reward = small_reward(batch.rewards)
+        distinct, self.places = _distinct_successors(batch, encoder)
+        self.probe = Probe(batch.next_observations[distinct])
+        self.masks = None if batch.next_masks is None else batch.next_masks[distinct]
+        counts = None
+        if len(distinct) < len(batch) and isinstance(regressor.regressor, OnFeatures):
+            # To least squares, repeats of a transition are one, with their mean reward.
+            states = np.unique(encoder.indices(batch.observations), return_inverse=True)[1]
+            keys = (states * regressor.n_actions + batch.actions) * len(distinct) + self.places
+            _, first, owners, counts = np.unique(keys, True, True, True)
+            rewards = np.bincount(owners, batch.rewards) / counts
+            batch, self.places = batch[first], self.places[first]
+            batch.rewards = rewards
+        self.fit = regressor.prepare(batch.observations, batch.actions, counts)
+        self.rewards = batch.rewards
+        self.discounts = min(source.discount, ALMOST_ONE) * ~batch.terminated
+
+    def successor_values(self, q: Function) -> Array:
+        """max Q(s', ·) over the allowed actions, for each distinct successor."""
+        return best_values(self.probe(q), self.masks)
+
+
+def _distinct_successors(batch: Transitions, encoder: Encoder) -> tuple[Array, Array]:
+    """One transition for each distinct successor, and which of those each transition leads to."""
+    if encoder.n_states is not None:
+        keys = 2 * encoder.indices(batch.next_observations) + batch.terminated
+        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        masks = batch.next_masks
+        if masks is None or np.array_equal(masks[first][places], masks):
+            return first, places
+    return np.arange(len(batch)), np.arange(len(batch))

@@ -1,6 +1,5 @@
 """Greedy-GQ (Maei et al. 2010): TDC on state-action features, for the greedy policy."""
 
-from zoo_value.compiling import compiled
 from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
 from zoo_value.linear import correction_rate_setting
 from zoo_value.tdc import tdc_update
@@ -21,9 +20,5 @@ class GQ(LinearControl[GQSettings]):
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""
-        estimate = self.estimate
-        rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        greedy_step = off_policy(step, following)
-        compiled(tdc_update)(
-            estimate.weights, estimate.secondary, estimate.trace, greedy_step, rates
-        )
+        rates = self.settings.learning_rate, self.settings.correction_rate
+        self.estimate.learn_by_gradient(tdc_update, off_policy(step, following), rates)

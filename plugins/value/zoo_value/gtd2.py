@@ -1,7 +1,6 @@
 """GTD2 (Sutton et al. 2009), with the traces of Maei (2011)."""
 
 from zoo_core.arrays import Array
-from zoo_value.compiling import compiled
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
 from zoo_value.traces import Rates, Steps, Trace, accumulate, add, correct, dot, step_at, td_error
@@ -31,6 +30,5 @@ class GTD2(LinearPrediction[GTD2Settings]):
 
     def learn(self, steps: Steps) -> None:
         """One GTD2 update for each step."""
-        estimate = self.estimate
-        rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        compiled(gtd2_updates)(estimate.weights, estimate.secondary, estimate.trace, steps, rates)
+        rates = self.settings.learning_rate, self.settings.correction_rate
+        self.estimate.learn_by_gradient(gtd2_updates, steps, rates)

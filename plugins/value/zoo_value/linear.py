@@ -1,5 +1,6 @@
 """What linear prediction and linear control share."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function, Table
 from zoo_core.storage import renamed
 from zoo_value.compiling import compiled
-from zoo_value.traces import Rates, Step, Trace, true_online_update
+from zoo_value.traces import Rates, Step, Steps, Trace, true_online_update
 
 
 def learning_rate_setting(default: float) -> Any:
@@ -66,9 +67,12 @@ class Estimate(Stateful):
         """A setting's rate for these features, at this point of the run."""
         return rate * self.annealing / (self.max_squared_norm or 1.0)
 
-    def step_sizes(self, rate: float, correction_rate: float) -> Rates:
-        """Both step sizes of a gradient method."""
-        return self.step_size(rate), self.step_size(correction_rate)
+    def learn_by_gradient(
+        self, rule: Callable[..., None], steps: Step | Steps, rates: Rates
+    ) -> None:
+        """Apply the rule of a gradient method, at the settings' two rates."""
+        sizes = self.step_size(rates[0]), self.step_size(rates[1])
+        compiled(rule)(self.weights, self.secondary, self.trace, steps, sizes)
 
     def learn_true_online(self, step: Step, rate: float) -> None:
         """One update of true online TD(λ), at a setting's rate."""

@@ -1,10 +1,20 @@
 """What zoo-value offers to the registry."""
 
-from zoo_core.plugin import ANY_ACTIONS, Access, Algorithm, Budget, Kind, hookimpl
+from functools import partial
 
-PREDICTING: dict[Access, Budget] = {"online": Budget(100_000), "dataset": Budget(iterations=50)}
-QUICK_PREDICTION = {"steps": 4000, "n_envs": 2, "rollout_steps": 100, "behaviour": "uniform"}
-QUICK_CONTROL = {"steps": 1500, "rollout_steps": 100}
+from zoo_core.plugin import ANY_ACTIONS, Algorithm, Budget, Kind, hookimpl
+
+value_based = partial(Algorithm, family="value")
+prediction = partial(
+    value_based,
+    access={"online": Budget(100_000), "dataset": Budget(iterations=50)},
+    actions=ANY_ACTIONS,
+    goal="prediction",
+    quick={"steps": 4000, "n_envs": 2, "rollout_steps": 100, "behaviour": "uniform"},
+)
+control = partial(
+    value_based, access={"online": Budget(200_000)}, quick={"steps": 1500, "rollout_steps": 100}
+)
 # Sutton and Barto's step sizes, times the 5 that is every φ·φ of this problem.
 BAIRD = {"trace_decay": 0, "anneal": False, "n_envs": 1, "rollout_steps": 500, "steps": 20_000}
 BAIRD_GRADIENT = BAIRD | {"learning_rate": 0.025, "correction_rate": 0.25}
@@ -17,27 +27,24 @@ MOUNTAIN_CAR = {
 }
 
 ALGORITHMS = [
-    Algorithm(
+    value_based(
         "value-iteration",
         "zoo_value.value_iteration:ValueIteration",
         "Bellman backups on a known model, until the policy is provably near the best",
-        family="value",
         access={"model": Budget(iterations=100_000)},
         observations="finite",
     ),
-    Algorithm(
+    value_based(
         "policy-iteration",
         "zoo_value.policy_iteration:PolicyIteration",
         "Exact evaluation and greedy improvement on a known model",
-        family="value",
         access={"model": Budget(iterations=10_000)},
         observations="finite",
     ),
-    Algorithm(
+    value_based(
         "fqi",
         "zoo_value.fqi:FQI",
         "Fitted Q-iteration: Bellman backups through any regressor",
-        family="value",
         access={
             "generative": Budget(iterations=10_000),
             "online": Budget(20_000),
@@ -53,11 +60,10 @@ ALGORITHMS = [
         },
         quick={"steps": 600, "backups": 4, "regressor": "ridge"},
     ),
-    Algorithm(
+    value_based(
         "api",
         "zoo_value.api:API",
         "Approximate policy iteration: regress on returns, then step greedily",
-        family="value",
         access={
             "model": Budget(iterations=100),
             "generative": Budget(iterations=20),
@@ -66,69 +72,40 @@ ALGORITHMS = [
         presets={name: {"distribution": "visited"} for name in ("garnet", "pendulum-balance")},
         quick={"steps": 6000, "samples": 200, "horizon": 20, "regressor": "ridge"},
     ),
-    Algorithm(
+    prediction(
         "td",
         "zoo_value.td:TD",
         "TD(λ): the values of a given policy, with linear features",
-        family="value",
-        access=PREDICTING,
-        actions=ANY_ACTIONS,
-        goal="prediction",
-        quick=QUICK_PREDICTION,
         presets={"baird": BAIRD | {"learning_rate": 0.05}},
     ),
-    Algorithm(
+    prediction(
         "gtd2",
         "zoo_value.gtd2:GTD2",
         "Gradient TD: prediction that stays stable off-policy",
-        family="value",
-        access=PREDICTING,
-        actions=ANY_ACTIONS,
-        goal="prediction",
         presets={"baird": BAIRD_GRADIENT},
-        quick=QUICK_PREDICTION,
     ),
-    Algorithm(
+    prediction(
         "tdc",
         "zoo_value.tdc:TDC",
         "TD with a gradient correction: stable off-policy, and quicker than gtd2",
-        family="value",
-        access=PREDICTING,
-        actions=ANY_ACTIONS,
-        goal="prediction",
         presets={"baird": BAIRD_GRADIENT},
-        quick=QUICK_PREDICTION,
     ),
-    Algorithm(
-        "q-learning",
-        "zoo_value.q_learning:QLearning",
-        "Q(λ) with a table or linear features",
-        family="value",
-        access={"online": Budget(200_000)},
-        quick=QUICK_CONTROL,
-    ),
-    Algorithm(
+    control("q-learning", "zoo_value.q_learning:QLearning", "Q(λ) with a table or linear features"),
+    control(
         "sarsa",
         "zoo_value.sarsa:Sarsa",
         "Sarsa(λ): on-policy control with a table or linear features",
-        family="value",
-        access={"online": Budget(200_000)},
-        quick=QUICK_CONTROL,
         presets={"MountainCar-v0": MOUNTAIN_CAR, "mountain-car": MOUNTAIN_CAR},
     ),
-    Algorithm(
+    control(
         "gq",
         "zoo_value.gq:GQ",
         "Greedy-GQ: Q-learning with a gradient correction, for linear features",
-        family="value",
-        access={"online": Budget(200_000)},
-        quick=QUICK_CONTROL,
     ),
-    Algorithm(
+    value_based(
         "dqn",
         "zoo_value.dqn:DQN",
         "Deep Q-learning with replay, double Q, n-step returns and dueling heads",
-        family="value",
         access={"online": Budget(100_000), "dataset": Budget(iterations=300)},
         devices=("cpu", "cuda"),
         quick={

@@ -1,7 +1,7 @@
 """TD with gradient correction (Sutton et al. 2009); with λ, GTD(λ) of Maei (2011)."""
 
 from zoo_core.arrays import Array
-from zoo_value.compiling import compilable, compiled
+from zoo_value.compiling import compilable
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
 from zoo_value.traces import (
@@ -44,6 +44,5 @@ class TDC(LinearPrediction[TDCSettings]):
 
     def learn(self, steps: Steps) -> None:
         """One TDC update for each step."""
-        estimate = self.estimate
-        rates = estimate.step_sizes(self.settings.learning_rate, self.settings.correction_rate)
-        compiled(tdc_updates)(estimate.weights, estimate.secondary, estimate.trace, steps, rates)
+        rates = self.settings.learning_rate, self.settings.correction_rate
+        self.estimate.learn_by_gradient(tdc_updates, steps, rates)
