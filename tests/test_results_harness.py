@@ -11,7 +11,8 @@ from benchmarks.results import __main__ as results
 @pytest.mark.parametrize("name", results.MODULES)
 def test_the_stored_numbers_meet_their_pass_marks(name):
     stored = results.stored(name)
-    cases = [(case, stored[case.name]) for case in results.load(name).CASES]
+    cases = [(case, stored.get(case.name, [])) for case in results.load(name).CASES]
+    assert [case.name for case, found in cases if len(found) < case.seeds] == [], "measure these"
     assert [results.check(case, found) for case, found in cases if not case.reaches(found)] == []
 
 
