@@ -198,16 +198,22 @@ def test_a_failed_run_with_odd_and_long_curves_is_mirrored_as_failed():
 
 
 EIGHT_AT_ONCE = """
-import multiprocessing, sys, zoo_core, zoo_core.training
+import gc, multiprocessing, sys, tempfile, mlflow.store.tracking.sqlalchemy_store, zoo_core
 from zoo_mlflow import client, mirror, worker
+
+def train(out=None):
+    light = {"steps": 100, "eval_episodes": 1, "evaluations": 0, "diagnose": False, "track": False}
+    return zoo_core.train(sys.argv[1], "FrozenLake-v1", out=out, **light).path
 
 def track():
     together.wait()
-    run = zoo_core.train(sys.argv[1], "FrozenLake-v1", steps=100, eval_episodes=1, diagnose=False,
-                         evaluations=0, track=False)
+    folder = train()
     together.wait()
-    sys.exit(worker.sync(client.Store(client.Timeouts(15, 60)), [run.path])["error"])
+    sys.exit(worker.sync(client.Store(client.Timeouts(15, 60)), [folder])["error"])
 
+with tempfile.TemporaryDirectory() as scratch:
+    train(scratch)
+gc.freeze()
 forks = multiprocessing.get_context("fork")
 together, processes = forks.Barrier(8, timeout=300), [forks.Process(target=track) for _ in range(8)]
 for each in processes:
@@ -217,7 +223,7 @@ sys.exit(any([each.join() or each.exitcode for each in processes]))
 
 
 def test_eight_runs_at_once_in_an_empty_folder_are_all_tracked(zoo):
-    """Forks import MLflow once, and reach the empty folder at the same moment."""
+    """Forks share their imports, and reach the empty folder at the same moment."""
     subprocess.run([sys.executable, "-c", EIGHT_AT_ONCE, Q_LEARNER], check=True)
     folders = {Run(path).mlflow_run_id: path.resolve() for path in Path("runs").iterdir()}
     tracked = {run.info.run_id: run.info.status for run in all_runs(embedded())}
