@@ -1,4 +1,4 @@
-"""Pessimism on logs of intensive care: what three planners believe, and what is true.
+"""Pessimism on logs of intensive care: what three planners estimate, and what is true.
 
 Patients are drawn from the ICU-Sepsis model and treated as the clinicians in its records did. Each
 policy is scored exactly in that model, which is for research and not for care.
@@ -22,7 +22,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 QUIET: dict[str, Any] = {"track": False, "diagnose": False, "evaluations": 0, "eval_episodes": 1}
 
 
-def true_and_believed(method: str, mdp: Any, log: zoo_core.Dataset) -> tuple[float, float]:
+def true_and_estimated(method: str, mdp: Any, log: zoo_core.Dataset) -> tuple[float, float]:
     """The model scores the policy here, so no episode is held out for a verdict."""
     algorithm, settings = METHODS[method]
     with tempfile.TemporaryDirectory() as out:
@@ -42,8 +42,8 @@ def main() -> None:
     for size in sizes:
         log = collect(mdp, episodes=size, policy="clinicians")
         for method, values in results.items():
-            values.append(true_and_believed(method, mdp, log))
-            print(f"{size:7} {method:12} true {values[-1][0]:.3f} believed {values[-1][1]:.3f}")
+            values.append(true_and_estimated(method, mdp, log))
+            print(f"{size:7} {method:12} true {values[-1][0]:.3f} estimated {values[-1][1]:.3f}")
 
     marks = {
         "optimum": mdp.optimal_value(1.0),
@@ -51,15 +51,15 @@ def main() -> None:
     }
     figure, axes = plt.subplots(1, 3, figsize=(9.5, 3.3), sharey=True, layout="constrained")
     for panel, (method, values) in zip(axes, results.items(), strict=True):
-        true, believed = np.transpose(values)
+        true, estimated = np.transpose(values)
         for value in marks.values():
             panel.axhline(value, color="0.7", linewidth=1)
-        panel.semilogx(sizes, believed, "o--", color="tab:orange", label="believed")
+        panel.semilogx(sizes, estimated, "o--", color="tab:orange", label="estimated")
         panel.semilogx(sizes, true, "o-", color="tab:blue", label="true")
         panel.set(title=method, xlabel="episodes in the log")
     axes[-1].secondary_yaxis("right").set_yticks(list(marks.values()), list(marks))
     # The lower bounds from small logs lie far below this range, and are printed.
-    axes[0].set(ylabel="chance of survival", ylim=(0.7, 1.01))
+    axes[0].set(ylabel="probability of survival", ylim=(0.7, 1.01))
     axes[0].legend(frameon=False, loc="lower right")
     figure.savefig("pessimism.png", dpi=80)
 

@@ -3,7 +3,7 @@ A run "with no preset" has the settings that your own environment would get. The
 are single runs of RL Baselines3 Zoo, with their steps in brackets.
 
 The garnet rows run 100 exact iterations on each of 30 garnets, with their six random features.
-On FrozenLake, `cpi` learns from samples; the value is exact, and the goal is 90% of the optimum.
+On FrozenLake, `cpi` learns from samples; the value is exact, and the optimum is 0.542.
 
 On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the stated
 share of its time in the poorer state. The plain gradient moves a table of logits, with the constant
@@ -53,16 +53,18 @@ def plateau_ratio(share: float, _: int) -> float:
     npg = exact_learner("npg", "plateau", hidden=[], kl_radius=0.01, mdp_args={"share": share})
     npg.start_from(npg.source.policy("start"))
     model, discount = npg.source.model, npg.source.discount
-    goal, logits, now = 1.5 / (1 - discount), npg.agent.distribution(), npg.agent.evaluation()
+    threshold, logits, now = 1.5 / (1 - discount), npg.agent.distribution(), npg.agent.evaluation()
     steps = [npg.step()]
-    while steps[-1]["exact_value"] < goal and len(steps) < PATIENCE:
+    while steps[-1]["exact_value"] < threshold and len(steps) < PATIENCE:
         steps.append(npg.step())
-    bent = npg.agent.head.fisher(logits, now.logit_gradient)
+    fisher_gradient = npg.agent.head.fisher(logits, now.logit_gradient)
     size = math.sqrt(
-        2 * steps[0]["kl"] / (now.state_distribution @ (bent * now.logit_gradient).sum(axis=1))
+        2
+        * steps[0]["kl"]
+        / (now.state_distribution @ (fisher_gradient * now.logit_gradient).sum(axis=1))
     )
     taken = 0
-    while now.value < goal and taken < PATIENCE:
+    while now.value < threshold and taken < PATIENCE:
         logits = log_softmax(logits + size * now.logit_gradient)
         now, taken = PolicyEvaluation(model, np.exp(logits), discount), taken + 1
     return taken / len(steps)
@@ -119,9 +121,9 @@ CASES = [
             measure="times sooner than the plain gradient",
             function=functools.partial(plateau_ratio, share),
             seeds=1,
-            at_least=goal,
+            at_least=threshold,
         )
-        for share, goal in ((0.8, None), (0.9, 100))
+        for share, threshold in ((0.8, None), (0.9, 100))
     ),
     control("npg", "CartPole-v1", 100_000, False, at_least=475),
     control("trpo", "CartPole-v1", 100_000, False, at_least=475, published="500 (100k)"),

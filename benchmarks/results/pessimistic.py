@@ -1,11 +1,11 @@
 """Each seed draws a new log, of which the learner sees the usual 80% of episodes. Settings are the
-defaults unless stated. A *belief* is the learner's own value of the log's first states.
+defaults unless stated. An *estimate* is the learner's own value of the log's start states.
 
 - **icu-sepsis**: episodes of the clinicians, whose value is 0.7818; the optimum is 0.8751. Values
-  are exact chances of survival in the model. `penalty=0` is planning without pessimism.
+  are exact probabilities of survival in the model. `penalty=0` is planning without pessimism.
 - **Narrow CartPole**: 10 episodes of an expert with 5% random actions. The pole never falls, so
   the log says nothing of failure, and `fqi` finds every action perfect. *Overestimate* is the
-  belief over the true discounted return.
+  estimate over the true discounted return.
 - **Mixed CartPole**: 245 episodes of a novice and 5 of the expert, both with 30% random actions.
 - **Mixed Pendulum**: 60 random episodes and 20 of a noisy swing-up controller.
 
@@ -51,7 +51,7 @@ LOGS: dict[str, tuple[str, Callable[[int], Dataset]]] = {
 
 
 @functools.lru_cache(5)
-def seen(log: str, seed: int) -> Dataset:
+def training_log(log: str, seed: int) -> Dataset:
     """The episodes that a default run learns from."""
     whole = LOGS[log][1](seed)
     return whole.select(~whole.held_out(Config().holdout))
@@ -59,7 +59,7 @@ def seen(log: str, seed: int) -> Dataset:
 
 def write(log: str, seed: int, folder: str) -> Path:
     """Those episodes as a file that both libraries read."""
-    data, path = seen(log, seed), Path(folder, f"{seed}.npz")
+    data, path = training_log(log, seed), Path(folder, f"{seed}.npz")
     steps = data.transitions
     np.savez(
         path,
@@ -76,7 +76,7 @@ def write(log: str, seed: int, folder: str) -> Path:
 @functools.cache
 def ours(algorithm: str, log: str, seed: int, **settings: Any) -> dict[str, float]:
     """Every measure of one run."""
-    mdp, data = zoo_core.load_mdp(LOGS[log][0]), seen(log, seed)
+    mdp, data = zoo_core.load_mdp(LOGS[log][0]), training_log(log, seed)
     quiet = {"track": False, "diagnose": False, "evaluations": 0, "holdout": 0}
     with tempfile.TemporaryDirectory() as folder:
         given = write(log, seed, folder) if log in (MIXED, SWINGS) else data
@@ -86,11 +86,11 @@ def ours(algorithm: str, log: str, seed: int, **settings: Any) -> dict[str, floa
     measures = {"return": result["return_mean"], "value": result["value"]}
     if policy.critic is not None:
         starts = data.transitions.observations[data.starts]
-        measures["belief"] = float(policy.critic.v(starts).mean())
+        measures["estimate"] = float(policy.critic.v(starts).mean())
     if log == NARROW and policy.critic is not None:
         lengths = play(policy, mdp, np.random.default_rng(seed), 5).lengths
         truth = np.mean((1 - mdp.discount**lengths) / (1 - mdp.discount))
-        measures["overestimate"] = measures["belief"] / truth
+        measures["overestimate"] = measures["estimate"] / truth
     return measures
 
 
@@ -110,7 +110,7 @@ def theirs(algorithm: str, log: str) -> list[float]:
 
 
 def case(
-    algorithm: str, log: str, measure: str, settings: dict[str, Any] | None = None, **goal: Any
+    algorithm: str, log: str, measure: str, settings: dict[str, Any] | None = None, **limits: Any
 ) -> Case:
     """A row for `ours`."""
     settings = settings or {}
@@ -122,7 +122,7 @@ def case(
         measure=measure,
         function=lambda seed: ours(algorithm, log, seed, **settings)[measure],
         seeds=5 if log in (FEW, MANY) else NEURAL_SEEDS,
-        **goal,
+        **limits,
     )
 
 
@@ -134,7 +134,9 @@ def beside(name: str, log: str, function: Callable[[int], float], label: str) ->
 
 def behaviour(log: str) -> Case:
     """The mean return in the log."""
-    return beside("log", log, lambda seed: seen(log, seed).returns().mean(), "its own episodes")
+    return beside(
+        "log", log, lambda seed: training_log(log, seed).returns().mean(), "its own episodes"
+    )
 
 
 def peer(algorithm: str, log: str) -> Case:
@@ -148,10 +150,10 @@ CASES = [
     case("spibb", FEW, "value", statistic=min, at_least=0.775),
     case("vi-lcb", FEW, "value", UNPENALISED, statistic=min),
     case("vi-lcb", MANY, "value", statistic=min, at_least=0.84),
-    case("vi-lcb", MANY, "belief"),
+    case("vi-lcb", MANY, "estimate"),
     case("vi-lcb", MANY, "value", COUNT),
     case("vi-lcb", MANY, "value", UNPENALISED),
-    case("vi-lcb", MANY, "belief", UNPENALISED),
+    case("vi-lcb", MANY, "estimate", UNPENALISED),
     case("spibb", MANY, "value"),
     behaviour(NARROW),
     case("fqi", NARROW, "return"),

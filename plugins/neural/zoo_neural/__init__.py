@@ -15,7 +15,7 @@ that is trained through a `Loss` never imports torch.
 | `advantages` | GAE, discounted sums, and `RewardScale`: the unit and centre of values |
 | `agent` | `Agent`: an actor and a state-value critic, with rollouts, diagnostics and `--init` |
 | `episodes` | `EpisodeCollector`: an agent's whole episodes; `episode_returns` |
-| `learner` | `AgentLearner`, whose policy, critic and `--init` are its agent's; the guard's margin |
+| `learner` | `AgentLearner`, whose policy, critic and `--init` are its agent's |
 | `imitation` | fitting an actor to any policy |
 | `replay` | `Replay`: minibatches of a ring of transitions or of a log, with n-step returns |
 | `twins` | `TwinCritics`: stacked Q(s, a) for continuous actions, with their targets |

@@ -27,7 +27,7 @@ class EpisodeCollector(Stateful):
     """Whole episodes, until one outlasts the discount's horizon.
 
     From then on a rollout is a horizon long, and the next goes on where it stopped. So late
-    states are seen, and endless episodes still give an update now and then.
+    states are visited, and endless episodes still give an update now and then.
     """
 
     remembers = ("outlasted",)

@@ -19,7 +19,7 @@ CLIP = 10.0
 class Inputs(Stateful):
     """Gives float32 vectors of length `size`. Several networks may share one.
 
-    `refresh` takes up what `observe` has seen: the moments of each number, or the range of each
+    `refresh` applies what `observe` has measured: the moments of each number, or the range of each
     channel of a bounded picture. Until then that is scaled by its bounds, and other numbers are
     left alone. One-hot columns never change. Features that can be `fitted` are, once.
     """

@@ -42,7 +42,7 @@ class Replay(Stateful):
         "exploratory": lambda old: old | {"data": renamed(strayed="exploratory")(old["data"])}
     }
 
-    def __init__(self, source: Source, capacity: int = 0) -> None:
+    def __init__(self, source: Source, capacity: int = 1_000_000) -> None:
         self.source, self.discount, self.stride = source, source.discount, source.n_envs
         if source.log is not None:
             self.data, self.added, self.capacity = source.log, len(source.log), len(source.log)

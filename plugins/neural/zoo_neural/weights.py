@@ -1,4 +1,4 @@
-"""One flat buffer of numbers, seen by NumPy and by torch."""
+"""One flat buffer of numbers, shared by NumPy and torch."""
 
 from __future__ import annotations
 

@@ -28,10 +28,10 @@ def test_a_new_engine_is_kept(zoo, command):
     assert [row["action"] for row in rows] == ["keep"] * 3
 
 
-def test_the_example_shows_that_a_belief_is_not_a_value(example):
+def test_the_example_shows_that_a_learners_estimate_is_not_its_value(example):
     rows = example("pessimism")
-    true, believed = (np.array([float(row[at]) for row in rows]).reshape(2, 3) for at in (-3, -1))
-    assert (believed[:, 0] > true[:, 0] + 0.1).all()
-    assert (believed[:, 1] < true[:, 1]).all()
+    true, estimated = (np.array([float(row[at]) for row in rows]).reshape(2, 3) for at in (-3, -1))
+    assert (estimated[:, 0] > true[:, 0] + 0.1).all()
+    assert (estimated[:, 1] < true[:, 1]).all()
     assert (true[:, 1:] > 0.775).all()
     assert true[1, 1] > 0.8

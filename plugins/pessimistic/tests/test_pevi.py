@@ -48,8 +48,8 @@ def test_on_a_table_with_no_penalty_it_is_value_iteration(random_log, learn, see
 def test_the_units_of_rewards_change_nothing(random_log, learn, seed, scale, offset):
     plain = learn("pevi", random_log(seed))
     other = learn("pevi", random_log(seed, scale=scale, offset=offset * scale))
-    believed = other.critic.action_values(STATES) / scale - 10 * offset
-    assert believed == pytest.approx(plain.critic.action_values(STATES), abs=1e-3)
+    estimated = other.critic.action_values(STATES) / scale - 10 * offset
+    assert estimated == pytest.approx(plain.critic.action_values(STATES), abs=1e-3)
 
 
 def test_a_rare_action_is_not_extrapolated_to_where_it_was_never_taken(bandit_log, learn):

@@ -40,7 +40,7 @@ def test_no_penalty_is_exact_planning_on_the_logs_model(random_log, learn, seed)
 
 
 @given(seeds, st.sampled_from(["count", "bernstein"]))
-def test_vi_lcb_believes_less_than_the_model_says_of_its_policy(random_log, learn, seed, bound):
+def test_vi_lcb_estimates_less_than_the_model_says_of_its_policy(random_log, learn, seed, bound):
     log = random_log(seed, count=1000)
     learner = learn("vi-lcb", log, bound=bound)
     values = exact.state_values(empirical_model(log), learner.policy.probabilities(STATES), 0.9)

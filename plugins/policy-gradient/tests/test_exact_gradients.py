@@ -85,11 +85,11 @@ def test_off_policy_critics_learn_the_values_of_the_actor(small, critic):
     for _ in range(12):
         learner.step()
     live = np.arange(3)
-    believed = learner.critic.v(live[:, None])
+    estimated = learner.critic.v(live[:, None])
     uniform = small()
     uniform.weights = 0 * uniform.weights
     assert abs(uniform.values - problem.values)[live].max() > 0.9
-    assert believed == pytest.approx(problem.values[live], abs=0.3)
+    assert estimated == pytest.approx(problem.values[live], abs=0.3)
 
 
 def natural_gradient(problem, damping):
