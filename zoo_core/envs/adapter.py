@@ -7,14 +7,24 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from zoo_core.arrays import Rng
 from zoo_core.envs.masks import METHOD, mask_source
 from zoo_core.envs.wrappers import Env, layers
 from zoo_core.errors import InputError
 from zoo_core.spaces.masks import MASK_KEY
 
-MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835
-"""Spreads a seed over a generator's 128 bits. To set them is ten times quicker than to seed it."""
+
+class SpaceGenerator(np.random.Generator):
+    """Takes the seed `pending` on its next use, so an episode that never samples pays nothing."""
+
+    pending: int | None = None
+
+    def __getattribute__(self, name: str) -> Any:
+        get = super().__getattribute__
+        if (seed := get("pending")) is not None:
+            self.pending = None
+            # The 1 parts it from `env.np_random`, which has the same seed.
+            get("bit_generator").state = np.random.PCG64([seed, 1]).state
+        return get(name)
 
 
 class Adapter:
@@ -25,13 +35,11 @@ class Adapter:
         self.step: Callable[[Any], Any] = env.step
         self._mask = mask_source(env, attributes=False)
         self._is_new = True
-        self._bits = seed_spaces(env).bit_generator
-        self._state = dict(self._bits.state)
+        self._generator = seed_spaces(env)
 
     def reset(self, *, seed: int) -> Any:
         """Start an episode, in which what its spaces sample also follows from the seed."""
-        self._state["state"]["state"] = seed * MULTIPLIER % 2**128
-        self._bits.state = self._state
+        self._generator.pending = seed
         outcome = self.env.reset(seed=seed)
         if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
             raise InputError("reset must return (observation, info)")
@@ -59,9 +67,9 @@ class Adapter:
         return *outcome[:-1], {**(outcome[-1] or {}), METHOD: self._mask()}
 
 
-def seed_spaces(env: Env) -> Rng:
+def seed_spaces(env: Env) -> SpaceGenerator:
     """Give it copies of its spaces, which its class may share, that sample from one generator."""
-    rng, copies = np.random.default_rng(0), dict[int, Any]()
+    rng, copies = SpaceGenerator(np.random.PCG64(0)), dict[int, Any]()
 
     def own(space: Any) -> Any:
         if id(space) not in copies:

@@ -53,9 +53,11 @@ def refuse_renumbering(env: Env) -> None:
 
 
 def _action_masks(layer: Any, attributes: bool) -> Callable[[], Any] | None:
-    if not attributes and isinstance(getattr(type(layer), "action_masks", None), property):
-        return None  # It may fail before a reset.
-    found = getattr(layer, "action_masks", None)
+    found: Callable[[], Any] | Sized | None
+    if isinstance(getattr(type(layer), "action_masks", None), property):
+        found = layer.action_masks if attributes else None  # It may fail before a reset.
+    else:
+        found = getattr(layer, "action_masks", None)
     if callable(found):
         return found if _needs_no_argument(found) else None
     is_mask = attributes and isinstance(found, Sized) and not isinstance(found, Mapping | str)

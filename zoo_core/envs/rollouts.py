@@ -45,7 +45,10 @@ def play(
     spectators: Sequence[Spectator] = (),
     wave_steps: int | None = None,
 ) -> Returns:
-    """Run episodes, a wave of them side by side so that the policy acts in batches."""
+    """Run `episodes`, by default up to 100, ten at a time so that the policy acts in batches.
+
+    Each ten share `wave_steps`. The `spectators` are called after every step.
+    """
     encoder = mdp.spaces.observations
     wanted = episodes or MOST_EPISODES
     observations = np.zeros((min(wanted, WAVE), encoder.width), encoder.dtype)
