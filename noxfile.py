@@ -72,3 +72,4 @@ def docs(session: nox.Session) -> None:
     """Write the parts of the manual that come from the code."""
     install(session)
     session.run("python", "docs/generate.py")
+    session.run("python", "docs/reference.py")

@@ -19,7 +19,7 @@ from unittest import mock
 import zoo_core
 import zoo_data
 from zoo_core.cli import table
-from zoo_lab.diagnosis.experience import Footage, TrainingData
+from zoo_lab.diagnosis.experience import EvaluationRecorder, TrainingData
 from zoo_lab.diagnosis.observer import Observer
 
 LEAST_SPEEDUP = 1.7
@@ -27,7 +27,7 @@ MOST_SHARE = 0.1
 ENTRANCES = [
     *((Observer, name) for name in ("__init__", "progress", "finish")),
     (TrainingData, "add"),
-    (Footage, "__call__"),
+    (EvaluationRecorder, "__call__"),
 ]
 """Where a run calls the diagnosis."""
 RUNS: list[tuple[str, str, dict[str, Any]]] = [

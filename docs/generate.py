@@ -12,10 +12,9 @@ from zoo_core.cli.options import COLUMNS
 from zoo_core.cli.values import as_typed, settings_of
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import load_target, registry
-from zoo_core.runs import Config
 
 DOCS = Path(__file__).parent
-BLOCK = re.compile(r"(<!-- (settings|config|commands|algorithms) -->\n).*?(<!-- /\2 -->)", re.S)
+BLOCK = re.compile(r"(<!-- (settings|commands|algorithms) -->\n).*?(<!-- /\2 -->)", re.S)
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -89,7 +88,6 @@ def generated(page: Path) -> str:
     def fill(match: re.Match[str]) -> str:
         blocks = {
             "settings": lambda: algorithm_block(registry().algorithms.get(page.stem)),
-            "config": lambda: settings_table(Config()),
             "commands": lambda: "".join(commands_block()),
             "algorithms": algorithms_block,
         }
