@@ -1,11 +1,10 @@
 """On the chains, the loss is the exact optimal value minus the policy's, from a uniform start: 0
 means the best action in every state. The pendulum's score is the mean length of 100 episodes of at
-most 3,000 steps. The Boyan error is the largest
-distance of a weight from (-24, -16, -8, 0).
+most 3,000 steps. The Boyan error is the largest distance of a weight from (-24, -16, -8, 0).
 
-`inertia=0` is LSPI as first published; its CartPole row shows why that is not the default beyond
-tables and the papers' own problems. LunarLander is a failure: with the cubic that `auto` builds
-from its eight numbers, the lander never learns to land.
+The paper's method has `inertia=0`; its CartPole row shows why that is the default only for tables
+and the paper's own problems. LunarLander is a failure: with the cubic that `auto` builds from its
+eight numbers, the lander never learns to land.
 """
 
 import statistics

@@ -90,6 +90,14 @@ CASES = [
         at_least=-12.49,
     ),
     Case("api", "FrozenLake-v1", "online; optimum 0.542", {"access": "online"}, measure="value"),
+    Case(
+        "api",
+        "FrozenLake-v1",
+        "generative; optimum 0.542",
+        {"access": "generative"},
+        measure="value",
+        at_least=0.5,
+    ),
     Case("sarsa", "MountainCar-v0", "100k steps, tiles", seeds=3, at_least=-120),
     Case(
         "td",

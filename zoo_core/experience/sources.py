@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from zoo_core.spaces.masks import KnownMasks, ObservedMasks
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.migrations import added
 from zoo_core.storage.parts import Stateful
-
-if TYPE_CHECKING:
-    from zoo_core.model import Model
 
 PROBE_ROWS, PROBE_NUMBERS = 64, 2**14
 
@@ -223,7 +220,7 @@ class ModelSource(Source):
         from zoo_core.exact import ALMOST_ONE
 
         super().__init__(mdp.spaces, mdp, discount, budget, device)
-        self.model: Model = mdp.model
+        self.model = mdp.model
         # With no discount, a solve values a policy that never ends as if with this one.
         self.horizon = effective_horizon(min(discount, ALMOST_ONE))
         live = np.flatnonzero(~mdp.model.terminal)

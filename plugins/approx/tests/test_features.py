@@ -130,7 +130,9 @@ def test_tiles_hold_points_outside_the_range_at_its_edge():
 
 
 @pytest.mark.parametrize(("categories", "interacts"), [("auto", True), ("added", False)])
-def test_categories_get_their_own_coefficients_or_only_their_own_level(categories, interacts, sample):
+def test_categories_get_their_own_coefficients_or_only_their_own_level(
+    categories, interacts, sample
+):
     space = Tuple([Box(0, 1, (1,)), Discrete(3)])
     rows = sample(Spaces.of(space, Discrete(1)), 60)
     features = build(space, kind="polynomial", degree=1, categories=categories)

@@ -80,20 +80,16 @@ class LSPI(Learner[LSPISettings, SampleSource]):
 
     def __init__(self, settings: LSPISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.pairs = settings.features.build_pairs(
-            source.spaces, rng, rich=has_many_samples(source)
-        )
-        basis, online = self.pairs.features, source.interactive
+        online, rich = source.interactive, has_many_samples(source)
+        self.pairs = settings.features.build_pairs(source.spaces, rng, rich=rich)
+        basis = self.pairs.features
         check_solvable(basis, self.pairs.size // basis.size, dense=settings.ridge == 0)
         usual = 0.0 if isinstance(basis, Tabular) else 0.2
         self.inertia = usual if settings.inertia is None else settings.inertia
-        self.last_round, self.episodes = (
-            (settings.rounds, settings.episodes) if online else (1, None)
-        )
-        whole = source.budget.steps or UNBUDGETED_SAMPLES
-        self.round_size = settings.samples or (
-            ROUND_SAMPLES if online and not self.episodes else whole
-        )
+        self.last_round = settings.rounds if online else 1
+        self.episodes = settings.episodes if online else None
+        size = ROUND_SAMPLES if online and not self.episodes else source.budget.steps
+        self.round_size = settings.samples or size or UNBUDGETED_SAMPLES
         settings.open(source, self.round_size, online * settings.memory)
         self.initial: Policy = UniformPolicy(source.spaces)
         self.q: Function | None = None
