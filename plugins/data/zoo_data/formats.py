@@ -33,8 +33,6 @@ def format_of(source: object) -> str | None:
 
 def parts_of(source: Path) -> list[Path]:
     """The Parquet files that a file, a folder or a pattern stands for, with part 9 before 10."""
-    if source.is_file():
-        return [source]
     found = set()
     for each in matching_paths(source):
         for part in each.rglob("*") if each.is_dir() else [each]:

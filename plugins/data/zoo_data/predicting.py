@@ -39,9 +39,7 @@ def predict(
     `rows` is a file, a DataFrame or a dict of arrays. `seed` is for a policy that draws.
     """
     policy = run if isinstance(run, Policy) else load_policy(run)
-    options = (
-        columns if isinstance(columns, Columns) else validate(Columns, columns or {}, "column")
-    )
+    options = validate(Columns, dict(columns or {}), "column")
     if isinstance(rows, str | os.PathLike):
         rows = Path(rows).expanduser()
         if not (rows.exists() or format_of(rows)):
@@ -65,10 +63,8 @@ def predict(
 
 def _read(table: Table, policy: Policy, options: Columns) -> tuple[list[str], Array, Array | None]:
     encoder, decoder = policy.spaces.observations, policy.spaces.actions
-    header, notes = (
-        Header(table.title, table.header, table.unnamed),
-        policy.origin.get("dataset", {}),
-    )
+    header = Header(table.title, table.header, table.unnamed)
+    notes = policy.origin.get("dataset", {})
     names = _observed(header, encoder, options.obs, notes)
     flags = _mask_columns(header, policy, options.mask, notes.get("columns", {}).get("mask", []))
     for remark in header.remarks:

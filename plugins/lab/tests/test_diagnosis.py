@@ -242,3 +242,11 @@ def test_coverage_is_quiet_on_fresh_data_of_any_width_and_finds_a_shift(columns,
     data = steps(1500)
     assert uncovered(data, steps(300), spaces).mean() < 0.05
     assert uncovered(data, steps(300, shift=10), spaces).mean() > 0.95
+
+
+def test_the_memory_of_the_first_release_is_carried_on():
+    from zoo_lab.diagnosis.observer import _migrated
+
+    old = {"looks": [{"iteration": 1}], "data": {"seen": 7, "kept": 7}, "landmarks": None}
+    new = {"snapshots": [{"iteration": 1}], "data": {"drawn": 7, "kept": 7}, "landmarks": None}
+    assert _migrated(old) == _migrated(new) == new

@@ -75,11 +75,11 @@ def test_seeds_share_a_curve_with_students_interval():
     other = train("toys.py:Dial", "toys.py:Coin", steps=40, skill=0.25)
     [problem] = sort_runs([*runs, other], {})
     assert [group.label for group in problem.groups] == ["Dial skill=0.5", "Dial skill=0.25"]
-    curve = problem.groups[0].curve("train_return", problem.axis)
+    x, mean, margin = problem.groups[0].curve("train_return", problem.axis)
     returns = np.array([[row["train_return"] for row in run.metrics()] for run in runs])
-    assert curve.x.tolist() == [10, 20, 30, 40]
-    assert curve.mean == pytest.approx(returns.mean(axis=0))
-    assert curve.margin == pytest.approx(4.3027 * returns.std(axis=0, ddof=1) / 3**0.5, rel=1e-4)
+    assert x.tolist() == [10, 20, 30, 40]
+    assert mean == pytest.approx(returns.mean(axis=0))
+    assert margin == pytest.approx(4.3027 * returns.std(axis=0, ddof=1) / 3**0.5, rel=1e-4)
 
 
 def test_a_grid_is_mapped_as_it_is_laid_out():

@@ -8,22 +8,12 @@ from zoo_core import InputError
 from zoo_core.envs import MDPLike
 from zoo_core.runs import RunLike, counted
 from zoo_lab.arguments import require_count
-from zoo_lab.comparison.contestants import (
-    Contestants,
-    enter,
-    read_contestants,
-    share_settings,
-)
+from zoo_lab.comparison.contestants import Contestants, enter, read_contestants, share_settings
 from zoo_lab.comparison.ranking import ProblemRuns, rank
 from zoo_lab.jobs.files import find_files
 from zoo_lab.jobs.identity import Work
 from zoo_lab.jobs.job import Job, common_options
-from zoo_lab.jobs.runner import (
-    Placement,
-    describe_failures,
-    folder_name,
-    open_runner,
-)
+from zoo_lab.jobs.runner import Placement, describe_failures, folder_name, open_runner
 from zoo_lab.measures import Measure
 from zoo_lab.results import Comparison, problem_name
 

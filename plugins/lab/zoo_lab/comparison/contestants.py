@@ -3,8 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from zoo_core import InputError
 from zoo_core.cli import parse_pairs
@@ -19,8 +18,7 @@ OWN = ("algorithm", "settings", "gamma", "access", "iterations", "init", "preset
 NEXT_SETTING = re.compile(r",(?=\s*[\w.-]+=)(?![^{]*})")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One contestant on one problem: its config but for the seed, and that config resolved."""
 
     options: dict[str, Any]
@@ -76,16 +74,11 @@ def share_settings(
     every = {name for names in known.values() for name in names}
     for name in common["settings"].keys() - every:
         raise InputError(f"No contestant has the setting {name!r}.{did_you_mean(name, every)}")
-    return {
-        label: combine(
-            {
-                **common,
-                "settings": {k: v for k, v in common["settings"].items() if k in known[label]},
-            },
-            own,
-        )
-        for label, own in contestants.items()
-    }
+    configs = {}
+    for label, own in contestants.items():
+        shared = {key: value for key, value in common["settings"].items() if key in known[label]}
+        configs[label] = combine({**common, "settings": shared}, own)
+    return configs
 
 
 def enter(configs: Mapping[str, dict[str, Any]], mdp: object) -> dict[str, Entry]:

@@ -237,9 +237,8 @@ def remedies(plan: Plan, step: bool) -> str:
     others = [each for each in others if each.goal == algorithm.goal and each != algorithm]
     if algorithm.goal == "prediction":
         names = ", ".join(each.name for each in others)
-        advice += [f"another predictor{names and f' ({names})'}"] + ["on-policy data"] * bool(
-            off_policy
-        )
+        advice.append(f"another predictor{names and f' ({names})'}")
+        advice += ["on-policy data"] if off_policy else []
     elif algorithm.family == family and algorithm.goal == "control":
         stronger = "more pessimism" if plan.split else "more cautious updates"
         advice.append(f"{stronger} (see `zoo info {algorithm.name}`)")

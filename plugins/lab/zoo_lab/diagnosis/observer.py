@@ -229,8 +229,8 @@ class Observer:
         if critic and (probe := self._probe()):
             final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
         if visits and (sample := self.data.sample):
-            own = own or Visits.of(some(visits, len(sample)))
-            data = self._shared_visits() or Visits.of(sample)
+            own = own or Visits(some(visits, len(sample)).observations)
+            data = self._shared_visits() or Visits(sample.observations)
             save_visits(training.run, self.plan.spaces, data, own)
         return final
 
@@ -253,9 +253,8 @@ class Observer:
             losses = (0.0 - worst["gain"], 0.0 - worst["guaranteed_gain"])
             bounds.append(bound("surrogate", "the worst update", *losses))
         if counts is not None:
-            final["optimal_concentrability"] = concentrability(
-                analysis.best.pair_distribution, counts
-            )
+            best = analysis.best.pair_distribution
+            final["optimal_concentrability"] = concentrability(best, counts)
         data = None if counts is None else Visits(rows, counts.sum(axis=1))
         data = self._shared_visits() or data
         save_visits(training.run, self.plan.spaces, data, Visits(rows, policy.occupancy))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo_core import Dataset, Run, Transitions
+from zoo_core import Dataset, Run
 from zoo_core.arrays import Array
 from zoo_core.spaces import Spaces
 from zoo_core.storage import Format, load_tree, save_tree
@@ -20,7 +20,8 @@ class Visits:
     """States, and how often each was visited."""
 
     rows: Array
-    weights: Array
+    weights: Array | None = None
+    """By default, each row is one visit."""
     episodes: Array | None = None
     """For a log, the episode of each row, in order. A map shows only what enough of them share."""
 
@@ -29,12 +30,7 @@ class Visits:
         """One visit for each step, or for a sample of them."""
         chosen = np.sort(np.random.default_rng(0).permutation(len(log))[:MOST_LOGGED_ROWS])
         rows = log.transitions.observations[chosen]
-        return cls(rows, np.ones(len(rows)), log.group_numbers()[chosen])
-
-    @classmethod
-    def of(cls, steps: Transitions) -> "Visits":
-        """One visit for each step."""
-        return cls(steps.observations, np.ones(len(steps)))
+        return cls(rows, None, log.group_numbers()[chosen])
 
 
 def can_be_mapped(spaces: Spaces) -> bool:

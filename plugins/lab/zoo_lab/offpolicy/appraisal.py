@@ -135,20 +135,11 @@ class Appraisal:
         }
 
     def __str__(self) -> str:
-        rows = [
-            ("", "value", f"{CONFIDENCE:.0%} interval", ""),
-            self._row("logged policy", self.logged),
-        ]
+        rows = [("", "value", f"{CONFIDENCE:.0%} interval", ""), _row("logged policy", self.logged)]
         for name, title in NAMES.items():
-            if name not in self.estimators:
-                rows.append((title, "none", "", ""))
-                continue
-            chosen = "recommended" if name == self.recommended else ""
-            rows.append(
-                self._row(
-                    title, self.estimators[name], "not reliable" if self.caveats[name] else chosen
-                )
-            )
+            remark = "recommended" if name == self.recommended else ""
+            remark = "not reliable" if self.caveats[name] else remark
+            rows.append(_row(title, self.estimators.get(name), remark))
         if self.effective_size is not None:
             rows.append(("effective sample size", f"{self.effective_size:,.0f}", "", ""))
         unit = counted(self.episodes, "transition" if self.scattered else "episode")
@@ -162,10 +153,12 @@ class Appraisal:
         ending = ["", _wrapped(self.reason, ""), f"Verdict: {verdict}."]
         return "\n".join([heading, table(rows, "  "), *notes, *ending])
 
-    @staticmethod
-    def _row(title: str, estimate: Estimate, remark: str = "") -> tuple[str, str, str, str]:
-        value, low, high = _figures(estimate)
-        return title, value, f"{low} to {high}", remark
+
+def _row(title: str, estimate: Estimate | None, remark: str = "") -> tuple[str, str, str, str]:
+    if estimate is None:
+        return title, "none", "", ""
+    value, low, high = _figures(estimate)
+    return title, value, f"{low} to {high}", remark
 
 
 def _plain(estimate: Estimate) -> dict[str, Any]:

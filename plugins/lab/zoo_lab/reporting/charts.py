@@ -1,13 +1,11 @@
 """Curves and intervals, drawn with Matplotlib into pictures that the page holds inline."""
 
 import base64
-import contextlib
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -46,13 +44,6 @@ DIAGNOSIS = {
 }
 
 
-@contextlib.contextmanager
-def styled() -> Iterator[None]:
-    """The same look whatever the user's own settings, which are left as they were."""
-    with matplotlib.style.context(["default", STYLE]):
-        yield
-
-
 def panels(count: int, columns: int = 3, height: float = 2.6) -> tuple[Figure, list[Axes]]:
     """A figure as wide as the page."""
     columns = min(count, columns)
@@ -61,8 +52,10 @@ def panels(count: int, columns: int = 3, height: float = 2.6) -> tuple[Figure, l
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def inline(figure: Figure) -> dict[str, Any]:
+def inline(figure: Figure | None) -> dict[str, Any] | None:
     """The `src` and `width` of an image."""
+    if figure is None:
+        return None
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
     source = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
@@ -75,10 +68,10 @@ def draw_curves(axes: Axes, problem: Problem, title: str, keys: Sequence[str]) -
     for group in problem.groups:
         for key, line in zip(keys, ("-", "--"), strict=False):
             if curve := group.curve(key, axis):
-                style = line + ("o" if len(curve.x) < 4 else "")
-                axes.plot(curve.x, curve.mean, style, color=group.colour, lw=1.5, markersize=4)
-                band = (curve.mean - curve.margin, curve.mean + curve.margin)
-                axes.fill_between(curve.x, *band, color=group.colour, alpha=0.15, linewidth=0)
+                x, mean, margin = curve
+                style = line + ("o" if len(x) < 4 else "")
+                axes.plot(x, mean, style, color=group.colour, linewidth=1.5, markersize=4)
+                axes.fill_between(x, mean - margin, mean + margin, fc=group.colour, alpha=0.15)
     axes.set(title=title, xlabel="samples" if axis == "steps" else "iterations")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -19,15 +19,6 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7
 MOST_POINTS = 200
 
 
-@dataclass(frozen=True)
-class Curve:
-    """The mean over seeds, and half the width of its 95% interval."""
-
-    x: Array
-    mean: Array
-    margin: Array
-
-
 def margin(values: Array) -> Array:
     """Of Student's 95% interval for the mean along the first axis; zero for one value."""
     count = len(values)
@@ -53,8 +44,8 @@ class Group:
         """Whether any run logged this metric."""
         return any(key in row for rows in self.metrics for row in rows)
 
-    def curve(self, key: str, axis: str) -> Curve | None:
-        """A metric along an axis. A run that ended early keeps its last value."""
+    def curve(self, key: str, axis: str) -> tuple[Array, Array, Array] | None:
+        """Points on an axis, a metric's mean and its `margin`. A run keeps its last value."""
         series = [{row[axis]: row[key] for row in rows if key in row} for rows in self.metrics]
         if not (series := [each for each in series if each]):
             return None
@@ -62,7 +53,7 @@ class Group:
         x = x[np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))]
         values = np.array([np.interp(x, list(each), list(each.values())) for each in series])
         with np.errstate(all="ignore"):
-            return Curve(x, values.mean(axis=0), margin(values))
+            return x, values.mean(axis=0), margin(values)
 
 
 @dataclass

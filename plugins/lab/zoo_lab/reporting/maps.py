@@ -71,9 +71,7 @@ def maps(run: Run) -> Figure | None:
     if not (run.path / POLICY).exists() or not can_be_mapped((policy := run.policy).spaces):
         return None
     mdp, visits = mdp_of(run, policy) if run.config["mdp"] else None, load_visits(run)
-    least = (
-        run.config["min_episodes"] if any(v.episodes is not None for v in visits.values()) else 1
-    )
+    least = run.config.get("min_episodes", 1)
     plane = _plane(policy, mdp, visits, least)
     if plane is None:
         return None

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
+import matplotlib.style
 import numpy as np
-from matplotlib.figure import Figure
 
 from zoo_core import InputError, Run
 from zoo_core.registry import core_version
@@ -39,17 +39,13 @@ def render(title: str, parents: Sequence[Run], problems: Sequence[Problem]) -> s
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    with charts.styled():
+    with matplotlib.style.context(["default", charts.STYLE]):
         return templates.get_template("page.html").render(
             title=title,
             version=core_version(),
             parents=[_parent(parent, colours) for parent in parents],
             problems=[_problem(problem, mapped) for problem in problems],
         )
-
-
-def _picture(figure: Figure | None) -> dict[str, Any] | None:
-    return None if figure is None else charts.inline(figure)
 
 
 def _parent(parent: Run, colours: Mapping[str, str]) -> dict[str, Any]:
@@ -61,11 +57,11 @@ def _parent(parent: Run, colours: Mapping[str, str]) -> dict[str, Any]:
         "verdict": result["verdict"],
         "failures": result["failures"],
         "settings": results.settings_text(result["settings"]) if result.get("settings") else None,
-        "trials": _picture(charts.trials(result["trials"])) if tuned else None,
+        "trials": charts.inline(charts.trials(result["trials"])) if tuned else None,
         "rankings": [
             {
                 "heading": results.heading(ranking, result["seeds"]),
-                "picture": _picture(charts.intervals(ranking, colours)),
+                "picture": charts.inline(charts.intervals(ranking, colours)),
                 "table": [results.HEADER, *map(results.cells, ranking["rows"])],
                 "improvements": results.improvement_rows(ranking),
             }
@@ -81,8 +77,8 @@ def _problem(problem: Problem, mapped: Sequence[Group]) -> dict[str, Any]:
     return {
         "name": problem.name,
         "has_seeds": any(len(group.runs) > 1 for group in groups),
-        "learning": _picture(charts.learning_curves(problem)),
-        "diagnosis": _picture(charts.diagnosis_curves(problem)),
+        "learning": charts.inline(charts.learning_curves(problem)),
+        "diagnosis": charts.inline(charts.diagnosis_curves(problem)),
         "measures": rows and [["At the end", *(group.label for group in groups)], *rows],
         "groups": [_group(group, any(group is each for each in mapped)) for group in groups],
     }
@@ -95,9 +91,7 @@ def _measure(group: Group, key: str) -> str:
     if not values:
         return "-"
     if None in values:
-        return (
-            f"infinite in {values.count(None)} of {len(values)}" if len(values) > 1 else "infinite"
-        )
+        return "infinite" + (f" in {values.count(None)} of {len(values)}" if values[1:] else "")
     spread = f" ± {number(float(margin(np.array(values))), 2)}" if len(values) > 1 else ""
     return number(float(np.mean(values)), 3) + spread
 
@@ -105,7 +99,7 @@ def _measure(group: Group, key: str) -> str:
 def _group(group: Group, with_maps: bool) -> dict[str, Any]:
     first, picture, why_not = group.runs[0], None, None
     try:
-        picture = _picture(maps(first)) if with_maps else None
+        picture = charts.inline(maps(first)) if with_maps else None
     except InputError as error:
         why_not = str(error)
     bounds = [

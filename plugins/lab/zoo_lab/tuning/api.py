@@ -16,13 +16,7 @@ from zoo_lab.comparison.ranking import ProblemRuns, rank
 from zoo_lab.jobs.files import by_name, find_files
 from zoo_lab.jobs.identity import Work
 from zoo_lab.jobs.job import Job, common_options
-from zoo_lab.jobs.runner import (
-    JobRunner,
-    Outcome,
-    Placement,
-    describe_failures,
-    open_runner,
-)
+from zoo_lab.jobs.runner import JobRunner, Outcome, Placement, describe_failures, open_runner
 from zoo_lab.measures import Measure
 from zoo_lab.results import Tuning, problem_name
 from zoo_lab.tuning.pruning import Pruner, medians

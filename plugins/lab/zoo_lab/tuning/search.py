@@ -40,9 +40,8 @@ class Trial:
 def search_space(plan: Plan, fixed: Mapping[str, Any], chosen: Space) -> Space:
     """The ranges that the algorithm declares, but for settings that are fixed; then `chosen`."""
     settings_class, name = type(plan.settings), plan.algorithm.name
-    space = {k: v for k, v in settings_class.search_space().items() if k not in fixed} | dict(
-        chosen
-    )
+    declared = {k: v for k, v in settings_class.search_space().items() if k not in fixed}
+    space = {**declared, **chosen}
     if not space:
         raise InputError(
             f"{name} has no setting left to tune. Give a range: --search KEY=LOW:HIGH. "
