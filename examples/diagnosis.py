@@ -69,7 +69,7 @@ def overestimation(axes: Axes, scratch: str, episodes: int) -> None:
             )
             axes.bar_label(bar, [f"{key}\n{found[key]:.2f}"], padding=2)
     axes.set_xticks([0, 1], ["no pessimism (fqi)", "pessimistic (spibb)"])
-    axes.set(title="Overestimation on sepsis logs", ylabel="chance of survival", ylim=(0, 1.2))
+    axes.set(title="Overestimation on sepsis logs", ylabel="probability of survival", ylim=(0, 1.2))
     axes.set_yticks([0, 0.25, 0.5, 0.75, 1])
 
 

@@ -101,6 +101,7 @@ def test_a_stored_run_reads_its_log_as_it_did_where_a_new_one_would_ask():
     with pytest.raises(zoo_core.InputError, match="time limit"):
         zoo_core.train("fqi", dataset="done.csv")
     assert zoo_core.resume(run).status == "finished"
+    assert run.config["columns"]["pieces"] == "apart"
 
 
 @dataclass

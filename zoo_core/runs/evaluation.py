@@ -110,7 +110,7 @@ def evaluate_off_policy(
         raise InputError(f"Off-policy evaluation needs the lab: {install_command('lab')}")
     held_out = log.select(fresh)
     estimates = {e.name: load_target(e.target)(policy, held_out, discount, rng) for e in evaluators}
-    return {"dataset": _describe(log, int(fresh.sum())), "estimates": estimates}
+    return {"dataset": _describe(log, held_out), "estimates": estimates}
 
 
 def conclude(
@@ -125,7 +125,7 @@ def conclude(
         result["scores"]["value_error"] = prediction_error(policy, mdp, plan.discount)
     if split is None:
         return result, []
-    result["dataset"] = _describe(split.whole, split.held_out.n_episodes if split.held_out else 0)
+    result["dataset"] = _describe(split.whole, split.held_out)
     if split.held_out is None:
         why = "--holdout is 0"
         if plan.config.holdout:
@@ -139,8 +139,13 @@ def conclude(
     return result, []
 
 
-def _describe(log: Dataset, held_out: int) -> dict[str, int]:
-    return {"episodes": log.n_episodes, "transitions": len(log), "held_out_episodes": held_out}
+def _describe(log: Dataset, held_out: Dataset | None) -> dict[str, int]:
+    sizes = {"episodes": log.n_episodes, "transitions": len(log), "held_out_episodes": 0}
+    if held_out is not None:
+        sizes["held_out_episodes"] = held_out.n_episodes
+        if held_out.n_groups != held_out.n_episodes:
+            sizes["held_out_groups"] = held_out.n_groups
+    return sizes
 
 
 def evaluate(

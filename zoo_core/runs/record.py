@@ -15,12 +15,13 @@ LIBRARIES = {"numpy", "scipy", "gymnasium", "torch", "numba", "sklearn"}
 def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:
     """Version 1 noted neither its folder nor its code's files, and pooled nothing of a log.
 
-    It read a table without asking about time limits or outcomes, and split none at a gap.
+    It read a table without asking about time limits or outcomes, split none at a gap, and held
+    the pieces of a named episode out separately.
     """
     config = record["config"] | ({"min_episodes": 1} if record["config"].get("dataset") else {})
     if (columns := config.get("columns")) is not None and _is_table(config.get("dataset") or ""):
         answers = {"time_limit": 0, "gaps": "keep", "ends": columns.get("ends") or "truncated"}
-        config["columns"] = columns | answers
+        config["columns"] = columns | answers | {"pieces": "apart"}
     return record | {"config": config, "folder": None, "sources": {}, "edits": []}
 
 

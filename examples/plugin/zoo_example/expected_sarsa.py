@@ -14,7 +14,7 @@ class ExpectedSarsaSettings(zoo_core.Settings):
     """`zoo info` prints these, `--set` changes them and `zoo tune` searches them."""
 
     learning_rate: float = setting(0.2, "First step size", gt=0, le=1, search=Range(0.02, 0.8))
-    epsilon: float = setting(0.3, "First chance to explore", ge=0, le=1, search=Range(0.05, 1.0))
+    epsilon: float = setting(0.3, "First ε", ge=0, le=1, search=Range(0.05, 1.0))
     rollout_steps: int = setting(1000, "Steps in an iteration", ge=1)
 
 
@@ -30,7 +30,7 @@ class ExpectedSarsa(zoo_core.Learner[ExpectedSarsaSettings, OnlineSource]):
         self.q = np.zeros((self.encoder.n_states or 0, source.spaces.actions.n_actions))
         source.open(n_envs=1)
 
-    def chances(self, observations: Array, masks: Array | None) -> Array:
+    def probabilities(self, observations: Array, masks: Array | None) -> Array:
         """Epsilon-greedy, with ties shared, exploring less as the budget is spent."""
         values = masked(self.q[self.encoder.indices(observations)], masks)
         best, allowed = values == values.max(), np.isfinite(values)
@@ -41,7 +41,7 @@ class ExpectedSarsa(zoo_core.Learner[ExpectedSarsaSettings, OnlineSource]):
         """Update on the step just taken. A time limit bootstraps; a termination does not."""
         step = batch[position : position + 1]
         future = self.q[self.encoder.indices(step.next_observations)]
-        expected = (self.chances(step.next_observations, step.next_masks) * future).sum()
+        expected = (self.probabilities(step.next_observations, step.next_masks) * future).sum()
         target = step.rewards + self.source.discount * ~step.terminated * expected
         pair = (self.encoder.indices(step.observations), step.actions)
         rate = self.settings.learning_rate * (1 - self.source.progress)
@@ -51,7 +51,9 @@ class ExpectedSarsa(zoo_core.Learner[ExpectedSarsaSettings, OnlineSource]):
         """One iteration. What it returns becomes curves in MLflow."""
         before = self.q.copy()
         self.source.collect(
-            lambda observations, masks: sample_rows(self.chances(observations, masks), self.rng),
+            lambda observations, masks: sample_rows(
+                self.probabilities(observations, masks), self.rng
+            ),
             self.settings.rollout_steps,
             on_round=self.learn,
         )

@@ -46,6 +46,6 @@ def zoo_commands() -> list[Command]:
 def zoo_run_started(training: Training) -> None:
     """Keep an outline of the training data in the policy, for `zoo predict`."""
     if training.plan.split is not None:
-        from zoo_data.coverage import Coverage
+        from zoo_core.experience import Coverage
 
         training.attachments["coverage"] = vars(Coverage.of(training.plan.split.training))

@@ -33,7 +33,8 @@ def shareable_record(run: Run) -> dict[str, Any]:
     if flags:
         record["result"]["diagnosis"]["flags"] = flags
     if "estimates" in result:
-        held_out = (result.get("dataset") or {}).get("held_out_episodes", 0)
+        sizes = result.get("dataset") or {}
+        held_out = sizes.get("held_out_groups", sizes.get("held_out_episodes", 0))
         enough = held_out >= max(FEWEST_EPISODES, run.config.get("min_episodes", 1))
         record["result"]["estimates"] = result["estimates"] if enough else None
     return record

@@ -59,7 +59,8 @@ class ValueRange:
             for kind in (steps.terminated, ~steps.terminated)
             if kind.any()
         )
-        if all(np.logical_or.reduceat(at, data.starts).sum() >= min_episodes(data) for at in worst):
+        counts = (np.logical_or.reduceat(at, data.group_starts).sum() for at in worst)
+        if min(counts) >= min_episodes(data):
             return self.floor
         depth = (centre - self.floor) / unit
         return centre - unit * float(round_up(depth, depth, 1))
