@@ -28,7 +28,7 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
 
     settings_class: ClassVar[type[Settings]] = Settings
     remembers: ClassVar[tuple[str, ...]] = ("rng", "converged", "remark")
-    divergence_margin: ClassVar[float] = 100
+    divergence_margin: float = 100
     """The run fails once the critic is this many times beyond what the rewards allow. Infinity
     suits a direct solve, since the next one may be sound again."""
     divergence_advice: ClassVar[str] = ""

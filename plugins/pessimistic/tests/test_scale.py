@@ -25,7 +25,7 @@ def test_a_probability_of_survival_lies_between_zero_and_one(table_log):
     assert (limits.floor, limits.ceiling, limits.discount) == pytest.approx((0, 1, 1))
 
 
-@pytest.mark.parametrize(("length", "horizon"), [(1, 1000), (2000, 2000)])
+@pytest.mark.parametrize(("length", "horizon"), [(1, 100), (2000, 2000)])
 def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horizon):
     log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 2000, 1, 2)
     log.transitions.truncated = np.arange(4000) % length == length - 1
@@ -37,7 +37,7 @@ def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horiz
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql", "iql"])
 def test_the_summary_names_that_discount(table_log, learn, name):
     log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 30, 1, 2)
-    assert "used gamma 0.999." in learn(name, log, gamma=1, iterations=1).remark
+    assert "used gamma 0.99." in learn(name, log, gamma=1, iterations=1).remark
 
 
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql"])

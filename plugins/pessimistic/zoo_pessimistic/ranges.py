@@ -12,6 +12,9 @@ from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import min_episodes, round_up
 from zoo_neural.advantages import RewardScale
 
+ENDLESS_HORIZON = 100
+"""The least that stands in for gamma 1 where nothing ends. At 1,000, networks often collapse."""
+
 
 @dataclass(frozen=True)
 class ValueRange:
@@ -32,13 +35,14 @@ class ValueRange:
         discount, horizon, remark = min(gamma, ALMOST_ONE), data.horizon(gamma), None
         floor, ceiling = value_range(steps, 1.0, horizon)
         if not steps.terminated.any():  # Then no policy can earn zero by ending an episode.
-            floor, ceiling = horizon * steps.rewards.min(), horizon * steps.rewards.max()
             if gamma == 1:
+                horizon = float(max(data.lengths.max(), ENDLESS_HORIZON))
                 discount = 1 - 1 / horizon
                 remark = (
                     "No episode in the log terminates, so values with gamma 1 would be infinite. "
                     f"The learner used gamma {discount:.6g}."
                 )
+            floor, ceiling = horizon * steps.rewards.min(), horizon * steps.rewards.max()
         scale = RewardScale.of_log(steps, discount)
         if not scale.calibrated:
             # Every logged step is as good as any other, so only the unknown can be worse.
