@@ -1,15 +1,13 @@
-"""Returns are means over 100 episodes of the saved policy, or over fewer where episodes are long.
-A run "with no preset" has the settings that your own environment would get. The published returns
-are single runs of RL Baselines3 Zoo, with their steps in brackets.
+"""A run with "no preset" has the settings that your own environment would get.
 
 The garnet rows run 100 exact iterations on each of 30 garnets, with their six random features.
 On FrozenLake, `cpi` learns from samples; the value is exact, and the optimum is 0.542.
 
-On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the stated
-share of its time in the poorer state. The plain gradient moves a table of logits, with the constant
-step size that gives its first step the same KL as `npg`'s, whose radius is 0.01. A method has left
-once it earns 1.5 a step. The plain gradient is stopped after 5,000 steps, so a ratio above 500 is a
-lower bound.
+On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the
+stated share of its time in the poorer state. The plain gradient moves a table of logits, with
+the constant step size that gives its first step the same KL as `npg`'s, whose radius is 0.01. A
+method has left the plateau once it earns 1.5 a step. The plain gradient is stopped after 5,000
+steps, so a ratio above 500 is a lower bound.
 """
 
 import functools

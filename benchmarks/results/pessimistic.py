@@ -1,5 +1,5 @@
-"""Each seed draws a new log, of which the learner sees the usual 80% of episodes. Settings are the
-defaults unless stated. An *estimate* is the learner's own value of the log's start states.
+"""Each seed draws a new log, of which the learner sees the usual 80% of episodes. An *estimate* is
+the learner's own value of the log's start states.
 
 - **icu-sepsis**: episodes of the clinicians, whose value is 0.7818; the optimum is 0.8751. Values
   are exact probabilities of survival in the model. `penalty=0` is planning without pessimism.
@@ -9,13 +9,13 @@ defaults unless stated. An *estimate* is the learner's own value of the log's st
 - **Mixed CartPole**: 245 episodes of a novice and 5 of the expert, both with 30% random actions.
 - **Mixed Pendulum**: 60 random episodes and 20 of a noisy swing-up controller.
 
-Returns are means of 30 episodes. d3rlpy 2.8.1 learns from the same files with our defaults for the
-networks (128-128), batch (128), updates (4,000), step size and its schedule, target rate and
-action samples, on standardised observations and, for Pendulum, standardised rewards. It keeps its
-own weights for the penalties, with CQL's held fixed, and has no IQL for discrete actions. Our
-defaults were tuned on other draws of logs like these, and d3rlpy's were not. So few updates are
-far below its usual budget: its rows show what it does on this one, and not the best it can do.
-Its environment is made in the folder that `ZOO_PEERS` names, by default `.nox/peers`.
+Returns are means of 30 episodes. d3rlpy 2.8.1 learns from the same files with our defaults for
+the networks (128-128), batch (128), updates (4,000), step size and its schedule, target rate and
+action samples, on standardised observations and, for Pendulum, standardised rewards. It keeps
+its own weights for the penalties, with CQL's held fixed, and has no IQL for discrete actions.
+Our defaults were tuned on other draws of logs like these, and d3rlpy's were not. So few updates
+are far below its usual budget: its rows show what it does on this one, and not the best it can
+do. Its environment is made in the folder that `ZOO_PEERS` names, by default `.nox/peers`.
 """
 
 import functools

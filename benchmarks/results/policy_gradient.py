@@ -1,8 +1,7 @@
-"""Each number is the mean return of the final policy, which takes its likeliest action, over 30
-fresh episodes. No earlier checkpoint is picked. The CartPole rows have no preset. `sac`'s preset
-for Pendulum narrows the networks to 64-64. The defaults were chosen on CartPole, Pendulum, Acrobot
-and FrozenLake, with other seeds. Pendulum's return depends much on the start, so `sac` is scored
-on 100 episodes. Published figures are single runs of RL Baselines3 Zoo, tuned for each problem.
+"""Returns are means over 30 episodes, with the policy taking its most probable action. The CartPole
+rows have no preset. `sac`'s preset for Pendulum narrows the networks to 64-64. The defaults were
+chosen on CartPole, Pendulum, Acrobot and FrozenLake, with other seeds. Pendulum's return depends
+much on the start, so `sac` is scored on 100 episodes.
 """
 
 from benchmarks.results import Case

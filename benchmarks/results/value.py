@@ -1,7 +1,5 @@
-"""Every row uses the shipped settings. `dqn` has no preset: one set of defaults serves all three
-environments. A return is the mean of the final policy over up to 100 new episodes; a value is
-exact, at gamma 0.99. The published `dqn` returns are single runs of RL Baselines3 Zoo, with tuned
-settings and other budgets.
+"""`dqn` has no preset: one set of defaults serves all three environments. A value is exact, at
+gamma 0.99.
 
 On Baird's counterexample the error is computed from the model, and starts at 8.2. The
 car-on-the-hill preset is the paper's: 50 trees for each action, fitted 50 times.

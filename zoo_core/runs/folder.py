@@ -12,21 +12,21 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 
 from zoo_core.errors import InputError
-from zoo_core.policy import Policy
 from zoo_core.registry import registry
 from zoo_core.runs.moving import relocated
-from zoo_core.runs.permission import require_allowed
-from zoo_core.runs.policy_file import read_policy
 from zoo_core.runs.record import FORMAT, RECORD, versions
 from zoo_core.runs.summary import run_summary
 from zoo_core.storage.code import IN_MEMORY
 from zoo_core.storage.files import write_atomically
 from zoo_core.storage.parts import Code
+
+if TYPE_CHECKING:
+    from zoo_core.policy import Policy
 
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
@@ -140,6 +140,10 @@ class Run:
 
     def load_policy(self, **code: Code) -> Policy:
         """The saved policy, with these functions in place of those that the run names."""
+        # Here, since they load Gymnasium, which a tracker that only reads records does not need.
+        from zoo_core.runs.permission import require_allowed
+        from zoo_core.runs.policy_file import read_policy
+
         if not (self.path / POLICY).exists():
             raise InputError(f"{self.path} has no policy yet: its status is {self.status}.")
         recorded = {role: name for role, name in self.code.items() if role not in code}
