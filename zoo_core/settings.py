@@ -126,12 +126,12 @@ def _explain(problem: Mapping[str, Any]) -> str:
 def overlay(base: Any, layer: Any) -> Any:
     """`layer` over `base`. Tables merge key by key, unless the layer names another `kind`."""
     if isinstance(layer, Settings):
-        return layer.model_dump(exclude_unset=True) | _kind_of(layer)
+        kind = {name: value for name, value in layer if name == "kind"}
+        return layer.model_dump(exclude_unset=True) | kind
+    if isinstance(layer, str) and isinstance(base, Mapping) and base.get("kind") == layer:
+        return base
     if not isinstance(layer, Mapping):
-        same_kind = (
-            isinstance(base, Mapping) and isinstance(layer, str) and base.get("kind") == layer
-        )
-        return base if same_kind else layer
+        return layer
     if isinstance(base, str) or callable(base):
         base = {"kind": base}
     if not isinstance(base, Mapping) or layer.get("kind", base.get("kind")) != base.get("kind"):
@@ -141,7 +141,3 @@ def overlay(base: Any, layer: Any) -> Any:
         head, dot, rest = key.partition(".")
         merged[head] = overlay(merged.get(head), {rest: value} if dot else value)
     return merged
-
-
-def _kind_of(settings: Settings) -> dict[str, Any]:
-    return {name: value for name, value in settings if name == "kind"}

@@ -28,16 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = run(words)
             print(end="", flush=True)  # A closed pipe must show now, and not at exit.
             return status
-    except (ZooError, Interrupted) as error:
-        print(f"zoo: {error}", file=sys.stderr)
-        return error.exit_code
-    except KeyboardInterrupt:
-        return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
+    except (ZooError, Interrupted, OSError) as error:
         print(f"zoo: {error}", file=sys.stderr)
-        return 1
+        return getattr(error, "exit_code", 1)
+    except KeyboardInterrupt:
+        return 130
     finally:
         logger.removeHandler(handler)

@@ -33,9 +33,7 @@ def main(algorithm: str) -> Output:
             problem = str(failure)
         outcomes.append({"name": check.name, "passed": problem is None, "problem": problem})
         lines.append(f"{'FAILED' if problem else 'ok':8}{check.name}")
-        lines += textwrap.wrap(
-            problem or "", 100, initial_indent=" " * 8, subsequent_indent=" " * 8
-        )
+        lines += [" " * 8 + line for line in textwrap.wrap(problem or "", 92)]
     failed = sum(not outcome["passed"] for outcome in outcomes)
     lines.append(f"{counted(len(outcomes), 'check')}, {failed} failed")
     data = {"algorithm": algorithm, "passed": not failed, "checks": outcomes}

@@ -93,6 +93,5 @@ def _mdp(name: str, arguments: dict[str, Any]) -> Output:
     shown["--mdp-arg"] = " ".join(f"{key}={as_typed(value)}" for key, value in defaults.items())
     rows = [(key, value) for key, value in shown.items() if value not in (None, "")]
     data = {"name": name, "summary": summary, "arguments": defaults, **facts}
-    return Output(
-        finite_json(data), f"{name}{': ' if summary else ''}{summary}\n{table(rows, '  ')}"
-    )
+    heading = f"{name}: {summary}" if summary else name
+    return Output(finite_json(data), f"{heading}\n{table(rows, '  ')}")

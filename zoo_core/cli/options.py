@@ -70,9 +70,8 @@ def run_options(leave_out: Collection[str] = ()) -> Decorator:
     """
     sections = {name: section for section, names in SECTIONS.items() for name in names.split()}
     sections |= dict.fromkeys(Columns.model_fields, COLUMNS)
-    return _gather(
-        {name: sections[name] for name in sections if name not in leave_out}, _run_keywords
-    )
+    kept = {name: section for name, section in sections.items() if name not in leave_out}
+    return _gather(kept, _run_keywords)
 
 
 def _run_keywords(given: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,6 @@ zoo resume runs/ppo-Hopper-v5-seed0 --steps 2000000    extend it to this total
 @config_options("steps", "iterations", "dataset", "device", "checkpoint_seconds")
 def main(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
     """Continue a run, or extend its budget."""
-    from zoo_core.cli.progress import ProgressBar
     from zoo_core.training import resume
 
-    return summarise(lambda: resume(run, mdp=mdp, listeners=[ProgressBar()], **config))
+    return summarise(resume, run, mdp=mdp, **config)

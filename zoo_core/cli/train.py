@@ -32,16 +32,17 @@ MDP_HELP = "A name from `zoo list mdps`, a Gymnasium id, path.py:factory or an .
 @run_options()
 def main(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
     """Learn a policy from an MDP or a log."""
-    from zoo_core.cli.progress import ProgressBar
     from zoo_core.training import train
 
-    return summarise(lambda: train(algorithm, mdp, listeners=[ProgressBar()], **options))
+    return summarise(train, algorithm, mdp, **options)
 
 
-def summarise(work: Callable[[], Run]) -> Output:
-    """The summary of a run, also of one that fails."""
+def summarise(work: Callable[..., Run], *arguments: Any, **options: Any) -> Output:
+    """Train or resume behind a progress bar, and give the summary, also of a run that fails."""
+    from zoo_core.cli.progress import ProgressBar
+
     try:
-        run = work()
+        run = work(*arguments, listeners=[ProgressBar()], **options)
     except RunFailed as error:
         if error.run is None:
             raise

@@ -89,14 +89,11 @@ class EpisodeFingerprints(Part):
                 return space
             known, text = shared.get(leaf.path, ()), isinstance(space.labels[0], str)
             stand_ins = (f"(withheld {at})" if text else -(2**62) - at for at in itertools.count())
-            return Labels(
-                [x if x in known else y for x, y in zip(space.labels, stand_ins, strict=False)],
-                space.rest,
-            )
+            pairs = zip(space.labels, stand_ins, strict=False)
+            return Labels([own if own in known else other for own, other in pairs], space.rest)
 
-        return replace(
-            self, encoder=self.encoder.with_leaves([*map(withheld, self.encoder.leaves)])
-        )
+        leaves = [withheld(leaf) for leaf in self.encoder.leaves]
+        return replace(self, encoder=self.encoder.with_leaves(leaves))
 
     def _overlaps(self, theirs: Array) -> bool:
         """Whether more episodes match than would in a fresh log, by the Good-Turing estimate."""
@@ -144,10 +141,8 @@ def _step_hashes(log: Dataset, encoder: Encoder | None, with_actions: bool) -> A
     """Without rewards, since the same steps may be read again with another reward column."""
     steps, hashes = log.transitions, np.ones(len(log), np.uint64)
     own = log.spaces.observations
-    rows, successors = (
-        own.in_terms_of(encoder or own, each)
-        for each in (steps.observations, steps.next_observations)
-    )
+    rows = own.in_terms_of(encoder or own, steps.observations)
+    successors = own.in_terms_of(encoder or own, steps.next_observations)
     for array in (rows, steps.actions, successors) if with_actions else (rows, successors):
         for column in array.reshape(len(log), -1).T:
             hashes = _mix(hashes, _bits(column))

@@ -32,9 +32,9 @@ class EpsilonGreedy:
 
     def __call__(self, observations: Array, masks: Array | None) -> Array:
         """An action for each row."""
-        return (
-            self.draw(observations, masks)[0] if self.epsilon else self.actor(observations, masks)
-        )
+        if not self.epsilon:
+            return self.actor(observations, masks)
+        return self.draw(observations, masks)[0]
 
     def draw(self, observations: Array, masks: Array | None) -> tuple[Array, Array]:
         """The actions, and which of them are random."""

@@ -54,20 +54,18 @@ class Pooling:
 
     def spaces(self, declared: bool) -> Spaces:
         """The policy's spaces. Those that an MDP declares say nothing of the log."""
-        own = self.training.spaces
+        log = self.training
+        own = spaces = log.spaces
         if not self.applies:
             return own
-        spaces = own
         if not declared:
             encoder = own.observations
-            pairs = zip(encoder.leaves, encoder.blocks, strict=True)
-            leaves = [self._categories(leaf, block.start) for leaf, block in pairs]
+            leaves = [self._categories(leaf, block.start) for leaf, block in encoder.layout]
             spaces = Spaces(encoder.with_leaves(leaves), self._actions())
         if spaces.observations.n_states is not None:
-            rows = own.observations.in_terms_of(
-                spaces.observations, self.training.transitions.observations
-            )
-            if self._has_rare(spaces.observations.indices(rows)):
+            rows = own.observations.in_terms_of(spaces.observations, log.transitions.observations)
+            distinct, states = np.unique(spaces.observations.indices(rows), return_inverse=True)
+            if self._has_rare(states, len(distinct)):
                 self.kept.append("states of its table")
         return own if spaces == own else spaces
 
@@ -112,9 +110,8 @@ class Pooling:
         for at, limit in limits.items():
             for each in (rows, successors):
                 each[:, at] = each[:, at].clip(*limit)
-        return replace(
-            log, transitions=replace(steps, observations=rows, next_observations=successors)
-        )
+        clipped = replace(steps, observations=rows, next_observations=successors)
+        return replace(log, transitions=clipped)
 
     def notes(self) -> list[str]:
         """Sentences for the summary."""
@@ -179,9 +176,7 @@ class Pooling:
         decoder = log.spaces.actions
         actions = log.transitions.actions.reshape(len(log), -1)
         if not decoder.continuous:
-            sizes = zip(actions.T, decoder.sizes, strict=True)
-            numbers = log.group_numbers()
-            if any((episodes_in(part, numbers, n) < self.threshold).any() for part, n in sizes):
+            if any(map(self._has_rare, actions.T, decoder.sizes)):
                 self.kept.append("rare actions")
             return decoder
         if not log.notes.get("columns") or decoder.sort != "continuous" or decoder.leaf.integral:
@@ -203,9 +198,8 @@ class Pooling:
         low, high = (end.reshape(leaf.shape).astype(leaf.dtype) for end in (low, high))
         return Decoder(InnerBox(low, high, dtype=leaf.dtype.type))
 
-    def _has_rare(self, states: Array) -> bool:
-        distinct, groups = np.unique(states, return_inverse=True)
-        episodes = episodes_in(groups, self.training.group_numbers(), len(distinct))
+    def _has_rare(self, cells: Array, size: int) -> bool:
+        episodes = episodes_in(cells, self.training.group_numbers(), size)
         return bool((episodes < self.threshold).any())
 
     def _name(self, column: int) -> str:
@@ -213,8 +207,7 @@ class Pooling:
         logged = self.training.notes.get("columns", {}).get("obs", ())
         if len(logged) == encoder.width:
             return str(logged[column])
-        pairs = zip(encoder.leaves, encoder.blocks, strict=True)
-        return next(leaf.name for leaf, block in pairs if column < block.stop)
+        return next(leaf.name for leaf, block in encoder.layout if column < block.stop)
 
 
 def recode(log: Dataset, spaces: Spaces) -> Dataset:
@@ -237,9 +230,8 @@ def recode(log: Dataset, spaces: Spaces) -> Dataset:
         steps.actions = new.encode_batch(values.reshape(len(values), *new.leaf.shape))
         if steps.propensities is not None:  # They are densities over learner actions.
             varies = (old.radius > 0) & (new.radius > 0)
-            steps.propensities = steps.propensities * np.prod(
-                new.radius[varies] / old.radius[varies]
-            )
+            stretch = np.prod(new.radius[varies] / old.radius[varies])
+            steps.propensities = steps.propensities * stretch
     return replace(log, transitions=steps, spaces=spaces)
 
 

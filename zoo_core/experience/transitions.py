@@ -76,16 +76,13 @@ class Transitions(Part):
             shape = (len(self), *np.shape(getattr(like, name))[1:])
             if array.shape != shape:
                 raise ValueError(f"its {name} have shape {array.shape}, not {shape}")
-        codes = [
-            ("actions", self.actions.reshape(-1, decoder.width), dict(enumerate(decoder.sizes)))
-        ]
         sizes = {at: encoder.high[at] + 1 for at in np.flatnonzero(encoder.categorical).tolist()}
-        codes += [("observations", self.observations, sizes)]
-        codes += [("next observations", self.next_observations, sizes)]
-        for name, array, limits in codes if len(self) else ():
-            if any(
-                not 0 <= array[:, at].min() <= array[:, at].max() < n for at, n in limits.items()
-            ):
+        for name, rows, limits in (
+            ("actions", self.actions.reshape(-1, decoder.width), dict(enumerate(decoder.sizes))),
+            ("observations", self.observations, sizes),
+            ("next observations", self.next_observations, sizes),
+        ):
+            if not all(np.all((rows[:, at] >= 0) & (rows[:, at] < n)) for at, n in limits.items()):
                 raise ValueError(f"some of its {name} are outside {spaces}")
 
     @property

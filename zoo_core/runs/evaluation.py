@@ -140,12 +140,9 @@ def conclude(
 
 
 def _describe(log: Dataset, held_out: Dataset | None) -> dict[str, int]:
-    sizes = {"episodes": log.n_episodes, "transitions": len(log), "held_out_episodes": 0}
-    if held_out is not None:
-        sizes["held_out_episodes"] = held_out.n_episodes
-        if held_out.n_groups != held_out.n_episodes:
-            sizes["held_out_groups"] = held_out.n_groups
-    return sizes
+    episodes, groups = (held_out.n_episodes, held_out.n_groups) if held_out else (0, 0)
+    sizes = {"episodes": log.n_episodes, "transitions": len(log), "held_out_episodes": episodes}
+    return sizes if groups == episodes else sizes | {"held_out_groups": groups}
 
 
 def evaluate(
@@ -172,10 +169,8 @@ def evaluate(
     policy = policy.sampling() if stochastic else policy
     result: dict[str, Any] = {"run": found and os.fspath(found)}
     result |= link_values(found.path if isinstance(found, Run) else None)
-    result |= dict.fromkeys(RESULT_KEYS) | {
-        "algorithm": policy.origin.get("algorithm"),
-        "mdp": None,
-    }
+    result |= dict.fromkeys(RESULT_KEYS)
+    result |= {"algorithm": policy.origin.get("algorithm"), "mdp": None}
     if isinstance(found, Run):
         kept = ("steps", "iterations", "learn_seconds", "converged")
         result |= {key: value for key, value in found.result.items() if key in kept}

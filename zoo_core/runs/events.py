@@ -1,5 +1,6 @@
 """Tells plugins, and the listeners given to `train`, what a run is doing."""
 
+import contextlib
 import functools
 import inspect
 import logging
@@ -110,10 +111,8 @@ def _contained_wrapper(
 
 
 def _finish(wrapper: Generator[None, Any, Any], results: Any) -> None:
-    try:
+    with contextlib.suppress(StopIteration):
         wrapper.send(results)
-    except StopIteration:
-        return
 
 
 def _report(plugin: str, event: str, reported: set[str], error: Exception) -> None:

@@ -45,7 +45,6 @@ class Run:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.record: dict[str, Any] = {}
         self.reload()
 
     @classmethod
@@ -89,7 +88,7 @@ class Run:
             raise InputError(f"{self.path} holds no run: {RECORD}: {error.strerror}.") from error
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{file} is damaged: {error}") from error
-        self.record = record
+        self.record: dict[str, Any] = record
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -233,16 +232,10 @@ def _lock(path: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(path / ".lock")
 
 
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    lock = _lock(path)
+def _writing(path: Path) -> filelock.AcquireReturnProxy:
     try:
-        lock.acquire(timeout=1)  # A reader of the status holds it for a moment.
+        return _lock(path).acquire(timeout=1)  # A reader of the status holds it for a moment.
     except filelock.Timeout:
         raise InputError(f"Another process is writing the run in {path}.") from None
     except OSError as error:
         raise InputError(f"Cannot write in {path}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,4 +1,4 @@
-"""Writes a run's metrics, checkpoints and policy while it learns."""
+"""Writes a run's metrics and checkpoints while it learns."""
 
 import json
 import os
@@ -7,9 +7,7 @@ from collections.abc import Mapping
 
 from zoo_core.arrays import Tree
 from zoo_core.errors import InputError
-from zoo_core.policy import Policy
-from zoo_core.runs.folder import CHECKPOINT, METRICS, POLICY, Run
-from zoo_core.runs.policy_file import save_policy
+from zoo_core.runs.folder import CHECKPOINT, METRICS, Run
 from zoo_core.storage.files import load_tree, save_tree
 from zoo_core.storage.migrations import Format
 
@@ -59,10 +57,6 @@ class Journal:
                 file.flush()
                 os.fsync(file.fileno())
             return file.tell()
-
-    def save_policy(self, policy: Policy) -> None:
-        """Replace the policy file."""
-        save_policy(policy, self.run.path / POLICY)
 
     def save_checkpoint(self, state: Mapping[str, Tree]) -> None:
         """Replace the checkpoint."""

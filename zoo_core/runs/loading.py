@@ -73,7 +73,6 @@ def load_config(config: RunLike | Mapping[str, Any] | None) -> Mapping[str, Any]
         return config
     if not config:
         return {}
-    values: dict[str, Any]
     values, path = read_config(config), Path(config).expanduser()
     folder = path if path.is_dir() else path.parent
     if (folder / RECORD).exists():

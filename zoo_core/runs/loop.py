@@ -27,10 +27,10 @@ from zoo_core.learner import Learner
 from zoo_core.policy import Policy
 from zoo_core.runs import continuity, evaluation
 from zoo_core.runs.divergence import DivergenceGuard
-from zoo_core.runs.folder import Run, finite_json
+from zoo_core.runs.folder import POLICY, Run, finite_json
 from zoo_core.runs.journal import Journal
 from zoo_core.runs.plan import Plan
-from zoo_core.runs.policy_file import try_out
+from zoo_core.runs.policy_file import save_policy, try_out
 from zoo_core.runs.signals import Signals
 from zoo_core.runs.summary import shown
 from zoo_core.storage.parts import restore
@@ -134,10 +134,8 @@ class Training:
         return policy
 
     def _done(self) -> bool:
-        limit = self.source.budget.iterations
-        return (
-            self._stopped or self.learner.converged or self.source.iterations >= (limit or np.inf)
-        )
+        limit = self.source.budget.iterations or math.inf
+        return self._stopped or self.learner.converged or self.source.iterations >= limit
 
     def _iterate(self) -> bool:
         source, began, before = self.source, time.perf_counter(), self.source.progress
@@ -184,8 +182,8 @@ class Training:
     def _evaluate(self) -> None:
         """An episode may hang or fail, so the work is saved first, and Ctrl-C need not wait."""
         assert self.plan.mdp is not None
-        saved = self._checkpoint_cost <= CHECKPOINT_SHARE * self._since_checkpoint()
-        if saved := saved or self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
+        wait = min(self._checkpoint_cost / CHECKPOINT_SHARE, self.plan.config.checkpoint_seconds)
+        if saved := self._since_checkpoint() >= wait:
             self._checkpoint()
         began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
         mdp, discount = self.plan.mdp, self.plan.discount
@@ -204,12 +202,11 @@ class Training:
 
     def _checkpoint(self) -> None:
         began = time.perf_counter()
-        self._journal.save_policy(self.saved_policy())
+        save_policy(self.saved_policy(), self.run.path / POLICY)
         state = {"learner": self.learner.state(), "source": self.source.state()}
         rest = {"memory": self.memory, "inputs": self._inputs, "learn_seconds": self.learn_seconds}
-        self._journal.save_checkpoint(
-            state | rest | {"row": self._row if self._evaluating else None}
-        )
+        row = self._row if self._evaluating else None
+        self._journal.save_checkpoint(state | rest | {"row": row})
         self._checkpoint_cost = time.perf_counter() - began
 
     def _conclude(self) -> None:
@@ -245,7 +242,7 @@ class Training:
                 self._record("interrupted" if interrupted else "failed")
                 self._journal.flush()
                 if not interrupted and self.source.iterations:
-                    self._journal.save_policy(self.saved_policy())
+                    save_policy(self.saved_policy(), self.run.path / POLICY)
             if isinstance(error, RunFailed):
                 error.run = self.run
             if isinstance(error, Interrupted):

@@ -23,17 +23,18 @@ def relocated(tree: Any, old: str | None, new: Path) -> Any:
     literal: Callable[[str], str] = glob.escape if pattern else str
     if old is None:
         # Format 1 did not record its folder: look for ever shorter ends of the path above the run.
-        parts = () if _exists(place) else Path(place).parts
+        parts = () if exists(place) else Path(place).parts
         ends = [Path(*parts[start:]) for start in range(1, len(parts))]
         candidates = [str(folder / end) for end in ends for folder in new.parents]
     elif Path(old).anchor == Path(place).anchor:
         beside = os.path.normpath(Path(literal(str(new)), os.path.relpath(place, literal(old))))
         # A copy works with its own files. A folder above the run, such as /, stays if it is there.
-        candidates = [] if new.is_relative_to(beside) and _exists(place) else [beside]
+        candidates = [] if new.is_relative_to(beside) and exists(place) else [beside]
     else:
         candidates = []
-    return next(filter(_exists, candidates), place) + name
+    return next(filter(exists, candidates), place) + name
 
 
-def _exists(place: str) -> bool:
+def exists(place: str) -> bool:
+    """Whether there is such a path, or one that matches it as a glob."""
     return os.path.exists(place) or any(glob.iglob(place, recursive=True))  # noqa: PTH110, PTH207 - any text may come here.

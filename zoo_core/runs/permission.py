@@ -38,13 +38,10 @@ def code_in(config: Mapping[str, Any]) -> list[str]:
     """The code that following this config, or a part of one, would run."""
     texts = _texts([config.get("algorithm"), config.get("settings")])
     names = list(filter(names_code, texts))
-    mdp = config.get("mdp")
-    if (
-        isinstance(mdp, str)
-        and not mdp.endswith(".npz")
-        and (":" in mdp or mdp in gymnasium.registry)
-    ):
-        names += [] if is_safe_name(mdp, config.get("mdp_args") or {}) else [mdp]
+    mdp: Any = config.get("mdp")
+    imports = isinstance(mdp, str) and (":" in mdp or mdp in gymnasium.registry)
+    if imports and not mdp.endswith(".npz") and not is_safe_name(mdp, config.get("mdp_args") or {}):
+        names.append(mdp)
     return [name for name in names if not name.startswith(IN_MEMORY)]
 
 

@@ -1,6 +1,5 @@
 """Resolves and checks what the user asked for, before any run opens."""
 
-import glob
 import math
 import os
 import zlib
@@ -27,6 +26,7 @@ from zoo_core.plugin import Access, Algorithm, Budget
 from zoo_core.registry import load_target, registry
 from zoo_core.runs.config import Config, combine
 from zoo_core.runs.matching import NEEDS, find_algorithm, fitting, misfit, offered_access
+from zoo_core.runs.moving import exists
 from zoo_core.settings import Settings, plain, validate
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.code import IN_MEMORY
@@ -209,5 +209,4 @@ def place_of(source: object) -> str | None:
     if not isinstance(source, str | os.PathLike):
         return f"{IN_MEMORY}a {type(source).__name__}"
     path = Path(source).expanduser()
-    found = path.exists() or any(glob.iglob(str(path), recursive=True))  # noqa: PTH207
-    return str(path.resolve()) if found else str(source)
+    return str(path.resolve()) if exists(str(path)) else str(source)

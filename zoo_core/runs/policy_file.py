@@ -13,6 +13,8 @@ from zoo_core.storage.files import load_tree, save_tree
 from zoo_core.storage.migrations import Format
 from zoo_core.storage.parts import Code, pack, supplied_code, unpack
 
+ATTACHED = ("critic", "known_masks", "origin")
+
 
 def _with_episode_fingerprints(tree: dict[str, Tree]) -> dict[str, Tree]:
     """Version 1 called them `seen`."""
@@ -27,12 +29,7 @@ FORMAT = Format("policy", [_with_episode_fingerprints])
 
 def policy_tree(policy: Policy) -> dict[str, Tree]:
     """Everything that the file holds."""
-    return {
-        "policy": pack(policy),
-        "critic": pack(policy.critic),
-        "known_masks": pack(policy.known_masks),
-        "origin": pack(policy.origin),
-    }
+    return {"policy": pack(policy)} | {name: pack(getattr(policy, name)) for name in ATTACHED}
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
@@ -49,8 +46,8 @@ def read_policy(path: Path, code: dict[str, Code]) -> Policy:
         policy = parts["policy"]
         if not isinstance(policy, Policy):
             raise TypeError("it holds no policy")
-        policy.critic, policy.known_masks = parts["critic"], parts["known_masks"]
-        policy.origin = parts["origin"]
+        for name in ATTACHED:
+            setattr(policy, name, parts[name])
         try_out(policy)
     except InputError:
         raise

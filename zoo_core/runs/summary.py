@@ -44,10 +44,8 @@ def run_summary(result: Mapping[str, Any], dataset: str | None, links: list[Link
         last_good = " (the last good one)" if result["status"] == "failed" else ""
         lines.append(("policy", shown(folder / "policy.safetensors") + last_good))
     if result["status"] == "finished":
-        if result["mdp"]:
-            lines.append(("next", f"zoo eval {shown(folder)}"))
-        else:
-            lines.append(("next", f"zoo predict {shown(folder)} FILE"))
+        command = "zoo eval {}" if result["mdp"] else "zoo predict {} FILE"
+        lines.append(("next", command.format(shown(folder))))
     lines += [(link.label, link.text) for link in links if link.value]
     return _layout(heading, lines, result)
 
@@ -61,10 +59,9 @@ def evaluation_summary(result: Mapping[str, Any]) -> str:
 def _measurements(result: Mapping[str, Any]) -> list[Line]:
     lines = []
     if log := result["dataset"]:
-        sizes = (
-            f"{counted(log['episodes'], 'episode')}, {counted(log['transitions'], 'transition')}"
-        )
-        lines.append(("log", f"{sizes}; {counted(log['held_out_episodes'], 'episode')} held out"))
+        whole, held = (counted(log[key], "episode") for key in ("episodes", "held_out_episodes"))
+        steps = counted(log["transitions"], "transition")
+        lines.append(("log", f"{whole}, {steps}; {held} held out"))
     if result["return_mean"] is not None:
         text, episodes = number(result["return_mean"]), counted(result["episodes"], "episode")
         if interval := result["return_interval"]:
