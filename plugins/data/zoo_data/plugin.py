@@ -30,14 +30,10 @@ def zoo_dataset_formats() -> list[DatasetFormat]:
 def zoo_commands() -> list[Command]:
     """Making a log, looking at one, and applying a policy to new rows."""
     return [
-        Command("collect", "zoo_data.commands.collect:main", "Write a log by running a policy"),
+        Command("collect", "zoo_data.commands:collect", "Write a log by running a policy"),
+        Command("data", "zoo_data.commands:data", "Show how a log is read, and where it is thin"),
         Command(
-            "data", "zoo_data.commands.data:main", "Show how a log is read, and where it is thin"
-        ),
-        Command(
-            "predict",
-            "zoo_data.commands.predict:main",
-            "Recommend an action for each row of a file",
+            "predict", "zoo_data.commands:predict", "Recommend an action for each row of a file"
         ),
     ]
 

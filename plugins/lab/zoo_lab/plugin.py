@@ -32,12 +32,10 @@ def zoo_executors() -> list[Executor]:
 def zoo_commands() -> list[Command]:
     """The commands that weigh and show runs."""
     return [
-        Command("compare", "zoo_lab.cli.compare:main", "Rank algorithms over seeds, at one budget"),
-        Command(
-            "tune", "zoo_lab.cli.tune:main", "Search an algorithm's settings, and confirm the best"
-        ),
-        Command("report", "zoo_lab.cli.report:main", "Write a page of curves, diagnosis and maps"),
-        Command("play", "zoo_lab.cli.play:main", "Watch a policy, or write a GIF of it"),
+        Command("compare", "zoo_lab.cli:compare", "Rank algorithms over seeds, at one budget"),
+        Command("tune", "zoo_lab.cli:tune", "Search an algorithm's settings, and confirm the best"),
+        Command("report", "zoo_lab.cli:report", "Write a page of curves, diagnosis and maps"),
+        Command("play", "zoo_lab.cli:play", "Watch a policy, or write a GIF of it"),
     ]
 
 
