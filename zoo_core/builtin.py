@@ -24,6 +24,16 @@ KINDS = {
     "episode-fingerprints": "experience.episode_fingerprints:EpisodeFingerprints",
     "user-code": "storage.parts:UserCode",
 }
+COMMANDS = {
+    "list": ("listing:main", "List algorithms, MDPs or plugins"),
+    "info": ("info:main", "Describe an algorithm and its settings, or an MDP"),
+    "train": ("commands:train", "Learn a policy from an MDP or a log"),
+    "eval": ("commands:evaluate", "Measure a policy in an MDP or on a log"),
+    "resume": ("commands:resume", "Continue a run, or extend its budget"),
+    "trust": ("commands:trust", "Allow the code that another's run names"),
+    "plugin": ("scaffold:main", "Start a plugin with a working algorithm"),
+    "check": ("commands:check", "Check that an algorithm keeps the contract"),
+}
 
 
 @hookimpl
@@ -35,15 +45,4 @@ def zoo_policy_kinds() -> list[Kind]:
 @hookimpl
 def zoo_commands() -> list[Command]:
     """The commands that every family needs."""
-    return [
-        Command("list", "zoo_core.cli.listing:main", "List algorithms, MDPs or plugins"),
-        Command(
-            "info", "zoo_core.cli.info:main", "Describe an algorithm and its settings, or an MDP"
-        ),
-        Command("train", "zoo_core.cli.train:main", "Learn a policy from an MDP or a log"),
-        Command("eval", "zoo_core.cli.evaluate:main", "Measure a policy in an MDP or on a log"),
-        Command("resume", "zoo_core.cli.resume:main", "Continue a run, or extend its budget"),
-        Command("trust", "zoo_core.cli.trust:main", "Allow the code that another's run names"),
-        Command("plugin", "zoo_core.cli.scaffold:main", "Start a plugin with a working algorithm"),
-        Command("check", "zoo_core.cli.check:main", "Check that an algorithm keeps the contract"),
-    ]
+    return [Command(name, f"zoo_core.cli.{at}", text) for name, (at, text) in COMMANDS.items()]

@@ -7,9 +7,7 @@ import click
 
 from zoo_core.cli.completion import Name, algorithms, mdps
 from zoo_core.cli.listing import describe
-from zoo_core.cli.options import (
-    mdp_arg_option,
-)
+from zoo_core.cli.options import mdp_arg_option
 from zoo_core.cli.output import Output, table
 from zoo_core.cli.subcommand import Subcommand
 from zoo_core.cli.values import as_typed, settings_of

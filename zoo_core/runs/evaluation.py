@@ -11,12 +11,7 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.columns import Columns
 from zoo_core.envs.global_generators import seed_beside, seeded
 from zoo_core.envs.loading import MDPLike
-from zoo_core.envs.rollouts import (
-    WAVE,
-    WAVE_STEPS,
-    Spectator,
-    play,
-)
+from zoo_core.envs.rollouts import WAVE, WAVE_STEPS, Spectator, play
 from zoo_core.envs.translation import translate
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import MIN_EPISODES_TO_SPLIT, Dataset
@@ -26,19 +21,8 @@ from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.policy import Policy
 from zoo_core.registry import install_command, load_target, registry
 from zoo_core.runs.config import Config
-from zoo_core.runs.folder import (
-    RESULT_KEYS,
-    Run,
-    finite_json,
-    link_values,
-)
-from zoo_core.runs.loading import (
-    RunLike,
-    columns_for,
-    load_policy,
-    locate,
-    mdp_of,
-)
+from zoo_core.runs.folder import RESULT_KEYS, Run, finite_json, link_values
+from zoo_core.runs.loading import RunLike, columns_for, load_policy, locate, mdp_of
 from zoo_core.runs.plan import Plan
 from zoo_core.settings import validate
 

@@ -18,8 +18,7 @@ import filelock
 
 from zoo_core.errors import InputError
 from zoo_core.registry import registry
-from zoo_core.runs.moving import relocated
-from zoo_core.runs.record import FORMAT, RECORD, versions
+from zoo_core.runs.record import FORMAT, RECORD, relocated, versions
 from zoo_core.runs.summary import run_summary
 from zoo_core.storage.code import IN_MEMORY
 from zoo_core.storage.files import write_atomically

@@ -13,11 +13,10 @@ from zoo_core.policy import Policy
 from zoo_core.registry import registry
 from zoo_core.runs.config import combine, read_config
 from zoo_core.runs.folder import POLICY, Run, find_runs
-from zoo_core.runs.moving import relocated
 from zoo_core.runs.permission import allow, code_in, named_code, require_allowed
 from zoo_core.runs.plan import place_of
 from zoo_core.runs.policy_file import read_policy
-from zoo_core.runs.record import RECORD
+from zoo_core.runs.record import RECORD, relocated
 from zoo_core.settings import overlay, validate
 from zoo_core.storage.parts import Code
 

@@ -13,14 +13,7 @@ import pluggy
 from zoo_core.arrays import Tree
 from zoo_core.envs.loading import is_safe_name
 from zoo_core.envs.rollouts import Spectator
-from zoo_core.errors import (
-    BudgetSpent,
-    CannotWrite,
-    InputError,
-    Interrupted,
-    RunFailed,
-    ZooError,
-)
+from zoo_core.errors import BudgetSpent, CannotWrite, InputError, Interrupted, RunFailed, ZooError
 from zoo_core.experience.sharing import min_episodes
 from zoo_core.experience.sources import Source
 from zoo_core.learner import Learner

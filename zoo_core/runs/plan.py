@@ -26,7 +26,7 @@ from zoo_core.plugin import Access, Algorithm, Budget
 from zoo_core.registry import load_target, registry
 from zoo_core.runs.config import Config, combine
 from zoo_core.runs.matching import NEEDS, find_algorithm, fitting, misfit, offered_access
-from zoo_core.runs.moving import exists
+from zoo_core.runs.record import exists
 from zoo_core.settings import Settings, plain, validate
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.code import IN_MEMORY
