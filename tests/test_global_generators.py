@@ -127,6 +127,18 @@ def test_its_spaces_do_not_repeat_the_numbers_of_its_own_generator():
     assert env.step == env.env.step
 
 
+def test_a_space_is_seeded_under_any_name_and_may_be_a_property():
+    class Aliased(Walk):
+        observation_space = property(lambda self: self.cells)
+
+        def __init__(self):
+            self.cells = self.action_space = gymnasium.spaces.Discrete(1000)
+
+    first, second = Adapter(Aliased()), Adapter(Aliased())
+    first.reset(seed=3), second.reset(seed=3)
+    assert first.env.observation_space.sample() == second.env.cells.sample()
+
+
 def test_evaluation_follows_its_seed():
     policy = UniformPolicy(zoo_core.load_mdp(Noisy).spaces)
     means = []

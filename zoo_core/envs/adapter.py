@@ -1,6 +1,6 @@
 """A user's environment as the core steps it: its spaces are seeded, and masks come in its info."""
 
-import copy
+import gc
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +11,8 @@ from zoo_core.envs.masks import METHOD, mask_source
 from zoo_core.envs.wrappers import Env, layers
 from zoo_core.errors import InputError
 from zoo_core.spaces.masks import MASK_KEY
+
+SPACES = ("observation_space", "action_space", "_observation_space", "_action_space")
 
 
 class SpaceGenerator(np.random.Generator):
@@ -73,8 +75,10 @@ def seed_spaces(env: Env) -> SpaceGenerator:
 
     def own(space: Any) -> Any:
         if id(space) not in copies:
-            copies[id(space)] = copied = copy.copy(space)
-            copied._np_random = rng  # noqa: SLF001 - `seed` takes no generator.
+            copies[id(space)] = copied = object.__new__(type(space))
+            for name, value in vars(space).items():  # See `_attributes` for why not `copy`.
+                setattr(copied, name, value)
+            copied._np_random = rng
             if isinstance(space, gymnasium.spaces.Dict):
                 copied.spaces = {key: own(item) for key, item in space.spaces.items()}
             elif isinstance(space, gymnasium.spaces.Tuple):
@@ -93,5 +97,9 @@ def seed_spaces(env: Env) -> SpaceGenerator:
 
 
 def _attributes(layer: Env) -> dict[str, Any]:
-    owners = (*reversed(type(layer).__mro__), layer)
-    return {name: value for owner in owners for name, value in vars(owner).items()}
+    """Once `vars` has seen an object, CPython reads its attributes more slowly, at every step."""
+    found = {name: value for cls in type(layer).__mro__[::-1] for name, value in vars(cls).items()}
+    usual = {name: getattr(layer, name, None) for name in SPACES if name not in found}
+    held = [v for r in gc.get_referents(layer) for v in (r.values() if type(r) is dict else [r])]
+    counts = [sum(isinstance(v, gymnasium.Space) for v in each) for each in (held, usual.values())]
+    return found | (usual if counts[0] == counts[1] else vars(layer))
