@@ -39,17 +39,13 @@ def check_time(table: Table, time: Column, ordering: Ordering, observed: bool) -
 
 def check_episodes(table: Table, episode: Column) -> None:
     """Rows whose episode has no name, or a rounded one, would be joined into one episode."""
-    labels, complaint = episode.labels or [], None
-    for at, label in enumerate(labels):
-        if cells.NO_VALUE.fullmatch(label) or cells.NO_NAME.fullmatch(label):
-            complaint = "stands for a missing value. Fill it in"
-        elif ROUNDED.fullmatch(label):
-            complaint = "is a long name that was rounded. Save the column as text"
-        if complaint:
-            position = int(np.argmax(episode.values == at))
-            table.refuse(
-                episode.name, position, f"{complaint}, or give --categorical {episode.name}."
-            )
+    for at, label in enumerate(episode.labels or []):
+        missing = cells.NO_VALUE.fullmatch(label) or cells.NO_NAME.fullmatch(label)
+        if missing or ROUNDED.fullmatch(label):
+            rounded = "is a long name that was rounded. Save the column as text"
+            complaint = "stands for a missing value. Fill it in" if missing else rounded
+            complaint += f", or give --categorical {episode.name}."
+            table.refuse_any(episode.name, episode.values == at, complaint)
 
 
 def check_done(table: Table, name: str, lengths: Array, done: Array) -> None:

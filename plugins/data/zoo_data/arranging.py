@@ -30,9 +30,8 @@ def time_reading(table: Table, name: str) -> Reading:
     """`01.2024` and `2024.10` would pass for numbers."""
     dated = table.options.time_format or table.guess(name) == "label"
     october = any(cell.endswith(".10") for cell in table.sample(name))
-    months = table.looks_like(name, dates.MONTH) or (
-        october and table.looks_like(name, YEAR_AND_MONTH)
-    )
+    forms = (dates.MONTH, YEAR_AND_MONTH) if october else (dates.MONTH,)
+    months = any(table.looks_like(name, form) for form in forms)
     return "moment" if dated or months else "number"
 
 
@@ -70,7 +69,14 @@ class Arranger:
             terminated[last] = ~truncated[last]
         ended = ordering.last | (terminated | truncated)[ordering.rows]
         if roles.time_limit:
-            self._cut_at_limit(ordering, ended, terminated, truncated)
+            numbers, lengths = episodes.lengths(ended, self.acted[ordering.rows])
+            if lengths.max() > roles.time_limit:
+                raise InputError(
+                    f"{table.title} has an episode of {lengths.max():,} steps, which is over "
+                    f"--time-limit {roles.time_limit}."
+                )
+            cut = ordering.rows[terminated[ordering.rows] & (lengths == roles.time_limit)[numbers]]
+            terminated[cut], truncated[cut] = False, True
         elif done and roles.time_limit is None and not (self.given.terminated or roles.truncated):
             numbers, lengths = episodes.lengths(ended, self.acted[ordering.rows])
             flagged = np.unique(numbers[terminated[ordering.rows]])
@@ -105,43 +111,14 @@ class Arranger:
     def _time(self, name: str) -> Column:
         table, time = self.table, self.take(name)
         if time_reading(table, name) == "number":
-            if not time.missing.any() and dates.misordered(time.values):
+            guessed = not (name in self.roles.numeric or time.missing.any())
+            if guessed and dates.misordered(time.values):
                 how = "Give its form, as in --time-format %d%m%Y, or --numeric for a number."
-                if name not in self.roles.numeric:
-                    table.refuse(
-                        name, 0, f"looks like a date that does not sort as a number. {how}"
-                    )
+                table.refuse(name, 0, f"looks like a date that does not sort as a number. {how}")
         elif time.missing.any() and not self.roles.time_format:
-            time = self._dates(name)
-        for position in np.flatnonzero(time.missing)[:1]:
-            table.refuse(name, position, f"is not a number or a clear date. {FORMAT_HINT}")
+            time = _dates(table, name)
+        table.refuse_any(name, time.missing, f"is not a number or a clear date. {FORMAT_HINT}")
         return time
-
-    def _dates(self, name: str) -> Column:
-        """Of day first, month first and year first, the one that every cell allows."""
-        written = self.table.fetch({name: "label"})[name]
-        readings = [np.append(each, np.nan) for each in _candidates(written.labels or [])]
-        readings.sort(key=lambda each: np.isnan(each).sum())
-        best = readings[0][written.values]
-        for other in readings[1:]:
-            if not np.isnan(other[:-1]).any():
-                for position in np.flatnonzero(abs(other[written.values] - best) > 0)[:1]:
-                    complaint = f"can be read as more than one date. {FORMAT_HINT}"
-                    self.table.refuse(name, position, complaint)
-        return Column(name, best)
-
-    def _cut_at_limit(
-        self, ordering: episodes.Ordering, ended: Array, terminated: Array, truncated: Array
-    ) -> None:
-        limit, rows = self.roles.time_limit, ordering.rows
-        numbers, lengths = episodes.lengths(ended, self.acted[rows])
-        if lengths.max() > (limit or 0):
-            raise InputError(
-                f"{self.table.title} has an episode of {lengths.max():,} steps, which is over "
-                f"--time-limit {limit}."
-            )
-        cut = rows[terminated[rows] & (lengths == limit)[numbers]]
-        terminated[cut], truncated[cut] = False, True
 
     def _split_at_gaps(self, ordering: episodes.Ordering, time: Column, ended: Array) -> None:
         dated = time_reading(self.table, time.name) == "moment"
@@ -174,10 +151,10 @@ class Arranger:
         backward_names = []
         for name in names:
             readings = [each for each in _candidates(table.top[name]) if not np.isnan(each).any()]
-            backwards = [np.mean(each[rows[pairs + 1]] < each[rows[pairs]]) for each in readings]
-            if min(backwards, default=1) > BACKWARDS:
-                backward_names += [name] if readings else []
-            elif any(np.mean(each[rows[pairs + 1]] > each[rows[pairs]]) > 0.9 for each in readings):
+            steps = [each[rows[pairs + 1]] - each[rows[pairs]] for each in readings]
+            if steps and all(np.mean(each < 0) > BACKWARDS for each in steps):
+                backward_names.append(name)
+            elif any(np.mean(each > 0) > 0.9 for each in steps):
                 return
         for name in backward_names[:1]:
             raise InputError(
@@ -186,13 +163,24 @@ class Arranger:
             )
 
 
+def _dates(table: Table, name: str) -> Column:
+    """Of day first, month first and year first, the one that every cell allows."""
+    written = table.fetch({name: "label"})[name]
+    readings = [np.append(each, np.nan) for each in _candidates(written.labels or [])]
+    readings.sort(key=lambda each: np.isnan(each).sum())
+    best = readings[0][written.values]
+    for other in readings[1:]:
+        if not np.isnan(other[:-1]).any():
+            differs = abs(other[written.values] - best) > 0
+            table.refuse_any(name, differs, f"can be read as more than one date. {FORMAT_HINT}")
+    return Column(name, best)
+
+
 def _candidates(texts: list[str]) -> list[Array]:
     """These dates in each order of day, month and year, with NaN where they have no such form."""
+    cells = pyarrow.table({"cell": pyarrow.array(texts, pyarrow.string())})
     with connect() as connection:
-        rows = connection.from_arrow(
-            pyarrow.table({"cell": pyarrow.array(texts, pyarrow.string())})
-        )
-        rows = rows.project(f"cell, {dates.spaced_sql('cell')} AS spaced")
+        rows = connection.from_arrow(cells).project(f"cell, {dates.spaced_sql('cell')} AS spaced")
         readings = dates.candidates_sql("cell", "spaced")
         chosen = ", ".join(f"coalesce({sql}, 'nan') AS c{at}" for at, sql in enumerate(readings))
         return [np.asarray(each) for each in rows.project(chosen).fetchnumpy().values()]

@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 SPACES = " \t\u00a0\u202f"
 GROUPED = {
@@ -44,14 +45,6 @@ def marks_of(cell: str) -> set[str]:
     return {mark for mark in GROUPED if re.fullmatch(f"{PLAIN[mark]}|{GROUPED[mark]}", cell)}
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that these cells show. `1,234` and `1.234` show none."""
-    found = (marks_of(cell) for cell in dict.fromkeys(cells) if "," in cell or "." in cell)
-    marks = list(itertools.islice((each for each in found if len(each) == 1), VOTES))
-    points, commas = (marks.count({mark}) for mark in ".,")
-    return None if points == commas == 0 else "." if points >= commas else ","
-
-
 def number_sql(cell: str, mark: str, otherwise: str | None = None) -> str:
     """A DOUBLE, or NULL. Each slower reading is tried only where the quicker ones fail.
 
@@ -67,6 +60,48 @@ def number_sql(cell: str, mark: str, otherwise: str | None = None) -> str:
     number = f"coalesce({casts[0]}, {casts[1]}, {otherwise or casts[2]})"
     # DuckDB reads `1_2` as 12.
     return f"CASE WHEN contains({cell}, '_') THEN NULL ELSE {number} END"
+
+
+@dataclass
+class DecimalMarks:
+    """A column's own cells show its mark.
+
+    Until they do, only what reads as decimals in the rest of the table is read. Any other cell
+    with a digit comes out as infinity, which calls for a look at the whole column.
+    """
+
+    given: str | None
+    separator: str
+    shown: dict[str, str]
+
+    def learn(self, name: str, texts: Iterable[str]) -> None:
+        """Take note of the mark that some cells of a column show. `1,234` and `1.234` show none."""
+        if name not in self.shown:
+            found = (marks_of(cell) for cell in dict.fromkeys(texts) if "," in cell or "." in cell)
+            if marks := list(itertools.islice((each for each in found if len(each) == 1), VOTES)):
+                self.shown[name] = "." if marks.count({"."}) >= marks.count({","}) else ","
+
+    def of(self, name: str) -> str | None:
+        """The column's mark, if it is settled."""
+        # Where commas separate and points are decimal, no comma is decimal.
+        american = self.separator == "," and set(self.shown.values()) == {"."}
+        return self.given or self.shown.get(name) or ("." if american else None)
+
+    @property
+    def usual(self) -> str:
+        """The table's one mark, or nothing. Semicolons suggest that it is no point."""
+        marks = set(self.shown.values()) or {"" if self.separator == ";" else "."}
+        return marks.pop() if len(marks) == 1 else ""
+
+    def sql(self, name: str, cell: str, settled: bool) -> str:
+        """The number in a cell. `settled` says that no cell of the column reads in two ways."""
+        if (mark := self.of(name)) or settled:
+            return number_sql(cell, mark or self.usual or ".")
+        unsettled = f"CASE WHEN regexp_matches({cell}, '[0-9]') THEN 'inf'::DOUBLE END"
+        number = number_sql(cell, self.usual or ".", unsettled)
+        if self.usual:
+            return number
+        return f"CASE WHEN contains({cell}, '.') THEN {unsettled} ELSE {number} END"
 
 
 def truth_sql(cell: str) -> str:

@@ -69,9 +69,9 @@ def keep(
                 f"--categorical {first}; if they are one number, --numeric {first}."
             )
         if code or twins:
-            for name, each in zip(names, spelt, strict=True):
-                _refuse_words(table, fetched[name], each)
-                fetched[name] = each
+            for each in spelt:
+                _refuse_words(table, each)
+                fetched[each.name] = each
             remarks.append(
                 f"{first!r} holds codes such as {twins or repr(code)}, which are kept as labels. "
                 f"If it is a quantity, give --numeric {first}."
@@ -127,10 +127,8 @@ def _twins(numbers: Sequence[Column], spelt: Sequence[Column]) -> str | None:
     return None
 
 
-def _refuse_words(table: Table, numbers: Column, written: Column) -> None:
-    for at, label in enumerate(written.labels or []):
+def _refuse_words(table: Table, column: Column) -> None:
+    complaint = f"is a word among numbers. Correct it, or give --categorical {column.name}."
+    for at, label in enumerate(column.labels or []):
         if not (CODE.fullmatch(label) or cells.marks_of(label)):
-            complaint = (
-                f"is a word among numbers. Correct it, or give --categorical {numbers.name}."
-            )
-            table.refuse(numbers.name, int(np.argmax(written.values == at)), complaint)
+            table.refuse_any(column.name, column.values == at, complaint)

@@ -134,13 +134,9 @@ def collect(
     loaded = load_mdp(mdp, mdp_args)
     acting = find_policy(policy, loaded.policies(), loaded.spaces, load_policy)
     acting = acting.sampling() if stochastic else acting
-    encoder = loaded.spaces.observations
-    if noise:
-        anywhere = encoder.some_row()
-        if not loaded.spaces.actions.continuous or draws(acting, anywhere):
-            raise InputError(
-                "--noise is for a --policy that takes fixed real actions. Use --epsilon."
-            )
+    encoder, decoder = loaded.spaces.observations, loaded.spaces.actions
+    if noise and (not decoder.continuous or draws(acting, encoder.some_row())):
+        raise InputError("--noise is for a --policy that takes fixed real actions. Use --epsilon.")
     least = min(filter(None, (settings.steps, settings.episodes)))
     require_memory(3 * least * (2 * encoder.width * encoder.dtype.itemsize + 32), "This log")
     acting_rng, world_rng = np.random.default_rng(settings.seed).spawn(2)
@@ -180,5 +176,4 @@ def _waves(
 
 def _generated(source: GenerativeSource, actor: Behaviour, count: int, limit: int) -> Transitions:
     owners, rounds = zip(*source.rollouts(actor, source.sample_starts(count), limit), strict=True)
-    rounds[-1].truncated = ~rounds[-1].terminated
-    return Transitions.concatenate(rounds)[np.argsort(np.concatenate(owners), kind="stable")]
+    return Transitions.concatenate(rounds).by_trajectory(np.concatenate(owners))

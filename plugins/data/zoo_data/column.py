@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +119,3 @@ class Arrays:
             return Column(name, np.array([row or gap for row in self.rows], np.float64))
         except (TypeError, ValueError):
             raise InputError(f"The column {name!r} needs as many numbers in every row.") from None
-
-
-Sink: TypeAlias = Numbers | Texts | Arrays
-"""Takes the chunks of one column."""

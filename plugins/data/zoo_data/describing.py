@@ -19,11 +19,8 @@ SAMPLE_ROWS = 10**6
 
 def describe(dataset: Dataset) -> dict[str, Any]:
     """Plain facts about a log: what `zoo data` shows."""
-    steps, notes, propensities = (
-        dataset.transitions,
-        dataset.notes,
-        dataset.transitions.propensities,
-    )
+    steps, notes, scale = dataset.transitions, dataset.notes, volume(dataset.spaces.actions)
+    logged = notes.get("columns", {}).get("obs", [])
     return {
         "episodes": dataset.n_episodes,
         "transitions": len(dataset),
@@ -33,15 +30,13 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "columns": notes.get("columns"),
         "next_masks": notes.get("next_masks", []),
         "unused_columns": notes.get("unused", []),
-        "observations": _observations(dataset),
+        "observations": _observations(dataset, logged),
         "actions": _actions(dataset),
         "lengths": _spread(dataset.lengths),
         "rewards": _spread(steps.rewards),
         "returns": _spread(dataset.returns()),
-        "propensities": None
-        if propensities is None
-        else _spread(propensities / volume(dataset.spaces.actions)),
-        "thin": _thin(dataset),
+        "propensities": None if steps.propensities is None else _spread(steps.propensities / scale),
+        "thin": _thin(dataset, column_names(dataset.spaces.observations, logged)),
         "remarks": notes.get("remarks", []),
     }
 
@@ -56,15 +51,10 @@ def _spread(values: Array) -> dict[str, float]:
     return {"min": float(values.min()), "mean": float(values.mean()), "max": float(values.max())}
 
 
-def _names(dataset: Dataset) -> list[str]:
-    logged = dataset.notes.get("columns", {}).get("obs", [])
-    return column_names(dataset.spaces.observations, logged)
-
-
-def _observations(dataset: Dataset) -> list[dict[str, Any]]:
+def _observations(dataset: Dataset, logged: list[str]) -> list[dict[str, Any]]:
     encoder, rows = dataset.spaces.observations, dataset.transitions.observations
     described: list[dict[str, Any]] = []
-    names, logged = _names(dataset), dataset.notes.get("columns", {}).get("obs", [])
+    names = column_names(encoder, logged)
     for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
         if leaf.width > MOST_COLUMNS and names != logged:  # A picture is one column of a log.
             name = f"{names[block.start]} ... {names[block.stop - 1]}"
@@ -73,10 +63,8 @@ def _observations(dataset: Dataset) -> list[dict[str, Any]]:
         for at in range(block.start, block.stop):
             if leaf.categorical:
                 distinct = rows[np.unique(rows[:, at], return_index=True)[1], block]
-                labels = (
-                    leaf.decode(distinct).reshape(len(distinct), -1)[:, at - block.start].tolist()
-                )
-                described.append({"name": names[at], "type": "category", "values": labels})
+                labels = leaf.decode(distinct).reshape(len(distinct), -1)[:, at - block.start]
+                described.append({"name": names[at], "type": "category", "values": labels.tolist()})
             else:
                 described.append({"name": names[at], "type": "number", **_spread(rows[:, at])})
     return described
@@ -92,11 +80,11 @@ def _actions(dataset: Dataset) -> dict[str, Any]:
     return {"type": decoder.sort, "counts": dict(zip(action_labels(decoder), counts, strict=True))}
 
 
-def _thin(dataset: Dataset) -> list[str]:
+def _thin(dataset: Dataset, names: list[str]) -> list[str]:
     """Sentences on the situations in which the log cannot compare its actions."""
     encoder, decoder = dataset.spaces.observations, dataset.spaces.actions
     if decoder.continuous:
-        return _narrow_actions(dataset)
+        return _narrow_actions(dataset, decoder)
     coverage = Coverage.of(dataset)
     counts = coverage.counts
     lone = (counts >= ENOUGH_SAMPLES).sum(axis=1) <= decoder.width
@@ -118,19 +106,20 @@ def _thin(dataset: Dataset) -> list[str]:
                 f"{np.sum(counts[allowed] == 0):,} never."
             )
     if decoder.sort == "discrete" and decoder.n_actions <= MOST_ACTIONS and masks is None:
-        findings += _gaps(dataset, encoder, decoder)[:MOST_FINDINGS]
+        findings += _gaps(dataset, names)[:MOST_FINDINGS]
     return findings
 
 
-def _gaps(dataset: Dataset, encoder: Encoder, decoder: Decoder) -> list[str]:
+def _gaps(dataset: Dataset, names: list[str]) -> list[str]:
     """The ends of a column's range, and the categories, in which an action was never taken."""
     steps = dataset.transitions[:: 1 + len(dataset) // SAMPLE_ROWS]
+    encoder = dataset.spaces.observations
     gaps: list[tuple[float, str]] = []
-    for action, label in enumerate(action_labels(decoder)):
+    for action, label in enumerate(action_labels(dataset.spaces.actions)):
         taken = steps.actions == action
         if not taken.any():
             gaps.append((1.0, f"Action {label} was never taken."))
-        for at, name in enumerate(_names(dataset)[:MOST_COLUMNS] if taken.any() else []):
+        for at, name in enumerate(names[:MOST_COLUMNS] if taken.any() else []):
             column = steps.observations[:, at]
             if encoder.categorical[at]:
                 lacking = ~np.isin(column, column[taken])
@@ -151,7 +140,7 @@ def _gaps(dataset: Dataset, encoder: Encoder, decoder: Decoder) -> list[str]:
     return [sentence for _, sentence in sorted(gaps, reverse=True)]
 
 
-def _narrow_actions(dataset: Dataset) -> list[str]:
+def _narrow_actions(dataset: Dataset, decoder: Decoder) -> list[str]:
     """Real actions that hardly vary among similar observations."""
     steps = dataset.transitions[:: 1 + len(dataset) // 20_000]
     regions = Coverage.of(dataset).regions(dataset.spaces.observations, steps.observations) + 1
@@ -159,10 +148,8 @@ def _narrow_actions(dataset: Dataset) -> list[str]:
     findings = []
     for at, part in enumerate(steps.actions.T):
         deviation = np.std(part - (np.bincount(regions, part) / sizes)[regions])
-        if deviation <= 0.5 * part.std() or (
-            deviation < 0.2 and dataset.spaces.actions.sort == "continuous"
-        ):
+        if deviation <= 0.5 * part.std() or (deviation < 0.2 and decoder.sort == "continuous"):
             name = "The action" if steps.actions.shape[1] == 1 else f"Part {at} of the action"
-            spread = number(deviation * dataset.spaces.actions.radius[at], 2)
+            spread = number(deviation * decoder.radius[at], 2)
             findings.append(f"{name} varies by only {spread} among similar observations.")
     return findings[:MOST_FINDINGS]

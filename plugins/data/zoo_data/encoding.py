@@ -22,17 +22,15 @@ GUESSED = "If the column is a quantity, train with --numeric."
 
 def readings(leaves: Sequence[Leaf], names: Sequence[str], table: Table) -> dict[str, Reading]:
     """How declared spaces want these columns read."""
-    each = [leaf for leaf in leaves for _ in range(leaf.width)]
-    if len(each) != len(names):  # Some columns hold arrays, which fill a leaf each.
-        at, owners = 0, []
-        for name in names:
-            owners.append(each[min(at, len(each) - 1)])
-            at += owners[-1].width if table.holds_arrays(name) else 1
-        each = owners
-    return {
-        name: "label" if _as_written(leaf) else "number"
-        for name, leaf in zip(names, each, strict=True)
-    }
+    owners = [leaf for leaf in leaves for _ in range(leaf.width)]
+    found: dict[str, Reading] = {}
+    at = 0
+    for name in names:
+        leaf = owners[min(at, len(owners) - 1)]
+        found[name] = "label" if _as_written(leaf) else "number"
+        # A column that holds arrays fills a leaf.
+        at += leaf.width if len(owners) != len(names) and table.holds_arrays(name) else 1
+    return found
 
 
 def drop_unknown_gaps(leaves: Sequence[Leaf], column: Column) -> Column:
@@ -43,13 +41,11 @@ def drop_unknown_gaps(leaves: Sequence[Leaf], column: Column) -> Column:
     return column.without(gaps - known)
 
 
-def require(table: Table, column: Column, needed: Array | None = None, fix: str = "") -> None:
+def require(table: Table, column: Column, needed: Array | bool = True, fix: str = "") -> None:
     """Refuse a cell that holds no value, among those that are needed."""
-    missing = column.missing if needed is None else column.missing & needed
-    for position in np.flatnonzero(missing)[:1]:
-        word = column.labels is not None
-        complaint = "stands for a missing value. Fill it in." if word else "is not a finite number."
-        table.refuse(column.name, position, complaint + fix)
+    word = column.labels is not None
+    complaint = "stands for a missing value. Fill it in." if word else "is not a finite number."
+    table.refuse_any(column.name, column.missing & needed, complaint + fix)
 
 
 def encode_observations(table: Table, columns: list[Column], encoder: Encoder) -> Array:

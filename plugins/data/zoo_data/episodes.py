@@ -79,11 +79,8 @@ def order(
     if time is None:
         return ordering
     steps = np.where(last[:-1], np.nan, np.diff(time.values[rows]))
-    if (
-        (back := steps <= 0).any()
-        and (steps > 0).any()
-        and table.looks_like(time.name, dates.LOCAL)
-    ):
+    back = steps <= 0
+    if back.any() and (steps > 0).any() and table.looks_like(time.name, dates.LOCAL):
         # Where clocks go back, only the order of the rows tells the two hours apart.
         steps[back & dates.clocks_go_back(time.values[rows[1:][back]], steps[back])] = np.nan
     if (steps < 0).any():  # Most logs are in order already, and sorting by time is slow.
@@ -101,11 +98,9 @@ def order(
 
 def _ranks(episode: Column) -> Array:
     """Episodes in the order of their names, with 9 before 10."""
-    labels = episode.labels or []
-    ranks = np.empty(len(labels), np.int32)
-    ranks[np.argsort([len(each) for each in labels], kind="stable")] = np.arange(len(labels))
-    ranked: Array = ranks[episode.values]
-    return ranked
+    by_length = np.argsort([len(each) for each in episode.labels or []], kind="stable")
+    ranks: Array = np.argsort(by_length).astype(np.int32)[episode.values]
+    return ranks
 
 
 def lengths(ended: Array, acted: Array) -> tuple[Array, Array]:

@@ -51,6 +51,5 @@ def natural(name: str) -> list[str]:
 
 def minari_folder(path: Path) -> Path | None:
     """The `data` folder of a Minari dataset, given it or its parent."""
-    return next(
-        (each for each in (path / "data", path) if (each / "metadata.json").is_file()), None
-    )
+    found = (each for each in (path / "data", path) if (each / "metadata.json").is_file())
+    return next(found, None)

@@ -46,7 +46,7 @@ def check_labels(table: Table, column: Column) -> None:
         elif spellings.setdefault(plain, text) != text:
             complaint = f"is written {spellings[plain]!r} elsewhere. Spell them alike, {keep}"
         if complaint:
-            table.refuse(name, int(np.argmax(column.values == at)), complaint)
+            table.refuse_any(name, column.values == at, complaint)
 
 
 def check_count(table: Table, column: Column) -> None:
@@ -77,9 +77,9 @@ def observation_space(pairs: Sequence[Sequence[Column]], roles: Columns) -> Spac
     if conventional and not numbers:
         return leaves[0]
     if all(re.match(r"obs\.(?!\d+$)", name) for name in names):  # As `zoo collect` writes a Dict.
-        finite = (
-            (_grid(pairs) if len(names) > 1 else _states(pairs[0])) if numbers and free else None
-        )
+        finite = None
+        if numbers and free:
+            finite = _grid(pairs) if len(names) > 1 else _states(pairs[0])
         if isinstance(finite, spaces.Box):
             bounds = zip(finite.low, finite.high, strict=True)
             leaves = [spaces.Box(low, high, (), np.int64) for low, high in bounds]

@@ -71,18 +71,17 @@ def in_action_order(
     )
 
 
-def truths(table: Table, column: Column, needed: Array | None = None) -> Array:
+def truths(table: Table, column: Column, needed: Array | bool = True) -> Array:
     """A column of flags."""
-    wrong = ~np.isin(column.values, (0, 1)).reshape(len(column.values), -1).all(axis=1)
-    for position in np.flatnonzero(wrong if needed is None else wrong & needed)[:1]:
-        fix = "Write true or false, or 1 or 0."
-        table.refuse(column.name, position, f"is no flag. {fix}", if_empty=fix)
+    wrong = np.asarray(~np.isin(column.values, (0, 1)).reshape(len(column.values), -1).all(axis=1))
+    fix = "Write true or false, or 1 or 0."
+    table.refuse_any(column.name, wrong & needed, f"is no flag. {fix}", if_empty=fix)
     found: Array = column.values == 1
     return found
 
 
 def allowed(
-    table: Table, columns: Sequence[Column], decoder: Decoder, needed: Array | None = None
+    table: Table, columns: Sequence[Column], decoder: Decoder, needed: Array | bool = True
 ) -> Array:
     """A mask for each row, from columns in the order of the actions."""
     masks = np.column_stack([truths(table, column, needed) for column in columns])

@@ -135,7 +135,7 @@ def _require(valid: Array, name: str, complaint: str) -> None:
 
 def write(dataset: Dataset, path: Path) -> None:
     """A folder that `minari.load_dataset` opens, if its name has the form `name-v0`."""
-    spaces = dataset.spaces
+    observations, actions = dataset.spaces.observations.space, dataset.spaces.actions.space
     name = re.sub(r"[^-\w]", "-", path.name)
     metadata = {
         "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
@@ -148,12 +148,7 @@ def write(dataset: Dataset, path: Path) -> None:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial") as scratch:
             folder = Path(scratch).resolve() / "dataset"
             folder.mkdir()
-            storage = MinariStorage.new(
-                folder / "data",
-                spaces.observations.space,
-                spaces.actions.space,
-                jpeg_encoding=False,
-            )
+            storage = MinariStorage.new(folder / "data", observations, actions, jpeg_encoding=False)
             (folder / "data" / MAIN_FILE).write_bytes(_hdf5(dataset).getbuffer())
             storage.update_metadata(metadata | {"dataset_size": storage.get_size()})
             folder.rename(path)

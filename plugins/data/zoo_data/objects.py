@@ -152,13 +152,11 @@ class Gathered:
             mask = None if hidden is None else hidden.ravel()
             return self._add(name, pyarrow.array(array, mask=mask))
         if kind in "Mm":
-            if np.datetime_data(array.dtype)[0] in ("Y", "M"):
-                array = np.where(np.isnat(array), "", array.astype(str))
-            else:
-                days = kind == "M" and np.datetime_data(array.dtype)[0] == "D"
-                return self._add(
-                    name, pyarrow.array(array if days else array.astype(f"{kind}8[us]"))
-                )
+            unit = np.datetime_data(array.dtype)[0]
+            if unit not in ("Y", "M"):
+                array = array if (kind, unit) == ("M", "D") else array.astype(f"{kind}8[us]")
+                return self._add(name, pyarrow.array(array))
+            array = np.where(np.isnat(array), "", array.astype(str))
         cells = array.astype(object)
         if hidden is not None:
             cells[hidden.ravel()] = None

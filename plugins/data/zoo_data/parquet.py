@@ -3,6 +3,7 @@
 import glob
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,15 +39,13 @@ def parquet_table(connection: duckdb.DuckDBPyConnection, source: Path, options: 
     files = ", ".join(cells.literal(glob.escape(str(part.resolve()))) for part in parts)
     how = f"union_by_name = true, hive_partitioning = {bool(folders)}"
     how += ", hive_types_autocast = false" if folders else ""
-    ranges = _range_indexes(schemas, {field.name for field in fields})
-    chosen = ", ".join(
-        ["*", *(f"{sql} AS zoo_range_{at}" for at, sql in enumerate(ranges.values()))]
-    )
-    rows = connection.sql(f"SELECT {chosen} FROM read_parquet([{files}], {how})")
+    stored = {field.name for field in fields}
+    ranges = _range_indexes(schemas, stored)
+    added = "".join(f", {sql} AS zoo_range_{at}" for at, sql in enumerate(ranges.values()))
+    rows = connection.sql(f"SELECT *{added} FROM read_parquet([{files}], {how})")
     found = [(name, f"zoo_range_{at}", False) for at, name in enumerate(ranges)]
     for field, name, kind in zip(fields, rows.columns, rows.types, strict=False):
         found += _leaves(field, field.name, cells.identifier(name), kind)
-    stored = {field.name for field in fields}
     found += [(name, cells.identifier(name), False) for name in folders if name not in stored]
     header = [re.sub(r"^__index_level_\d+__$", "", name) for name, _, _ in found]
     names = distinct_names(header)
@@ -78,9 +77,8 @@ def _fields(title: str, schemas: Sequence[Any]) -> list[Any]:
 
 def _leaves(field: Any, name: str, sql: str, kind: Any) -> Iterator[tuple[str, str, bool]]:
     """The name and SQL of each column in this one, and whether it is text."""
-    extension = getattr(field.type, "freq", None) or (field.metadata or {}).get(
-        b"ARROW:extension:metadata", b""
-    ).decode(errors="replace")
+    noted = (field.metadata or {}).get(b"ARROW:extension:metadata", b"")
+    extension = getattr(field.type, "freq", None) or noted.decode(errors="replace")
     if kind.id == "struct" and pyarrow.types.is_struct(field.type):
         for child, (inner, inner_kind) in zip(field.type, kind.children, strict=False):
             path = f"struct_extract({sql}, {cells.literal(inner)})"
@@ -100,17 +98,11 @@ def _partitions(source: Path, parts: Sequence[Path]) -> list[str]:
 
 def _range_indexes(schemas: Sequence[Any], stored: set[str]) -> dict[str, str]:
     """pandas stores an index of evenly spaced whole numbers as just its start and its step."""
-    found: dict[str, dict[int, Any]] = {}
+    cases: dict[str, str] = defaultdict(str)
     for at, schema in enumerate(schemas):
         notes = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
         for index in notes.get("index_columns", []):
             if isinstance(index, dict) and (index["name"] or index["start"] or index["step"] != 1):
-                found.setdefault(str(index["name"] or ""), {})[at] = index
-    cases = {
-        name: " ".join(
-            f"WHEN {at} THEN {int(index['start'])} + {int(index['step'])} * file_row_number"
-            for at, index in each.items()
-        )
-        for name, each in found.items()
-    }
-    return {name: f"CASE file_index {sql} END" for name, sql in cases.items() if name not in stored}
+                value = f"{int(index['start'])} + {int(index['step'])} * file_row_number"
+                cases[str(index["name"] or "")] += f" WHEN {at} THEN {value}"
+    return {name: f"CASE file_index{sql} END" for name, sql in cases.items() if name not in stored}

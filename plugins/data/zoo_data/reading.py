@@ -54,7 +54,6 @@ class Reader:
             if {reading, self.readings[name]} & {"label", "moment"}:
                 raise InputError(f"The column {name!r} has two roles that do not go together.")
             self.readings[name] = "flag" if "flag" in (reading, self.readings[name]) else "number"
-        self.remarks = header.remarks
         self._fetch()
         self.count = len(self.fetched[roles.action[0]].values)
 
@@ -64,13 +63,15 @@ class Reader:
         acted = ~np.logical_and.reduce([self.fetched[name].missing for name in roles.action])
         arranger = Arranger(table, self.given, roles, self._single, acted)
         ordering, terminated, truncated = arranger.arrange()
-        self._require_observations(terminated)
+        for name in roles.obs:
+            require(table, self.fetched[name], fix=self._if_labels(name))
+        for name in roles.next_obs:
+            require(table, self.fetched[name], ~terminated)
         if roles.next_obs:
             used = np.ones(self.count, bool)
         else:
-            fix = (
-                f"mark it in {roles.terminated!r}" if roles.terminated else "give --ends terminated"
-            )
+            marked = roles.terminated
+            fix = f"mark it in {marked!r}" if marked else "give --ends terminated"
             links = episodes.link_steps(table, ordering, terminated, truncated, acted, fix)
             used = np.bincount(links.rows, minlength=self.count) > 0
         for name in roles.action:
@@ -107,14 +108,13 @@ class Reader:
             listed = self.given.obs and not any(map(self.header.is_pattern, self.given.obs))
             if not (listed or self.declared) and len(roles.obs) == observations.shape[1]:
                 going = np.flatnonzero(~links.terminated[: ambiguities.SAMPLE_ROWS])
-                ambiguities.check_foresight(
-                    table, roles.obs, observations[going], successors[going]
-                )
+                now, later = observations[going], successors[going]
+                ambiguities.check_foresight(table, roles.obs, now, later)
         steps = Transitions(
             observations, actions, rewards, successors, links.terminated, links.truncated
         )
         steps = replace(steps, masks=allowed, next_masks=next_allowed, propensities=propensities)
-        notes = self._notes(self.remarks + ordering.remarks + links.remarks)
+        notes = self._notes(self.header.remarks + ordering.remarks + links.remarks)
         return Dataset(steps, spaces, notes, ordering.groups(links.rows[steps.ended]))
 
     def _notes(self, remarks: list[str]) -> dict[str, Tree]:
@@ -137,12 +137,9 @@ class Reader:
             found = encoding.readings(declared.observations.leaves, roles.obs, table)
             found |= encoding.readings([declared.actions.leaf], roles.action, table)
         wanted = list(found.items())
-        wanted += [
-            (later, found[now]) for now, later in zip(roles.obs, roles.next_obs, strict=False)
-        ]
-        wanted += [
-            (name, "number") for name in (roles.reward, roles.cost, roles.propensity) if name
-        ]
+        wanted += zip(roles.next_obs, (found[name] for name in roles.obs), strict=False)
+        numbers = (roles.reward, roles.cost, roles.propensity)
+        wanted += [(name, "number") for name in numbers if name]
         flags = (roles.terminated, roles.truncated, *roles.mask, *self.next_mask.values())
         wanted += [(name, "flag") for name in flags if name]
         if roles.time:
@@ -165,10 +162,10 @@ class Reader:
     def _fetch(self) -> None:
         """With codes as labels, and every spelling of "missing" as a missing cell."""
         roles, table, declared = self.roles, self.table, self.declared
-        pairs = zip(
-            roles.obs + roles.action, (roles.next_obs or roles.obs) + roles.action, strict=True
-        )
-        self.groups = {now: list(dict.fromkeys((now, later))) for now, later in pairs}
+        self.groups = {name: [name] for name in roles.obs + roles.action}
+        for now, later in zip(roles.obs, roles.next_obs, strict=False):
+            if later != now:
+                self.groups[now].append(later)
         open_ = {
             now: names
             for now, names in self.groups.items()
@@ -177,7 +174,7 @@ class Reader:
         spelt = codes.likely(table, (name for names in open_.values() for name in names))
         self.fetched = fetched = table.fetch(self.readings, spelt)
         states = roles.obs if kinds.is_state(roles.obs) else ()
-        self.remarks += codes.keep(table, fetched, open_, states, roles.action)
+        self.header.remarks += codes.keep(table, fetched, open_, states, roles.action)
         for now, names in self.groups.items():
             for name in (name for name in names if self.readings[name] == "label"):
                 column = fetched[name]
@@ -205,12 +202,6 @@ class Reader:
 
     def _if_labels(self, name: str) -> str:
         return "" if self.declared else f" If the column holds labels, give --categorical {name}."
-
-    def _require_observations(self, terminated: Array) -> None:
-        for name in self.roles.obs:
-            require(self.table, self.fetched[name], fix=self._if_labels(name))
-        for name in self.roles.next_obs:
-            require(self.table, self.fetched[name], ~terminated)
 
     def _guess_spaces(self) -> Spaces:
         roles, fetched = self.roles, self.fetched
@@ -255,11 +246,10 @@ class Reader:
         column, decoder = self._single(self.roles.propensity), spaces.actions
         require(self.table, column, used)
         most = np.inf if decoder.continuous else 1 + 1e-6
-        for position in np.flatnonzero(used & ((column.values <= 0) | (column.values > most)))[:1]:
-            complaint = "cannot be the probability of an action that was taken."
-            self.table.refuse(column.name, position, complaint)
-        propensities: Array = column.values[links.rows]
-        return propensities * encoding.volume(decoder)
+        wrong = used & ((column.values <= 0) | (column.values > most))
+        complaint = "cannot be the probability of an action that was taken."
+        self.table.refuse_any(column.name, wrong, complaint)
+        return np.asarray(column.values[links.rows] * encoding.volume(decoder))
 
     def _masks(
         self, spaces: Spaces, actions: Array, used: Array, links: episodes.Links
@@ -275,9 +265,8 @@ class Reader:
             going[links.rows] = ~links.terminated
             following = self._take([self.next_mask[name] for name in names])
             later = masks.allowed(table, following, decoder, going)
-        chosen = action_slots(decoder, actions)
-        for position in np.flatnonzero(used & ~np.take_along_axis(now, chosen, 1).all(1))[:1]:
-            table.refuse(self.roles.action[0], position, "is forbidden by the row's mask.")
+        forbidden = ~np.take_along_axis(now, action_slots(decoder, actions), 1).all(1)
+        table.refuse_any(self.roles.action[0], used & forbidden, "is forbidden by the row's mask.")
         later = later[links.next_rows]
         later[links.terminated | ~later.any(axis=1)] = True
         return now[links.rows], later

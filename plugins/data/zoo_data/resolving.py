@@ -42,9 +42,8 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
         roles["obs"] = tuple(header.several(given.obs, "--obs", taken))
     for role in ("obs", "action", "reward"):
         if not roles[role] and not (role == "reward" and roles["cost"]):
-            wanted = (
-                f" The MDP has {', '.join(known_obs[:8])}." if role == "obs" and known_obs else ""
-            )
+            known = ", ".join(known_obs[:8])
+            wanted = f" The MDP has {known}." if role == "obs" and known_obs else ""
             raise InputError(
                 f"{header.title} has no column for the {MEANINGS.get(role, role)}: "
                 f"name it with --{role}.{wanted} {header.listing}"

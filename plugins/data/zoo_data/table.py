@@ -14,14 +14,15 @@ from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_core.columns import Columns
 from zoo_data import cells, dates
-from zoo_data.column import Arrays, Column, Numbers, Sink, Texts
-from zoo_data.decimals import TWO_WAYS, DecimalMarks
+from zoo_data.column import Arrays, Column, Numbers, Texts
 
 Reading: TypeAlias = Literal["number", "number or code", "flag", "label", "moment"]
 """`number or code` gives minus infinity for a cell such as `007` or `1E2`."""
 NUMERIC = ("number", "number or code")
 SAMPLE_ROWS, SAMPLE_CELLS = 1000, 20_000
 BATCH_ROWS = 100_000
+TWO_WAYS = r"^\s*[-+−]?[1-9]\d?\d?[{}]\d\d\d\s*$"
+"""With these marks, a number that has either decimals or thousands."""
 
 
 @dataclass
@@ -51,10 +52,9 @@ class Table:
 
     def __post_init__(self) -> None:
         self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=False))
-        self._filled: Array | None = None
-        self._marks = DecimalMarks(
-            self.options.decimal, self.separator, dict.fromkeys(self.mixed, ".")
-        )
+        self._kept: Array | slice = slice(None)
+        shown = dict.fromkeys(self.mixed, ".")
+        self._marks = cells.DecimalMarks(self.options.decimal, self.separator, shown)
         rows = min(SAMPLE_ROWS, max(SAMPLE_CELLS // max(len(self.header), 1), 20))
         with explained(self.title):
             top = self._select([self.blank, *map(self._text, self.names)]).limit(rows).fetchall()
@@ -135,7 +135,8 @@ class Table:
 
     def row_number(self, position: int) -> int:
         """What the user calls a fetched row."""
-        return self.first_row + int(position if self._filled is None else self._filled[position])
+        at = position if isinstance(self._kept, slice) else self._kept[position]
+        return self.first_row + int(at)
 
     def cell(self, name: str, position: int) -> str:
         """A fetched cell as it is written."""
@@ -152,9 +153,10 @@ class Table:
             raise InputError(f"{where} is empty. {if_empty or 'Fill it in.'}")
         raise InputError(f"{where}: {cell[:60]!r} {complaint}")
 
-    @property
-    def _kept(self) -> Array | slice:
-        return slice(None) if self._filled is None else self._filled
+    def refuse_any(self, name: str, wrong: Array, complaint: str, if_empty: str = "") -> None:
+        """Refuse the first of a column's cells that are `wrong`, if there is one."""
+        if wrong.any():
+            self.refuse(name, int(wrong.argmax()), complaint, if_empty)
 
     def _select(self, expressions: Iterable[str]) -> duckdb.DuckDBPyRelation:
         named = [f"{sql} AS c{at}" for at, sql in enumerate(expressions)]
@@ -167,7 +169,7 @@ class Table:
         return f"coalesce({sql}::VARCHAR, '')"
 
     def _stream(self, wanted: Sequence[tuple[str, Reading]], settled: bool) -> list[Column]:
-        sinks: list[Sink] = [Numbers(), Numbers(), *(self._sink(*each) for each in wanted)]
+        sinks = [Numbers(), Numbers(), *(self._sink(*each) for each in wanted)]
         checks = [f"({check})::TINYINT" for check in (self.blank, self.overflow)]
         selected = [*checks, *(self._sql(*each, settled) for each in wanted)]
         with explained(self.title):
@@ -176,7 +178,7 @@ class Table:
                     sink.add(chunk)
         empty, overflowing = (sink.column("").values != 0 for sink in sinks[:2])
         if empty.any():
-            self._filled = np.flatnonzero(~empty)
+            self._kept = np.flatnonzero(~empty)
         for position in np.flatnonzero(overflowing[self._kept])[:1]:
             raise InputError(
                 f"{self.place(position)} has more cells than the header, or a quote that is never "
@@ -219,9 +221,8 @@ class Table:
         elif not self.is_text(name):
             value = f"try_cast({sql} AS DOUBLE)"
         elif reading == "flag":
-            value = (
-                f"coalesce(try_cast(replace({text}, ',', '.') AS DOUBLE), {cells.truth_sql(text)})"
-            )
+            number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
+            value = f"coalesce({number}, {cells.truth_sql(text)})"
         elif (words := {cell.lower() for cell in self.sample(name)}) and words <= {*cells.TRUTH}:
             value = cells.truth_sql(text)
         else:
@@ -236,7 +237,7 @@ class Table:
                 value = f"CASE WHEN {padded} THEN '-inf'::DOUBLE ELSE {value} END"
         return f"coalesce({value}, 'nan')"
 
-    def _sink(self, name: str, reading: Reading) -> Sink:
+    def _sink(self, name: str, reading: Reading) -> Numbers | Texts | Arrays:
         if self.holds_arrays(name):
             return Arrays()
         return Texts() if reading == "label" else Numbers()

@@ -123,9 +123,8 @@ def _separator(rows: list[tuple[str | None]]) -> tuple[str, int]:
 
     DuckDB's own guess takes decimal commas for separators, and misreads `"a";"b"`.
     """
-    lines = re.sub(r'"[^"]*"(?=[,;\t|\n]|$)', "", "\n".join(row or "" for (row,) in rows)).split(
-        "\n"
-    )
+    text = "\n".join(row or "" for (row,) in rows)
+    lines = re.sub(r'"[^"]*"(?=[,;\t|\n]|$)', "", text).split("\n")
     found = {each: sum(each in line for line in lines) for each in "\t;|,"}
     separator = max(found, key=found.__getitem__) if any(found.values()) else ","
     return separator, 1 + max(line.count(separator) for line in lines)
