@@ -10,8 +10,7 @@ from zoo_core.critic import QCritic, VCritic
 from zoo_core.functions import Table
 from zoo_core.model import Model
 from zoo_core.policies import GreedyPolicy, ProbabilityPolicy
-from zoo_lab.diagnosis.exact import ExactAnalysis
-from zoo_lab.diagnosis.projection import lstd_bounds
+from zoo_lab.diagnosis.exact import ExactAnalysis, lstd_bounds
 
 seeds, discounts = st.integers(0, 10**6), st.sampled_from([0.0, 0.3, 0.9, 0.99])
 

@@ -44,7 +44,10 @@ class Comparison(Parent):
         result = self.result
         *first, last = filter(None, [*result["problems"], result["overall"]])
         tables = [f"{ranking_text(each, result['seeds'])}\n  {each['verdict']}" for each in first]
-        tables += filter(None, [ranking_text(last, result["seeds"]), _improvements(last)])
+        tables.append(ranking_text(last, result["seeds"]))
+        if rows := improvement_rows(last):
+            title = "The probability that a run of the row beats one of the column"
+            tables.append(f"{title}\n{table(rows, '  ')}")
         return "\n\n".join([*tables, self._ending()])
 
 
@@ -58,18 +61,12 @@ class Tuning(Parent):
         others = "".join(f", {states.count(s)} {s}" for s in ("pruned", "failed") if s in states)
         complete = [trial for trial in trials if trial["state"] == "complete"]
         best = sorted(complete, key=lambda trial: trial["rank"])[:5]
-        rows = [
-            (each["number"], number(each["score"]), settings_text(each["settings"]))
-            for each in best
-        ]
-        return "\n\n".join(
-            [
-                f"{counted(len(trials), 'trial')}{others}; the best, on one seed each:\n"
-                + table([("trial", "score", "settings"), *rows], "  "),
-                ranking_text(result["confirmation"], result["seeds"], "fresh seed"),
-                self._ending(("next", f"zoo train --config {file}")),
-            ]
-        )
+        rows = [(t["number"], number(t["score"]), settings_text(t["settings"])) for t in best]
+        title = f"{counted(len(trials), 'trial')}{others}; the best, on one seed each:"
+        search = f"{title}\n{table([('trial', 'score', 'settings'), *rows], '  ')}"
+        confirmation = ranking_text(result["confirmation"], result["seeds"], "fresh seed")
+        ending = self._ending(("next", f"zoo train --config {file}"))
+        return "\n\n".join([search, confirmation, ending])
 
 
 def problem_name(config: Mapping[str, Any]) -> str:
@@ -125,9 +122,3 @@ def improvement_rows(ranking: Mapping[str, Any]) -> list[list[str]]:
     labels = [row["label"] for row in ranking["rows"] if row["label"] in beats]
     rows = [[a, *(f"{beats[a][b]:.0%}" if a != b else "-" for b in labels)] for a in labels]
     return [["", *labels], *rows] if len(labels) > 1 else []
-
-
-def _improvements(ranking: Mapping[str, Any]) -> str:
-    rows = improvement_rows(ranking)
-    title = "The probability that a run of the row beats one of the column"
-    return f"{title}\n{table(rows, '  ')}" if rows else ""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import Run
 from zoo_core.arrays import Array
 from zoo_lab.comparison import statistics
 from zoo_lab.jobs.runner import Outcome
@@ -88,24 +87,19 @@ def _table(
             high = statistics.interval([each[label][:, 2] for each in scores])[1]
             every = np.concatenate(points[label])
             row["iqm"] = sign * float(statistics.interquartile_mean(every))
-            row["interval"] = (
-                sorted([sign * low, sign * high]) if len(every) > len(problems) else None
-            )
+            if len(every) > len(problems):
+                row["interval"] = sorted([sign * low, sign * high])
             row["scores"] = (sign * every).tolist()
         rows.append(row)
     rows.sort(key=lambda row: (row["iqm"] is None, not row["reliable"], -sign * (row["iqm"] or 0)))
-    beats = {
-        a: {
-            b: statistics.probability_of_improvement(points[a], points[b]) for b in labels if b != a
-        }
-        for a in labels
-    }
+    improves = statistics.probability_of_improvement
+    beats = {a: {b: improves(points[a], points[b]) for b in labels if b != a} for a in labels}
     return {"rows": rows, "beats": beats} | _verdict(rows, points, sign)
 
 
 def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """What the runs of one contestant cost, and what went wrong with them."""
-    finished: list[Run] = [each.run for each in outcomes if each.run and not each.error]
+    finished = [each.run for each in outcomes if each.run and not each.error]
     results = [run.record["result"] for run in finished]
     estimates = [estimate_in(run.record["result"]) for run in finished if run.config["mdp"] is None]
     return {
@@ -122,11 +116,8 @@ def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 def _logged_value(problem: ProblemRuns) -> float | None:
     runs = (each.run for outcomes in problem.outcomes.values() for each in outcomes if each.run)
-    values = (
-        estimate_in(run.record["result"]).get("logged_value")
-        for run in runs
-        if run.config["mdp"] is None
-    )
+    estimates = (estimate_in(run.record["result"]) for run in runs if run.config["mdp"] is None)
+    values = (each.get("logged_value") for each in estimates)
     return next((value for value in values if value is not None), None)
 
 

@@ -116,10 +116,7 @@ class EvaluationRecorder:
         rows, actions, next_rows, *masks = map(np.concatenate, zip(*rounds, strict=True))
         rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
         steps = Transitions(rows, actions, rewards, next_rows, terminated, truncated, *masks)
-        order = np.argsort(slots, kind="stable")
-        steps = steps[order]
-        steps.truncated |= (np.diff(slots[order], append=-1) != 0) & ~steps.terminated
-        return Dataset(steps, self.spaces)
+        return Dataset(steps.by_trajectory(np.unique(slots, return_inverse=True)[1]), self.spaces)
 
 
 def some(steps: Transitions, count: int) -> Transitions:

@@ -59,9 +59,12 @@ def findings(evidence: Evidence) -> dict[str, str]:
 def late(snapshots: Sequence[Snapshot]) -> Sequence[Snapshot]:
     """The snapshots at the later half of a run; of a short run, all but the first."""
     last = snapshots[-1]["iteration"] if snapshots else 0
-    return [
-        snapshot for snapshot in snapshots if snapshot["iteration"] > (last / 2 if last > 8 else 1)
-    ]
+    return [each for each in snapshots if each["iteration"] > (last / 2 if last > 8 else 1)]
+
+
+def exact_measures(snapshots: Sequence[Snapshot]) -> list[dict[str, float]]:
+    """What the model showed, at those snapshots for which it was solved."""
+    return [each["exact"] for each in snapshots if "exact" in each]
 
 
 def divergence(evidence: Evidence) -> str | None:
@@ -72,11 +75,8 @@ def divergence(evidence: Evidence) -> str | None:
     if not snapshots:
         return None
     possible = evidence.largest_reward * evidence.horizon
-    first, middle, last = (
-        snapshots[0]["size"],
-        (late(snapshots) or snapshots)[0]["size"],
-        snapshots[-1]["size"],
-    )
+    first, last = snapshots[0]["size"], snapshots[-1]["size"]
+    middle = (late(snapshots) or snapshots)[0]["size"]
     unbounded = last > 3 * middle or last > 1000 * possible > 0
     if unbounded and last > 10 * max(possible, first):
         return (
@@ -138,39 +138,30 @@ def _exact_falls(evidence: Evidence, cycling: bool) -> str | None:
     end, optimum = max(final["earned"], final["earned_sampling"]), final["earned"] + final["loss"]
     if not math.isfinite(optimum):
         return None
-    every, recent = (
-        [
-            value
-            for snapshot in snapshots
-            for value in snapshot.get("values", [])
-            if math.isfinite(value)
-        ]
-        + [end]
-        for snapshots in (evidence.snapshots, late(evidence.snapshots))
-    )
+    whole, later = evidence.snapshots, late(evidence.snapshots)
+    every, recent = [*_values(whole), end], [*_values(later), end]
     span = max(optimum - min(every), 1e-6 * abs(optimum))
     slight, deep = SLIGHT_FALL * span, DEEP_FALL * span
     shortfall, falls = max(every) - end, drawdowns(every, slight)
     solved = evidence.result["converged"] and not cycling and shortfall <= slight / 5
     unsettled = not solved and (shortfall > slight or drawdowns(recent, slight))
     # Early on, a large gain is just learning; late, it makes up for a fall between two snapshots.
-    drops = [-gain for gain in _gains(evidence.snapshots)] + _gains(late(evidence.snapshots))
+    drops = [-each["gain"] for each in exact_measures(whole)]
+    drops += [each["gain"] for each in exact_measures(later)]
     repeated = falls and (cycling or (len(falls) > 1 and max(falls) > deep))
     if repeated and unsettled and max(drops, default=0) > slight:
         return _fell("value", falls)
     return _ended_lower("value", max(every), end) if shortfall > deep else None
 
 
-def _gains(snapshots: Sequence[Snapshot]) -> list[float]:
-    return [snapshot["exact"]["gain"] for snapshot in snapshots if "exact" in snapshot]
+def _values(snapshots: Sequence[Snapshot]) -> list[float]:
+    return [value for each in snapshots for value in each.get("values", []) if math.isfinite(value)]
 
 
 def _sampled_falls(evidence: Evidence) -> str | None:
     """From the returns while exploring, which are noisy: a level counts once it is held."""
-    every, recent = (
-        [snapshot["return"] for snapshot in snapshots if "return" in snapshot]
-        for snapshots in (evidence.snapshots, late(evidence.snapshots))
-    )
+    every = [each["return"] for each in evidence.snapshots if "return" in each]
+    recent = [each["return"] for each in late(evidence.snapshots) if "return" in each]
     interval = evidence.result.get("return_interval")
     if len(every) < 6 or not interval:
         return None
@@ -228,9 +219,8 @@ def remedies(plan: Plan, step: bool) -> str:
     algorithm, advice = plan.algorithm, []
     family = "pessimistic" if plan.split else "conservative"
     # Off-policy prediction can diverge at any step size.
-    off_policy = algorithm.goal == "prediction" and (
-        plan.split or getattr(plan.settings, "behaviour", None)
-    )
+    behaviour = getattr(plan.settings, "behaviour", None)
+    off_policy = algorithm.goal == "prediction" and (plan.split or behaviour)
     if step and not off_policy and "learning_rate" in type(plan.settings).model_fields:
         advice.append("a smaller step (learning_rate)")
     others = fitting(plan.spaces, offered_access(plan.mdp, plan.split is not None))

@@ -18,10 +18,9 @@ from zoo_core.runs import Plan
 from zoo_core.storage import renamed
 from zoo_core.training import Training
 from zoo_lab.diagnosis import sampled
-from zoo_lab.diagnosis.exact import ExactAnalysis, bound, concentrability
+from zoo_lab.diagnosis.exact import ExactAnalysis, bound, concentrability, lstd_bounds
 from zoo_lab.diagnosis.experience import EvaluationRecorder, TrainingData, affordable, some
-from zoo_lab.diagnosis.findings import Evidence, findings, late
-from zoo_lab.diagnosis.projection import lstd_bounds
+from zoo_lab.diagnosis.findings import Evidence, exact_measures, findings, late
 from zoo_lab.diagnosis.visits import Visits, can_be_mapped, save_visits
 
 PROBE_SIZE = 256
@@ -59,12 +58,7 @@ class Observer:
 
     def __init__(self, training: Training) -> None:
         plan = self.plan = training.plan
-        fresh: dict[str, Tree] = {
-            "data": {},
-            "snapshots": [],
-            "returns": [0.0, 0],
-            "landmarks": None,
-        }
+        fresh: Any = {"data": {}, "snapshots": [], "returns": [0.0, 0], "landmarks": None}
         self.memory = _migrated(training.memory.get("diagnosis", fresh))
         training.memory["diagnosis"] = self.memory
         # A log is read again on a resume, so no checkpoint needs to hold any of it.
@@ -108,15 +102,9 @@ class Observer:
             # The share of the data that would not be covered, were it a fresh visit.
             final["data_uncovered"] = float(counts[counts <= ENOUGH_SAMPLES].sum() / counts.sum())
         source, declared = training.source, self.plan.mdp and self.plan.mdp.reward_range
-        evidence = Evidence(
-            self.plan,
-            training.run.record["result"],
-            self.memory["snapshots"],
-            final,
-            max([source.largest_reward, *map(abs, declared or ())]),
-            source.horizon,
-            diverged,
-        )
+        reward = max([source.largest_reward, *map(abs, declared or ())])
+        result, snapshots = training.run.record["result"], self.memory["snapshots"]
+        evidence = Evidence(self.plan, result, snapshots, final, reward, source.horizon, diverged)
         found = findings(evidence)
         training.report(diagnosis=final | {"flags": list(found)})
         for sentence in found.values():
@@ -175,9 +163,8 @@ class Observer:
         landmarks = self.memory["landmarks"]
         fixed = slice(landmarks and len(landmarks["rewards"]))
         before, after = step.before[fixed], step.after[fixed]
-        found: dict[str, Any] = {
-            "fingerprints": [policy_fingerprint(p.round(6)) for p in (before, after)]
-        }
+        fingerprints = [policy_fingerprint(p.round(6)) for p in (before, after)]
+        found: dict[str, Any] = {"fingerprints": fingerprints}
         if sampled.total_variation(before, after, self.plan.spaces) < REAL_MOVE:
             return found
         known = {
@@ -185,7 +172,7 @@ class Observer:
             for earlier in self.memory["snapshots"]
             for at, fingerprint in enumerate(earlier.get("fingerprints", []))
         }
-        known[iteration] = found["fingerprints"][1]
+        known[iteration] = fingerprints[1]
         back = cycle_period(list(known.values()))
         return found | ({"cycle": iteration - list(known)[-1 - back]} if back else {})
 
@@ -238,17 +225,14 @@ class Observer:
         policy, counts = analysis.evaluation(training.policy), self._counts()
         final: dict[str, Any] = analysis.measures(policy, training.critic, counts)
         final["earned_sampling"] = analysis.evaluation(training.policy.sampling()).value
-        snapshots = [
-            snapshot["exact"] for snapshot in self.memory["snapshots"] if "exact" in snapshot
-        ]
-        bounds, rows = [], self.plan.spaces.observations.rows()
+        snapshots, rows = self.memory["snapshots"], self.plan.spaces.observations.rows()
+        bounds = []
         if training.critic and self.plan.algorithm.goal == "control":
-            last = [snapshot.get("exact", {}) for snapshot in late(self.memory["snapshots"])]
-            last = [each for each in last if "critic_error" in each]
+            last = [each for each in exact_measures(late(snapshots)) if "critic_error" in each]
             bounds = analysis.bounds(policy, training.critic, counts, [*last, final])
         if training.critic:
             bounds += lstd_bounds(policy, training.critic, rows)
-        if guaranteed := [each for each in snapshots if "guaranteed_gain" in each]:
+        if guaranteed := [each for each in exact_measures(snapshots) if "guaranteed_gain" in each]:
             worst = min(guaranteed, key=lambda each: each["gain"])
             losses = (0.0 - worst["gain"], 0.0 - worst["guaranteed_gain"])
             bounds.append(bound("surrogate", "the worst update", *losses))

@@ -44,12 +44,11 @@ class Work:
         """Of all that decides its runs. Code in an editable package counts as the user's."""
         code = _installed_code(self.plans.values(), self.files)
         installed = {path for path in code if INSTALLED & set(path.parts)}
+        own = self.files | (code - installed)
         recipes = {name: _recipe(self.plans[name]) for name in sorted(self.plans)}
         return {
             "settings": _hash([self.about, self.prune, recipes]),
-            "files or editable packages": _hash(
-                sorted(map(_file_hash, self.files | (code - installed)))
-            ),
+            "files or editable packages": _hash(sorted(map(_file_hash, own))),
             CODE: _hash(sorted(map(_file_hash, installed))),
         }
 
@@ -94,14 +93,12 @@ def _config_changes(old: Mapping[str, Any], plan: Plan) -> list[str]:
 
 def _written_later(files: set[Path], runs: list[Run]) -> list[str]:
     """The files that are newer than these runs. A copy may have given all of them new dates."""
-    dated = [
-        (run, (run.path / CONFIG).stat().st_mtime) for run in runs if (run.path / CONFIG).exists()
-    ]
+    configs = {run: run.path / CONFIG for run in runs}
+    dated = [(run, path.stat().st_mtime) for run, path in configs.items() if path.exists()]
     since = max((time for _, time in dated), default=float("inf"))
     copied = any(time > (run.record["ended"] or time) for run, time in dated)
-    return sorted(
-        path.name for path in files if path.stat().st_mtime > since + COPY_SECONDS * copied
-    )
+    since += COPY_SECONDS * copied
+    return sorted(path.name for path in files if path.stat().st_mtime > since)
 
 
 def _recipe(plan: Plan) -> list[Any]:
@@ -138,23 +135,17 @@ def _installed_code(plans: Iterable[Plan], own_files: Iterable[Path]) -> set[Pat
     named = {package for plan in plans for package in _named_packages(plan)}
     plugins = {plugin.module.partition(".")[0] for plugin in registry().plugins}
     found: set[Path] = set()
-    visited = {"__main__", *sys.stdlib_module_names}
-
-    def add(package: str) -> None:
-        if package not in visited:
-            visited.add(package)
-            sources = _sources(package, package in named | plugins)
-            found.update(sources)
-            follow(sources)
-
-    def follow(files: Iterable[Path]) -> None:
-        for name in set().union(*(imported_by(file) for file in files if file.suffix == ".py")):
-            add(name)
-
-    for package in named:
-        add(package)
-    follow(own_files)
+    visited, waiting = {"__main__", *sys.stdlib_module_names}, named | _imports(own_files)
+    while waiting := waiting - visited:
+        visited.add(package := waiting.pop())
+        sources = _sources(package, package in named | plugins)
+        found.update(sources)
+        waiting |= _imports(sources)
     return found
+
+
+def _imports(files: Iterable[Path]) -> set[str]:
+    return {name for file in files if file.suffix == ".py" for name in imported_by(file)}
 
 
 def _named_packages(plan: Plan) -> set[str]:

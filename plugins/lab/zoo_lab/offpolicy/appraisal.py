@@ -107,12 +107,9 @@ class Appraisal:
 
     def plain(self) -> dict[str, Any]:
         """As JSON types."""
-        estimators = {
-            name: _plain(self.estimators[name]) | {"doubt": self.caveats[name]}
-            if name in self.estimators
-            else None
-            for name in NAMES
-        }
+        estimators: dict[str, Any] = dict.fromkeys(NAMES)
+        for name, estimate in self.estimators.items():
+            estimators[name] = _plain(estimate) | {"doubt": self.caveats[name]}
         return {
             "verdict": self.verdict,
             "reason": self.reason,

@@ -31,10 +31,8 @@ class Estimate:
         """
         size = max(self.size, 2.0)
         tail = ndtr(np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - CONFIDENCE) / 2))
-        arm = (
-            float(abs(np.quantile(self.draws, [tail, 1 - tail]) - self.value).max())
-            + self.bias_bound
-        )
+        ends = np.quantile(self.draws, [tail, 1 - tail])
+        arm = float(abs(ends - self.value).max()) + self.bias_bound
         return self.value - arm, self.value + arm
 
     def __sub__(self, other: "Estimate") -> "Estimate":

@@ -9,8 +9,7 @@ from scipy import sparse
 from scipy.cluster.vq import kmeans2, vq
 
 from zoo_core.arrays import Array, Rng
-from zoo_lab.offpolicy.log import Log, States, distinct
-from zoo_lab.offpolicy.target import Choices
+from zoo_lab.offpolicy.log import Choices, Log, States, distinct
 
 SAMPLE_ROWS = 20_000
 MOST_COLUMNS = 24
@@ -51,14 +50,10 @@ class Partition:
         centres = centres[sizes >= SMALLEST * sizes.mean()]
         cells = vq(points, centres)[0].astype(np.int64)
         offsets = points - centres[cells]
-        variances = points[logged].var(axis=0)
-        unexplained = np.mean(offsets[logged] ** 2, axis=0) / np.where(
-            variances > 1e-12, variances, 1
-        )
-        typical = np.sqrt(np.mean(offsets[logged] ** 2, axis=0))
-        return cls(
-            cells, offsets / np.where(typical > 1e-6, typical, np.inf), float(unexplained.max())
-        )
+        variances, squares = points[logged].var(axis=0), np.mean(offsets[logged] ** 2, axis=0)
+        unexplained = float(np.max(squares / np.where(variances > 1e-12, variances, 1)))
+        typical = np.sqrt(squares)
+        return cls(cells, offsets / np.where(typical > 1e-6, typical, np.inf), unexplained)
 
     def within_reach(self, logged: Array) -> "Partition":
         """With no cell for a point that is further out than any logged one of its cell."""
@@ -131,16 +126,14 @@ class Layout:
         """
         real = self.action_points if with_actions else None
         n_actions = max(self.n_actions // 3, 1) if linear and real is not None else self.n_actions
-        width = 1 + sum(
-            each.shape[1] for each in (self.points, real) if each is not None and linear
-        )
+        varying = [each for each in (self.points, real) if linear and each is not None]
+        width = 1 + sum(each.shape[1] for each in varying)
         if self.points is None:
             state_cells = Partition.exact(np.arange(self.n_states))
         else:
             share = n_actions * width * (LINEAR_STEPS if linear else CONSTANT_STEPS)
-            count = min(
-                self.n_steps // share, self.enough, MOST_LINEAR if linear else MOST_CONSTANT
-            )
+            most = MOST_LINEAR if linear else MOST_CONSTANT
+            count = min(self.n_steps // share, self.enough, most)
             state_cells = Partition.clustered(self.points, self.here, count, self.rng)
         if real is None:
             actions = Partition.exact(self.action_numbers * with_actions)
@@ -157,17 +150,10 @@ class Layout:
         if linear:
             values = np.hstack([values, state_cells.offsets[at], actions.offsets])
         features = _block_rows(values, blocks, len(known))
-        means = (
-            self.choices.probabilities,
-            (self.choices.states, np.arange(len(at) - self.n_steps)),
-        )
-        chosen = sparse.csr_array(means) @ features[self.n_steps :]
-        return Design(
-            features[: self.n_steps],
-            chosen,
-            width,
-            max(state_cells.unexplained, actions.unexplained),
-        )
+        places = (self.choices.states, np.arange(len(at) - self.n_steps))
+        chosen = sparse.csr_array((self.choices.probabilities, places)) @ features[self.n_steps :]
+        unexplained = max(state_cells.unexplained, actions.unexplained)
+        return Design(features[: self.n_steps], chosen, width, unexplained)
 
     def _points(self, log: Log, states: States) -> Array:
         """Numbers in units of their deviation, and categories one-hot."""

@@ -9,12 +9,12 @@ from zoo_approx import importance_ratios
 from zoo_core import Dataset, InputError, Policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.envs import translate
-from zoo_lab.offpolicy import target, weighting
+from zoo_lab.offpolicy import weighting
 from zoo_lab.offpolicy.appraisal import Appraisal
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
 from zoo_lab.offpolicy.fitted_q import FittedQ
-from zoo_lab.offpolicy.log import Log, States
+from zoo_lab.offpolicy.log import Choices, Log, States, log_likelihoods
 from zoo_lab.offpolicy.weighting import Weights
 
 MOST_STEPS, MOST_NUMBERS = 1_000_000, 2_500_000
@@ -73,7 +73,7 @@ def _appraise(
     policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng, available: int
 ) -> Appraisal:
     states = States.of(log)
-    choices = target.Choices.of(policy, states, rng)
+    choices = Choices.of(policy, states, rng)
     layout = Layout(log, states, choices, rng)
     model = _model(log, states, layout, bootstrap, with_actions=True)
     estimators, caveats = {"fqe": model.estimate}, {"fqe": model.caveat}
@@ -84,7 +84,7 @@ def _appraise(
         caveats["dr"] = "single transitions give no importance weights"
     else:
         logged = weighting.weighted_mean(Weights.of(log, np.ones(len(log.steps))), bootstrap)
-        log_target = target.log_likelihoods(policy, log, states, choices)
+        log_target = log_likelihoods(policy, log, states, choices)
         ratios, source, caveats["dr"] = _ratios(log_target, log, layout, rng)
     if ratios is not None:
         weights = Weights.of(log, ratios)
@@ -135,9 +135,8 @@ def _model(
         else:
             caveat = "the fitted values diverge"
     if unsupported > MOST_UNSUPPORTED:
-        caveat = (
-            f"with a probability of {_percent(unsupported)} the policy does what was hardly tried"
-        )
+        share = _percent(unsupported)
+        caveat = f"with a probability of {share} the policy does what was hardly tried"
     elif with_actions and layout.action_points is not None and not log.steps.terminated.all():
         caveat = "a model of real actions drifts too far over several steps"
     elif layout.projected or constant.design.unexplained > MOST_UNEXPLAINED:

@@ -1,16 +1,20 @@
-"""A log laid out for evaluation: the steps over which it can speak, and its distinct states."""
+"""A log laid out for evaluation: its steps, its distinct states and a policy's choices there."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from zoo_core import Dataset
-from zoo_core.arrays import Array
+from zoo_core import Dataset, InputError, Policy
+from zoo_core.arrays import Array, Rng
 from zoo_core.experience import effective_horizon, steps_to_forget
 
 NEGLIGIBLE = 1e-4
 """Steps whose discount is below this do not count."""
 MOST_STEPS = 10_000
+CHUNK_ROWS = 4096
+UNLIKELY = 1e-9
 
 
 class Log:
@@ -28,7 +32,8 @@ class Log:
         self.clocked = longest > 1 and 2 * np.sum(finished & (lengths == longest)) > len(lengths)
         """Whether episodes end by the clock, which is then a part of the state."""
         survival = uncensored(lengths, finished)
-        self.horizon = _full_horizon(discount, longest)
+        full = steps_to_forget(discount, NEGLIGIBLE) or int(effective_horizon(discount, longest))
+        self.horizon = min(full, max(MOST_STEPS, longest))
         limit = longest if self.clocked else self.horizon
         # One episode that was cut off, such as the last of a collection, sets no limit.
         if not self.clocked and survival[-1] < 0.5 and np.sum(~finished) > 1:
@@ -58,11 +63,6 @@ def uncensored(lengths: Array, finished: Array) -> Array:
     cut = np.bincount(lengths[~finished], minlength=size)
     going_on = len(lengths) - np.cumsum(np.bincount(lengths, minlength=size)) + cut
     return np.cumprod(1 - cut / np.maximum(going_on, 1))
-
-
-def _full_horizon(discount: float, longest: int) -> int:
-    steps = steps_to_forget(discount, NEGLIGIBLE) or int(effective_horizon(discount, longest))
-    return min(steps, max(MOST_STEPS, longest))
 
 
 @dataclass(frozen=True)
@@ -111,3 +111,50 @@ def distinct(*arrays: Array) -> tuple[Array, Array]:
                 hashes *= np.uint64(0x9E3779B97F4A7C15)
     _, first, numbers = np.unique(hashes, return_index=True, return_inverse=True)
     return first, numbers
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Parallel arrays: in this state, this action, with this probability."""
+
+    states: Array
+    actions: Array
+    probabilities: Array
+
+    @classmethod
+    def of(cls, policy: Policy, states: States, rng: Rng) -> "Choices":
+        """Every action, where they can be listed; otherwise one draw, which is unbiased too."""
+        pieces = []
+        for chunk, rows, masks in _chunks(policy, states.rows, states.masks):
+            if policy.spaces.actions.sort == "discrete":
+                table = policy.probabilities(rows, masks)
+                at, actions = np.nonzero(table > UNLIKELY)
+                pieces.append((chunk.start + at, actions, table[at, actions]))
+            else:
+                drawn = policy.act(rows, masks, rng)
+                drawn = drawn.clip(-1, 1) if policy.spaces.actions.sort == "continuous" else drawn
+                pieces.append((chunk.start + np.arange(len(rows)), drawn, np.ones(len(rows))))
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def log_likelihoods(policy: Policy, log: Log, states: States, choices: Choices) -> Array | None:
+    """log π(a|s) of each logged action; None for fixed real actions, which have no density."""
+    steps, decoder = log.steps, policy.spaces.actions
+    if decoder.sort == "discrete":
+        listed = choices.states * decoder.n_actions + choices.actions
+        wanted = states.here * decoder.n_actions + steps.actions
+        at = np.searchsorted(listed, wanted).clip(max=len(listed) - 1)
+        return np.where(listed[at] == wanted, np.log(choices.probabilities[at]), -np.inf)
+    pieces = []
+    for chunk, rows, masks in _chunks(policy, steps.observations, steps.masks):
+        try:
+            pieces.append(policy.log_likelihood(rows, steps.actions[chunk], masks))
+        except InputError:
+            return None
+    return np.concatenate(pieces)
+
+
+def _chunks(policy: Policy, rows: Array, masks: Array | None) -> Iterator[tuple[slice, Array, Any]]:
+    for start in range(0, len(rows), CHUNK_ROWS):
+        at = slice(start, start + CHUNK_ROWS)
+        yield at, rows[at], policy.allowed(rows[at]) if masks is None else masks[at]

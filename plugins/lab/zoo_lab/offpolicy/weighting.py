@@ -106,13 +106,11 @@ def weighted_mean(weights: Weights, bootstrap: Bootstrap) -> Estimate:
 
     A time at which no weight is left gets the log's own mean reward.
     """
-    log = weights.log
+    log, counts, groups = weights.log, bootstrap.counts, bootstrap.groups
 
     def mean_rewards(each: Array, otherwise: Array | float) -> Array:
-        earned = bootstrap.counts @ weights.totals(
-            each * log.steps.rewards, bootstrap.groups, False
-        )
-        total = bootstrap.counts @ weights.totals(each, bootstrap.groups, True)
+        earned = counts @ weights.totals(each * log.steps.rewards, groups, carried=False)
+        total = counts @ weights.totals(each, groups, carried=True)
         return np.where(total > 0, earned / np.where(total > 0, total, 1.0), otherwise)
 
     means = mean_rewards(weights.after, mean_rewards(log.censoring_weights, 0.0))

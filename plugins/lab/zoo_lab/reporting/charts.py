@@ -94,10 +94,9 @@ def _curves(problem: Problem, wanted: Mapping[str, Sequence[str]], height: float
 
 def learning_curves(problem: Problem) -> Figure | None:
     """How the policies fared. On a log with no simulator, what the learners logged."""
-    tabular = any(group.has("eval_value") for group in problem.groups)
-    wanted = {
-        title: [key] for key, title in LEARNING.items() if not tabular or key != "eval_return"
-    }
+    # An exact value makes the sampled one needless.
+    left_out = "eval_return" if any(group.has("eval_value") for group in problem.groups) else None
+    wanted = {title: [key] for key, title in LEARNING.items() if key != left_out}
     if figure := _curves(problem, wanted, 3.4):
         return figure
     rows = (row for group in problem.groups for each in group.metrics for row in each[:1])

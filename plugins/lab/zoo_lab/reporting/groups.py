@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ class Group:
 
     label: str
     runs: list[Run]
-    colour: str = COLOURS[0]
+    colour: str
 
     @cached_property
     def metrics(self) -> list[list[dict[str, float]]]:
@@ -61,7 +61,7 @@ class Problem:
     """The groups that were run on one MDP or log."""
 
     name: str
-    groups: list[Group] = field(default_factory=list)
+    groups: list[Group]
 
     @property
     def axis(self) -> str:
@@ -82,12 +82,13 @@ def sort_runs(runs: Sequence[Run], labels: Mapping[Path, str]) -> list[Problem]:
     problems = []
     colours: dict[str, str] = {}
     for members in (list(each.values()) for each in sorted_runs.values()):
-        problem_runs = Problem(_problem_name(members[0][0].config))
+        groups, config = [], members[0][0].config
         for seeds in members:
             label = labels.get(seeds[0].path) or _label(seeds[0], [each[0] for each in members])
             colour = colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
-            problem_runs.groups.append(Group(label, seeds, colour))
-        problems.append(problem_runs)
+            groups.append(Group(label, seeds, colour))
+        arguments = f" ({settings_text(config['mdp_args'])})" if config["mdp_args"] else ""
+        problems.append(Problem(problem_name(config) + arguments, groups))
     return problems
 
 
@@ -104,11 +105,6 @@ def flat_config(run: Run) -> dict[str, Any]:
     config = run.config
     del config["seed"]
     return flat(config.pop("settings"), "") | flat(config, "")
-
-
-def _problem_name(config: Mapping[str, Any]) -> str:
-    name = problem_name(config)
-    return f"{name} ({settings_text(config['mdp_args'])})" if config["mdp_args"] else name
 
 
 def _label(run: Run, firsts: Sequence[Run]) -> str:

@@ -110,18 +110,16 @@ def _plane(
     extents = (_extent(each, least) for each in visits.values())
     visited = np.vstack([np.zeros((0, encoder.width)), *extents])
     whole = np.concatenate([[leaf.integral] * leaf.width for leaf in encoder.leaves])
-    centres = []
+    centres, resolution = [], RESOLUTION[encoder.width]
     for column, (low, high) in enumerate(zip(encoder.low, encoder.high, strict=True)):
         if not high - low < 1e30:
             if not len(visited):
                 return None
             low, high = visited[:, column].min(), visited[:, column].max()
-        if encoder.categorical[column] or (
-            whole[column] and high - low < RESOLUTION[encoder.width]
-        ):
+        if encoder.categorical[column] or (whole[column] and high - low < resolution):
             centres.append(np.arange(low, high + 1))
         else:
-            centres.append(np.unique(np.linspace(low, high, RESOLUTION[encoder.width])))
+            centres.append(np.unique(np.linspace(low, high, resolution)))
     rows = np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, encoder.width)
     names = [
         leaf.name if leaf.width == 1 else f"{leaf.name}[{n}]"

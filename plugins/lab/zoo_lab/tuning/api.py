@@ -115,18 +115,15 @@ class Tuner:
         finalists = {"defaults": trials[0]} | ({f"trial{best.number}": best} if best.number else {})
         names = {label: [f"{label}-confirmed-seed{n}" for n in range(seeds)] for label in finalists}
         self.runner.progress.total += seeds * len(finalists)
-        ended = self.runner.run_all(
-            {
-                name: Job(self._options(trial, CONFIRMING_SEEDS + seed))
-                for label, trial in finalists.items()
-                for seed, name in enumerate(names[label])
-            }
-        )
+        jobs = {
+            name: Job(self._options(trial, CONFIRMING_SEEDS + seed))
+            for label, trial in finalists.items()
+            for seed, name in enumerate(names[label])
+        }
+        ended = self.runner.run_all(jobs)
         by_label = {label: [ended[name] for name in names[label]] for label in finalists}
-        runs = ProblemRuns(
-            problem_name(self.plan.plain()), self.measure, self.plan.config.steps, by_label
-        )
-        [ranking] = rank([runs])["problems"]
+        problem, steps = problem_name(self.plan.plain()), self.plan.config.steps
+        [ranking] = rank([ProblemRuns(problem, self.measure, steps, by_label)])["problems"]
         chosen = finalists[ranking["rows"][0]["label"]]
         self._write(chosen)
         ranks = {trial.number: place for place, trial in enumerate(complete, 1)}
@@ -139,9 +136,7 @@ class Tuner:
             "confirmation": ranking,
             "trials": [self._plain(trial, ranks.get(trial.number)) for trial in trials],
             "failures": describe_failures([*outcomes, *ended.values()]),
-            "runs": {
-                label: [each.name for each in by_label[label] if each.run] for label in by_label
-            },
+            "runs": {label: [name for name in names[label] if ended[name].run] for label in names},
         }
 
     def _options(self, trial: Trial, seed: int) -> dict[str, Any]:

@@ -20,9 +20,7 @@ LOWEST = -1e300
 
 def medians(earlier: Sequence[Sequence[float]]) -> list[float]:
     """The score to reach at each stage, given the stages of the trials that have ended."""
-    reached = (
-        [each[stage] for each in earlier if len(each) > stage] for stage in range(len(STAGES))
-    )
+    reached = ([each[at] for each in earlier if len(each) > at] for at in range(len(STAGES)))
     return [statistics.median(s) if len(s) >= EARLIER_TRIALS else LOWEST for s in reached]
 
 

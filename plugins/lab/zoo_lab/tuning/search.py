@@ -60,9 +60,8 @@ def search_space(plan: Plan, fixed: Mapping[str, Any], chosen: Space) -> Space:
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise InputError(f"The search for {key} is {values!r}: give a Range or a list.")
         for value in values:
-            validate(
-                settings_class, overlay(plan.config.settings, {key: value}), f"range for {name}"
-            )
+            tried = overlay(plan.config.settings, {key: value})
+            validate(settings_class, tried, f"range for {name}")
     return space
 
 
