@@ -41,8 +41,7 @@ class Table(Function):
 
     def __call__(self, observations: Array) -> Array:
         """Look the states up."""
-        outputs: Array = self.values[self.encoder.indices(observations)]
-        return outputs
+        return self.values[self.encoder.indices(observations)]
 
 
 @dataclass(eq=False)

@@ -3,7 +3,6 @@
 import functools
 import json
 import pkgutil
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib import metadata
@@ -93,16 +92,6 @@ class Catalog(Generic[Entry]):
         return message
 
 
-class _NoTracker:
-    @plugin.hookimpl(trylast=True)
-    def zoo_find_run(self, name: str) -> None:
-        if re.fullmatch("[0-9a-f]{32}", name):
-            raise InputError(
-                f"{name} is no file or folder here. To find a run by its MLflow id, install "
-                f"tracking with: {install_command('mlflow')}"
-            )
-
-
 class Registry:
     """The installed plugins."""
 
@@ -118,7 +107,6 @@ class Registry:
         self.evaluators = self._catalog("zoo_evaluators", "evaluator", plugin.Evaluator)
         self.commands = self._catalog("zoo_commands", "command", plugin.Command)
         self.executors = self._catalog("zoo_executors", "executor", plugin.Executor)
-        self.manager.register(_NoTracker())
         points = metadata.entry_points(group="zoo")
         for point in sorted(points, key=lambda point: (point.name, point.value)):
             self._load(point)

@@ -90,8 +90,7 @@ def _factory(name: str) -> Callable[..., Any]:
 
 
 def _make(gym_id: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=DeprecationWarning)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return gymnasium.make(gym_id, **{"disable_env_checker": True, **arguments})
 
 

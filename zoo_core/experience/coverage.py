@@ -177,8 +177,7 @@ def action_slots(decoder: Decoder, actions: Array) -> Array:
     """Where each part of each action lies in a mask or a row of counts. Real ones share a slot."""
     if decoder.continuous:
         return np.zeros((len(actions), 1), np.int64)
-    slots: Array = actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
-    return slots
+    return actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
 
 
 def _renumbered(regions: Array, kept: Array) -> Array:

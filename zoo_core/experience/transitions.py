@@ -88,8 +88,7 @@ class Transitions(Part):
     @property
     def ended(self) -> Array:
         """Where an episode stops, for either reason."""
-        ended: Array = self.terminated | self.truncated
-        return ended
+        return self.terminated | self.truncated
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -231,7 +231,7 @@ def _lock(path: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(path / ".lock")
 
 
-def _writing(path: Path) -> filelock.AcquireReturnProxy:
+def _writing(path: Path) -> contextlib.AbstractContextManager[object]:
     try:
         return _lock(path).acquire(timeout=1)  # A reader of the status holds it for a moment.
     except filelock.Timeout:

@@ -1,6 +1,7 @@
 """Finds the run or the policy that a user names."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from zoo_core.envs.loading import MDPLike, is_safe_name, load_mdp
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.mdp import MDP
 from zoo_core.policy import Policy
-from zoo_core.registry import registry
+from zoo_core.registry import install_command, registry
 from zoo_core.runs.config import combine, read_config
 from zoo_core.runs.folder import POLICY, Run, find_runs
 from zoo_core.runs.permission import allow, code_in, named_code, require_allowed
@@ -27,7 +28,13 @@ def locate(run: RunLike) -> Run | Path:
     """The run of a folder or a tracker's id; or a policy file, where there is only that."""
     path = Path(run).expanduser()
     if not path.exists():
-        path = registry().manager.hook.zoo_find_run(name=os.fspath(run)) or path
+        tracked = registry().manager.hook.zoo_find_run(name=os.fspath(run))
+        if tracked is None and re.fullmatch("[0-9a-f]{32}", os.fspath(run)):
+            raise InputError(
+                f"{path} is no file or folder here. To find a run by its MLflow id, install "
+                f"tracking with: {install_command('mlflow')}"
+            )
+        path = tracked or path
     if not path.exists():
         near = [str(other) for other in path.parent.glob("*")] if path.parent.is_dir() else []
         raise InputError(f"There is no run or policy at {path}.{did_you_mean(str(path), near)}")

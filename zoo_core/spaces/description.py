@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.spaces import Box
 
 from zoo_core.arrays import Tree
 from zoo_core.spaces.labels import Labels
@@ -83,5 +82,5 @@ def _key(stored: Tree) -> Any:
     return tuple(map(_key, stored)) if isinstance(stored, list) else stored
 
 
-class InnerBox(Box):
+class InnerBox(spaces.Box):
     """The range that enough episodes of a log reach. A few logged values lie beyond it."""

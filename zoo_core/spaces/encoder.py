@@ -40,8 +40,10 @@ class Encoder(SpacePart):
         self.high = np.concatenate([leaf.high for leaf in self.leaves])
         self.categorical = np.concatenate([[leaf.categorical] * leaf.width for leaf in self.leaves])
         self.dtype = _row_dtype(self.leaves)
+        self._spaces = [(leaf.path, leaf.space) for leaf in self.leaves]
         self._only = self.leaves[0] if not self.leaves[0].path else None
         self._sizes = [int(high) + 1 for high in self.high[self.categorical]]
+        self._hot_starts = np.cumsum([self.width - len(self._sizes), *self._sizes[:-1]])
 
     def encode(self, observation: Any, strict: bool = False) -> Array:
         """One observation, as the environment gives it, as a batch of one row."""
@@ -155,10 +157,6 @@ class Encoder(SpacePart):
         return vectors
 
     @cached_property
-    def _hot_starts(self) -> Array:
-        return np.cumsum([self.width - len(self._sizes), *self._sizes[:-1]])
-
-    @cached_property
     def n_states(self) -> int | None:
         """How many observations there are, if few enough to number."""
         spans = self.high - self.low + 1
@@ -221,13 +219,10 @@ class Encoder(SpacePart):
         return (leaf.decode(rows[:, block]) for leaf, block in self.layout)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Encoder) and self._spaces() == other._spaces()
+        return isinstance(other, Encoder) and self._spaces == other._spaces
 
     def __hash__(self) -> int:
         return self.width
-
-    def _spaces(self) -> list[object]:
-        return [(leaf.path, leaf.space) for leaf in self.leaves]
 
     def __str__(self) -> str:
         if self._only is None:

@@ -156,8 +156,7 @@ class LabelLeaf(Leaf):
 
     def decode(self, columns: Array) -> Array:
         """The label at each position."""
-        labels: Array = np.array(self.space.labels, dtype=object)[columns[:, 0].astype(np.int64)]
-        return labels
+        return np.array(self.space.labels, dtype=object)[columns[:, 0].astype(np.int64)]
 
     def position(self, value: Any) -> int:
         """A pooled label has one too."""

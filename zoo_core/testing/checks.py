@@ -43,9 +43,8 @@ def checks_for(algorithm: object) -> list[Check]:
         add(declaration.registration_is_light, found)
     add(declaration.settings_are_described, found)
     add(declaration.settings_survive_the_config_file, found)
-    first_access, *other_access = found.access
     first_sort, *other_sorts = found.actions
-    trials = [Trial(found, access, first_sort) for access in (first_access, *other_access)]
+    trials = [Trial(found, access, first_sort) for access in found.access]
     if sampled := [access for access in found.access if access != "model"]:
         trials += [Trial(found, sampled[0], sort) for sort in other_sorts]
     for trial in trials:

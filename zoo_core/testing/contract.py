@@ -83,11 +83,8 @@ def given_data_is_untouched(trial: Trial) -> None:
         same = _same(pack(plan.split.training.transitions), pack(fresh.training.transitions))
     else:
         assert isinstance(trial.mdp, TabularMDP)
-        tables = [
-            [m.rewards, m.transitions.toarray(), m.initial]
-            for m in (trial.mdp.model, random_model())
-        ]
-        same = _same(*tables)
+        models = (trial.mdp.model, random_model())
+        same = _same(*([m.rewards, m.transitions.toarray(), m.initial] for m in models))
     if not same:
         raise CheckFailed(
             f"Learning changed the {trial.access}. Copy an array before writing to it."

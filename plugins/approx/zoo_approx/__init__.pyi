@@ -10,6 +10,7 @@ from .chunks import Probe as Probe
 from .cycles import cycle_period as cycle_period
 from .cycles import policy_fingerprint as policy_fingerprint
 from .feature_settings import FeatureSettings as FeatureSettings
+from .feature_settings import OptionalFeatures as OptionalFeatures
 from .feature_settings import features_setting as features_setting
 from .feature_settings import suits_a_table as suits_a_table
 from .features import Design as Design
@@ -21,11 +22,11 @@ from .features import Tabular as Tabular
 from .features import UserFeatures as UserFeatures
 from .features import chunk_slices as chunk_slices
 from .features import compress as compress
+from .greedy import GreedyLearner as GreedyLearner
 from .importance import batch_ratios as batch_ratios
 from .importance import importance_ratios as importance_ratios
 from .importance import require_support as require_support
 from .least_squares import OnFeatures as OnFeatures
-from .optional_features import OptionalFeatures as OptionalFeatures
 from .pairs import EveryAction as EveryAction
 from .pairs import Joint as Joint
 from .pairs import PairFeatures as PairFeatures

@@ -13,7 +13,7 @@ from zoo_approx.bases import Gaussians, Polynomial, Scaler, Tiles, Waves
 from zoo_approx.categories import Added, Separate
 from zoo_approx.features import Features, Matrix, Tabular, UserFeatures
 from zoo_approx.pairs import Joint, PairFeatures, PerAction, pair_encoder
-from zoo_core import InputError, Settings, setting
+from zoo_core import InputError, Settings, Source, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import did_you_mean
 from zoo_core.spaces import Encoder, Labels, Spaces
@@ -176,6 +176,18 @@ class FeatureSettings(Settings):
             [np.broadcast_to(leaf.start, leaf.width) for leaf in encoder.leaves]
         )
         return Scaler(encoder, columns, low - starts[columns], high - starts[columns], False)
+
+
+class OptionalFeatures(Settings):
+    """Inherit from it for a setting `features` that is off by default."""
+
+    features: FeatureSettings | None = setting(
+        None, "Features to read in place of the observation; see docs/features.md"
+    )
+
+    def build_features(self, source: Source, rng: Rng) -> Features | None:
+        """The features, if any were asked for."""
+        return self.features.build(source.spaces.observations, rng) if self.features else None
 
 
 def _each(settings: FeatureSettings, name: str, width: int) -> Array:

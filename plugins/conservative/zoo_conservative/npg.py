@@ -1,6 +1,5 @@
 """Natural policy gradient (Kakade 2001), with the length of a step set by a KL radius."""
 
-from functools import partial
 from typing import Any
 
 from zoo_conservative.exact import ExactAgent, improvement
@@ -41,11 +40,11 @@ class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
         super().__init__(settings, source, rng)
         if source.access == "model":
             self.agent = ExactAgent(settings, source, rng)
-            self._step = partial(step_on_model, self.agent)
         else:
             self.agent = settings.build_agent(source, rng)
-            self._step = partial(step_from_samples, self.agent)
 
     def step(self) -> Metrics:
         """One step of the policy."""
-        return self._step(self.settings)
+        if isinstance(self.agent, ExactAgent):
+            return step_on_model(self.agent, self.settings)
+        return step_from_samples(self.agent, self.settings)

@@ -9,7 +9,7 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
 from zoo_core.storage import added
 from zoo_neural.advantages import standardised
-from zoo_neural.agent import Agent, Rollout
+from zoo_neural.agent import Agent
 from zoo_neural.episodes import EpisodeCollector
 from zoo_neural.learner import AgentLearner
 from zoo_neural.weights import Weights
@@ -51,7 +51,11 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
 
     def step(self) -> Metrics:
         """A rollout, one step of the policy, and the critic's fit."""
-        settings, agent, rollout = self.settings, self.agent, self._collect()
+        settings, agent = self.settings, self.agent
+        if settings.q_estimate == "gae":
+            rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
+        else:
+            rollout = self.episodes.collect(settings.rollout_steps)
         advantages = standardised(rollout.advantages)
 
         def acceptable() -> bool:
@@ -63,9 +67,3 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
         share = line_search(agent.actor, step, acceptable, settings.backtracks)
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
         return agent.diagnostics(rollout) | {"step_share": share}
-
-    def _collect(self) -> Rollout:
-        settings = self.settings
-        if settings.q_estimate == "gae":
-            return self.agent.collect(settings.rollout_steps, settings.gae_lambda)
-        return self.episodes.collect(settings.rollout_steps)

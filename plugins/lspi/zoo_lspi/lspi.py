@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_approx import (
+    GreedyLearner,
     Joint,
     Linear,
     PairFeatures,
@@ -16,15 +17,12 @@ from zoo_approx import (
     policy_fingerprint,
     value_range,
 )
-from zoo_core import Critic, Learner, Policy, Range, Transitions, setting
+from zoo_core import Range, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked, small_reward
-from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import EpsilonMixture, SampleSource
-from zoo_core.functions import Function
 from zoo_core.learner import Metrics
-from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_core.storage import renamed
 from zoo_lspi.design import SampleFeatures
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
@@ -64,7 +62,7 @@ def _flatten(state: dict[str, Any]) -> dict[str, Any]:
     return state | renamed(count="rounds")(state["rounds"]) | {"history": history}
 
 
-class LSPI(Learner[LSPISettings, SampleSource]):
+class LSPI(GreedyLearner[LSPISettings, SampleSource]):
     """Each iteration solves for Q of the current policy on all samples, and acts greedily.
 
     A log and a generative model give one round of samples, and an environment many.
@@ -72,7 +70,7 @@ class LSPI(Learner[LSPISettings, SampleSource]):
 
     settings_class = LSPISettings
     remembers = (
-        *("pairs", "q", "actions", "values", "history"),
+        *("pairs", "actions", "values", "history"),
         *("drawn", "rounds", "draw_due", "first_returns", "last_returns"),
     )
     migrations: ClassVar = {"flat": _flatten, "actions": renamed(choices="actions")}
@@ -91,8 +89,6 @@ class LSPI(Learner[LSPISettings, SampleSource]):
         size = ROUND_SAMPLES if online and not self.episodes else source.budget.steps
         self.round_size = settings.samples or size or UNBUDGETED_SAMPLES
         settings.open(source, self.round_size, online * settings.memory)
-        self.initial: Policy = UniformPolicy(source.spaces)
-        self.q: Function | None = None
         self.actions: Array = np.empty(0, np.int64)
         """π(s') for each sample: the policy to evaluate."""
         self.values: Array = np.empty(0)
@@ -145,7 +141,7 @@ class LSPI(Learner[LSPISettings, SampleSource]):
             raise BudgetSpent
         if not (self.source.fixed or self._draw()):
             return False
-        samples, critic = self.samples, self.critic or self.initial.critic
+        samples, critic = self.samples, self.critic or self.policy.critic
         after, masks, going = samples.next_observations, samples.next_masks, ~samples.terminated
         self.actions = self.policy.act(after, masks, self.rng).astype(np.int64) * going
         self.values = np.zeros(len(samples)) if critic is None else critic.v(after, masks) * going
@@ -192,20 +188,6 @@ class LSPI(Learner[LSPISettings, SampleSource]):
         samples = self.source.log or self.drawn
         assert samples is not None
         return samples
-
-    @property
-    def policy(self) -> Policy:
-        """Greedy for Q."""
-        return self.initial if self.q is None else GreedyPolicy(self.source.spaces, self.q)
-
-    @property
-    def critic(self) -> Critic | None:
-        """Q."""
-        return None if self.q is None else QCritic(self.q)
-
-    def start_from(self, policy: Policy) -> None:
-        """It is evaluated first, its critic is the first old Q, and online it explores first."""
-        self.initial = policy
 
 
 def greedy(q: Array, actions: Array, unit: float) -> tuple[Array, Array]:

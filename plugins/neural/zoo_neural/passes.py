@@ -1,6 +1,6 @@
 """The compiled passes through MLPs, with the checks that the kernels leave out."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from zoo_neural.layout import Layout
 NO_WEIGHTS = np.empty(0, np.float32)
 NO_ROWS = np.empty((0, 0), np.float32)
 
-Record: TypeAlias = tuple[Array, ...]
-"""What a forward pass leaves for the other passes: the inputs, and each member's trace."""
+Record: TypeAlias = tuple[Any, ...]
+"""What a forward pass leaves for the other passes: the inputs and the trace of each member."""
 
 
 class Passes:
@@ -46,7 +46,7 @@ class Passes:
 
     def input_gradients(self, record: Record, upstream: Array) -> Array:
         """That loss's gradient at the inputs."""
-        below = np.empty_like(record[0])
+        below: Array = np.empty_like(record[0])
         self._back(record, upstream, NO_WEIGHTS, below)
         return below
 
@@ -73,18 +73,14 @@ class StackedPasses:
     def forward(self, inputs: Array) -> tuple[Array, Record]:
         """Each member's outputs."""
         outputs, records = zip(*(member.forward(inputs) for member in self._members), strict=True)
-        return np.array(outputs), (records[0][0], *(trace for _, trace in records))
+        return np.array(outputs), records
 
     def backward(self, record: Record, upstream: Array) -> Array:
         """The members' gradients, end to end."""
-        return np.concatenate([Passes.backward(*each) for each in self._each(record, upstream)])
+        members = zip(self._members, record, upstream, strict=True)
+        return np.concatenate([Passes.backward(*each) for each in members])
 
     def input_gradients(self, record: Record, upstream: Array) -> Array:
         """Summed over the members."""
-        members = self._each(record, upstream)
+        members = zip(self._members, record, upstream, strict=True)
         return np.asarray(sum(Passes.input_gradients(*each) for each in members))
-
-    def _each(self, record: Record, upstream: Array) -> list[tuple[Passes, Record, Array]]:
-        inputs, *traces = record
-        members = zip(self._members, traces, upstream, strict=True)
-        return [(member, (inputs, trace), own) for member, trace, own in members]

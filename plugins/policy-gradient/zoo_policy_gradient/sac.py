@@ -14,7 +14,7 @@ from zoo_neural.heads import Gaussian
 from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
 from zoo_neural.learner import margin_with_bonus
-from zoo_neural.replay import Replay, Sample
+from zoo_neural.replay import Replay
 from zoo_neural.settings import Hidden, ReluSettings, hidden_setting
 from zoo_neural.soft_actor import SoftActor, squash
 from zoo_neural.twins import TwinCritics
@@ -108,16 +108,13 @@ class SAC(Learner[SACSettings, OnlineSource]):
         """Gives the states, the loss and the variance of the targets."""
         settings, critics = self.settings, self.critics
         batch = self.replay.sample(settings.batch_size, self.rng).encoded(self.inputs)
-        targets = self._targets(batch)
+        actions, log_density = self.actor.sample(batch.next_observations)
+        next_q = critics.target_values(batch.next_observations, actions)
+        rewards, temperature = batch.rewards / self.rewards.unit, self.actor.temperature
+        targets = soft_targets(rewards, batch.discounts, next_q, log_density, temperature)
         loss = critics.fit(batch.observations, batch.actions, targets, settings.learning_rate)
         critics.target.track(critics.network, settings.tau)
         return batch.observations, loss, float(targets.var())
-
-    def _targets(self, batch: Sample) -> Array:
-        actions, log_density = self.actor.sample(batch.next_observations)
-        next_q = self.critics.target_values(batch.next_observations, actions)
-        rewards = batch.rewards / self.rewards.unit
-        return soft_targets(rewards, batch.discounts, next_q, log_density, self.actor.temperature)
 
     def _act(self, observations: Array, masks: Array | None) -> Array:
         outputs = self.actor.network.act(observations)

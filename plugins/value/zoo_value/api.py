@@ -6,19 +6,17 @@ import numpy as np
 
 from zoo_approx import (
     FeatureSettings,
+    GreedyLearner,
     RegressorSettings,
     cycle_period,
     features_setting,
     policy_fingerprint,
     regressor_setting,
 )
-from zoo_core import Critic, GenerativeSource, Learner, ModelSource, OnlineSource, Policy
+from zoo_core import GenerativeSource, ModelSource, OnlineSource
 from zoo_core.arrays import Array, Rng, masked
-from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
-from zoo_core.functions import Function
 from zoo_core.learner import Metrics
-from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_core.storage import renamed
 from zoo_value.returns import ExactEvaluator, OnlineEvaluator, ReturnSettings, RolloutEvaluator
 
@@ -39,19 +37,17 @@ class APISettings(ReturnSettings):
     features: FeatureSettings = features_setting()
 
 
-class API(Learner[APISettings, Simulated]):
+class API(GreedyLearner[APISettings, Simulated]):
     """Regress Q on the returns of the policy, and become greedy for it."""
 
     settings_class = APISettings
-    remembers = ("q", "test_states", "history", "repeats", "initial_weight")
+    remembers = ("test_states", "history", "repeats", "initial_weight")
     migrations: ClassVar = {"names": renamed(witnesses="test_states", doubt="initial_weight")}
 
     def __init__(self, settings: APISettings, source: Simulated, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
         self.evaluate = EVALUATORS[source.access](settings, source, rng)
-        self.initial: Policy = UniformPolicy(source.spaces)
-        self.q: Function | None = None
         self.test_states: tuple[Array, Array | None] | None = None
         """The states, with their masks, on which policies are compared."""
         self.history: list[str] = []
@@ -63,7 +59,7 @@ class API(Learner[APISettings, Simulated]):
         """Q ← regress the returns of π on (s, a). Then π, which is greedy for Q, has changed."""
         if self.remark is not None:  # A cycle ends the run, but is no convergence.
             raise BudgetSpent
-        policy, critic = self.policy, self.critic or self.initial.critic
+        policy, critic = self.policy, self.critic or self.policy.critic
         rows, masks, actions, returns, weights, bootstrapped = self.evaluate(policy, critic)
         self.q = self.regressor.prepare(rows, actions, weights)(returns, self.rng)
 
@@ -75,20 +71,6 @@ class API(Learner[APISettings, Simulated]):
             self._stop_on_repeat(changed, self.test_states or (rows, masks))
         error = np.average((q[np.arange(len(q)), actions] - returns) ** 2, weights=weights)
         return {"changed_share": changed, "fit_error": np.sqrt(error)}
-
-    @property
-    def policy(self) -> Policy:
-        """Greedy for Q."""
-        return self.initial if self.q is None else GreedyPolicy(self.source.spaces, self.q)
-
-    @property
-    def critic(self) -> Critic | None:
-        """Q of the policy that was last evaluated."""
-        return None if self.q is None else QCritic(self.q)
-
-    def start_from(self, policy: Policy) -> None:
-        """Evaluate it first, in place of the uniform policy."""
-        self.initial = policy
 
     def _stop_on_repeat(self, changed: float, states: tuple[Array, Array | None]) -> None:
         self.test_states = states

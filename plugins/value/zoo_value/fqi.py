@@ -8,6 +8,7 @@ import numpy as np
 from zoo_approx import (
     LINEAR,
     FeatureSettings,
+    GreedyLearner,
     OnFeatures,
     PairRegressor,
     Probe,
@@ -16,7 +17,7 @@ from zoo_approx import (
     regressor_setting,
     value_range,
 )
-from zoo_core import Critic, InputError, Learner, Policy, Settings, Transitions, setting
+from zoo_core import Critic, InputError, Policy, Settings, Transitions, setting
 from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
@@ -24,7 +25,6 @@ from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import EpsilonGreedy, SampleSource, round_up
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
-from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_core.spaces import Encoder
 from zoo_value.exploration import epsilon_setting
 from zoo_value.truncated import Truncated
@@ -64,19 +64,17 @@ class FQISettings(Settings):
     n_envs: int = setting(4, "Environments side by side", ge=1)
 
 
-class FQI(Learner[FQISettings, SampleSource]):
+class FQI(GreedyLearner[FQISettings, SampleSource]):
     """An iteration is one fit. When the fits of a draw are done, the next draw is made."""
 
     settings_class = FQISettings
-    remembers = ("q", "drawn", "values", "limits", "draws", "fits_left")
+    remembers = ("drawn", "values", "limits", "draws", "fits_left")
 
     def __init__(self, settings: FQISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
         self.behaviour = source.policy(settings.behaviour)
         self.rounds, self.samples, self.backups = schedule(settings, source)
-        self.initial: Policy | None = None
-        self.q: Function | None = None
         self.drawn: Transitions | None = None
         self.backup: Backup | None = None
         self.values: Array = np.zeros(0)
@@ -132,15 +130,11 @@ class FQI(Learner[FQISettings, SampleSource]):
         return np.zeros(len(backup.probe.rows))
 
     @property
-    def policy(self) -> Policy:
-        """Greedy for Q as it was fitted, since truncation would make actions tie."""
-        if self.q is None:
-            return self.initial or UniformPolicy(self.source.spaces)
-        return GreedyPolicy(self.source.spaces, self.q)
-
-    @property
     def critic(self) -> Critic | None:
-        """Q, truncated. A table of means needs no truncation, and loads with the core alone."""
+        """Q, truncated. The policy's is not, since that would make actions tie.
+
+        A table of means needs no truncation, and loads with the core alone.
+        """
         if self.q is None:
             return None
         low, high = self.limits
@@ -152,7 +146,7 @@ class FQI(Learner[FQISettings, SampleSource]):
         """Its values make the first targets, and online it explores first."""
         if policy.critic is None and not self.source.interactive:
             raise InputError("fqi starts from a policy's values, and this policy has none.")
-        self.initial = policy
+        super().start_from(policy)
 
 
 def schedule(settings: FQISettings, source: SampleSource) -> tuple[int | None, int, int]:
