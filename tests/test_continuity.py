@@ -134,7 +134,7 @@ def test_a_run_that_moved_alone_or_whose_code_did_can_be_resumed(zoo, shop):
     ("algorithm", "place", "spoil"),
     [
         ("q-learning", "estimate weights", lambda array: array[:3]),
-        ("gq", "estimate helpers", lambda array: array[:3]),
+        ("gq", "estimate secondary", lambda array: array[:3]),
         ("td", "estimate weights", lambda array: array.astype(np.int8)),
         ("dqn", "replay data actions", lambda array: array + 10**9),
         ("dqn", "replay data observations", lambda array: array[:1]),

@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 import zoo_core
 from tests.support import QUIET, QLearner, Stub, Walk
+from zoo_core.envs import rollouts
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
 from zoo_core.runs import evaluation
@@ -51,7 +52,7 @@ def test_an_episode_is_stored_as_an_array_and_replayed(space, as_lists, caplog):
 
 
 def test_evaluation_is_cut_under_a_huge_step_limit_and_says_so(monkeypatch):
-    monkeypatch.setattr(evaluation, "WAVE_STEPS", 3000)
+    monkeypatch.setattr(rollouts, "WAVE_STEPS", 3000)
     run = zoo_core.train(QLearner, Walk, mdp_args={"max_episode_steps": 10**9}, steps=100, **QUIET)
     assert "2 episodes did not end and got cut at 1,500 steps" in str(run)
 

@@ -71,15 +71,16 @@ def name_of(code: object) -> str:
 
 
 def _load_file(path: Path) -> ModuleType:
-    name = "zoo_user_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    source = path.read_bytes()
+    name = "zoo_user_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
-        assert spec.loader is not None
         _let_import_from(path.parent)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            # Cached bytecode misses an edit that keeps the size, within the same second.
+            exec(compile(source, path, "exec", dont_inherit=True), vars(sys.modules[name]))
         except BaseException:
             del sys.modules[name]
             raise

@@ -2,6 +2,7 @@
 
 Give an algorithm the settings `features: FeatureSettings = features_setting()` and, if it
 regresses, `regressor: RegressorSettings = regressor_setting()`.
+
 Features are `Part`s: name them in `remembers`. Regressors hold no state, so rebuild them after a
 resume.
 """
