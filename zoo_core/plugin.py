@@ -100,6 +100,9 @@ class Evaluator:
 
     name: str
     target: str
+    whole_log: bool = False
+    """Whether it gets every episode, with `unseen=` marking those that the policy did not learn on.
+    Otherwise it gets only those."""
 
 
 @dataclass(frozen=True)

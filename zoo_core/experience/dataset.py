@@ -32,6 +32,8 @@ class Dataset:
     The reader splits a person's rows at gaps and marked ends. The pieces are held out together,
     and count as one episode wherever enough of them must stand behind a figure.
     """
+    calendar: Array | None = None
+    """When each episode starts, in steps since the first one did, where the log has times."""
 
     def __post_init__(self) -> None:
         if len(self.transitions) == 0:
@@ -43,6 +45,8 @@ class Dataset:
             array.flags.writeable = False
         if self.groups is not None:
             self.groups = self.groups[: self.n_episodes]  # The transitions may have been cut short.
+        if self.calendar is not None:
+            self.calendar = self.calendar[: self.n_episodes]
 
     def __len__(self) -> int:
         return len(self.transitions)
@@ -75,6 +79,14 @@ class Dataset:
         """How many episodes the log names."""
         return len(self.group_starts)
 
+    def column_name(self, column: int) -> str:
+        """What the user calls a column of the observations' rows."""
+        encoder, logged = self.spaces.observations, self.notes.get("columns", {}).get("obs", ())
+        if len(logged) == encoder.width:
+            return str(logged[column])
+        leaf, block = next(each for each in encoder.layout if column < each[1].stop)
+        return leaf.name + (f"[{column - block.start}]" if leaf.width > 1 else "")
+
     def episode_numbers(self) -> Array:
         """The episode of each transition."""
         return np.repeat(np.arange(self.n_episodes), self.lengths)
@@ -101,7 +113,8 @@ class Dataset:
         """The episodes for which `chosen` is true."""
         steps = self.transitions[np.repeat(chosen, self.lengths)]
         groups = None if self.groups is None else self.groups[chosen]
-        return replace(self, transitions=steps, groups=groups)
+        calendar = None if self.calendar is None else self.calendar[chosen]
+        return replace(self, transitions=steps, groups=groups, calendar=calendar)
 
     def held_out(self, share: float) -> Array:
         """Which episodes to keep from a learner: the same for every seed and algorithm.

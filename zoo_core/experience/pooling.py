@@ -100,9 +100,9 @@ class Pooling:
             beyond = ((values < floor) | (values > ceiling)).any(axis=0)
             episodes = np.logical_or.reduceat(beyond, log.group_starts)
             if min(beyond.mean(), episodes.mean()) >= PROMINENT:
-                self.kept.append(f"outlying values of {self._name(at)}")
+                self.kept.append(f"outlying values of {log.column_name(at)}")
             elif beyond.any():
-                self.pooled.append(f"outlying values of {self._name(at)}")
+                self.pooled.append(f"outlying values of {log.column_name(at)}")
                 limits[at] = (floor, ceiling)
         if not limits:
             return log
@@ -137,7 +137,7 @@ class Pooling:
         """Labels with the rare ones pooled; any other space as it is."""
         if not isinstance(leaf.space, Labels | Discrete):
             return leaf.space
-        log, size, name = self.training, int(leaf.high[0]) + 1, self._name(column)
+        log, size, name = self.training, int(leaf.high[0]) + 1, self.training.column_name(column)
         now = log.transitions.observations[:, column].astype(np.int64)
         then = log.transitions.next_observations[:, column].astype(np.int64)
         episodes = episodes_in(np.append(now, then), np.tile(log.group_numbers(), 2), size)
@@ -201,13 +201,6 @@ class Pooling:
     def _has_rare(self, cells: Array, size: int) -> bool:
         episodes = episodes_in(cells, self.training.group_numbers(), size)
         return bool((episodes < self.threshold).any())
-
-    def _name(self, column: int) -> str:
-        encoder = self.training.spaces.observations
-        logged = self.training.notes.get("columns", {}).get("obs", ())
-        if len(logged) == encoder.width:
-            return str(logged[column])
-        return next(leaf.name for leaf, block in encoder.layout if column < block.stop)
 
 
 def recode(log: Dataset, spaces: Spaces) -> Dataset:

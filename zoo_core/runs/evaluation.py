@@ -92,8 +92,10 @@ def evaluate_off_policy(
         )
     if not (evaluators := registry().evaluators.all()):
         raise InputError(f"Off-policy evaluation needs the lab: {install_command('lab')}")
-    held_out = log.select(fresh)
-    estimates = {e.name: load_target(e.target)(policy, held_out, discount, rng) for e in evaluators}
+    held_out, estimates = log.select(fresh), {}
+    for each in evaluators:
+        given, marks = (log, {"unseen": fresh}) if each.whole_log else (held_out, {})
+        estimates[each.name] = load_target(each.target)(policy, given, discount, rng, **marks)
     return {"dataset": _describe(log, held_out), "estimates": estimates}
 
 

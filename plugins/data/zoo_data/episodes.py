@@ -34,12 +34,23 @@ class Ordering:
     """Whether rows are missing after each."""
     skips: Array | None = None
     """Whether the time to the next row of the episode is longer than the shortest such time."""
+    times: Array | None = None
+    """Of the table's rows."""
 
     def groups(self, rows: Array) -> Array | None:
         """The number of the named episode that each of these rows is in."""
         numbers = np.empty_like(self.rows)
         numbers[self.rows] = np.cumsum(self.last, dtype=numbers.dtype) - self.last
         return numbers[rows] if self.divided else None
+
+    def calendar(self, links: "Links") -> Array | None:
+        """When each episode starts, in usual steps. None if they all start together."""
+        if self.times is None:
+            return None
+        ended, times = links.terminated | links.truncated, self.times[links.rows]
+        starts, steps = times[np.roll(ended, 1)], np.diff(times)[~ended[:-1]]
+        unit = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
+        return (starts - starts.min()) / unit if np.ptp(starts) else None
 
     def last_actions(self, acted: Array, truncated: Array) -> Array:
         """For the table's rows, whether each holds the last action of an episode's record."""
@@ -58,6 +69,8 @@ class Links:
     terminated: Array
     truncated: Array
     remarks: list[str] = field(default_factory=list)
+    cut_short: bool = False
+    """Whether last rows were left out for want of a successor, while true ends were kept."""
 
 
 def order(
@@ -192,6 +205,7 @@ def link_steps(
         _early_ends(ordering, last & ~np.asarray(ordering.gaps)),
     )
     if unused := int(np.sum(~kept & acted)):
+        links.cut_short = True
         links.remarks.append(
             f"In {counted(unused, 'episode')} the last row has no successor, so its action and "
             f"reward are not used. If episodes truly end there, {fix}."

@@ -115,7 +115,9 @@ class Reader:
         )
         steps = replace(steps, masks=allowed, next_masks=next_allowed, propensities=propensities)
         notes = self._notes(self.header.remarks + ordering.remarks + links.remarks)
-        return Dataset(steps, spaces, notes, ordering.groups(links.rows[steps.ended]))
+        notes |= {"cut_short": True} if links.cut_short else {}
+        groups = ordering.groups(links.rows[steps.ended])
+        return Dataset(steps, spaces, notes, groups, ordering.calendar(links))
 
     def _notes(self, remarks: list[str]) -> dict[str, Tree]:
         roles, table = self.roles.plain(), self.table
