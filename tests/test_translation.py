@@ -4,12 +4,13 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo_core import InputError, save_policy
+from zoo_core import InputError, evaluate, save_policy
 from zoo_core.critic import QCritic
 from zoo_core.envs import translate
 from zoo_core.functions import MLP, Table
 from zoo_core.policies import DeterministicPolicy, GaussianPolicy, GreedyPolicy
 from zoo_core.runs.policy_file import read_policy
+from zoo_core.runs.summary import evaluation_summary
 from zoo_core.spaces import Encoder, Labels, Spaces, key_names, keyed_space
 from zoo_core.storage import pack, unpack
 
@@ -197,3 +198,13 @@ def test_a_dict_made_from_names_is_nested_and_has_vectors():
     number = spaces.Box(-100, 100, ())
     space = keyed_space(["arm.angle", "v_0", "v_1"], [number] * 3)
     assert space == spaces.Dict(arm=spaces.Dict(angle=number), v=box(2))
+
+
+def test_acting_at_random_is_said_once_and_counted_in_the_result(caplog):
+    own = Spaces.of(Labels([0, 1]), spaces.Discrete(2))
+    policy = GreedyPolicy(own, Table(own.observations, np.eye(2)[[1, 1]]))
+    policy.origin = {"dataset": {}}
+    result = evaluate(policy, "chain-walk", episodes=20)
+    assert caplog.text.count("acts at random") == 1
+    assert 0.3 < result["random_share"] < 0.95
+    assert "of the actions were random" in evaluation_summary(result)

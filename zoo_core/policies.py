@@ -39,7 +39,7 @@ class GreedyPolicy(DiscretePolicy):
 
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
         """One for the best action."""
-        return _certain(self.act(observations, masks), self.spaces.actions)
+        return certain(self.act(observations, masks), self.spaces.actions)
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ class SoftmaxPolicy(DiscretePolicy):
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
         """The softmax if stochastic, and otherwise one for its mode."""
         if not self.stochastic:
-            return _certain(self.act(observations, masks), self.spaces.actions)
+            return certain(self.act(observations, masks), self.spaces.actions)
         logits = masked(self.logits(observations), masks).astype(np.float64)
         blocks = [log_softmax(logits[:, block]) for block in self.spaces.actions.blocks]
         probabilities: Array = np.exp(np.concatenate(blocks, axis=1))
@@ -201,7 +201,8 @@ def _best(scores: Array, decoder: Decoder) -> Array:
     return np.stack([scores[:, block].argmax(axis=1) for block in decoder.blocks], axis=1)
 
 
-def _certain(actions: Array, decoder: Decoder) -> Array:
+def certain(actions: Array, decoder: Decoder) -> Array:
+    """The probabilities of a policy that always takes these actions."""
     choices = actions.reshape(len(actions), decoder.width).T
     blocks = [one_hot(choice, size) for choice, size in zip(choices, decoder.sizes, strict=True)]
     return np.concatenate(blocks, axis=1)

@@ -11,7 +11,6 @@ from zoo_core.cli.options import (
     column_options,
     config_options,
     mdp_arg_option,
-    run_argument,
     run_options,
 )
 from zoo_core.cli.output import Output
@@ -36,7 +35,10 @@ EVALUATE_EXAMPLES = """
 zoo eval runs/ppo-CartPole-v1-seed0 --episodes 500
 zoo eval policy.safetensors FrozenLake-v1 --mdp-arg is_slippery=false
 zoo eval runs/cql-log-seed0 --dataset next-month.csv
+zoo eval rule.py:decide --dataset log.csv --gamma 0.95      your own function
+zoo eval rule.py:balance CartPole-v1
 """
+POLICY_HELP = "A run folder, a policy file, an MLflow run id, or path.py:function"
 TRUST_EXAMPLES = """
 zoo trust theirs/runs/first     after reading the code that it names
 """
@@ -70,7 +72,7 @@ def resume(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
 
 
 @click.command(cls=Subcommand, examples=EVALUATE_EXAMPLES)
-@run_argument
+@click.argument("run", type=PATH, help=POLICY_HELP)
 @click.argument("mdp", type=MDP, required=False, help="By default, the one it learned on")
 @click.option("--episodes", type=int, metavar="N", help="By default 100, or fewer if they are long")
 @click.option("--dataset", type=PATH, metavar="FILE", help="Evaluate on this log, not in an MDP")
@@ -80,7 +82,7 @@ def resume(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
 @mdp_arg_option
 @column_options()
 def evaluate(run: str, mdp: str | None, **options: Any) -> Output:
-    """Measure a policy in an MDP or on a log."""
+    """Measure a policy, or your own function, in an MDP or on a log."""
     from zoo_core.runs import evaluation
 
     result = evaluation.evaluate(run, mdp, **options)

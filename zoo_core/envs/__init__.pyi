@@ -1,4 +1,6 @@
 from .episode import Episode as Episode
+from .function_policy import FunctionPolicy as FunctionPolicy
+from .function_policy import is_function as is_function
 from .global_generators import Streams as Streams
 from .global_generators import seed_beside as seed_beside
 from .global_generators import seeded as seeded

@@ -1,9 +1,10 @@
 """Runs a policy in other spaces than its own: one learned from a log, in an environment."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -19,6 +20,11 @@ from zoo_core.spaces.decoder import Decoder
 from zoo_core.spaces.naming import ACTION, match_columns, match_encoders
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.migrations import added
+
+AT_RANDOM = (
+    "The policy acts at random in states that its log never showed, and where the mask allows "
+    "none of the log's actions."
+)
 
 
 def translate(policy: Policy, spaces: Spaces, notes: Mapping[str, Tree] | None = None) -> Policy:
@@ -77,6 +83,8 @@ class TranslatedPolicy(Policy):
     """Where each of the inner policy's columns lies in an outer row, unless at the same place."""
     parts: list[int] | None = None
     """Where each part of its action lies in an outer action, unless at the same place."""
+    random_actions: int = field(default=0, init=False)
+    """How many it has taken so far. The first comes with a warning."""
 
     @property
     def fits(self) -> bool:
@@ -102,6 +110,9 @@ class TranslatedPolicy(Policy):
         known, rows, inner_masks = self.inner_view(observations, masks)
         if known.all():
             return self._outer_actions(self.inner.act(rows, inner_masks, rng))
+        if not self.random_actions:
+            logging.getLogger("zoo").warning(AT_RANDOM)
+        self.random_actions += int(np.count_nonzero(~known))
         actions = self.spaces.actions.sample(len(observations), rng or self.rng, masks)
         if known.any():
             actions[known] = self._outer_actions(self.inner.act(rows, inner_masks, rng))

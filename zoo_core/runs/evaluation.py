@@ -2,17 +2,19 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from zoo_core.arrays import Array, Rng
 from zoo_core.columns import Columns
+from zoo_core.envs.function_policy import FunctionPolicy, is_function
 from zoo_core.envs.global_generators import seed_beside, seeded
-from zoo_core.envs.loading import MDPLike
+from zoo_core.envs.loading import MDPLike, load_mdp
 from zoo_core.envs.rollouts import WAVE, WAVE_STEPS, Spectator, play
-from zoo_core.envs.translation import translate
+from zoo_core.envs.translation import TranslatedPolicy, translate
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import MIN_EPISODES_TO_SPLIT, Dataset
 from zoo_core.experience.episode_fingerprints import unseen
@@ -24,9 +26,12 @@ from zoo_core.runs.config import Config
 from zoo_core.runs.folder import RESULT_KEYS, Run, finite_json, link_values
 from zoo_core.runs.loading import RunLike, columns_for, load_policy, locate, mdp_of
 from zoo_core.runs.plan import Plan
-from zoo_core.settings import validate
+from zoo_core.settings import overlay, validate
+from zoo_core.storage.code import load_code
 
 CURVE_EPISODES = 5
+Subject: TypeAlias = tuple[Policy, Run | Path | None, MDP | None, Dataset | None]
+"""A policy, where it was found, and what it is evaluated on."""
 
 
 def measure(
@@ -38,6 +43,7 @@ def measure(
     spectators: Sequence[Spectator] = (),
 ) -> dict[str, Any]:
     """The return with its uncertainty, and on a tabular MDP the exact value and the optimum."""
+    before = policy.random_actions if isinstance(policy, TranslatedPolicy) else 0
     played = play(policy, mdp, rng, episodes, spectators)
     count, mean = len(played.returns), float(played.returns.mean())
     result: dict[str, Any] = {"return_mean": mean, "episodes": count}
@@ -51,6 +57,8 @@ def measure(
         result |= {"capped_episodes": played.cut, "capped_at": played.cut_at}
     if played.notes:
         result["outside_bounds"] = played.notes[0]
+    if isinstance(policy, TranslatedPolicy) and policy.random_actions > before:
+        result["random_share"] = (policy.random_actions - before) / int(played.lengths.sum())
     if isinstance(mdp, TabularMDP):
         result["value"] = mdp.value(policy, discount)
         result["optimal_value"] = mdp.optimal_value(discount)
@@ -132,7 +140,7 @@ def _describe(log: Dataset, held_out: Dataset | None) -> dict[str, int]:
 
 
 def evaluate(
-    run: RunLike | Policy,
+    run: RunLike | Policy | Callable[..., Any],
     mdp: MDPLike | None = None,
     *,
     dataset: object = None,
@@ -145,13 +153,17 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measure a policy in an MDP, or evaluate it on the episodes of a log that it did not learn on.
 
-    By default, on what it was trained on. `stochastic` draws actions where it would take the mode.
+    By default, on what it was trained on. `run` may be a function from an observation to an action,
+    or `path.py:name`. `stochastic` draws actions where it would take the mode.
     """
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes is {episodes}: it should be at least 1.")
     validate(Config, {"seed": seed, "gamma": gamma}, "option")
-    found = None if isinstance(run, Policy) else locate(run)
-    policy = run if isinstance(run, Policy) else load_policy(found or run)
+    if is_function(run):
+        subject = _function_subject(run, mdp, mdp_args, dataset, columns)
+    else:
+        subject = _saved_subject(cast(RunLike | Policy, run), mdp, mdp_args, dataset, columns)
+    policy, found, loaded, log = subject
     policy = policy.sampling() if stochastic else policy
     result: dict[str, Any] = {"run": found and os.fspath(found)}
     result |= link_values(found.path if isinstance(found, Run) else None)
@@ -160,15 +172,41 @@ def evaluate(
     if isinstance(found, Run):
         kept = ("steps", "iterations", "learn_seconds", "converged")
         result |= {key: value for key, value in found.result.items() if key in kept}
-        if mdp is None and dataset is None and found.config["mdp"] is None:
-            dataset = found.config["dataset"]
     discount = policy.origin.get("discount", MDP.discount) if gamma is None else gamma
     rng = np.random.default_rng([seed, 1])
-    if mdp is not None or dataset is None:
-        loaded = mdp_of(found, policy, mdp, mdp_args)
+    if loaded is not None:
         acting = translate(policy, loaded.spaces)
         result |= measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
-    if dataset is not None:
-        log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
+    if log is not None:
         result |= evaluate_off_policy(policy, log, discount, rng)
     return dict(finite_json(result | {"gamma": discount}))
+
+
+def _saved_subject(
+    run: RunLike | Policy, mdp: MDPLike | None, mdp_args: Any, dataset: object, columns: Any
+) -> Subject:
+    found = None if isinstance(run, Policy) else locate(run)
+    policy = run if isinstance(run, Policy) else load_policy(found or run)
+    if isinstance(found, Run) and mdp is None and dataset is None and found.config["mdp"] is None:
+        dataset = found.config["dataset"]
+    loaded = mdp_of(found, policy, mdp, mdp_args) if mdp is not None or dataset is None else None
+    if dataset is None:
+        return policy, found, loaded, None
+    log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
+    return policy, found, loaded, log
+
+
+def _function_subject(
+    function: Any, mdp: MDPLike | None, mdp_args: Any, dataset: object, columns: Any
+) -> Subject:
+    """A function has no spaces of its own, so it takes the MDP's, or else the log's."""
+    load_code(function)  # A slip in its name should not wait for a large log.
+    loaded, log = None if mdp is None else load_mdp(mdp, mdp_args), None
+    if dataset is not None:
+        roles = validate(Columns, overlay({}, columns or {}), "column")
+        log = load_dataset(dataset, roles, loaded.spaces if loaded else None)
+    if (world := loaded or log) is None:
+        raise InputError("Say where to evaluate the function: name an MDP, or give --dataset.")
+    policy = FunctionPolicy(world.spaces, function)
+    policy.origin = {"algorithm": policy.name, "discount": (loaded or MDP).discount}
+    return policy, None, loaded, log

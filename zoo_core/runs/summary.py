@@ -61,7 +61,8 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
     if log := result["dataset"]:
         whole, held = (counted(log[key], "episode") for key in ("episodes", "held_out_episodes"))
         steps = counted(log["transitions"], "transition")
-        lines.append(("log", f"{whole}, {steps}; {held} held out"))
+        unseen = log["held_out_episodes"] == log["episodes"]
+        lines.append(("log", f"{whole}, {steps}" + ("" if unseen else f"; {held} held out")))
     if result["return_mean"] is not None:
         text, episodes = number(result["return_mean"]), counted(result["episodes"], "episode")
         if interval := result["return_interval"]:
@@ -79,6 +80,9 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
         lines.append(("value", f"{values} ({exact}, gamma {result['gamma']:g})"))
     scores = result["scores"] or {}
     lines += [(name.replace("_", " "), number(score)) for name, score in scores.items()]
+    if share := result.get("random_share"):
+        where = "where the policy's log showed it nothing"
+        lines.append(("note", f"{100 * share:.3g}% of the actions were random, {where}."))
     if outside := result.get("outside_bounds"):
         opening = outside.partition(":")[0]
         if not any(finding.startswith(opening) for finding in result.get("findings", ())):

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from zoo_core import MDP, InputError, Policy, envs, load_policy
+from zoo_core import MDP, InputError, Policy, envs, load_mdp, load_policy
 from zoo_core.arrays import Array
 from zoo_core.envs import Episode, MDPLike, seeded, translate
 from zoo_core.errors import EnvironmentFault
@@ -102,7 +102,7 @@ class Animation:
 
 
 def play(
-    run: RunLike | Policy,
+    run: RunLike | Policy | Callable[..., Any],
     mdp: MDPLike | None = None,
     *,
     out: RunLike | None = None,
@@ -115,6 +115,7 @@ def play(
 ) -> dict[str, Any]:
     """Play episodes into the GIF `out`; or in a window; or, where there can be none, as text.
 
+    `run` may be a function, as for `evaluate`.
     Each of the result's `episodes` has its `return`, its `steps` and its lines of `text`.
     """
     require_count(episodes, "--episodes")
@@ -124,9 +125,7 @@ def play(
     if out is not None and text:
         raise InputError("Give --out or --text, not both.")
     path = None if out is None else output_path(out, ".gif", MARK)
-    found = None if isinstance(run, Policy) else locate(run)
-    policy = run if isinstance(run, Policy) else load_policy(found or run)
-    loaded = mdp_of(found, policy, mdp, mdp_args)
+    policy, loaded = _policy_and_mdp(run, mdp, mdp_args)
     policy = translate(policy.sampling() if stochastic else policy, loaded.spaces)
     with seeded(seed), contextlib.closing(loaded.make_env()) as env:
         about = env.metadata
@@ -147,6 +146,17 @@ def play(
     if path:
         write_atomically(path, rendered.animation.gif(about.get("render_fps") or 10))
     return {"mdp": loaded.name, "episodes": played, "gif": path and str(path)}
+
+
+def _policy_and_mdp(run: Any, mdp: MDPLike | None, mdp_args: Any) -> tuple[Policy, MDP]:
+    if envs.is_function(run):
+        if mdp is None:
+            raise InputError("A function does not say which MDP it is for. Name one.")
+        loaded = load_mdp(mdp, mdp_args)
+        return envs.FunctionPolicy(loaded.spaces, run), loaded
+    found = None if isinstance(run, Policy) else locate(run)
+    policy = run if isinstance(run, Policy) else load_policy(found or run)
+    return policy, mdp_of(found, policy, mdp, mdp_args)
 
 
 def _choose_mode(mdp: MDP, modes: list[str], as_gif: bool, text: bool) -> str | None:
