@@ -84,3 +84,21 @@ def test_a_plugins_wrapper_surrounds_the_listeners_and_cannot_fail_them(
     assert ("failed in zoo_run_progress" in caplog.text) == bool(fails)
     with pytest.raises(ZeroDivisionError):
         train([listener(zoo_run_progress=lambda self: 1 / 0)])
+
+
+@pytest.mark.parametrize("fault", [None, "remark", "finding"])
+def test_a_run_has_not_converged_if_a_note_says_otherwise(fault):
+    class Settling(QLearner):
+        def step(self):
+            self.source.notes.append("A harmless note.")
+            self.converged, self.remark = True, "It cycles." if fault == "remark" else None
+            return super().step()
+
+    def finished(self, training):
+        training.note("It swings.", unsettled=fault == "finding")
+
+    listeners = [listener(zoo_run_finished=finished)]
+    run = zoo_core.train(Settling, "FrozenLake-v1", steps=500, listeners=listeners, **QUIET)
+    assert (run.iterations, run.converged) == (1, fault is None)
+    assert ("converged" in str(run).splitlines()[0]) == (fault is None)
+    assert zoo_core.evaluate(run, episodes=1)["converged"] == (fault is None)

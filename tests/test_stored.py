@@ -135,3 +135,12 @@ def test_a_state_gets_the_migrations_of_its_bases_and_its_members_once():
     restore(owner, {"count": 5, "member": {"count": 8}})
     restore(owner, owner.state())
     assert (owner.count, owner.inner.count) == (4, 7)
+
+
+def test_a_stored_run_that_cycled_is_no_longer_called_converged():
+    run = extract(ARCHIVES[0], "finished/value-iteration")
+    record = json.loads(files_in(ARCHIVES[0])["finished/value-iteration/run.json"])
+    for finding, converged in [("The policies cycle with period 2.", False), ("Other.", True)]:
+        changes = {"findings": [finding], "result": record["result"] | {"converged": True}}
+        (run.path / "run.json").write_text(json.dumps(record | changes))
+        assert zoo_core.Run(run.path).converged == converged

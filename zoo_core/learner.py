@@ -38,9 +38,10 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
     the guard a blow-up that left a dead network behind."""
 
     converged = False
-    """Set it when further iterations would change nothing."""
+    """Set it when further iterations would change nothing, or repeat themselves. The run ends."""
     remark: str | None = None
-    """A sentence for the summary, such as that the policies cycle."""
+    """A fault for the summary, such as that the policies cycle. A run that ends with one is not
+    called converged, so append a harmless sentence to `source.notes` instead."""
 
     def __init__(self, settings: SettingsT, source: SourceT, rng: Rng) -> None:
         self.settings = settings

@@ -25,7 +25,7 @@ SLACK = 0.1
 
 
 def is_function(given: object) -> bool:
-    """Whether a user gave a function or `path.py:name`, where a run or a policy could stand."""
+    """Whether what a user has `given` is a function or `path.py:name`, and no run or policy."""
     if not isinstance(given, str | os.PathLike):
         return callable(given) and not isinstance(given, Policy)
     path = Path(given).expanduser()

@@ -55,7 +55,7 @@ class Training:
         self._hooks = hooks
         self._inputs = continuity.fingerprint(plan)
         self._row: dict[str, float] = {}
-        self._stopped = False
+        self._stopped = self._unsettled = False
         self._evaluating = False
         """Whether the latest iteration still lacks its evaluation, its event and its row."""
         self._evaluation_seconds = self._checkpoint_cost = 0.0
@@ -64,8 +64,11 @@ class Training:
         """Add metrics to the current iteration. Those that are not finite are left out."""
         self._row |= {key: float(value) for key, value in metrics.items() if math.isfinite(value)}
 
-    def note(self, sentence: str) -> None:
-        """Add a finding to the summary."""
+    def note(self, sentence: str, unsettled: bool = False) -> None:
+        """Add a finding to the summary. With one that is `unsettled`, the run has not converged."""
+        if unsettled:
+            self._unsettled = True
+            self.report(converged=False)
         self.run.update(findings=[*self.run.record["findings"], sentence])
 
     def report(self, **results: Any) -> None:
@@ -211,9 +214,9 @@ class Training:
         self._journal.log(self._row)
         if self.source.iterations == 0:
             findings.append("The budget is too small for one iteration: nothing was learned.")
-        notes = [self._guard.remark(self.critic), self.learner.remark, *findings]
-        notes += [*self.source.notes, *self.plan.notes]
-        for sentence in filter(None, notes):
+        for sentence in filter(None, [self._guard.remark(self.critic), self.learner.remark]):
+            self.note(sentence, unsettled=True)
+        for sentence in [*findings, *self.source.notes, *self.plan.notes]:
             self.note(sentence)
 
     @contextlib.contextmanager
@@ -247,7 +250,8 @@ class Training:
     def _record(self, status: str) -> None:
         source, failure = self.source, self.failure
         result = {"steps": source.steps, "iterations": source.iterations}
-        extra = {"learn_seconds": self.learn_seconds, "converged": bool(self.learner.converged)}
+        converged = bool(self.learner.converged) and not self._unsettled and status == "finished"
+        extra = {"learn_seconds": self.learn_seconds, "converged": converged}
         message = str(failure) if isinstance(failure, ZooError) else repr(failure)
         self.run.update(
             status=status,

@@ -15,6 +15,8 @@ from zoo_core.storage.migrations import Format
 
 RECORD = "run.json"
 LIBRARIES = {"numpy", "scipy", "gymnasium", "torch", "numba", "sklearn"}
+UNSETTLED = re.compile(r"^(Divergence|Oscillation):|policies cycle|kept moving|far beyond what")
+"""The findings of version 1 that contradict convergence."""
 NAMED_FILE = re.compile(r"(?s)(.*?)(:\w[\w.-]*)?")
 
 
@@ -22,12 +24,14 @@ def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:
     """Version 1 noted neither its folder nor its code's files, and pooled nothing of a log.
 
     It read a table without asking about time limits or outcomes, split none at a gap, and held
-    the pieces of a named episode out separately.
+    the pieces of a named episode out separately. It called a run converged that only cycled.
     """
     config = record["config"] | ({"min_episodes": 1} if record["config"].get("dataset") else {})
     if (columns := config.get("columns")) is not None and _is_table(config.get("dataset") or ""):
         answers = {"time_limit": 0, "gaps": "keep", "ends": columns.get("ends") or "truncated"}
         config["columns"] = columns | answers | {"pieces": "apart"}
+    if record["result"].get("converged") and any(map(UNSETTLED.search, record["findings"])):
+        record = record | {"result": record["result"] | {"converged": False}}
     return record | {"config": config, "folder": None, "sources": {}, "edits": []}
 
 

@@ -225,6 +225,7 @@ def test_a_cycle_is_reported(learn):
             break
     assert "cycle with period" in record["findings"][0]
     assert record["result"]["iterations"] < 50
+    assert not record["result"]["converged"]
 
 
 def test_iterations_are_capped_and_the_summary_says_so(learn):

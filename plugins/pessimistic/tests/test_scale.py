@@ -37,7 +37,7 @@ def test_a_log_where_nothing_terminates_gets_a_discount(table_log, length, horiz
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql", "iql"])
 def test_the_summary_names_that_discount(table_log, learn, name):
     log = table_log([(0, 0, -2, 0), (0, 1, -1, 0)] * 30, 1, 2)
-    assert "used gamma 0.99." in learn(name, log, gamma=1, iterations=1).remark
+    assert "used gamma 0.99." in learn(name, log, gamma=1, iterations=1).source.notes[0]
 
 
 @pytest.mark.parametrize("name", ["vi-lcb", "spibb", "pevi", "cql"])
@@ -47,7 +47,7 @@ def test_scattered_rows_of_ending_episodes_are_not_discounted(table_log, learn, 
     quitting = [(state, 0, -1, None) for state in range(6)]
     settings = {"hidden": [32], "conservatism": 0, "iterations": 8} if name == "cql" else {}
     learner = learn(name, table_log((walking + quitting) * 30, 6, 2), gamma=1, **settings)
-    assert (learner.policy(0), learner.remark) == (1, None)
+    assert (learner.policy(0), learner.source.notes) == (1, [])
     assert learner.critic.v(np.array([[0]])) == pytest.approx(10, abs=0.3)
 
 

@@ -116,7 +116,7 @@ def test_where_the_baseline_comes_from(table_log, learn, propensities, settings,
     rows = [(0, action, 1, None) for action in (0, 0, 0, 1)]
     learner = learn("spibb", table_log(rows, 1, 3, propensities=np.array(propensities)), **settings)
     assert learner.policy.probabilities(STATES[:1])[0] == pytest.approx(expected)
-    assert "the policy is the baseline" in learner.remark
+    assert "the policy is the baseline" in learner.source.notes[0]
 
 
 def test_a_saved_spibb_policy_draws_and_follows_a_given_baseline_everywhere(table_log):

@@ -25,7 +25,7 @@ class CountModel:
         n_states, n_actions = self.encoder.n_states, source.spaces.actions.n_actions
         assert n_states is not None
         require_memory(32 * n_states * n_actions, f"Tables for {source.spaces}")
-        self.range = ValueRange.of(source.data, source.discount)
+        self.range = ValueRange.of_source(source)
         self.scale = self.range.scale
         visited = self.encoder.indices(steps.observations)
         self.states = np.flatnonzero(np.bincount(visited))

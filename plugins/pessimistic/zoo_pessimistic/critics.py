@@ -73,8 +73,8 @@ class CriticLearner(OfflineLearner[SettingsT]):
 
     def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.range = ValueRange.of(source.data, source.discount)
-        self.remark, self.replay.discount = self.range.remark, self.range.discount
+        self.range = ValueRange.of_source(source)
+        self.replay.discount = self.range.discount
         self.scale = self.range.scale if settings.normalise_rewards else RewardScale(0.0)
         self.replay.data.rewards = self.scale.standard_rewards(self.replay.data)
         self.limits = self.standardise(np.array([-np.inf, np.inf])).tolist()

@@ -110,7 +110,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
 
     def __init__(self, settings: PEVISettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        steps, spaces = source.data.transitions, source.spaces
+        steps, spaces, gamma = source.data.transitions, source.spaces, source.discount
         self.pairs = settings.features.build_pairs(spaces, rng).fitted(steps.observations)
         self.clock, horizon = None, settings.horizon
         if settings.clock is not None:
@@ -118,13 +118,14 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
             horizon = self.clock.length
         copies = 1 if settings.features.joint else self.pairs.n_actions
         check_size(self.pairs.features, copies * (self.clock.length if self.clock else 1))
-        self.range = ValueRange.of(source.data, source.discount)
+        if horizon is None:
+            self.range = ValueRange.of_source(source)
+        else:
+            self.range = ValueRange.of(source.data, gamma).within(steps, gamma, horizon)
         self.scale, self.endless = self.range.scale, horizon is None
-        if horizon is not None:
-            self.range = self.range.within(steps, source.discount, horizon)
         self.floor = self.range.stored_floor(source.data)
         self.limit = horizon or math.ceil(HORIZONS * self.range.horizon)
-        self.backups, self.remark = 0, self.range.remark
+        self.backups = 0
         self.bounds: list[LowerBound] = []
         """The latest; with a clock, one for each stage from the latest fitted to the last."""
         self.next_values = np.full(len(steps), self.scale.centre if self.endless else 0.0)
@@ -147,8 +148,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
             self.next_values, self.backups = values, self.backups + 1
         self.converged = self.endless and residual <= TOLERANCE * self.scale.unit
         if self.endless and self.backups == self.limit and residual > UNSETTLED * self.scale.unit:
-            moving = "The values kept moving. A larger penalty or other features may help."
-            self.remark = f"{self.range.remark or ''} {moving}".strip()
+            self.remark = "The values kept moving. A larger penalty or other features may help."
         return {"residual": residual}
 
     def _stage(self, clock: Clock) -> dict[str, float]:

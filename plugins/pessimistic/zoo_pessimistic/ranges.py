@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from zoo_approx import value_range
-from zoo_core import Dataset, Transitions
+from zoo_core import Dataset, DatasetSource, Transitions
 from zoo_core.arrays import Array
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import min_episodes, round_up
@@ -48,6 +48,13 @@ class ValueRange:
             # Every logged step is as good as any other, so only the unknown can be worse.
             floor = min(floor, scale.centre - scale.unit * horizon)
         return cls(scale, discount, horizon, float(floor), float(ceiling), remark)
+
+    @classmethod
+    def of_source(cls, source: DatasetSource) -> Self:
+        """Measure a learner's log, and tell the user if the discount is not theirs."""
+        measured = cls.of(source.data, source.discount)
+        source.notes += filter(None, [measured.remark])
+        return measured
 
     def within(self, steps: Transitions, gamma: float, limit: int) -> Self:
         """The range of values that count the rewards of at most `limit` steps."""

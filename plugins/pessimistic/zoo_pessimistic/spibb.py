@@ -84,12 +84,11 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         self.trusted = model.counts >= settings.min_count
         self.q = np.full(model.shape, model.range.floor)
         self.values = self.q[:, 0].copy()
-        self.remark = model.range.remark
         if not (self.trusted.sum(axis=1) > 1).any():
-            self.remark = (
-                f"{self.remark or ''} No state has two actions that were each logged "
-                f"{settings.min_count} times (min_count), so the policy is the baseline."
-            ).strip()
+            source.notes.append(
+                f"No state has two actions that were each logged {settings.min_count} times "
+                "(min_count), so the policy is the baseline."
+            )
 
     def step(self) -> Metrics:
         """Several sweeps."""

@@ -56,7 +56,6 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
     def __init__(self, settings: VILCBSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.model = CountModel(source)
-        self.remark = self.model.range.remark
         self.q = np.full(self.model.shape, self.model.range.floor)
         self.values = self.q[:, 0].copy()
 

@@ -107,8 +107,8 @@ class Observer:
         evidence = Evidence(self.plan, result, snapshots, final, reward, source.horizon, diverged)
         found = findings(evidence)
         training.report(diagnosis=final | {"flags": list(found)})
-        for sentence in found.values():
-            training.note(sentence)
+        for flag, sentence in found.items():
+            training.note(sentence, unsettled=flag in ("divergence", "oscillation"))
 
     def _snapshot(self, training: Training, old: Policy, iteration: int) -> dict[str, float]:
         """Measure one update, and remember what the conclusion will need of it."""
