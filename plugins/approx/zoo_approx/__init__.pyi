@@ -4,6 +4,7 @@ from .bases import Scaler as Scaler
 from .bases import Tiles as Tiles
 from .bases import Waves as Waves
 from .categories import Separate as Separate
+from .censoring import evenly_censored as evenly_censored
 from .chunks import Cached as Cached
 from .chunks import Chunks as Chunks
 from .chunks import Probe as Probe
@@ -42,6 +43,10 @@ from .regressor_settings import regressor_setting as regressor_setting
 from .regressors import Fit as Fit
 from .regressors import PairRegressor as PairRegressor
 from .regressors import Regressor as Regressor
+from .screening import Outcome as Outcome
+from .screening import Screen as Screen
+from .screening import Spline as Spline
+from .screening import relevant_columns as relevant_columns
 from .systems import check_solvable as check_solvable
 from .systems import factorise as factorise
 from .systems import penalties as penalties
