@@ -18,7 +18,7 @@ from zoo_core.spaces import Encoder, Spaces
 PLANE = Spaces.of(Box(-np.inf, np.inf, (2,), np.float64), Discrete(3))
 NETWORK = {"kind": "network", "updates": 200, "hidden": [32], "learning_rate": 0.02}
 LINEAR = ["least-squares", "ridge", "lasso"]
-KINDS = [*LINEAR, "neighbours", "svr", "extra-trees", NETWORK]
+KINDS = [*LINEAR, "neighbours", "svr", "extra-trees", "boosted-trees", NETWORK]
 seeds = st.integers(0, 2**31)
 
 

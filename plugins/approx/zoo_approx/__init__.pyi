@@ -3,11 +3,14 @@ from .bases import Polynomial as Polynomial
 from .bases import Scaler as Scaler
 from .bases import Tiles as Tiles
 from .bases import Waves as Waves
+from .boosting import BoostedTrees as BoostedTrees
 from .categories import Separate as Separate
 from .censoring import evenly_censored as evenly_censored
 from .chunks import Cached as Cached
 from .chunks import Chunks as Chunks
 from .chunks import Probe as Probe
+from .confounding import confounding_weights as confounding_weights
+from .confounding import step_weights as step_weights
 from .cycles import cycle_period as cycle_period
 from .cycles import policy_fingerprint as policy_fingerprint
 from .feature_settings import FeatureSettings as FeatureSettings
@@ -47,6 +50,8 @@ from .screening import Outcome as Outcome
 from .screening import Screen as Screen
 from .screening import Spline as Spline
 from .screening import relevant_columns as relevant_columns
+from .subsets import OnColumns as OnColumns
+from .subsets import column_encoder as column_encoder
 from .systems import check_solvable as check_solvable
 from .systems import factorise as factorise
 from .systems import penalties as penalties

@@ -29,11 +29,14 @@ KINDS = {
     "neighbour-features": "kernels:Neighbours",
     "kernel-features": "kernels:Kernels",
     "leaf-features": "trees:Leaves",
+    "forest": "forests:Forest",
+    "on-columns": "subsets:OnColumns",
 }
 KEEP_ROWS = {
     "neighbour-features": "nearest neighbours are rows of the log",
     "kernel-features": "support vectors are rows of the log",
     "leaf-features": "trees have leaves that hold the values of single rows",
+    "forest": "trees have leaves that may hold the values of single episodes",
 }
 
 
@@ -50,7 +53,8 @@ def zoo_run_finished(training: Training) -> None:
         return
     from zoo_core.experience import parts_of
 
-    kinds = {getattr(part, "kind", "") for part in parts_of([training.policy, training.critic])}
+    parts = parts_of([training.policy, training.critic])
+    kinds = {part.kind for part in parts if getattr(part, "min_episodes", 1) < threshold}
     for kind in sorted(kinds & KEEP_ROWS.keys()):
         training.note(
             f"Kept, though from fewer than {threshold} episodes: the policy's "

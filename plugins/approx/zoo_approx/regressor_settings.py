@@ -6,6 +6,7 @@ import numpy as np
 import pydantic
 
 from zoo_approx.bases import Scaler
+from zoo_approx.boosting import BoostedTrees
 from zoo_approx.feature_settings import FeatureSettings, refuse_foreign, suits_a_table
 from zoo_approx.features import Features
 from zoo_approx.kernels import NearestNeighbours, Network, Standardiser, SupportVectors
@@ -26,6 +27,7 @@ OPTIONS: dict[str, tuple[str, ...]] = {
     "neighbours": ("neighbours", "joint"),
     "svr": ("cost", "margin", "bandwidth", "joint"),
     "extra-trees": ("trees", "leaf_size", "joint"),
+    "boosted-trees": ("rounds", "leaves", "leaf_size", "shrinkage", "joint"),
     "network": ("hidden", "updates", "learning_rate", "batch_size", "joint"),
 }
 LINEAR = ("least-squares", "ridge", "lasso")
@@ -40,7 +42,8 @@ class RegressorSettings(Settings):
     """A kind of regressor and its options. Only the three linear kinds use `features`."""
 
     kind: str = setting(
-        "auto", "auto, least-squares, ridge, lasso, neighbours, svr, extra-trees or network"
+        "auto",
+        "auto, least-squares, ridge, lasso, neighbours, svr, extra-trees, boosted-trees or network",
     )
     joint: bool = setting(False, "One model over (s, a), instead of one for each action")
     penalty: float = setting(1e-4, "ridge, lasso: the penalty on weights, free of units", gt=0)
@@ -49,7 +52,12 @@ class RegressorSettings(Settings):
     margin: float = setting(0.05, "svr: the ignored error, in deviations of the targets", ge=0)
     bandwidth: float = setting(0.5, "svr: the kernel's width, in deviations of the inputs", gt=0)
     trees: int = setting(20, "extra-trees: the number of trees", ge=1, le=10_000)
-    leaf_size: int = setting(10, "extra-trees: nodes with more samples are split", ge=1)
+    leaf_size: int = setting(
+        10, "extra-trees: larger nodes are split; boosted-trees: the least in a leaf", ge=1
+    )
+    rounds: int = setting(100, "boosted-trees: the most trees", ge=1, le=10_000)
+    leaves: int = setting(16, "boosted-trees: the most leaves of a tree", ge=2, le=64)
+    shrinkage: float = setting(0.25, "boosted-trees: the weight of each tree", gt=0, le=1)
     hidden: tuple[pydantic.PositiveInt, ...] = setting((64, 64), "network: the hidden layers")
     updates: int = setting(1000, "network: gradient steps, rounded up to whole epochs", ge=1)
     learning_rate: float = setting(3e-3, "network: Adam's step size", gt=0)
@@ -96,6 +104,9 @@ class RegressorSettings(Settings):
         if kind == "extra-trees":
             scaler = Scaler.of(encoder, np.arange(encoder.width))
             return ExtraTrees(scaler, self.trees, self.leaf_size)
+        if kind == "boosted-trees":
+            options = self.rounds, self.leaves, self.leaf_size, self.shrinkage
+            return BoostedTrees(encoder.categorical, *options)
         inputs = Standardiser.of(encoder)
         if kind == "neighbours":
             return NearestNeighbours(inputs, self.neighbours)

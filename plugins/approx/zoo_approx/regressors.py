@@ -42,6 +42,10 @@ class Regressor(ABC):
 
         return fit
 
+    def on_episodes(self, episodes: Array, min_episodes: int) -> Self:
+        """For rows of these episodes, all with weight. Trees then hold nothing of too few."""
+        return self
+
     @abstractmethod
     def fitted(self, rows: Array) -> Self:
         """With its inputs scaled to these rows."""

@@ -1,5 +1,6 @@
 """Tables, linear functions and networks."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,20 @@ def _stack(part: Any, rows: Tensor) -> Tensor:
     return beside([outputs(f, rows) if callable(f) else rows.repeat([f]) for f in part.functions])
 
 
+def _forest(part: Any, rows: Tensor) -> Tensor:
+    reachable = [
+        (rows.columns([column]) > edges).astype(np.int32).sum(keepdims=False).look_up(reach)
+        for column, edges, reach in zip(part.columns, part.edges, part.reach, strict=True)
+    ]
+    if not reachable:
+        return rows.repeat([part.bias])
+    bit = functools.reduce(lambda left, right: left.apply("BitwiseAnd", right), reachable)
+    leaves = (bit.astype(np.float32).apply("Log") / np.log(2)).apply("Round").astype(np.int64)
+    firsts = np.arange(0, part.values.size, part.values.shape[1])
+    total: Tensor = (leaves + firsts).look_up(part.values.ravel()).sum() + part.bias
+    return total
+
+
 def _every_action(part: Any, rows: Tensor) -> Tensor:
     pairs = (beside([rows, rows.repeat([action])]) for action in range(part.n_actions))
     return beside([outputs(part.function, each) for each in pairs])
@@ -85,6 +100,7 @@ FUNCTIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "convolutions": _convolutions,
     "truncated": lambda part, rows: outputs(part.function, rows).clip(part.low, part.high),
     "stack": _stack,
+    "forest": _forest,
     "every-action": _every_action,
     "lower-bound": _lower_bound,
     "staged": _staged,
