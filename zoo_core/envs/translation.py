@@ -80,7 +80,7 @@ class TranslatedPolicy(Policy):
     from_log: bool = False
     """A log may never have shown some states. In those, this acts uniformly at random."""
     columns: list[int] | None = None
-    """Where each of the inner policy's columns lies in an outer row, unless at the same place."""
+    """Where each of the inner policy's values lies among the outer ones, if they differ."""
     parts: list[int] | None = None
     """Where each part of its action lies in an outer action, unless at the same place."""
     random_actions: int = field(default=0, init=False)
@@ -91,7 +91,7 @@ class TranslatedPolicy(Policy):
         """Whether all agrees but the bounds of numbers, which vary between versions of an MDP."""
         own, other = self.inner.spaces.observations, self.spaces.observations
         inner, outer = self.inner.spaces.actions, self.spaces.actions
-        columns = np.array(self.columns or range(other.width))
+        columns = other.value_columns[self.columns or slice(None)]
         if (inner.width, inner.continuous) != (outer.width, outer.continuous):
             return False
         return self.from_log or (

@@ -15,3 +15,4 @@ from .sharing import parts_of as parts_of
 from .sharing import reached_range as reached_range
 from .sharing import round_inwards as round_inwards
 from .sharing import round_up as round_up
+from .typical import typical_number as typical_number

@@ -10,6 +10,7 @@ from zoo_core.arrays import Array, Tree
 from zoo_core.errors import InputError
 from zoo_core.experience.horizons import effective_horizon
 from zoo_core.experience.transitions import Transitions
+from zoo_core.spaces.naming import row_names
 from zoo_core.spaces.pair import Spaces
 
 MIN_EPISODES_TO_SPLIT = 5
@@ -80,12 +81,19 @@ class Dataset:
         return len(self.group_starts)
 
     def column_name(self, column: int) -> str:
-        """What the user calls a column of the observations' rows."""
-        encoder, logged = self.spaces.observations, self.notes.get("columns", {}).get("obs", ())
-        if len(logged) == encoder.width:
-            return str(logged[column])
-        leaf, block = next(each for each in encoder.layout if column < each[1].stop)
-        return leaf.name + (f"[{column - block.start}]" if leaf.width > 1 else "")
+        """What the user calls a column of the observations' rows; a flag is `x is missing`."""
+        return self._column_names[column]
+
+    @cached_property
+    def _column_names(self) -> list[str]:
+        encoder, names = self.spaces.observations, self.notes.get("columns", {}).get("obs", ())
+        if len(names) != encoder.n_values:
+            names = [
+                leaf.name + (f"[{at}]" if leaf.n_values > 1 else "")
+                for leaf in encoder.leaves
+                for at in range(leaf.n_values)
+            ]
+        return row_names(encoder, names)
 
     def episode_numbers(self) -> Array:
         """The episode of each transition."""

@@ -87,7 +87,7 @@ class EpisodeFingerprints(Part):
         def withheld(leaf: Leaf) -> Any:
             if not isinstance(space := leaf.space, Labels):
                 return space
-            known, text = shared.get(leaf.path, ()), isinstance(space.labels[0], str)
+            known, text = shared.get(leaf.path, ()), space.is_text
             stand_ins = (f"(withheld {at})" if text else -(2**62) - at for at in itertools.count())
             pairs = zip(space.labels, stand_ins, strict=False)
             return Labels([own if own in known else other for own, other in pairs], space.rest)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
@@ -23,10 +23,13 @@ from zoo_core.experience.sharing import (
     round_inwards,
     round_up,
 )
+from zoo_core.experience.typical import typical_value
 from zoo_core.spaces.decoder import Decoder
 from zoo_core.spaces.description import InnerBox
+from zoo_core.spaces.encoder import Encoder
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import Leaf
+from zoo_core.spaces.missing import OptionalBox
 from zoo_core.spaces.pair import Spaces
 
 PROMINENT = 0.05
@@ -46,6 +49,8 @@ class Pooling:
     """What was taken out, in words."""
     kept: list[str] = field(default_factory=list)
     """What the policy needs, though few episodes hold it."""
+    _blank: list[int] = field(default_factory=list)
+    """The values for which too few episodes have a number."""
 
     @property
     def applies(self) -> bool:
@@ -56,23 +61,19 @@ class Pooling:
         """The policy's spaces. Those that an MDP declares say nothing of the log."""
         log = self.training
         own = spaces = log.spaces
-        if not self.applies:
-            return own
         if not declared:
-            encoder = own.observations
-            leaves = [self._categories(leaf, block.start) for leaf, block in encoder.layout]
-            spaces = Spaces(encoder.with_leaves(leaves), self._actions())
-        if spaces.observations.n_states is not None:
+            spaces = Spaces(self._observations(), self._actions() if self.applies else own.actions)
+        if self.applies and spaces.observations.n_states is not None:
             rows = own.observations.in_terms_of(spaces.observations, log.transitions.observations)
             distinct, states = np.unique(spaces.observations.indices(rows), return_inverse=True)
             if self._has_rare(states, len(distinct)):
                 self.kept.append("states of its table")
-        return own if spaces == own else spaces
+        return spaces
 
     def log(self, whole: Dataset, spaces: Spaces) -> Dataset:
         """A log in those spaces. The reader's remarks count single episodes, so they go."""
         if not self.applies:
-            return whole
+            return recode(whole, spaces)
         notes = {key: value for key, value in whole.notes.items() if key != "remarks"}
         return replace(recode(whole, spaces), notes=notes | {THRESHOLD: self.threshold})
 
@@ -92,14 +93,16 @@ class Pooling:
         gaps = np.where(high > low, high - low, 1.0)
         bottom, top = np.minimum(*(a.min(0) for a in both)), np.maximum(*(a.max(0) for a in both))
         far = ((bottom < low - gaps) | (top > high + gaps)) & ~encoder.categorical
-        limits = {}
+        limits: dict[int, tuple[float, float]] = {}
+        for at in encoder.value_columns[self._blank].tolist():
+            limits |= {at: (0, 0), encoder.flags[at]: (1, 1)}
+            far[at] = False
         for at in np.flatnonzero(far).tolist():
             values = np.stack([each[:, at] for each in both]).astype(np.float64)
             floor = -_ceiling(-values, -low[at], gaps[at])
             ceiling = _ceiling(values, high[at], gaps[at])
             beyond = ((values < floor) | (values > ceiling)).any(axis=0)
-            episodes = np.logical_or.reduceat(beyond, log.group_starts)
-            if min(beyond.mean(), episodes.mean()) >= PROMINENT:
+            if self._is_prominent(beyond):
                 self.kept.append(f"outlying values of {log.column_name(at)}")
             elif beyond.any():
                 self.pooled.append(f"outlying values of {log.column_name(at)}")
@@ -133,9 +136,56 @@ class Pooling:
             )
         return notes
 
+    def _observations(self) -> Encoder:
+        """With what is rare pooled; and for a table's columns, with stand-ins."""
+        log, own = self.training, self.training.spaces.observations
+        if own.image_shape:
+            return own
+        guessed = "columns" in log.notes and not log.notes.get("declared")
+        leaves, stand_ins = [], np.zeros(own.n_values)
+        for (leaf, values), block in zip(own.value_layout, own.blocks, strict=True):
+            if guessed or len(leaf.optional):
+                typical = [typical_value(log, block.start + at) for at in range(leaf.n_values)]
+                stand_ins[values] = np.rint(typical) if leaf.integral else typical
+            if isinstance(leaf.space, OptionalBox):
+                leaves.append(self._optional(leaf.space, values.start, stand_ins[values]))
+            else:
+                leaves.append(space := self._categories(leaf, block.start))
+                if isinstance(space, Labels) and space.rest is not None:
+                    stand_ins[values] = space.rest
+        return Encoder(own.with_leaves(leaves).space, stand_ins=stand_ins if guessed else None)
+
+    def _optional(self, space: OptionalBox, first: int, typical: Array) -> Box:
+        """Without the flags that few episodes raise, and the `typical` values that few have."""
+        log, encoder = self.training, self.training.spaces.observations
+        optional = space.optional.copy()
+        for at in np.flatnonzero(optional & self.applies).tolist():
+            column = int(encoder.value_columns[first + at])
+            missing = encoder.missing(log.transitions.observations, column)
+            name = log.column_name(column)
+            if self._pools(missing, f"missing values of {name}"):
+                optional[at] = False
+            elif encoder.n_states is None and self._pools(~missing, f"the few values of {name}"):
+                self._blank.append(first + at)
+                typical[at] = 0
+        box = Box(space.low, space.high, dtype=space.low.dtype.type)
+        return OptionalBox(box, optional, typical) if optional.any() else box
+
+    def _pools(self, steps: Array, what: str) -> bool:
+        """Whether these steps are in too few episodes to keep. Notes it if they are in few."""
+        if np.logical_or.reduceat(steps, self.training.group_starts).sum() >= self.threshold:
+            return False
+        needed = self._is_prominent(steps)
+        (self.kept if needed else self.pooled).append(what)
+        return not needed
+
+    def _is_prominent(self, steps: Array) -> bool:
+        episodes = np.logical_or.reduceat(steps, self.training.group_starts)
+        return bool(min(steps.mean(), episodes.mean()) >= PROMINENT)
+
     def _categories(self, leaf: Leaf, column: int) -> Space[Any]:
         """Labels with the rare ones pooled; any other space as it is."""
-        if not isinstance(leaf.space, Labels | Discrete):
+        if not (self.applies and isinstance(leaf.space, Labels | Discrete)):
             return leaf.space
         log, size, name = self.training, int(leaf.high[0]) + 1, self.training.column_name(column)
         now = log.transitions.observations[:, column].astype(np.int64)
@@ -168,7 +218,8 @@ class Pooling:
             return leaf.space
         self.pooled.append(f"rare labels of {name}")
         labels = leaf.categories()
-        return _with_rest([*compress(labels, ~rare | needed)], isinstance(labels[0], str))
+        text = isinstance(leaf.space, Labels) and leaf.space.is_text
+        return _with_rest([*compress(labels, ~rare | needed)], text)
 
     def _actions(self) -> Decoder:
         """Choices stay. Bounds that are the log's extremes become what enough episodes reach."""
@@ -207,11 +258,11 @@ def recode(log: Dataset, spaces: Spaces) -> Dataset:
     """A log in the spaces that pooling made of its own, or of those of a log like it."""
     own, steps = log.spaces, log.transitions[:]
     if spaces == own:
-        return log
+        return log if spaces is own else replace(log, spaces=spaces)
     encoder, old, new = own.observations, own.actions, spaces.actions
     pairs = zip(encoder.leaves, spaces.observations.leaves, strict=False)
     fits = len(encoder.leaves) == len(spaces.observations.leaves) and all(
-        a.path == b.path and (a.space == b.space or _pools(b.space, a)) for a, b in pairs
+        a.path == b.path and (a.space == b.space or _takes(b, a)) for a, b in pairs
     )
     narrowed = isinstance(new.space, InnerBox) and old.continuous and old.width == new.width
     if not fits or not (old == new or narrowed):
@@ -228,11 +279,13 @@ def recode(log: Dataset, spaces: Spaces) -> Dataset:
     return replace(log, transitions=steps, spaces=spaces)
 
 
-def _pools(space: Space[Any], leaf: Leaf) -> bool:
-    """Whether a space has a position for each of a leaf's categories."""
-    if not isinstance(space, Labels) or not isinstance(leaf.space, Labels | Discrete):
+def _takes(new: Leaf, old: Leaf) -> bool:
+    """Whether a leaf has a position or a stand-in for each of another's values."""
+    if isinstance(new.space, Labels | Discrete) and isinstance(old.space, Labels | Discrete):
+        return -1 not in map(new.position, old.categories())
+    if not (isinstance(new.space, Box) and isinstance(old.space, Box)) or new.stand_ins is None:
         return False
-    return all(map(space.contains, leaf.categories()))
+    return Box.__eq__(new.space, old.space)
 
 
 def _with_rest(labels: list[Any], text: bool) -> Labels:

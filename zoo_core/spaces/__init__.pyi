@@ -6,10 +6,14 @@ from .labels import Labels as Labels
 from .leaves import Leaf as Leaf
 from .masks import MASK_KEY as MASK_KEY
 from .masks import ObservedMasks as ObservedMasks
+from .missing import MISSING_TEXTS as MISSING_TEXTS
+from .missing import OptionalBox as OptionalBox
+from .missing import is_missing as is_missing
 from .naming import PREFIX as PREFIX
 from .naming import key_names as key_names
 from .naming import keyed_space as keyed_space
 from .naming import loose as loose
 from .naming import match_columns as match_columns
 from .naming import match_encoders as match_encoders
+from .naming import row_names as row_names
 from .pair import Spaces as Spaces

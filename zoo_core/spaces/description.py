@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 
 from zoo_core.arrays import Tree
 from zoo_core.spaces.labels import Labels
+from zoo_core.spaces.missing import OptionalBox
 from zoo_core.storage.parts import Part
 
 MAX_WIDTH = 10**8
@@ -32,6 +33,10 @@ class SpacePart(Part):
 def describe(space: Space[Any]) -> dict[str, Tree]:
     """A tree from which `rebuild` makes an equal space."""
     match space:
+        case OptionalBox():
+            box = {"type": "box", "low": space.low, "high": space.high}
+            entries = {"optional": space.optional, "typical": space.typical}
+            return {"type": "optional-box", "box": box, **entries}
         case spaces.Box():
             inner = {"inner": True} if isinstance(space, InnerBox) else {}
             return {"type": "box", "low": space.low, "high": space.high, **inner}
@@ -59,6 +64,9 @@ def rebuild(tree: dict[str, Tree]) -> Space[Any]:
         case "box":
             box = InnerBox if tree.get("inner") else spaces.Box
             return box(tree["low"], tree["high"], dtype=tree["low"].dtype)
+        case "optional-box":
+            numbers: Any = rebuild(tree["box"])
+            return OptionalBox(numbers, tree["optional"], tree["typical"])
         case "discrete":
             return spaces.Discrete(tree["n"], start=tree["start"], dtype=tree.get("dtype", "int64"))
         case "multi-discrete":

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from zoo_core.arrays import Array, require_memory
 from zoo_core.errors import InputError
-from zoo_core.spaces.description import SpacePart
+from zoo_core.spaces.description import SpacePart, rebuild
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import MAX_STATES, Leaf, leaves_of
 
@@ -21,12 +21,17 @@ class Encoder(SpacePart):
 
     A batch of rows has shape `(n, width)`: a column for each number of a Box, and one for each
     category, counted from zero. From rows, `vectors` gives the input of a network and `indices`
-    the position in a table.
+    the position in a table. A number that may be missing has a second column, its flag.
+
+    `stand_ins` has an entry for each of an observation's `n_values`: what a row holds where that
+    value is missing or unknown. A run on a log sets them. They are no part of the space.
     """
 
     kind = "encoder"
 
-    def __init__(self, space: Space[Any], role: str = "observation") -> None:
+    def __init__(
+        self, space: Space[Any], role: str = "observation", stand_ins: Array | None = None
+    ) -> None:
         self.space = space
         self.leaves = list(leaves_of(space, role))
         edges = [0, *itertools.accumulate(leaf.width for leaf in self.leaves)]
@@ -36,6 +41,21 @@ class Encoder(SpacePart):
         self.blocks = [slice(*pair) for pair in itertools.pairwise(edges)]
         self.layout = list(zip(self.leaves, self.blocks, strict=True))
         """Each leaf with its columns."""
+        edges = [0, *itertools.accumulate(leaf.n_values for leaf in self.leaves)]
+        self.n_values, self.stand_ins = edges[-1], stand_ins
+        self.value_layout = [
+            (leaf, slice(*edges[at : at + 2])) for at, leaf in enumerate(self.leaves)
+        ]
+        """Each leaf with its values, which are what a table has columns for."""
+        for leaf, block in self.value_layout:
+            if stand_ins is not None and leaf.stand_ins is None:
+                leaf.set_stand_ins(stand_ins.reshape(self.n_values)[block])
+        self.flags = {
+            block.start + int(value): block.start + leaf.n_values + at
+            for leaf, block in self.layout
+            for at, value in enumerate(leaf.optional)
+        }
+        """For the column of each number that may be missing, the column of its flag."""
         self.low = np.concatenate([leaf.low for leaf in self.leaves])
         self.high = np.concatenate([leaf.high for leaf in self.leaves])
         self.categorical = np.concatenate([[leaf.categorical] * leaf.width for leaf in self.leaves])
@@ -44,6 +64,25 @@ class Encoder(SpacePart):
         self._only = self.leaves[0] if not self.leaves[0].path else None
         self._sizes = [int(high) + 1 for high in self.high[self.categorical]]
         self._hot_starts = np.cumsum([self.width - len(self._sizes), *self._sizes[:-1]])
+
+    def fields(self) -> dict[str, Any]:
+        """The space, and any stand-ins."""
+        return super().fields() | ({} if self.stand_ins is None else {"stand_ins": self.stand_ins})
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `fields`."""
+        return cls(rebuild(fields), stand_ins=fields.get("stand_ins"))
+
+    @cached_property
+    def value_columns(self) -> Array:
+        """The column of a row that holds each value: all but the flags."""
+        return np.delete(np.arange(self.width), list(self.flags.values()))
+
+    def missing(self, rows: Array, column: int) -> Array:
+        """In which rows a column's flag says that its number is missing."""
+        flag = self.flags.get(column)
+        return np.zeros(len(rows), bool) if flag is None else rows[:, flag] > 0.5
 
     def encode(self, observation: Any, strict: bool = False) -> Array:
         """One observation, as the environment gives it, as a batch of one row."""
@@ -77,30 +116,35 @@ class Encoder(SpacePart):
         return _assemble(self.space, (_single(leaf, batch) for leaf, batch in decoded))
 
     def to_columns(self, rows: Array) -> list[Array]:
-        """An array per column, in the user's own labels and units."""
+        """An array per value, in the user's own labels and units; NaN or None where missing."""
         flat = (batch.reshape(len(rows), -1) for batch in self._decoded(rows))
         return [column for batch in flat for column in batch.T]
 
     def from_columns(self, columns: Sequence[Array], strict: bool = False) -> Array:
         """The inverse of `to_columns`."""
-        if len(columns) != self.width:
-            raise InputError(f"expected {self.width} values for {self}, got {len(columns)}")
+        if len(columns) != self.n_values:
+            raise InputError(f"expected {self.n_values} values for {self}, got {len(columns)}")
         rows = np.empty((len(columns[0]), self.width), self.dtype)
-        for leaf, block in self.layout:
-            values = np.stack(columns[block], axis=1).reshape(len(rows), *leaf.shape)
+        for (leaf, at), block in zip(self.value_layout, self.blocks, strict=True):
+            values = np.stack(columns[at], axis=1).reshape(len(rows), *leaf.shape)
             rows[:, block] = leaf.encode_batch(values, strict)
         return rows
 
     def covers(self, columns: Sequence[Array]) -> Array:
         """Which rows have only known categories and, in a finite space, numbers within bounds."""
         known = np.ones(len(columns[0]), bool)
-        for leaf, block in self.layout:
+        for leaf, block in self.value_layout:
             if isinstance(leaf.space, Labels):
                 labels = columns[block.start].tolist()
                 known &= np.array([leaf.space.position(x) is not None for x in labels], bool)
             elif leaf.categorical or self.n_states is not None:
-                values = (np.stack(columns[block], axis=1) - leaf.start).astype(np.float64)
-                known &= ((leaf.low <= values) & (values <= leaf.high)).all(axis=1)
+                values = np.stack(columns[block], axis=1)
+                if values.dtype == object:
+                    values = np.where(np.equal(values, np.array(None)), np.nan, values)
+                values, count = (values - leaf.start).astype(np.float64), leaf.n_values
+                inside = (leaf.low[:count] <= values) & (values <= leaf.high[:count])
+                inside[:, leaf.optional] |= np.isnan(values[:, leaf.optional])
+                known &= inside.all(axis=1)
         return known
 
     def pooled(self, rows: Array) -> Array:
@@ -113,18 +157,26 @@ class Encoder(SpacePart):
         return pooled
 
     def in_terms_of(self, other: "Encoder", rows: Array) -> Array:
-        """Rows with `other`'s order of keys and positions of labels; -1 for a label that it lacks.
+        """Rows with `other`'s order of keys, positions of labels and flags for missing numbers.
 
-        Rows that have other keys or widths come back as they are.
+        A label that it lacks becomes its stand-in, or -1. Rows that have other keys or widths
+        come back as they are.
         """
         own = {leaf.path: (leaf, at) for leaf, at in self.layout}
-        widths = [{leaf.path: leaf.width for leaf in each.leaves} for each in (self, other)]
+        widths = [{leaf.path: leaf.n_values for leaf in each.leaves} for each in (self, other)]
         if self == other or widths[0] != widths[1]:
             return rows
-        moved = np.empty(rows.shape, np.result_type(rows, np.int8))
+        moved = np.zeros((len(rows), other.width), np.result_type(rows, np.int8))
         for theirs, block in other.layout:
             leaf, at = own[theirs.path]
-            moved[:, block] = rows[:, at]
+            values = moved[:, block.start : block.start + leaf.n_values]
+            values[:] = rows[:, at.start : at.start + leaf.n_values]
+            for part in leaf.optional.tolist():
+                missing = self.missing(rows, at.start + part)
+                if theirs.stand_ins is not None:
+                    values[missing, part] = theirs.stand_ins[part]
+                if flag := other.flags.get(block.start + part):
+                    moved[:, flag] = missing
             if leaf.categorical and theirs.categorical and not leaf.shape and not theirs.shape:
                 known = np.array([theirs.position(value) for value in leaf.categories()])
                 moved[:, block] = known[rows[:, at].astype(np.int64)]
@@ -191,7 +243,7 @@ class Encoder(SpacePart):
     def image_shape(self) -> tuple[int, ...] | None:
         """The shape of a lone Box with three or four axes, or of bytes with two: a picture."""
         leaf = self._only
-        if leaf is None or not isinstance(leaf.space, spaces.Box):
+        if leaf is None or not isinstance(leaf.space, spaces.Box) or self.flags:
             return None
         picture = len(leaf.shape) in (3, 4) or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)
         return leaf.shape if picture else None
@@ -226,7 +278,7 @@ class Encoder(SpacePart):
 
     def __str__(self) -> str:
         if self._only is None:
-            return f"{type(self.space).__name__} of {self.width} columns"
+            return f"{type(self.space).__name__} of {self.n_values} columns"
         return f"Box{self._only.shape}" if isinstance(self.space, spaces.Box) else str(self.space)
 
 

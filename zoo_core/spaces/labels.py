@@ -7,13 +7,19 @@ from typing import Any
 
 from gymnasium import Space
 
+from zoo_core.spaces.missing import is_missing
+
 
 class Labels(Space[Any]):
-    """One of several labels, such as `keep` or `replace`. Labels are text or numbers."""
+    """One of several labels, such as `keep` or `replace`. Labels are text or numbers.
 
-    def __init__(self, labels: Sequence[str | int | float], rest: int | None = None) -> None:
+    The label None is the category of missing values.
+    """
+
+    def __init__(self, labels: Sequence[str | float | None], rest: int | None = None) -> None:
         super().__init__()
         self.labels = list(labels)
+        self.is_text = any(isinstance(label, str) for label in self.labels)
         self.rest = rest
         """The position that every other label takes, if rare ones were pooled. The label there
         only stands in for them."""
@@ -23,13 +29,19 @@ class Labels(Space[Any]):
         if rest is not None and rest not in range(len(self.labels)):
             raise ValueError(f"rest is {rest}, and there are {len(self.labels)} labels")
 
-    def position(self, label: Any) -> int | None:
-        """Where a label lies. A missing value, or a number in place of text, is no other label."""
-        if (position := self.positions.get(label)) is not None or self.rest is None:
+    def position(self, label: Any, stand_in: int | None = None) -> int | None:
+        """Where a label lies; an unknown one with the pooled ones, or else at `stand_in`.
+
+        A number in place of text is no label, nor is text in place of a number.
+        """
+        if (position := self.positions.get(label)) is not None:
             return position
-        if isinstance(self.labels[self.rest], str):
-            return self.rest if isinstance(label, str) and label else None
-        return self.rest if isinstance(label, Real) and math.isfinite(label) else None
+        other = stand_in if self.rest is None else self.rest
+        if is_missing(label):
+            return self.positions.get(None, other)
+        if self.is_text:
+            return other if isinstance(label, str) else None
+        return other if isinstance(label, Real) and math.isfinite(label) else None
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
         """A label, uniformly at random."""

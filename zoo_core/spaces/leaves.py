@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.spaces.labels import Labels
+from zoo_core.spaces.missing import OptionalBox, is_missing
 
 Path = tuple[Any, ...]
 HUGE = 1e30
@@ -22,12 +23,17 @@ MAX_STATES = 10**8
 class Leaf:
     """A Box, Discrete, MultiDiscrete or MultiBinary. Categories are counted from zero."""
 
+    stand_ins: Array | None = None
+    """For each value, what takes the place of a missing or unknown one. Else those are refused."""
+    optional: Array = np.zeros(0, np.int64)
+    """The values that have a flag for being missing. The flags are the last columns."""
+
     def __init__(self, space: Space[Any], path: Path, role: str) -> None:
         self.space = space
         self.path = path
         self.name = role + "".join(f"[{key!r}]" for key in path)
         self.shape: tuple[int, ...] = space.shape or ()
-        self.width = math.prod(self.shape)
+        self.width = self.n_values = math.prod(self.shape)
         self.dtype = np.dtype(space.dtype or np.int64)
         self.integral = self.dtype.kind != "f"
         self.categorical = not isinstance(space, spaces.Box | spaces.MultiBinary)
@@ -60,6 +66,27 @@ class Leaf:
         }
         self._discrete = isinstance(space, spaces.Discrete)
         self._first = int(self.start[0]) if self._discrete else 0
+
+    def set_stand_ins(self, stand_ins: Array) -> None:
+        """From now on, answer missing values, and whole numbers outside the space."""
+        self.stand_ins = stand_ins
+        if self.integral:
+            self._limits[False] = self._limits[True]
+        self._short_limits = self._short_limits if self._discrete else {}
+
+    def admit(self, values: Array, at: int | slice = slice(None)) -> Array:
+        """The values `at` these positions, with a stand-in for each that the space lacks.
+
+        A quantity off a grid goes to the nearest point. Infinity stays, to be refused.
+        """
+        assert self.stand_ins is not None
+        stand_ins = (self.stand_ins + self.start)[at]
+        if self.integral:
+            low, high = self._limits[True]
+            nearest = np.rint(values.astype(np.float64)).clip(low[at], high[at])
+            kept = (nearest == values) | np.isinf(values)
+            values = np.where(kept, values, stand_ins if self.categorical else nearest)
+        return np.where(np.isnan(values), stand_ins, values)
 
     def _bounds(self) -> tuple[Any, Any]:
         match self.space:
@@ -96,27 +123,41 @@ class Leaf:
 
     def encode_batch(self, values: Any, strict: bool) -> Array:
         """Values stacked on a first axis, as a row each."""
+        given = batch = self._numbers(values)
+        valid = self._valid(batch, strict)
+        if self.stand_ins is not None and not valid.all():
+            valid = self._valid(batch := self.admit(batch), strict)
+        if not valid.all():
+            row, column = np.argwhere(~valid)[0]
+            where = self.name + (f"[{column}]" if self.shape else "")
+            raise InputError(f"{where} is {batch[row, column]}, which is outside {self.space}")
+        if len(self.optional):
+            return np.hstack([batch, np.isnan(given[:, self.optional])])
+        return batch.astype(np.int64) - self.start if self.categorical else batch
+
+    def _numbers(self, values: Any) -> Array:
         try:
             batch = np.asarray(values)
+            if self.stand_ins is not None and batch.dtype.kind in "OU":
+                cells = np.array(batch.tolist(), object)
+                batch = np.where(np.vectorize(is_missing, [bool])(cells), np.nan, cells)
             if batch.dtype == object:  # Python's integers stay exact.
                 batch = np.array(batch.tolist())
             if batch.dtype.kind not in "biuf":
                 batch = batch.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.name} is not an array of numbers: {error}") from error
-        if batch.shape[1:] != self.shape and not (self.width == 1 and batch.size == len(batch)):
+        if batch.shape[1:] != self.shape and not (self.n_values == 1 and batch.size == len(batch)):
             raise InputError(f"{self.name} has shape {batch.shape[1:]}, not {self.shape}")
-        batch = batch.reshape(len(batch), self.width)
+        return batch.reshape(len(batch), self.n_values)
+
+    def _valid(self, batch: Array, strict: bool) -> Array:
         low, high = self._limits[strict]
-        valid = (batch >= low) & (batch <= high)
+        valid: Array = (batch >= low) & (batch <= high)
         if self.integral and batch.dtype != self.dtype:
             with np.errstate(invalid="ignore"):
                 valid &= batch.astype(self.dtype) == batch
-        if not valid.all():
-            row, column = np.argwhere(~valid)[0]
-            where = self.name + (f"[{column}]" if self.shape else "")
-            raise InputError(f"{where} is {batch[row, column]}, which is outside {self.space}")
-        return batch.astype(np.int64) - self.start if self.categorical else batch
+        return valid
 
     def decode(self, columns: Array) -> Array:
         """Rows as the space's own values, stacked on a first axis."""
@@ -129,9 +170,29 @@ class Leaf:
         return values
 
     def position(self, value: Any) -> int:
-        """The inverse of `categories`; -1 for any other value."""
-        known = isinstance(value, int) and 0 <= value - self._first <= self.high[0]
-        return value - self._first if known else -1
+        """The inverse of `categories`; for any other value the stand-in, or else -1."""
+        if isinstance(value, int) and 0 <= value - self._first <= self.high[0]:
+            return value - self._first
+        return -1 if self.stand_ins is None or isinstance(value, str) else int(self.stand_ins[0])
+
+
+class OptionalLeaf(Leaf):
+    """An `OptionalBox`: its numbers, and then the flags."""
+
+    def __init__(self, space: OptionalBox, path: Path, role: str) -> None:
+        super().__init__(space, path, role)
+        self.optional = np.flatnonzero(space.optional)
+        self.width += len(self.optional)
+        self.low = np.append(self.low, np.zeros(len(self.optional)))
+        self.high = np.append(self.high, np.ones(len(self.optional)))
+        self.set_stand_ins(space.typical)
+
+    def decode(self, columns: Array) -> Array:
+        """As floats, with NaN where a value is missing."""
+        values = columns[:, : self.n_values].astype(np.float64 if self.integral else self.dtype)
+        flagged = columns[:, self.n_values :] > 0.5
+        values[:, self.optional] = np.where(flagged, np.nan, values[:, self.optional])
+        return values.reshape(len(columns), *self.shape)
 
 
 class LabelLeaf(Leaf):
@@ -146,9 +207,9 @@ class LabelLeaf(Leaf):
     def encode_batch(self, values: Any, strict: bool) -> Array:
         """The position of each label."""
         labels = np.asarray(values, dtype=object).ravel().tolist()
-        positions = list(map(self.space.position, labels))
-        if None in positions:
-            unknown = labels[positions.index(None)]
+        positions = list(map(self.position, labels))
+        if -1 in positions:
+            unknown = labels[positions.index(-1)]
             hint = did_you_mean(str(unknown), map(str, self.space.labels))
             message = f"{self.name} is {unknown!r}, which is outside {self.space}"
             raise InputError(message + (f".{hint}" if hint else ""))
@@ -160,7 +221,8 @@ class LabelLeaf(Leaf):
 
     def position(self, value: Any) -> int:
         """A pooled label has one too."""
-        position = self.space.position(value)
+        stand_in = None if self.stand_ins is None else int(self.stand_ins[0])
+        position = self.space.position(value, stand_in)
         return -1 if position is None else position
 
 
@@ -175,6 +237,8 @@ def leaves_of(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
                 yield from leaves_of(item, role, (*path, position))
         case Labels():
             yield LabelLeaf(space, path, role)
+        case OptionalBox():
+            yield OptionalLeaf(space, path, role)
         case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
             yield Leaf(space, path, role)
         case _:

@@ -18,11 +18,18 @@ PREFIX = re.compile(r"(?:observations?|obs|states?)[_.]", re.IGNORECASE)
 
 
 def key_names(encoder: Encoder) -> list[str]:
-    """A name for each column, such as `arm.angle` or `position_0`; none without a Dict."""
+    """A name for each value, such as `arm.angle` or `position_0`; none without a Dict."""
     if not any(isinstance(key, str) for leaf in encoder.leaves for key in leaf.path):
         return []
-    stems = ((".".join(map(str, leaf.path)), leaf.width) for leaf in encoder.leaves)
+    stems = ((".".join(map(str, leaf.path)), leaf.n_values) for leaf in encoder.leaves)
     return [f"{stem}_{at}" if width > 1 else stem for stem, width in stems for at in range(width)]
+
+
+def row_names(encoder: Encoder, names: Sequence[str]) -> list[str]:
+    """A name for each column of a row, from `names` for the values."""
+    named = dict(zip(encoder.value_columns.tolist(), names, strict=True))
+    named |= {flag: f"{named[column]} is missing" for column, flag in encoder.flags.items()}
+    return [named[column] for column in range(encoder.width)]
 
 
 def keyed_space(names: Sequence[str], columns: Sequence[Space[Any]]) -> Dict:
@@ -55,14 +62,14 @@ def match_encoders(
 ) -> list[int] | None:
     """`match_columns`, by a Dict's keys or else a log's names. Only `subset` leaves some over."""
     own, other = (
-        key_names(encoder) or (names if len(names) == encoder.width else ())
+        key_names(encoder) or (names if len(names) == encoder.n_values else ())
         for encoder, names in ((wanted, wanted_names), (offered, offered_names))
     )
     columns = match_columns(own, other)
-    if wanted.width != offered.width and not (subset and own and other and columns):
+    if wanted.n_values != offered.n_values and not (subset and own and other and columns):
         spare = [name for at, name in enumerate(other) if at not in columns] if columns else []
         such = f" ({_listed(spare)} too)" if spare and own else ""
-        raise InputError(f"it needs {wanted.width} values and is given {offered.width}{such}")
+        raise InputError(f"it needs {wanted.n_values} values and is given {offered.n_values}{such}")
     if (grids := _grids(offered)) and (lacking := _grids(wanted) - grids):
         raise InputError(f"it needs the shape {min(lacking)} and is given {min(grids)}")
     return columns

@@ -18,7 +18,8 @@ VOTES = 25
 NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£¥]?\s?[-+]?[\d.,'\s]*\d\s?[-%)$€£¥]?")
 NO_VALUE = re.compile(
     r"(?i)[<(\[]?(n[/.]?a\.?|-?nan|null)[>)\]]?|(?-i:NaT|\\N)|undefined|\((blank|empty|missing)\)"
-    r"|#(n/a|na|nv|div/0!|name\?|null!|num!|ref!|value!)|\?+|\.+|[-\u2013\u2014]+"
+    r"|#(n/a|na|nv|div/0!|name\?|null!|num!|ref!|value!)|\?+|\.+"
+    "|[-\u2013\u2014]+"
 )
 """How programs and people write that a value is missing."""
 SHORT_LABELS = {"NA", "Na", "na", "None", "-", "--", "?", "."}
@@ -102,6 +103,12 @@ class DecimalMarks:
         if self.usual:
             return number
         return f"CASE WHEN contains({cell}, '.') THEN {unsettled} ELSE {number} END"
+
+
+def no_number_sql(text: str) -> str:
+    """Whether a cell among numbers is empty, or says that its value is missing."""
+    pattern = literal(f"None|{NO_VALUE.pattern}|")
+    return f"({text} = '' OR regexp_full_match(trim({text}, {literal(SPACES)}), {pattern}))"
 
 
 def truth_sql(cell: str) -> str:

@@ -42,6 +42,12 @@ class Column:
             finite = np.asarray(finite.reshape(-1, self.width).all(axis=1))
         return ~finite
 
+    @property
+    def empty(self) -> Array:
+        """For each row, which of its `width` values are missing. Infinity is not."""
+        empty = np.isnan(self.values) if self.labels is None else self.values < 0
+        return np.asarray(empty).reshape(len(empty), self.width)
+
     def only(self, kept: Array) -> "Column":
         """With every other cell empty, and without the labels that only those held."""
         if self.labels is None:

@@ -148,10 +148,11 @@ def _columns(facts: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     roles, actions = facts["columns"] or {}, facts["actions"]
     yield "role", "column", "read as"
     for column in facts["observations"]:
+        share = f"; {number(100 * column['missing'], 2)}% missing" if "missing" in column else ""
         if column["type"] == "number":
-            yield "observation", column["name"], f"number, {_range(column)}"
+            yield "observation", column["name"], f"number, {_range(column)}{share}"
         else:
-            yield "observation", column["name"], f"category: {_some(column['values'])}"
+            yield "observation", column["name"], f"category: {_some(column['values'])}{share}"
     for name, now in zip(roles.get("next_obs", []), roles.get("obs", []), strict=False):
         yield "next observation", name, f"as {now}"
     if labels := list(actions.get("counts", [])):

@@ -8,7 +8,7 @@ from zoo_core import Dataset
 from zoo_core.arrays import Array
 from zoo_core.experience import ENOUGH_SAMPLES, Coverage, action_slots
 from zoo_core.runs import counted, number
-from zoo_core.spaces import Decoder, Encoder, key_names
+from zoo_core.spaces import Decoder, Encoder, key_names, row_names
 from zoo_data.encoding import volume
 from zoo_data.masks import action_labels
 from zoo_data.writing import observation_names
@@ -42,9 +42,9 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 
 def column_names(encoder: Encoder, logged: list[str]) -> list[str]:
-    """A name for each column of a row: the log's own, where it has one for each."""
+    """A name for each column of a row: the log's own, where it has one for each value."""
     options = (logged, key_names(encoder), observation_names(encoder))
-    return next(names for names in options if len(names) == encoder.width)
+    return row_names(encoder, next(names for names in options if len(names) == encoder.n_values))
 
 
 def _spread(values: Array) -> dict[str, float]:
@@ -56,7 +56,9 @@ def _observations(dataset: Dataset, logged: list[str]) -> list[dict[str, Any]]:
     described: list[dict[str, Any]] = []
     names = column_names(encoder, logged)
     for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
-        if leaf.width > MOST_COLUMNS and names != logged:  # A picture is one column of a log.
+        block = slice(block.start, block.start + leaf.n_values)
+        if leaf.n_values > MOST_COLUMNS and len(logged) != encoder.n_values:
+            # A picture is one column of a log.
             name = f"{names[block.start]} ... {names[block.stop - 1]}"
             described.append({"name": name, "type": "number", **_spread(rows[:, block])})
             continue
@@ -64,9 +66,15 @@ def _observations(dataset: Dataset, logged: list[str]) -> list[dict[str, Any]]:
             if leaf.categorical:
                 distinct = rows[np.unique(rows[:, at], return_index=True)[1], block]
                 labels = leaf.decode(distinct).reshape(len(distinct), -1)[:, at - block.start]
-                described.append({"name": names[at], "type": "category", "values": labels.tolist()})
+                values = [label for label in labels.tolist() if label is not None]
+                about: dict[str, Any] = {"type": "category", "values": values}
+                missing = rows[:, at] == getattr(leaf.space, "positions", {}).get(None, -1)
             else:
-                described.append({"name": names[at], "type": "number", **_spread(rows[:, at])})
+                missing = encoder.missing(rows, at)
+                present = rows[:, at] if missing.all() else rows[~missing, at]
+                about = {"type": "number", **_spread(present)}
+            share = {"missing": float(missing.mean())} if missing.any() else {}
+            described.append({"name": names[at], **about, **share})
     return described
 
 
@@ -119,19 +127,23 @@ def _gaps(dataset: Dataset, names: list[str]) -> list[str]:
         taken = steps.actions == action
         if not taken.any():
             gaps.append((1.0, f"Action {label} was never taken."))
-        for at, name in enumerate(names[:MOST_COLUMNS] if taken.any() else []):
-            column = steps.observations[:, at]
+        for at in encoder.value_columns[: MOST_COLUMNS * taken.any()].tolist():
+            name, column = names[at], steps.observations[:, at]
             if encoder.categorical[at]:
                 lacking = ~np.isin(column, column[taken])
                 examples = np.unique(column[lacking], return_index=True)[1][:4]
                 rows = steps.observations[lacking][examples]
-                values = encoder.to_columns(rows)[at].tolist() if len(rows) else []
-                text = ", ".join(map(str, values[:3])) + (", ..." if len(values) > 3 else "")
-                regions = {f"is {text}": lacking}
+                value = encoder.value_columns.searchsorted(at)
+                values = encoder.to_columns(rows)[value].tolist() if len(rows) else []
+                text = ", ".join("missing" if each is None else str(each) for each in values[:3])
+                regions = {f"is {text}{', ...' if len(values) > 3 else ''}": lacking}
             else:
-                low, high = column[taken].min(), column[taken].max()
-                regions = {f"is below {number(low)}": column < low}
-                regions[f"is above {number(high)}"] = column > high
+                missing = encoder.missing(steps.observations, at)
+                regions = {} if missing[taken].any() else {"is missing": missing}
+                if len(numbers := column[taken & ~missing]):
+                    low, high = numbers.min(), numbers.max()
+                    regions[f"is below {number(low)}"] = (column < low) & ~missing
+                    regions[f"is above {number(high)}"] = (column > high) & ~missing
             for where, lacking in regions.items():
                 # An action taken at random leaves gaps too, but hardly one as large as this.
                 if (share := float(lacking.mean())) > max(0.01, ENOUGH_SAMPLES / taken.sum()):

@@ -21,7 +21,9 @@ from zoo_data.roles import CONVENTIONS, key, numbered
 from zoo_data.table import Table
 
 MAX_LABELS = 1000
-"""In a column of text that is not declared categorical."""
+"""In an action of text that is not declared categorical."""
+DISTINCT = 0.9
+"""An observed text that differs in this share of over `MAX_LABELS` rows is no category."""
 MAX_STATE = 10_000
 MAX_GRID_SIDE, MAX_GRID = 100, 100_000
 MAX_CHOICES = 100
@@ -49,9 +51,10 @@ def check_labels(table: Table, column: Column) -> None:
             table.refuse_any(name, column.values == at, complaint)
 
 
-def check_count(table: Table, column: Column) -> None:
-    """So many labels are probably names or notes."""
-    if len(labels := column.labels or []) > MAX_LABELS:
+def check_count(table: Table, column: Column, observed: bool) -> None:
+    """So many labels are probably names or notes. An observation's rare ones are pooled."""
+    labels = column.labels or []
+    if len(labels) > MAX_LABELS and len(labels) > observed * DISTINCT * np.sum(~column.missing):
         raise InputError(
             f"{table.title}: column {column.name!r} has {len(labels):,} different texts, such as "
             f"{labels[0][:40]!r}. Leave it out, or give --categorical {column.name}; or --numeric "

@@ -26,6 +26,7 @@ from zoo_data.table import Table
 from zoo_data.writing import action_columns
 
 CHUNK_ROWS = 4096
+NEVER_MISSING = "is missing, which it rarely or never was in the training data"
 
 
 def predict(
@@ -45,7 +46,7 @@ def predict(
         if not (rows.exists() or format_of(rows)):
             raise InputError(f"There is no file at {rows}.")
     with open_table(rows, options) as table:
-        names, observations, masks = _read(table, policy, options)
+        names, observations, masks, replaced = _read(table, policy, options)
         texts = table.texts()
     rng, pieces = np.random.default_rng(seed), []
     for start in range(0, len(observations), CHUNK_ROWS):
@@ -53,6 +54,8 @@ def predict(
         mask = None if masks is None else masks[chunk]
         pieces.append(_answer(policy, names, observations[chunk], mask, rng))
     answers = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    if "unfamiliar" in answers:
+        _mark(answers, replaced)
     given = {}
     for name, cells in texts.items():
         while name in answers or name in given:
@@ -61,7 +64,9 @@ def predict(
     return given | answers
 
 
-def _read(table: Table, policy: Policy, options: Columns) -> tuple[list[str], Array, Array | None]:
+def _read(
+    table: Table, policy: Policy, options: Columns
+) -> tuple[list[str], Array, Array | None, list[encoding.Replaced]]:
     encoder, decoder = policy.spaces.observations, policy.spaces.actions
     header = Header(table.title, table.header, table.unnamed)
     notes = policy.origin.get("dataset", {})
@@ -69,20 +74,22 @@ def _read(table: Table, policy: Policy, options: Columns) -> tuple[list[str], Ar
     flags = _mask_columns(header, policy, options.mask, notes.get("columns", {}).get("mask", []))
     for remark in header.remarks:
         logging.getLogger("zoo").warning(f"{table.title}: {remark}")
+    table.observe(names)
     wanted = encoding.readings(encoder.leaves, names, table)
     wanted.update((name, "flag") for name in flags if name not in wanted)
     fetched = table.fetch(wanted)
     columns = [encoding.drop_unknown_gaps(encoder.leaves, fetched[name]) for name in names]
     for column in columns:
-        encoding.require(table, column)
-    observations = np.ascontiguousarray(encoding.encode_observations(table, columns, encoder))
+        encoding.require_finite(table, column)
+    observations, replaced = encoding.encode_observations(table, columns, encoder)
+    observations = np.ascontiguousarray(observations)
     if not flags:
-        return column_names(encoder, names), observations, policy.allowed(observations)
+        return column_names(encoder, names), observations, policy.allowed(observations), replaced
     masks = allowed(table, [fetched[name] for name in flags], decoder)
     for block in decoder.blocks:
         for position in np.flatnonzero(~masks[:, block].any(axis=1))[:1]:
             raise InputError(f"{table.place(position)}: the mask allows no action.")
-    return column_names(encoder, names), observations, masks
+    return column_names(encoder, names), observations, masks, replaced
 
 
 def _observed(
@@ -171,4 +178,15 @@ def _reasons(
     for at in np.flatnonzero(outside.any(axis=0))[::-1]:
         span = f"{number(coverage.low[at])} to {number(coverage.high[at])}"
         reasons[outside[:, at]] = f"{names[at]} is outside the training data's {span}"
+    for at, flag in encoder.flags.items():
+        reasons[outside[:, flag] & encoder.missing(rows, at)] = f"{names[at]} {NEVER_MISSING}"
     return reasons
+
+
+def _mark(answers: dict[str, Array], replaced: Sequence[encoding.Replaced]) -> None:
+    """A row with a stand-in only looks familiar."""
+    for column in reversed(replaced):
+        rows = column.missing | column.unknown
+        answers["unfamiliar"][rows], answers["support"][rows] = True, 0
+        answers["reason"][column.unknown] = f"this {column.name} was not in the training data"
+        answers["reason"][column.missing] = f"{column.name} {NEVER_MISSING}"

@@ -12,10 +12,10 @@ from zoo_core.arrays import Array, Tree
 from zoo_core.columns import Columns
 from zoo_core.experience import action_slots
 from zoo_core.spaces import Spaces
-from zoo_data import ambiguities, cells, codes, dates, encoding, episodes, kinds, masks
+from zoo_data import ambiguities, cells, codes, dates, encoding, episodes, kinds, masks, missing
 from zoo_data.arranging import Arranger, time_reading
 from zoo_data.column import Column
-from zoo_data.encoding import require
+from zoo_data.encoding import require, require_finite
 from zoo_data.resolving import declared_names, resolve
 from zoo_data.roles import CONVENTIONS, Header
 from zoo_data.sources import open_table
@@ -48,6 +48,7 @@ class Reader:
         self.next_mask = {name: later for name in roles.mask if (later := header.successor(name))}
         for name in [name for name in roles.mask if roles.next_obs and name not in self.next_mask]:
             raise InputError(f"{table.title} needs a next_{name} beside its next state.")
+        table.observe(roles.obs + roles.next_obs)
         wanted = self._wanted()
         self.uses, self.readings = Counter(name for name, _ in wanted), dict(wanted)
         for name, reading in set(wanted) - set(self.readings.items()):
@@ -64,9 +65,9 @@ class Reader:
         arranger = Arranger(table, self.given, roles, self._single, acted)
         ordering, terminated, truncated = arranger.arrange()
         for name in roles.obs:
-            require(table, self.fetched[name], fix=self._if_labels(name))
+            require_finite(table, self.fetched[name], fix=self._if_labels(name))
         for name in roles.next_obs:
-            require(table, self.fetched[name], ~terminated)
+            require_finite(table, self.fetched[name], ~terminated)
         if roles.next_obs:
             used = np.ones(self.count, bool)
         else:
@@ -77,10 +78,10 @@ class Reader:
         for name in roles.action:
             require(table, self.fetched[name], used, self._if_labels(name))
             self.fetched[name] = self.fetched[name].only(used)
-        spaces = self.declared or self._guess_spaces()
+        spaces = self.declared or self._guess_spaces(~terminated)
         observations = successors = self._observations(roles.obs, spaces)
         if roles.next_obs:
-            successors = self._successors(observations, spaces)
+            successors = self._successors(observations, spaces, terminated)
             continues = episodes.follow_on(ordering, observations, successors, spaces.observations)
             if roles.episode and roles.time:
                 continues = episodes.without_gaps(ordering, continues)
@@ -106,9 +107,10 @@ class Reader:
             successors = np.roll(observations, -1, axis=0)
             successors[ended] = finals
             listed = self.given.obs and not any(map(self.header.is_pattern, self.given.obs))
-            if not (listed or self.declared) and len(roles.obs) == observations.shape[1]:
+            values = spaces.observations.value_columns
+            if not (listed or self.declared) and len(roles.obs) == len(values):
                 going = np.flatnonzero(~links.terminated[: ambiguities.SAMPLE_ROWS])
-                now, later = observations[going], successors[going]
+                now, later = observations[going][:, values], successors[going][:, values]
                 ambiguities.check_foresight(table, roles.obs, now, later)
         steps = Transitions(
             observations, actions, rewards, successors, links.terminated, links.truncated
@@ -205,27 +207,38 @@ class Reader:
     def _if_labels(self, name: str) -> str:
         return "" if self.declared else f" If the column holds labels, give --categorical {name}."
 
-    def _guess_spaces(self) -> Spaces:
+    def _guess_spaces(self, going: Array) -> Spaces:
         roles, fetched = self.roles, self.fetched
+        for name in (name for name in roles.obs if fetched[name].empty.all()):
+            raise InputError(
+                f"{self.table.title}: column {name!r} has no value in any row. Leave it out."
+            )
         for now, names in self.groups.items():
             if now not in roles.categorical and now not in self.table.categorical:
                 for name in names:
                     if self.readings[name] == "label":
                         kinds.check_labels(self.table, fetched[name])
-                    kinds.check_count(self.table, fetched[name])
+                    kinds.check_count(self.table, fetched[name], observed=now in roles.obs)
         pairs = [[fetched[name] for name in self.groups[now]] for now in roles.obs]
         offered = sum(fetched[name].width for name in roles.mask)
         actions = kinds.action_space([fetched[name] for name in roles.action], roles, offered)
-        return Spaces.of(kinds.observation_space(pairs, roles), actions)
+        space, remarks = missing.with_missing(kinds.observation_space(pairs, roles), pairs, going)
+        self.header.remarks += remarks
+        return Spaces.of(space, actions)
 
-    def _observations(self, names: Sequence[str], spaces: Spaces) -> Array:
-        return encoding.encode_observations(self.table, self._take(names), spaces.observations)
+    def _observations(
+        self, names: Sequence[str], spaces: Spaces, needed: Array | bool = True
+    ) -> Array:
+        columns, encoder = self._take(names), spaces.observations
+        rows, replaced = encoding.encode_observations(self.table, columns, encoder, needed)
+        self.header.remarks += missing.on_stand_ins(replaced)
+        return rows
 
-    def _successors(self, observations: Array, spaces: Spaces) -> Array:
+    def _successors(self, observations: Array, spaces: Spaces, terminated: Array) -> Array:
         """A true end may have none, and then stays where it was."""
         lacking = np.logical_or.reduce([self.fetched[n].missing for n in self.roles.next_obs])
-        successors = self._observations(self.roles.next_obs, spaces)
-        successors[lacking] = observations[lacking]
+        successors = self._observations(self.roles.next_obs, spaces, ~terminated)
+        successors[lacking & terminated] = observations[lacking & terminated]
         return successors
 
     def _rewards(self, used: Array, acted: Array, last: Array, links: episodes.Links) -> Array:

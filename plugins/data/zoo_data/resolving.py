@@ -71,7 +71,7 @@ def declared_names(encoder: Encoder, header: Header) -> list[str]:
     """The headers that a Dict's keys call for. A vector is one column if the table has it whole."""
     names, found = key_names(encoder), []
     present = {*header.keys.values(), *(key(PREFIX.sub("", n, count=1)) for n in header.names)}
-    for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
+    for leaf, block in encoder.value_layout:
         stem = ".".join(map(str, leaf.path))
         parts = names[block]
         whole = parts and key(stem) in present and key(parts[-1]) not in present

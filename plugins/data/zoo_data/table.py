@@ -53,6 +53,7 @@ class Table:
     def __post_init__(self) -> None:
         self._types = dict(zip(self.names, self._select(self.names.values()).types, strict=False))
         self._kept: Array | slice = slice(None)
+        self._observed: dict[str, list[str]] = {}
         shown = dict.fromkeys(self.mixed, ".")
         self._marks = cells.DecimalMarks(self.options.decimal, self.separator, shown)
         rows = min(SAMPLE_ROWS, max(SAMPLE_CELLS // max(len(self.header), 1), 20))
@@ -68,9 +69,24 @@ class Table:
         """Every column's name."""
         return [*self.names, *self.arrays]
 
+    def observe(self, names: Iterable[str]) -> None:
+        """Take these as observations, which may be missing.
+
+        As numbers they then have NaN only for a missing value, and infinity for a word. If all the
+        first cells are missing, later ones are the sample.
+        """
+        for name in (name for name in names if name in self.names and not self.holds_arrays(name)):
+            self._observed[name] = []
+            if not self.sample(name):
+                with explained(self.title):
+                    filled = self._select([self._text(name)]).filter(
+                        f"NOT {cells.no_number_sql('c0')}"
+                    )
+                    self._observed[name] = [cell.strip() for (cell,) in filled.limit(20).fetchall()]
+
     def sample(self, name: str) -> set[str]:
         """The different values among a column's first cells."""
-        found = set(self.top.get(name, ())) - {""}
+        found = {*self.top.get(name, ()), *self._observed.get(name, ())} - {""}
         return found - cells.without_value(found)
 
     def guess(self, name: str) -> Reading:
@@ -235,6 +251,9 @@ class Table:
                 code = rf"regexp_matches({text}, '^\s*(0\d|\d+[eE]\d+\s*$)')"
                 padded = f"CASE WHEN {likely} THEN {code} END"
                 value = f"CASE WHEN {padded} THEN '-inf'::DOUBLE ELSE {value} END"
+        if name in self._observed and reading in NUMERIC:
+            missing = cells.no_number_sql(self._text(name))
+            return f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
         return f"coalesce({value}, 'nan')"
 
     def _sink(self, name: str, reading: Reading) -> Numbers | Texts | Arrays:

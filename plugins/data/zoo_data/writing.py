@@ -42,10 +42,12 @@ def check_spaces(spaces: Spaces, path: Path) -> None:
     leaves = [*spaces.observations.leaves, spaces.actions.leaf]
     if not path.suffix and any(isinstance(leaf.space, Labels) for leaf in leaves):
         raise InputError("Minari cannot store labels. Write a .csv or .parquet file.")
+    if not path.suffix and spaces.observations.flags:
+        raise InputError("Minari cannot store missing values. Write a .csv or .parquet file.")
     keys = [] if path.suffix else _dict_keys(spaces.observations.space)
     for key in (key for key in keys if not isinstance(key, str) or "/" in key or key in ("", ".")):
         raise InputError(f"Minari cannot store the key {key!r}. Write a .csv or .parquet file.")
-    if path.suffix and spaces.observations.width > MOST_WIDTH:
+    if path.suffix and spaces.observations.n_values > MOST_WIDTH:
         raise InputError(
             f"Observations of over {MOST_WIDTH:,} numbers are too wide for a table. "
             "Give a name with no ending, for a Minari folder."
@@ -72,13 +74,13 @@ def save_dataset(dataset: Dataset, path: str | os.PathLike[str], overwrite: bool
 
 
 def observation_names(encoder: Encoder) -> list[str]:
-    """A conventional header for each column of a row: `obs.` and its key, or else its number."""
+    """A conventional header for each value: `obs.` and its key, or else its number."""
     keys = key_names(encoder)
     if keys and len(set(map(loose, keys)) - {""}) == len(keys):
         return [f"obs.{key}" for key in keys]
     if encoder.width == 1 and encoder.categorical[0]:
         return ["state"]
-    return [f"obs_{at}" for at in range(encoder.width)]
+    return [f"obs_{at}" for at in range(encoder.n_values)]
 
 
 def action_columns(spaces: Spaces, actions: Array) -> dict[str, Array]:
@@ -132,7 +134,9 @@ def write_text(columns: Mapping[str, Array], file: TextIO, separator: str = ",")
 
 
 def _written(column: Array) -> list[Any]:
-    if column.dtype == bool:
+    if column.dtype.kind == "f" and (missing := np.isnan(column)).any():
+        column = np.where(missing, "", column.astype(str))
+    elif column.dtype == bool:
         column = np.where(column, "true", "false")
     elif column.dtype == np.float32:
         column = column.astype(str)  # The shortest digits that give the same float32.
