@@ -120,12 +120,13 @@ def test_codes_beyond_the_precision_of_a_float_stay_apart():
         Encoder(spaces.Box(big, big + 3, (1,), np.int64))
 
 
-def test_any_other_label_takes_the_pooled_position_but_a_missing_one_does_not():
+def test_any_other_label_and_a_missing_one_take_the_pooled_position():
     words, codes = Encoder(Labels(["007", "?"], rest=1)), Encoder(Labels([1, 0, -1], rest=2))
     assert words.encode_batch(["007", "7"]).tolist() == [[0], [1]]
     assert [codes.encode(np.array(code)).item() for code in (0, 1, 5)] == [1, 0, 2]
     assert words != Encoder(Labels(["007", "?"]))
     assert str(words) == "Labels('007', any other)"
-    for encoder, value in ((words, None), (words, ""), (words, 7), (codes, np.nan), (codes, "1")):
+    assert [*words.encode_batch([None, ""]), *codes.encode(np.nan)] == [1, 1, 2]
+    for encoder, value in ((words, 7), (codes, np.inf), (codes, "1")):
         with pytest.raises(InputError, match="outside"):
             encoder.encode(value)

@@ -14,6 +14,10 @@ def _split(names: Any) -> Any:
     return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
 
+def _text(value: str | float | None) -> str | None:
+    return None if value is None else str(value)
+
+
 def _codec(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name)
@@ -37,7 +41,9 @@ class Columns(Settings):
     time: str | None = setting(None, "Column that orders the rows of an episode; '' for none")
     terminated: str | None = setting(None, "Column that marks the true end of an episode")
     truncated: str | None = setting(None, "Column that marks where only the record stops")
-    propensity: str | None = setting(None, "Column of the logged action's probability")
+    propensity: Annotated[str | float | None, AfterValidator(_text)] = setting(
+        None, "Column of the logged action's probability; or that number, or uniform"
+    )
     mask: Names = setting((), "Columns that say which actions were allowed, one for each")
     ends: Literal["truncated", "terminated"] | None = setting(
         None,

@@ -86,14 +86,7 @@ class Dataset:
 
     @cached_property
     def _column_names(self) -> list[str]:
-        encoder, names = self.spaces.observations, self.notes.get("columns", {}).get("obs", ())
-        if len(names) != encoder.n_values:
-            names = [
-                leaf.name + (f"[{at}]" if leaf.n_values > 1 else "")
-                for leaf in encoder.leaves
-                for at in range(leaf.n_values)
-            ]
-        return row_names(encoder, names)
+        return row_names(self.spaces.observations, self.notes.get("columns", {}).get("obs", ()))
 
     def episode_numbers(self) -> Array:
         """The episode of each transition."""

@@ -72,9 +72,7 @@ def check_inputs(plan: Plan, before: Mapping[str, Tree], now: Mapping[str, Tree]
 def check_config(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint: Tree | None) -> None:
     """Refuse options that would make it another run, and a budget that is already spent."""
     kept = {key: (old[key], new[key]) for key in (old.keys() & new.keys()) - FREE}
-    # A later release may have added settings.
-    settings = old["settings"]
-    kept["settings"] = settings, {name: new["settings"].get(name) for name in settings}
+    kept["settings"] = old["settings"], _without_additions(new["settings"], old["settings"])
     for key in ("algorithm", "mdp"):
         if not any(map(_is_own, (old[key], new[key]))):
             kept[key] = old[key], new[key]
@@ -115,6 +113,13 @@ def edits(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return [
         f"The run was resumed with edited code, in {', '.join(changed)}: it mixes both versions."
     ]
+
+
+def _without_additions(new: Any, old: Any) -> Any:
+    """A later release may have added settings, at any depth."""
+    if not (isinstance(new, Mapping) and isinstance(old, Mapping)):
+        return new
+    return {name: _without_additions(new.get(name), value) for name, value in old.items()}
 
 
 def _is_own(name: str | None) -> bool:

@@ -16,6 +16,7 @@ from zoo_core.envs.loading import load_mdp
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
+from zoo_core.experience.leaks import leaks
 from zoo_core.experience.loading import load_dataset
 from zoo_core.experience.online import OnlineSource
 from zoo_core.experience.pooling import Pooling
@@ -44,7 +45,7 @@ class Split:
     as_read: Dataset
     """Before anything was pooled."""
     notes: list[str]
-    """What was pooled, and what was kept though it is rare."""
+    """Which columns leak, what was pooled, and what was kept though it is rare."""
 
     @classmethod
     def of(cls, as_read: Dataset, config: Config) -> "Split":
@@ -62,7 +63,8 @@ class Split:
         learned = ~held & (np.cumsum(~held) <= training.n_episodes)
         same_actions = spaces.actions == as_read.spaces.actions
         fingerprints = EpisodeFingerprints.of(whole, learned, same_actions)
-        return cls(whole, training, rest, fingerprints, as_read, pooling.notes())
+        notes = leaks(as_read) + pooling.notes()
+        return cls(whole, training, rest, fingerprints, as_read, notes)
 
 
 @dataclass(frozen=True)

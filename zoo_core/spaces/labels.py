@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
 from zoo_core.spaces.missing import is_missing
@@ -34,6 +35,8 @@ class Labels(Space[Any]):
 
         A number in place of text is no label, nor is text in place of a number.
         """
+        if self.is_text and isinstance(label, bool | np.bool_):
+            label = str(label).lower()  # As the reader spells a DataFrame's flags.
         if (position := self.positions.get(label)) is not None:
             return position
         other = stand_in if self.rest is None else self.rest

@@ -25,8 +25,14 @@ def key_names(encoder: Encoder) -> list[str]:
     return [f"{stem}_{at}" if width > 1 else stem for stem, width in stems for at in range(width)]
 
 
-def row_names(encoder: Encoder, names: Sequence[str]) -> list[str]:
-    """A name for each column of a row, from `names` for the values."""
+def row_names(encoder: Encoder, names: Sequence[str] = ()) -> list[str]:
+    """A name for each column of a row, from `names` if there is one for each value."""
+    if len(names) != encoder.n_values:
+        names = [
+            leaf.name + (f"[{at}]" if leaf.n_values > 1 else "")
+            for leaf in encoder.leaves
+            for at in range(leaf.n_values)
+        ]
     named = dict(zip(encoder.value_columns.tolist(), names, strict=True))
     named |= {flag: f"{named[column]} is missing" for column, flag in encoder.flags.items()}
     return [named[column] for column in range(encoder.width)]

@@ -57,7 +57,7 @@ def test_arrays_in_the_style_of_d4rl(logs, store):
     ("change", "message"),
     [
         ({"observations": np.zeros((6, 2))}, "observations 6, actions 5"),
-        ({"observations": np.where(np.eye(5, 2, -3), np.nan, 0)}, "row 3, column 'observations'"),
+        ({"observations": np.where(np.eye(5, 2, -3), np.inf, 0)}, "row 3, column 'observations'"),
         ({"rewards": np.array([0, 1, np.nan, 0, 0])}, "row 2, column 'rewards'"),
         ({"rewards": np.zeros((5, 2))}, "one number in each row"),
         ({"actions": np.array([{}] * 5)}, "plain arrays"),
@@ -69,8 +69,8 @@ def test_bad_arrays(change, message):
 
 
 def test_a_word_among_a_dataframes_numbers_is_named():
-    frame = pd.DataFrame({"s": [0.5, "n/a"], "a": 0, "r": 1, "done": True})
-    with pytest.raises(InputError, match="row 1, column 's': 'n/a'"):
+    frame = pd.DataFrame({"s": [0.5, "high"], "a": 0, "r": 1, "done": True})
+    with pytest.raises(InputError, match="row 1, column 's': 'high'"):
         load_dataset(frame)
 
 

@@ -52,8 +52,8 @@ def test_files_json_and_the_policy_agree(zoo, run):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("B,heavy", "B,medium", "row 3, column 'Duty': 'medium' is an unknown category"),
-        ("5.5", "", "row 3, column 'Wear' is empty"),
+        ("5.5", "worn", "row 3, column 'Wear': 'worn' is not a finite number"),
+        ("5.5", "inf", "row 3, column 'Wear': 'inf' is not a finite number"),
         ("Wear", "Age", "no column 'wear'"),
     ],
 )
@@ -144,5 +144,16 @@ def test_a_rare_or_new_label_is_answered_and_marked():
     found = predict(policy, {"site": ["north", "east", "west"]})
     assert found["unfamiliar"].tolist() == [False, True, True]
     assert "site was rare" in found["reason"][2]
-    with pytest.raises(zoo_core.InputError, match="missing"):
-        predict(policy, {"site": ["NULL"]})
+    assert predict(policy, {"site": ["NULL"]})["reason"][0].startswith("site is missing")
+
+
+def test_a_value_that_training_never_had_gets_a_stand_in_and_a_reason(zoo, run):
+    Path("today.csv").write_text("wear,duty\n5.5,medium\n,light\n5.5,\n0.3,light\n")
+    rows = zoo.json("predict", run, "today.csv")
+    assert [row["unfamiliar"] for row in rows] == [True, True, True, False]
+    assert [row["support"] > 0 for row in rows] == [False, False, False, True]
+    reasons = ["this duty was not in the training data", "wear is missing", "duty is missing", ""]
+    assert [row["reason"].partition(",")[0] for row in rows] == reasons
+    policy = zoo_core.load_policy(run)
+    assert [row["action"] for row in rows] == policy.predict(pd.read_csv("today.csv"))
+    assert rows[0]["action"] == "service"

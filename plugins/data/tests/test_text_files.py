@@ -70,8 +70,9 @@ def test_a_name_is_no_pattern_and_no_sql(logs):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("13400", "", "row 3, column 'load' is empty"),
-        ("13400", "n/a", "row 3, column 'load': 'n/a' is not a finite number"),
+        ("13400", "-inf", "row 3, column 'load': '-inf' is not a finite number"),
+        ("0.5", "", "row 4, column 'profit' is empty"),
+        ("0.5", "n/a", "row 4, column 'profit': 'n/a' is not a finite number"),
         ("1200", "about 5", "row 2, column 'load': 'about 5'"),
         ("0.5", "inf", "row 4, column 'profit': 'inf'"),
         ("0.5", '"0,5"', "row 4, column 'profit': '0,5'"),
@@ -79,7 +80,7 @@ def test_a_name_is_no_pattern_and_no_sql(logs):
         ("0.5,false", "0,5,false", "row 4 has more cells than the header"),
         ("900,run", "900,run.", "row 4, column 'decision': 'run.' is written 'run' elsewhere"),
         ("New York,900", '"New York,900', "row 4 has more cells than the header, or a quote"),
-        ("New York,900", ",900", "row 4, column 'site' is empty"),
+        ("900,run", "900,", "row 4, column 'decision' is empty"),
         ("profit", "profits", "no column 'profit' (--reward). Did you mean 'profits'?"),
         ("done", "load", "2 columns named 'load'"),
         (CLEAN.partition("\n")[2], "", "no rows of data"),
@@ -91,7 +92,7 @@ def test_a_bad_cell_is_named(logs, old, new, message):
 
 
 def test_row_numbers_count_titles_and_empty_rows(logs):
-    text = SAME["title"].replace("true\n", "true\n,,,,,,\n").replace("900", "?")
+    text = SAME["title"].replace("true\n", "true\n,,,,,,\n").replace("900", "lots")
     assert "row 7, column 'load'" in logs.refusal(text, **ROLES)
 
 

@@ -158,26 +158,30 @@ def test_numbers_are_right_or_asked_about(thousandths, mark):
 
 
 @pytest.mark.parametrize("gap", ["NA", "<NA>", "NaT", "nan", "NULL", "None", "\\N", "?", "-", "."])
-@pytest.mark.parametrize("column", ["episode", "s"])
-def test_every_spelling_of_missing_is_missing(column, gap):
-    with pytest.raises(InputError, match=f"row 3, column '{column}': .* stands for a missing"):
-        load_dataset(as_csv(decisions(**{column: ["x", gap]})))
+def test_every_spelling_of_missing_is_missing(gap):
+    with pytest.raises(InputError, match=r"row 3, column 'episode': .* stands for a missing"):
+        load_dataset(as_csv(decisions(episode=["x", gap])))
+    words, numbers = (load_dataset(as_csv(decisions(s=[first, gap]))) for first in ("x", "0.5"))
+    assert words.spaces.observations.space == Labels(["x", None])
+    assert numbers.transitions.observations.tolist() == [[0.5, 0], [0.5, 1]]
 
 
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA, pd.NaT], ids=repr)
 @pytest.mark.parametrize("store", [as_objects, dict])
-@pytest.mark.parametrize("column", ["episode", "s"])
-def test_every_object_that_means_missing_is_missing(store, column, gap):
-    with pytest.raises(InputError, match=f"row 1, column '{column}' is empty"):
-        load_dataset(store(decisions(**{column: ["x", gap]})), Columns(categorical=column))
+def test_every_object_that_means_missing_is_missing(store, gap):
+    with pytest.raises(InputError, match="row 1, column 'episode' is empty"):
+        load_dataset(store(decisions(episode=["x", gap])), Columns(categorical="episode"))
+    log = load_dataset(store(decisions(s=["x", gap])), Columns(categorical="s"))
+    assert log.spaces.observations.space == Labels(["x", None])
 
 
 @pytest.mark.parametrize(
     "states", [np.array([1.0, np.nan]), np.ma.masked_equal([1, -9], -9), pd.array([1, None])]
 )
-def test_a_gap_among_typed_codes_is_no_label(states):
-    with pytest.raises(InputError, match="row 1, column 's'"):
-        load_dataset(decisions(s=states), Columns(categorical="s"))
+def test_a_gap_among_typed_codes_is_missing(states):
+    for columns in (Columns(categorical="s"), Columns()):
+        log = load_dataset(decisions(s=states), columns)
+        assert log.spaces.observations.space == Labels([1, None])
 
 
 def test_what_only_looks_missing_is_a_label():

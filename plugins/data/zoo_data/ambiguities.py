@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow
 
 from zoo_core import InputError
 from zoo_core.arrays import Array
 from zoo_data import cells, dates
 from zoo_data.column import Column
 from zoo_data.episodes import Ordering
-from zoo_data.table import Table
+from zoo_data.table import Table, connect
 
 OUTCOME_RATIO = 5
 FEWEST_STEPS = 9
@@ -18,6 +19,9 @@ FEWEST_STEPS = 9
 ROUNDED = re.compile(r"\d[.,]\d+(E\+(1[1-9]|[2-9]\d)|e\+(1[6-9]|[2-9]\d))")
 """A long number as Excel writes it, or as a float holds it."""
 SAMPLE_ROWS, MOST_COLUMNS, FEWEST_CHANGES = 2000, 32, 10
+SAMPLE_LABELS = 100
+DATED = re.compile(r"(?<!\d)(1[89]|2[01])\d\d(?!\d)|\d\d?\W?\w{1,9}\W\d\d(?!\d)")
+"""A year, or three parts. It saves most columns of labels the slow attempt to read dates."""
 
 
 def check_time(table: Table, time: Column, ordering: Ordering, observed: bool) -> None:
@@ -46,6 +50,35 @@ def check_episodes(table: Table, episode: Column) -> None:
             complaint = "stands for a missing value. Fill it in" if missing else rounded
             complaint += f", or give --categorical {episode.name}."
             table.refuse_any(episode.name, episode.values == at, complaint)
+
+
+def as_dates(texts: list[str]) -> list[Array]:
+    """These dates in each order of day, month and year, with NaN where they have no such form."""
+    column = pyarrow.table({"cell": pyarrow.array(texts, pyarrow.string())})
+    with connect() as connection:
+        rows = connection.from_arrow(column).project(f"cell, {dates.spaced_sql('cell')} AS spaced")
+        readings = dates.candidates_sql("cell", "spaced")
+        chosen = ", ".join(f"coalesce({sql}, 'nan') AS c{at}" for at, sql in enumerate(readings))
+        return [np.asarray(each) for each in rows.project(chosen).fetchnumpy().values()]
+
+
+def check_dates(table: Table, column: Column) -> None:
+    """As labels, an observation's dates would have no order, and every later one be unknown."""
+    labels = column.labels or []
+    sample = labels[:: 1 + len(labels) // SAMPLE_LABELS]
+    likely = [
+        each for each in sample if DATED.search(each) and not dates.TIME_OF_DAY.fullmatch(each)
+    ]
+    if 2 * len(likely) <= len(sample):
+        return
+    dated = np.isfinite(as_dates(likely)).any(axis=0)
+    if 2 * dated.sum() > len(sample):
+        raise InputError(
+            f"{table.title}: the observation {column.name!r} holds dates, such as "
+            f"{likely[dated.argmax()]!r}. Leave it out of --obs, or put a number in its place, "
+            "such as the days since then or the month of the year. If each date is a category, "
+            f"give --categorical {column.name}."
+        )
 
 
 def check_done(table: Table, name: str, lengths: Array, done: Array) -> None:

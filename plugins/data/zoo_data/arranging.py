@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow
 
 from zoo_core import InputError
 from zoo_core.arrays import Array
@@ -16,7 +15,7 @@ from zoo_data.column import Column
 from zoo_data.encoding import require
 from zoo_data.gaps import find_gaps
 from zoo_data.roles import Header, key
-from zoo_data.table import Reading, Table, connect
+from zoo_data.table import Reading, Table
 
 REGULAR, COUNTING = 0.75, 0.5
 """A log is evenly spaced if this share of its steps have the usual length; less for a counter."""
@@ -151,7 +150,9 @@ class Arranger:
             return
         backward_names = []
         for name in names:
-            readings = [each for each in _candidates(table.top[name]) if not np.isnan(each).any()]
+            readings = [
+                each for each in ambiguities.as_dates(table.top[name]) if not np.isnan(each).any()
+            ]
             steps = [each[rows[pairs + 1]] - each[rows[pairs]] for each in readings]
             if steps and all(np.mean(each < 0) > BACKWARDS for each in steps):
                 backward_names.append(name)
@@ -167,7 +168,7 @@ class Arranger:
 def _dates(table: Table, name: str) -> Column:
     """Of day first, month first and year first, the one that every cell allows."""
     written = table.fetch({name: "label"})[name]
-    readings = [np.append(each, np.nan) for each in _candidates(written.labels or [])]
+    readings = [np.append(each, np.nan) for each in ambiguities.as_dates(written.labels or [])]
     readings.sort(key=lambda each: np.isnan(each).sum())
     best = readings[0][written.values]
     for other in readings[1:]:
@@ -175,13 +176,3 @@ def _dates(table: Table, name: str) -> Column:
             differs = abs(other[written.values] - best) > 0
             table.refuse_any(name, differs, f"can be read as more than one date. {FORMAT_HINT}")
     return Column(name, best)
-
-
-def _candidates(texts: list[str]) -> list[Array]:
-    """These dates in each order of day, month and year, with NaN where they have no such form."""
-    cells = pyarrow.table({"cell": pyarrow.array(texts, pyarrow.string())})
-    with connect() as connection:
-        rows = connection.from_arrow(cells).project(f"cell, {dates.spaced_sql('cell')} AS spaced")
-        readings = dates.candidates_sql("cell", "spaced")
-        chosen = ", ".join(f"coalesce({sql}, 'nan') AS c{at}" for at, sql in enumerate(readings))
-        return [np.asarray(each) for each in rows.project(chosen).fetchnumpy().values()]

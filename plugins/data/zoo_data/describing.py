@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.experience import ENOUGH_SAMPLES, Coverage, action_slots
+from zoo_core.experience import ENOUGH_SAMPLES, Coverage, action_slots, leaks
 from zoo_core.runs import counted, number
 from zoo_core.spaces import Decoder, Encoder, key_names, row_names
 from zoo_data.encoding import volume
@@ -37,7 +37,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "returns": _spread(dataset.returns()),
         "propensities": None if steps.propensities is None else _spread(steps.propensities / scale),
         "thin": _thin(dataset, column_names(dataset.spaces.observations, logged)),
-        "remarks": notes.get("remarks", []),
+        "remarks": [*notes.get("remarks", []), *leaks(dataset)],
     }
 
 

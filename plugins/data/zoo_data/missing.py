@@ -54,8 +54,8 @@ def on_stand_ins(replaced: Sequence[Replaced]) -> list[str]:
         f"{each.name!r} ({counted(int(np.sum(each.missing | each.unknown)), 'row')})"
         for each in replaced
     ]
-    unknown = "Values that the policy never learned from are unknown or missing in"
-    return [f"{unknown} {_listed(counts)}. Typical ones stand in for them."] if counts else []
+    remark = f"Typical values stand in for unknown or missing ones in {_listed(counts)}."
+    return [remark] if counts else []
 
 
 def _listed(things: Sequence[str]) -> str:

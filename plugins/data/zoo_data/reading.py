@@ -12,7 +12,18 @@ from zoo_core.arrays import Array, Tree
 from zoo_core.columns import Columns
 from zoo_core.experience import action_slots
 from zoo_core.spaces import Spaces
-from zoo_data import ambiguities, cells, codes, dates, encoding, episodes, kinds, masks, missing
+from zoo_data import (
+    ambiguities,
+    cells,
+    codes,
+    dates,
+    encoding,
+    episodes,
+    kinds,
+    masks,
+    missing,
+    propensities,
+)
 from zoo_data.arranging import Arranger, time_reading
 from zoo_data.column import Column
 from zoo_data.encoding import require, require_finite
@@ -40,6 +51,15 @@ class Reader:
         self.table, self.given, self.declared = table, given, spaces
         self.header = header = Header(table.title, table.header, table.unnamed)
         known = declared_names(spaces.observations, header) if spaces else []
+        self.stated = text = str(given.propensity or "")
+        """The propensity, if the user gave it in place of a column."""
+        if propensities.is_stated(text) and not header.find(text):
+            given = given.model_copy(update={"propensity": ""})
+            for name in header.conventional("propensity"):
+                remark = f"The propensity is {text}. To use the column, give --propensity {name}."
+                header.remarks.append(remark)
+        else:
+            self.stated = ""
         self.roles = roles = resolve(header, given, known)
         if roles.time is given.time is None:
             # Dates without a header are a DataFrame's index.
@@ -94,7 +114,7 @@ class Reader:
             last[links.rows] = links.truncated & ~np.asarray(ordering.gaps)
         last &= ~(truncated & used)  # These are marked, and their rewards count.
         rewards = self._rewards(used, acted, last, links)
-        propensities = self._propensities(spaces, used, links)
+        logged = self._propensities(spaces, used, links)
         actions = actions[links.rows]
         observations = _gather(observations, links.rows)
         if roles.next_obs:
@@ -115,7 +135,10 @@ class Reader:
         steps = Transitions(
             observations, actions, rewards, successors, links.terminated, links.truncated
         )
-        steps = replace(steps, masks=allowed, next_masks=next_allowed, propensities=propensities)
+        steps = replace(steps, masks=allowed, next_masks=next_allowed, propensities=logged)
+        if self.stated:
+            steps.propensities = propensities.stated(self.stated, steps, spaces.actions)
+            self.header.remarks += propensities.contradiction(self.stated, steps, spaces.actions)
         notes = self._notes(self.header.remarks + ordering.remarks + links.remarks)
         notes |= {"cut_short": True} if links.cut_short else {}
         groups = ordering.groups(links.rows[steps.ended])
@@ -123,6 +146,7 @@ class Reader:
 
     def _notes(self, remarks: list[str]) -> dict[str, Tree]:
         roles, table = self.roles.plain(), self.table
+        roles["propensity"] = self.stated or roles["propensity"]
         empty = {name for name in table.unnamed if not any(table.top[name])}
         return {
             "columns": {role: roles[role] for role in (*CONVENTIONS, "next_obs")},
@@ -143,7 +167,7 @@ class Reader:
         wanted = list(found.items())
         wanted += zip(roles.next_obs, (found[name] for name in roles.obs), strict=False)
         numbers = (roles.reward, roles.cost, roles.propensity)
-        wanted += [(name, "number") for name in numbers if name]
+        wanted += [(str(name), "number") for name in numbers if name]
         flags = (roles.terminated, roles.truncated, *roles.mask, *self.next_mask.values())
         wanted += [(name, "flag") for name in flags if name]
         if roles.time:
@@ -214,6 +238,8 @@ class Reader:
                 f"{self.table.title}: column {name!r} has no value in any row. Leave it out."
             )
         for now, names in self.groups.items():
+            if now in roles.obs and now not in roles.categorical:
+                ambiguities.check_dates(self.table, fetched[now])
             if now not in roles.categorical and now not in self.table.categorical:
                 for name in names:
                     if self.readings[name] == "label":
@@ -258,7 +284,7 @@ class Reader:
     def _propensities(self, spaces: Spaces, used: Array, links: episodes.Links) -> Array | None:
         if self.roles.propensity is None:
             return None
-        column, decoder = self._single(self.roles.propensity), spaces.actions
+        column, decoder = self._single(str(self.roles.propensity)), spaces.actions
         require(self.table, column, used)
         most = np.inf if decoder.continuous else 1 + 1e-6
         wrong = used & ((column.values <= 0) | (column.values > most))

@@ -66,8 +66,7 @@ def test_any_other_label_is_answered_where_some_were_pooled(labels, other, missi
     for act in both_formats(policy):
         assert act({"observation": np.array([labels[1], other, labels[0]])}) == [1, 2, 0]
         if missing is not None:
-            with pytest.raises((InputError, InvalidArgument), match="observation"):
-                act({"observation": np.array([missing])})
+            assert act({"observation": np.array([missing])}) == [2]
     [port] = Interface(policy).describe()["inputs"]
     assert (port["labels"], port["takes_other_labels"]) == (labels[:2], True)
 

@@ -29,11 +29,19 @@ def packages(modules: Iterable[str]) -> dict[str, Path]:
 def schema(ports: Sequence[Any], as_table: bool) -> Any:
     """Columns or tensors, by name."""
     from mlflow.types import ColSpec, Schema, TensorSpec
+    from mlflow.types.schema import AnyType
 
     if not as_table:
         return Schema([TensorSpec(port.dtype, (-1, *port.shape), port.name) for port in ports])
-    types = {"U": "string", "f": "double", "b": "boolean"}
-    return Schema([ColSpec(types.get(port.dtype.kind, "long"), port.name) for port in ports])
+    types, columns = {"U": "string", "f": "double", "b": "boolean"}, []
+    for port in ports:
+        # MLflow's `long` holds no null. Beside one, pandas would round a long code.
+        nullable = port.takes_missing and all(
+            abs(each) < 2**53 for each in port.labels if isinstance(each, int)
+        )
+        kind = types.get(port.dtype.kind) or (AnyType() if nullable else "long")
+        columns.append(ColSpec(kind, port.name))
+    return Schema(columns)
 
 
 def main(data: Path, out: Path) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 
 from zoo_core import InputError, Policy
 from zoo_core.arrays import Array
-from zoo_core.spaces import MASK_KEY, Encoder, Labels, keep_to_states
+from zoo_core.spaces import MASK_KEY, Encoder, Labels, Leaf, is_missing, keep_to_states
 
 
 @dataclass(frozen=True)
 class Port:
-    """A named array with a first axis for the batch. It holds one or more columns of the rows."""
+    """A named array with a first axis for the batch. It holds one or more values."""
 
     name: str
     dtype: np.dtype[Any]
@@ -25,6 +25,10 @@ class Port:
     """The position among the labels that any other label takes."""
     actions: tuple[Any, ...] = ()
     """For a mask or probabilities, the action that each entry is for."""
+    stand_in: int | None = None
+    """The position that any other label takes, where none were pooled."""
+    takes_missing: bool = False
+    """Whether a missing value is answered, if the format can give one in this type."""
 
     @property
     def width(self) -> int:
@@ -35,25 +39,44 @@ class Port:
         """As JSON types."""
         about: dict[str, Any] = {"name": self.name, "type": self.dtype.name, "shape": [*self.shape]}
         if self.labels:
-            named = self.choices if self.rest is None else np.delete(self.choices, self.rest)
-            about["labels"] = named.tolist()
-        if self.rest is not None:
+            unnamed = [
+                at for at in range(len(self.labels)) if at == self.rest or self.labels[at] is None
+            ]
+            about["labels"] = np.delete(self.choices, unnamed).tolist()
+        if self.other is not None:
             about["takes_other_labels"] = True
+        if self.takes_missing and self.dtype.kind in "fU":
+            about["takes_missing"] = True
         return about | ({"actions": list(self.actions)} if self.actions else {})
+
+    @property
+    def other(self) -> int | None:
+        """The position that an unknown label takes, if it is answered."""
+        return self.stand_in if self.rest is None else self.rest
+
+    @property
+    def missing(self) -> int | None:
+        """The position that a missing label takes, if it is answered."""
+        return self.labels.index(None) if None in self.labels else self.other
 
     @cached_property
     def choices(self) -> Array:
         """The labels in the port's type."""
-        texts = self.dtype.kind == "U"
-        return np.array([str(each) for each in self.labels] if texts else self.labels, self.dtype)
+        return self.write(np.array(self.labels, object))
+
+    def write(self, values: Array) -> Array:
+        """In the port's type, in which None is empty text or NaN."""
+        if values.dtype == object and self.dtype.kind == "U":
+            values = np.where(np.equal(values, np.array(None)), "", values)
+        return values.astype(self.dtype)
 
     def read(self, values: Any) -> list[Array]:
         """A column for each number of a batch."""
         if self.labels:
             own = dict(zip(self.choices.tolist(), self.labels, strict=True))
-            if self.rest is not None and self.dtype.kind == "U":
-                others = {each for each in values if isinstance(each, str) and each}
-                own = dict.fromkeys(others, self.labels[self.rest]) | own
+            if self.other is not None and self.dtype.kind == "U":
+                others = {each for each in values if isinstance(each, str) and not is_missing(each)}
+                own = dict.fromkeys(others, self.labels[self.other]) | own
             return [np.array([own.get(value, value) for value in values], object)]
         return list(np.reshape(values, (len(values), self.width)).T)
 
@@ -143,18 +166,16 @@ def blocks(ports: Sequence[Port]) -> Iterator[tuple[Port, slice]]:
 def spread(ports: Sequence[Port], columns: Sequence[Array]) -> dict[str, Array]:
     """Columns, dealt out to the ports."""
     return {
-        port.name: np.stack(columns[block], axis=1).astype(port.dtype).reshape(-1, *port.shape)
+        port.name: port.write(np.stack(columns[block], axis=1)).reshape(-1, *port.shape)
         for port, block in blocks(ports)
     }
 
 
 def _ports(encoder: Encoder, role: str, logged: Sequence[str] | None) -> Iterator[Port]:
     """One for each column of the log that the policy learned from, or else for each leaf."""
-    for leaf, block in encoder.layout:
-        port = Port("", np.dtype(np.int64) if leaf.categorical else leaf.dtype)
-        if isinstance(space := leaf.space, Labels):
-            port = Port("", _label_type(space.labels), (), tuple(space.labels), space.rest)
-        if logged and len(logged) == encoder.width:
+    for leaf, block in encoder.value_layout:
+        port = _unnamed_port(leaf)
+        if logged and len(logged) == encoder.n_values:
             yield from (replace(port, name=name) for name in logged[block])
         else:
             named = leaf.path and isinstance(leaf.path[0], str) and leaf.path[0]
@@ -162,7 +183,20 @@ def _ports(encoder: Encoder, role: str, logged: Sequence[str] | None) -> Iterato
             yield replace(port, name=name, shape=leaf.shape)
 
 
+def _unnamed_port(leaf: Leaf) -> Port:
+    """Whole numbers that may be missing are floats, for the sake of NaN."""
+    if isinstance(space := leaf.space, Labels):
+        stand_in = None if leaf.stand_ins is None else int(leaf.stand_ins[0])
+        dtype, labels = _label_type(space.labels), tuple(space.labels)
+        port = Port("", dtype, labels=labels, rest=space.rest, stand_in=stand_in)
+        return replace(port, takes_missing=port.missing is not None)
+    dtype = np.dtype(np.int64) if leaf.categorical else leaf.dtype
+    dtype = np.dtype(np.float64) if len(leaf.optional) and leaf.integral else dtype
+    return Port("", dtype, takes_missing=leaf.stand_ins is not None)
+
+
 def _label_type(labels: list[Any]) -> np.dtype[Any]:
     """Numbers, if one type holds them all exactly, and otherwise text."""
+    labels = [0.5 if label is None else label for label in labels]  # It needs a float's NaN.
     array = np.array(labels)
     return array.dtype if array.dtype.kind in "bif" and array.tolist() == labels else np.dtype(str)

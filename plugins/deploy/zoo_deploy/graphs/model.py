@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from zoo_core.arrays import Array
 from zoo_core.registry import core_version
-from zoo_core.spaces import MASK_KEY, Decoder, Encoder
+from zoo_core.spaces import MASK_KEY, MISSING_TEXTS, Decoder, Encoder, Leaf
 from zoo_deploy.graphs.builder import Graph, Tensor, beside, element_type
 from zoo_deploy.graphs.kinds import refusal
 from zoo_deploy.graphs.policies import decide
@@ -54,37 +55,72 @@ def _declare(port: Port) -> Any:
 
 
 def _encode(interface: Interface, graph: Graph) -> Tensor:
-    """The encoder's rows. As in Python, a category must be known and a number finite."""
+    """The encoder's rows. As in Python, what has no place or stand-in there is an error."""
     encoder: Encoder = interface.policy.spaces.observations
-    starts = np.concatenate([np.broadcast_to(leaf.start, leaf.width) for leaf in encoder.leaves])
-    columns = []
-    for port, block in blocks(interface.observations):
-        values = Tensor(graph, port.name, port.dtype).reshape(port.width)
-        if port.dtype.kind == "f":
-            fault = f"{port.name} is not a finite number"
-            values = values.astype(np.float64).within(-LARGEST, LARGEST, fault)
-        if port.labels:
-            values = _positions(values, port)
-        if encoder.categorical[block].any():
-            # The start goes first, since a float holds no code beyond 2**53.
-            values = (values - starts[block]).astype(np.float64)
-            values = values.within(0, encoder.high[block], f"{port.name} is outside its space")
-        columns.append(values.astype(np.float64))
+    ports, columns = blocks(interface.observations), list[Tensor]()
+    for leaf, whole in encoder.value_layout:
+        gaps = []
+        for port, block in ports:
+            given = Tensor(graph, port.name, port.dtype).reshape(port.width)
+            at = slice(block.start - whole.start, block.stop - whole.start)
+            columns.append(
+                _positions(given, port) if port.labels else _numbers(given, port, leaf, at)
+            )
+            gaps += [_is_nan(given)] if len(leaf.optional) else []
+            if block.stop == whole.stop:
+                break
+        columns += [beside(gaps).columns(leaf.optional)] if gaps else []
     rows = beside(columns)
     if interface.keeps_to_states and encoder.n_states is not None:
         return rows.clip(encoder.low, encoder.high)
     return rows
 
 
+def _is_nan(values: Tensor) -> Tensor:
+    return values.equals(values).apply("Not")
+
+
+def _finite(values: Tensor, port: Port, stand_ins: Array | None) -> Tensor:
+    values = values.astype(np.float64)
+    if stand_ins is not None:
+        values = _is_nan(values).where(values.graph.constant(stand_ins, np.float64), values)
+    return values.within(-LARGEST, LARGEST, f"{port.name} is not a finite number")
+
+
+def _numbers(values: Tensor, port: Port, leaf: Leaf, at: slice) -> Tensor:
+    """`Leaf.encode_batch`, for the values `at` these positions."""
+    stand_ins = None if leaf.stand_ins is None else leaf.stand_ins[at]
+    low, high = leaf.low[at], leaf.high[at]
+    if port.dtype.kind == "f":
+        values = _finite(values, port, stand_ins)
+    if not leaf.categorical:
+        values = values.astype(np.float64)
+        return (
+            values.apply("Round").clip(low, high)
+            if stand_ins is not None and leaf.integral
+            else values
+        )
+    # The start goes first, since a float holds no code beyond 2**53.
+    values = (values - np.broadcast_to(leaf.start, leaf.width)[at]).astype(np.float64)
+    if stand_ins is not None:
+        return values.equals(values.clip(low, high)).where(values, stand_ins)
+    return values.within(low, high, f"{port.name} is outside its space")
+
+
 def _positions(labels: Tensor, port: Port) -> Tensor:
-    """Of each label; -1 for an unknown one, unless others are pooled. Empty text is no label."""
-    other = -1 if port.rest is None else port.rest
-    choices, positions = port.choices, np.arange(len(port.labels))
-    if port.dtype.kind == "U" and "" not in port.labels:
-        choices, positions = np.append(choices, ""), np.append(positions, -1)
-    hits = labels.equals(labels.graph.constant(choices))
-    found: Tensor = hits.astype(np.float64) @ (positions - other)[:, None] + other
-    return found
+    """`Labels.position`, of each label."""
+    other, missing = (-1 if at is None else at for at in (port.other, port.missing))
+    known = {label: at for at, label in enumerate(port.choices.tolist())}
+    if port.dtype.kind == "U":
+        known = dict.fromkeys(MISSING_TEXTS, missing) | known
+    hits = labels.equals(labels.graph.constant(list(known), port.dtype))
+    found: Tensor = hits.astype(np.float64) @ (np.array([*known.values()]) - other)[:, None] + other
+    if port.dtype.kind == "f":
+        found = (
+            _is_nan(labels).apply("Not").where(found, missing)
+            + _finite(labels, port, np.zeros(1)) * 0
+        )
+    return found.within(0, len(port.labels), f"{port.name} is outside its space")
 
 
 def _masks(interface: Interface, rows: Tensor) -> Tensor | None:

@@ -18,7 +18,7 @@ from zoo_core.envs import seeded
 from zoo_core.experience import episodes_in, reached_range
 from zoo_core.model import Model
 from zoo_core.runs import POLICY, mdp_of
-from zoo_core.spaces import Encoder
+from zoo_core.spaces import Encoder, row_names
 from zoo_lab.diagnosis.visits import Visits, can_be_mapped, load_visits
 from zoo_lab.reporting.charts import panels
 
@@ -110,6 +110,7 @@ def _plane(
     extents = (_extent(each, least) for each in visits.values())
     visited = np.vstack([np.zeros((0, encoder.width)), *extents])
     whole = np.concatenate([[leaf.integral] * leaf.width for leaf in encoder.leaves])
+    whole[list(encoder.flags.values())] = True
     centres, resolution = [], RESOLUTION[encoder.width]
     for column, (low, high) in enumerate(zip(encoder.low, encoder.high, strict=True)):
         if not high - low < 1e30:
@@ -121,12 +122,9 @@ def _plane(
         else:
             centres.append(np.unique(np.linspace(low, high, resolution)))
     rows = np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, encoder.width)
-    names = [
-        leaf.name if leaf.width == 1 else f"{leaf.name}[{n}]"
-        for leaf in encoder.leaves
-        for n in range(leaf.width)
-    ]
-    return Plane(centres, names, rows.astype(encoder.dtype))
+    for column in encoder.flags:  # A missing number is one state, whatever its place on the axis.
+        rows[encoder.missing(rows, column), column] = encoder.leaves[0].stand_ins
+    return Plane(centres, row_names(encoder), rows.astype(encoder.dtype))
 
 
 def _extent(visits: Visits, least: int) -> Array:

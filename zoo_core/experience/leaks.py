@@ -1,0 +1,90 @@
+"""Finds the observed columns that give away the action or the reward of their own row.
+
+Such a column was probably filled in after the decision. A policy that relies on it looks good on
+the log, and cannot have it in use. The sentences name columns only, since summaries are shared.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo_core.arrays import Array
+from zoo_core.experience.dataset import Dataset
+
+MOST_ROWS, MOST_COLUMNS, MOST_NAMES = 5000, 2000, 5
+BINS, ROWS_PER_BIN = 64, 10
+ACTION_SHARE, REWARD_SHARE = 0.9, 0.95
+"""How much of its variance a column must explain. Honest columns do say much about rewards."""
+ADVICE = "Leave out what is only known after the decision"
+
+
+class Variable(NamedTuple):
+    """A column, with its rows in bins of equal or similar values."""
+
+    values: Array
+    bins: Array
+    ranks: Array | None
+    """None for categories."""
+
+    @classmethod
+    def of(cls, values: Array, categorical: bool) -> "Variable":
+        """Numbers are binned by rank, so that any monotonic recoding gives the same."""
+        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if categorical:
+            return cls(values, codes, None)
+        ranks = (np.cumsum(counts) - counts / 2)[codes] / len(values)
+        count = min(BINS, len(values) // ROWS_PER_BIN)
+        bins = np.unique((ranks * count).astype(np.int64), return_inverse=True)[1]
+        return cls(values.astype(np.float64), codes if len(counts) <= count else bins, ranks)
+
+    def explains(self, other: "Variable") -> float:
+        """The share of the other's variance that this one accounts for."""
+        count, sizes, theirs = len(self.bins), np.bincount(self.bins), np.bincount(other.bins)
+        if not 1 < len(sizes) <= count / ROWS_PER_BIN or count - theirs.max() < ROWS_PER_BIN:
+            return 0.0
+        if other.ranks is None:  # Goodman and Kruskal's tau.
+            cells, together = np.unique(self.bins * len(theirs) + other.bins, return_counts=True)
+            within = count - np.sum(together**2 / sizes[cells // len(theirs)])
+            return float(1 - within / (count - np.sum(theirs**2) / count))
+        means = np.bincount(self.bins, other.ranks) / sizes
+        share = float(means[self.bins].var() / other.ranks.var())
+        if self.ranks is None:
+            return share
+        # Noise scrambles the ranks of a reward that is mostly zero.
+        return max(share, float(np.corrcoef(self.values, other.values)[0, 1] ** 2))
+
+
+def leaks(log: Dataset) -> list[str]:
+    """A sentence on the columns that give away the action, and one on those for the reward."""
+    encoder, decoder = log.spaces.observations, log.spaces.actions
+    from_table = "columns" in log.notes and not log.notes.get("declared")
+    # A lone state is all that actions and rewards can depend on.
+    lone = encoder.n_values == 1 and encoder.n_states is not None
+    if not from_table or lone or encoder.width > MOST_COLUMNS:
+        return []
+    size = min(len(log), MOST_ROWS)
+    steps = log.transitions[np.random.default_rng(0).choice(len(log), size, replace=False)]
+    parts = [Variable.of(p, not decoder.continuous) for p in steps.actions.reshape(size, -1).T]
+    reward = Variable.of(steps.rewards, False)
+
+    def shares(rows: Array, at: int) -> Array:
+        column = Variable.of(rows[:, at], encoder.categorical[at])
+        # A column that the action decides, such as `got_discount`, tells a part of it.
+        action = max(max(column.explains(part), part.explains(column)) for part in parts)
+        return np.array([action, column.explains(reward)])
+
+    found: tuple[list[str], list[str]] = ([], [])
+    for at in range(encoder.width):
+        if (high := (now := shares(steps.observations, at)) >= (ACTION_SHARE, REWARD_SHARE)).any():
+            # What records the previous step says even more in the next row.
+            for kind in np.flatnonzero(high & (now >= shares(steps.next_observations, at))):
+                found[kind].append(repr(log.column_name(at)))
+    endings = (
+        f"action. {ADVICE}; if the logged policy is a rule on it, the log cannot compare actions.",
+        f"reward. {ADVICE}, and keep what the reward truly follows from.",
+    )
+    return [
+        f"{', '.join(names[:MOST_NAMES])} {'give' if names[1:] else 'gives'} away the {ending}"
+        for names, ending in zip(found, endings, strict=True)
+        if names
+    ]
