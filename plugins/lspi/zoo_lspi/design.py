@@ -11,15 +11,23 @@ from zoo_core import Transitions
 from zoo_core.arrays import Array
 
 
+def scale_rows(design: Design, factors: Array) -> Design:
+    """Each row times its factor."""
+    return sparse.diags_array(factors, format="csr") @ design
+
+
 class SampleFeatures:
     """Φ has a row φ(s, a) for each sample, and Φ' a row φ(s', a'), or zeros after a termination.
 
     Only Φ' depends on the policy, so ΦᵀΦ and Φᵀr are summed once. With a copy of the features for
     each action, a sample touches one block of rows and one of columns, and only that is computed.
+    With `weights`, each Φᵀ stands for ΦᵀW.
     """
 
-    def __init__(self, pairs: PairFeatures, samples: Transitions) -> None:
-        self.pairs, self.samples = pairs, samples
+    def __init__(
+        self, pairs: PairFeatures, samples: Transitions, weights: Array | None = None
+    ) -> None:
+        self.pairs, self.samples, self._weights = pairs, samples, weights
         self._joint = isinstance(pairs, Joint)
         self._sparse = pairs.features.is_sparse
         self._groups = [np.arange(len(samples))]
@@ -31,8 +39,9 @@ class SampleFeatures:
         grams = [self._zeros(size, size) for _ in self._groups]
         moments = np.zeros((len(self._groups), size))
         for block, at, here, _ in self._each():
-            grams[block] += here.T @ here
-            moments[block] += here.T @ samples.rewards[at]
+            weighted = self._weighted(here, at)
+            grams[block] += weighted.T @ here
+            moments[block] += weighted.T @ samples.rewards[at]
         self.gram = sparse.block_diag(grams, "csr") if self._sparse else linalg.block_diag(*grams)
         """ΦᵀΦ."""
         self.times_rewards = moments.ravel()
@@ -44,8 +53,9 @@ class SampleFeatures:
         rows = [self._zeros(size, self.pairs.size) for _ in self._groups]
         moments = np.zeros((len(rows), size))
         for block, at, here, after in self._each():
-            rows[block] += self._cross(here, after, actions[at], going[at])
-            moments[block] += here.T @ values[at]
+            weighted = self._weighted(here, at)
+            rows[block] += self._cross(weighted, after, actions[at], going[at])
+            moments[block] += weighted.T @ values[at]
         return sparse.vstack(rows) if self._sparse else np.vstack(rows), moments.ravel()
 
     def next_values(self, weights: Array) -> Iterator[tuple[Array, Array]]:
@@ -53,6 +63,9 @@ class SampleFeatures:
         columns = weights if self._joint else weights.reshape(self.pairs.n_actions, -1).T
         for _, at, _, after in self._each():
             yield at, (after @ columns).reshape(len(at), -1)
+
+    def _weighted(self, design: Design, at: Array) -> Design:
+        return design if self._weights is None else scale_rows(design, self._weights[at])
 
     def _cross(self, here: Design, after: Design, actions: Array, going: Array) -> Design:
         """ΦᵀΦ' for one block of rows."""

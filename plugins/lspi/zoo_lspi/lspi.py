@@ -15,6 +15,7 @@ from zoo_approx import (
     check_solvable,
     cycle_period,
     policy_fingerprint,
+    step_weights,
     value_range,
 )
 from zoo_core import Range, Transitions, setting
@@ -95,6 +96,7 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         """Q(s', π(s')) by the last Q, and 0 after a termination."""
         self.history: list[tuple[str, float]] = []
         self.drawn: Transitions | None = None
+        self.step_weights = step_weights(source)
         self.phi: SampleFeatures | None = None
         self.rounds, self.draw_due = 0, True
         self.first_returns = self.last_returns = np.empty(0)
@@ -104,7 +106,7 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         if self.draw_due and not self._begin_round():
             self.remark = ALL_BURN_IN
             return {}
-        self.phi = self.phi or SampleFeatures(self.pairs, self.samples)
+        self.phi = self.phi or SampleFeatures(self.pairs, self.samples, self.step_weights)
         change = self._improve(self.phi, self._evaluate(self.phi))
         self._decide(change)
         return {"policy_change": change, "q_mean": self.values.mean()}

@@ -17,6 +17,7 @@ from zoo_approx import (
     chunk_slices,
     compress,
     require_support,
+    step_weights,
 )
 from zoo_core import (
     Critic,
@@ -34,6 +35,7 @@ from zoo_core.arrays import Array, Rng, Tree
 from zoo_core.critic import QCritic, VCritic
 from zoo_core.experience import EpsilonMixture, SampleSource
 from zoo_core.learner import Metrics
+from zoo_lspi.design import scale_rows
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 
 TRACE_STEPS = 100
@@ -92,6 +94,8 @@ class LSTD(Learner[LSTDSettings, SampleSource | ModelSource]):
         check_solvable(self.basis, self.features.size // self.basis.size, settings.ridge == 0)
         self.sums = Sums(self.features.size, self.basis.is_sparse)
         self.weights = np.zeros(self.features.size)
+        # The ratios of V undo confounding already.
+        self.step_weights = step_weights(source) if of_pairs and self.logged else None
         self.add: Callable[[Any], tuple[Array, Array | None]]
         self.add = self._add_expectation if source.access == "model" else self._add_samples
         settings.open(source, settings.samples)
@@ -125,6 +129,8 @@ class LSTD(Learner[LSTDSettings, SampleSource | ModelSource]):
             ratios, going = self._ratios(piece), discount * ~piece.terminated
             if isinstance(features, PairFeatures):
                 inputs = here = features.matrix(piece.observations, piece.actions)
+                if self.step_weights is not None:
+                    inputs = scale_rows(here, self.step_weights[at])
                 policy = self.target.probabilities(piece.next_observations, piece.next_masks)
                 after = expected_features(features, piece.next_observations, policy)
             else:
@@ -230,11 +236,6 @@ class Sums(Stateful):
         super().restore(state)
         parts, shape = copy.deepcopy(state["matrix"]), self.matrix.shape
         self.matrix = sparse.csr_array(tuple(parts), shape) if self.is_sparse else parts
-
-
-def scale_rows(design: Design, factors: Array) -> Design:
-    """Each row times its factor."""
-    return sparse.diags_array(factors, format="csr") @ design
 
 
 def traces(inputs: Design, carries: Array, before: Design | None = None) -> Design:

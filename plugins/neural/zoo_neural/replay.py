@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 class Replay(Stateful):
     """The latest `capacity` transitions of `source.draw`, or the whole of a source's log.
 
-    Make it after `source.open`.
+    Make it after `source.open`. A log's steps are drawn in proportion to `weights`, if given.
     """
 
     remembers = ("added",)
@@ -42,7 +42,10 @@ class Replay(Stateful):
         "exploratory": lambda old: old | {"data": renamed(strayed="exploratory")(old["data"])}
     }
 
-    def __init__(self, source: Source, capacity: int = 1_000_000) -> None:
+    def __init__(
+        self, source: Source, capacity: int = 1_000_000, weights: Array | None = None
+    ) -> None:
+        self._edges = None if weights is None else np.cumsum(weights)[:-1] / weights.sum()
         self.source, self.discount, self.stride = source, source.discount, source.n_envs
         if source.log is not None:
             self.data, self.added, self.capacity = source.log, len(source.log), len(source.log)
@@ -68,11 +71,15 @@ class Replay(Stateful):
         self.added += len(batch)
 
     def sample(self, count: int, rng: Rng, n_step: int = 1) -> Sample:
-        """Uniformly, with replacement.
+        """With replacement; uniformly, unless there are weights.
 
         An n-step return stops at an end, at the newest step, and before an exploratory action.
         """
-        data, times = self.data, rng.integers(self.added - len(self), self.added, count)
+        if self._edges is None:
+            times = rng.integers(self.added - len(self), self.added, count)
+        else:
+            times = self._edges.searchsorted(rng.random(count))
+        data = self.data
         first = last = times % self.capacity
         rewards, discounts = data.rewards[first], np.full(count, self.discount)
         for _ in range(n_step - 1):

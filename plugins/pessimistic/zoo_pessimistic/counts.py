@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from zoo_approx import step_weights
 from zoo_core import DatasetSource
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Table
@@ -37,6 +38,12 @@ class CountModel:
         self.logged = self.counts > 0
         self.action_shares = self.counts.sum(axis=0) / len(steps)
         """The share of the whole log that each action has."""
+        weights = step_weights(source)
+        self._weights = np.ones(len(steps)) if weights is None else weights
+        self._totals = self.total(self._weights)
+        squares = np.where(self.logged, self.total(self._weights**2), 1)
+        self.sizes = (self._totals**2 / squares).round(6)
+        """The effective sample size of each pair, (Σw)² / Σw²: its count, with no weights."""
 
         # Centred, so that a large offset in the rewards does not swamp their variance.
         rewards = self.scale.unit * self.scale.standard_rewards(steps)
@@ -46,7 +53,7 @@ class CountModel:
             self.pairs[going],
             positions[self.encoder.indices(steps.next_observations[going])],
         )
-        probabilities = 1 / self.counts.ravel()[places[0]]
+        probabilities = self._weights[going] / self._totals.ravel()[places[0]]
         shape = (self.counts.size, len(self.states) + 1)
         self._transitions = sparse.csr_array((probabilities, places), shape)
         self._rewarded = sparse.csr_array((probabilities * rewards[going], places), shape)
@@ -56,8 +63,9 @@ class CountModel:
         return np.bincount(self.pairs, numbers, self.shape[0] * self.shape[1]).reshape(self.shape)
 
     def mean(self, numbers: Array) -> Array:
-        """For each pair, the mean of such a number; zero for a pair that the log lacks."""
-        return np.asarray(self.total(numbers) / self.counts.clip(min=1))
+        """For each pair, the weighted mean of such a number; zero for one that the log lacks."""
+        totals = self.total(self._weights * numbers)
+        return np.asarray(totals / np.where(self.logged, self._totals, 1))
 
     def backup(self, values: Array) -> Array:
         """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""

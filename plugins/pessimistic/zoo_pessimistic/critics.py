@@ -4,6 +4,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from zoo_approx import step_weights
 from zoo_core import Critic, DatasetSource, Policy, Range, Stateful, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
@@ -72,7 +73,7 @@ class CriticLearner(OfflineLearner[SettingsT]):
     migrations: ClassVar = {"bare-twins": unwrap_twins}
 
     def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
-        super().__init__(settings, source, rng)
+        super().__init__(settings, source, rng, step_weights(source))
         self.range = ValueRange.of_source(source)
         self.replay.discount = self.range.discount
         self.scale = self.range.scale if settings.normalise_rewards else RewardScale(0.0)

@@ -65,35 +65,56 @@ class LowerBound(Function):
 
 
 class Regressions:
-    """A ridge regression for each group of the rows, factorised once for any targets."""
+    """A ridge regression for each group of the rows, factorised once for any targets.
+
+    `inverses` is the covariance of each fit, per unit of noise: Λ⁻¹, or with `row_weights` the
+    sandwich Λ⁻¹ (Σ w² φφᵀ + λI) Λ⁻¹, which for a table is one over the effective sample size.
+    """
 
     def __init__(
-        self, features: Features, rows: Array, groups: Array, n_groups: int, ridge: float
+        self,
+        features: Features,
+        rows: Array,
+        groups: Array,
+        n_groups: int,
+        ridge: float,
+        row_weights: Array | None = None,
     ) -> None:
-        diagonal, size = features.active == 1, features.size
+        self._diagonal, self._size = features.active == 1, features.size
         self.members = [np.flatnonzero(groups == group) for group in range(n_groups)]
         self.chunks = [Chunks(features, rows[at], len(at) / len(rows)) for at in self.members]
-        grams = np.zeros((n_groups, size) if diagonal else (n_groups, size, size))
-        for gram, chunks in zip(grams, self.chunks, strict=True):
-            for _, design in chunks:
-                gram += (design * design).sum(axis=0) if diagonal else _dense(design.T @ design)
-        squares = (grams if diagonal else grams.diagonal(0, 1, 2)).sum(axis=0) / len(rows)
+        self._row_weights, grams = row_weights, self._grams(row_weights)
+        squares = (grams if self._diagonal else grams.diagonal(0, 1, 2)).sum(axis=0) / len(rows)
         # As much as `ridge` typical rows would add in every direction.
-        prior = ridge * max(int(np.count_nonzero(squares)), 1) * penalties(squares, features)
-        self.inverses = 1 / (grams + prior) if diagonal else np.linalg.inv(grams + np.diag(prior))
-        self._prior = prior
+        self._prior = ridge * max(int(np.count_nonzero(squares)), 1) * penalties(squares, features)
+        prior = self._prior if self._diagonal else np.diag(self._prior)
+        solvers = 1 / (grams + prior) if self._diagonal else np.linalg.inv(grams + prior)
+        self.inverses = self._solvers = solvers
+        if row_weights is not None:
+            times = np.multiply if self._diagonal else np.matmul
+            self.inverses = times(times(solvers, self._grams(row_weights**2) + prior), solvers)
 
     def fit(self, targets: Array) -> tuple[Array, float]:
         """The weights, a column for each group, and the root mean square of the residuals."""
         moments = np.zeros(self.inverses.shape[:2])
+        weighted = targets if self._row_weights is None else targets * self._row_weights
         for moment, members, chunks in zip(moments, self.members, self.chunks, strict=True):
             for at, design in chunks:
-                moment += design.T @ targets[members[at]]
-        product = "gi,gi->gi" if self.inverses.ndim == 2 else "gij,gj->gi"
-        weights = np.einsum(product, self.inverses, moments)
+                moment += design.T @ weighted[members[at]]
+        product = "gi,gi->gi" if self._diagonal else "gij,gj->gi"
+        weights = np.einsum(product, self._solvers, moments)
         # |y - Φw|² = |y|² - wᵀΦᵀy - wᵀ diag(prior) w, by the normal equations.
-        errors = targets @ targets - np.sum(weights * (moments + self._prior * weights))
+        errors = targets @ weighted - np.sum(weights * (moments + self._prior * weights))
         return np.ascontiguousarray(weights.T), float(np.sqrt(max(errors, 0) / len(targets)))
+
+    def _grams(self, row_weights: Array | None) -> Array:
+        """Σ w φφᵀ for each group, or only its diagonal."""
+        grams = np.zeros((len(self.members), *[self._size] * (1 if self._diagonal else 2)))
+        for gram, members, chunks in zip(grams, self.members, self.chunks, strict=True):
+            for at, design in chunks:
+                left = design if row_weights is None else design * row_weights[members[at], None]
+                gram += (left * design).sum(axis=0) if self._diagonal else _dense(left.T @ design)
+        return grams
 
 
 def _dense(matrix: Design) -> Array:

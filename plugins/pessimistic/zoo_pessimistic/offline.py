@@ -45,9 +45,12 @@ SettingsT = TypeVar("SettingsT", bound=OfflineSettings)
 class OfflineLearner(Learner[SettingsT, DatasetSource]):
     """Calls `update` on minibatches, whose observations are the networks' inputs."""
 
-    def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
+    def __init__(
+        self, settings: SettingsT, source: DatasetSource, rng: Rng, weights: Array | None = None
+    ) -> None:
         super().__init__(settings, source, rng)
-        self.inputs, self.replay = Inputs(source.spaces.observations), Replay(source)
+        self.inputs = Inputs(source.spaces.observations)
+        self.replay = Replay(source, weights=weights)
         self.replay.data = steps = source.data.transitions[:]
         if source.spaces.actions.continuous:
             steps.actions = steps.actions.clip(-1, 1)

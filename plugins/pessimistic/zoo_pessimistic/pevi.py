@@ -16,6 +16,7 @@ from zoo_approx import (
     every_pair,
     features_setting,
     pair_rows,
+    step_weights,
 )
 from zoo_core import Critic, DatasetSource, Learner, Policy, Range, Settings, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked
@@ -71,14 +72,19 @@ class Backup:
     """Fits Q to targets on fixed transitions. All that needs no targets is done once."""
 
     def __init__(
-        self, pairs: PairFeatures, steps: Transitions, settings: PEVISettings, unit: float
+        self,
+        pairs: PairFeatures,
+        steps: Transitions,
+        weights: Array | None,
+        settings: PEVISettings,
+        unit: float,
     ) -> None:
         self.features, self.steps, self.settings, self.unit = pairs.features, steps, settings, unit
         self.n_actions, self.joint = pairs.n_actions, isinstance(pairs, Joint)
         rows, groups, count = steps.observations, steps.actions, pairs.n_actions
         if self.joint:
             rows, groups, count = pair_rows(rows, groups), np.zeros_like(groups), 1
-        self.regressions = Regressions(self.features, rows, groups, count, settings.ridge)
+        self.regressions = Regressions(self.features, rows, groups, count, settings.ridge, weights)
 
     def __call__(self, targets: Array) -> LowerBound:
         """Q = φ w - β width(φ), with w from a ridge regression about the targets' mean."""
@@ -125,7 +131,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         self.scale, self.endless = self.range.scale, horizon is None
         self.floor = self.range.stored_floor(source.data)
         self.limit = horizon or math.ceil(HORIZONS * self.range.horizon)
-        self.backups = 0
+        self.backups, self.weights = 0, step_weights(source)
         self.bounds: list[LowerBound] = []
         """The latest; with a clock, one for each stage from the latest fitted to the last."""
         self.next_values = np.full(len(steps), self.scale.centre if self.endless else 0.0)
@@ -153,18 +159,20 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
 
     def _stage(self, clock: Clock) -> dict[str, float]:
         log = self.source.data.transitions
-        steps = log[clock(log.observations) == clock.length - 1 - self.backups]
+        stage = clock(log.observations) == clock.length - 1 - self.backups
+        steps, weights = log[stage], None if self.weights is None else self.weights[stage]
         values = np.zeros(len(steps))
         if self.bounds:
             values = self._best(self._function(self.bounds[0])(steps.next_observations), steps)
-        backup = Backup(self.pairs, steps, self.settings, self.scale.unit)
+        backup = Backup(self.pairs, steps, weights, self.settings, self.scale.unit)
         self.bounds = [backup(self._targets(steps, values)), *self.bounds]
         self.backups += 1
         return {}
 
     @functools.cached_property
     def _backup(self) -> Backup:
-        return Backup(self.pairs, self.source.data.transitions, self.settings, self.scale.unit)
+        steps = self.source.data.transitions
+        return Backup(self.pairs, steps, self.weights, self.settings, self.scale.unit)
 
     def _targets(self, steps: Transitions, next_values: Array) -> Array:
         return np.asarray(steps.rewards + self.range.discount * ~steps.terminated * next_values)

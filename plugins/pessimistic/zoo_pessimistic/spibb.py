@@ -81,7 +81,7 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
         else:
             self.everywhere = named_baseline(source, settings.behaviour)
         self.baseline = self.probabilities = self.everywhere[model.states]
-        self.trusted = model.counts >= settings.min_count
+        self.trusted = model.sizes >= settings.min_count
         self.q = np.full(model.shape, model.range.floor)
         self.values = self.q[:, 0].copy()
         if not (self.trusted.sum(axis=1) > 1).any():

@@ -63,7 +63,7 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
         """Several sweeps."""
         model, bound = self.model, BOUNDS[self.settings.bound]
         for _ in range(SWEEPS):
-            penalties = self.settings.penalty * bound(model.variances(self.values), model.counts)
+            penalties = self.settings.penalty * bound(model.variances(self.values), model.sizes)
             self.q = model.backup(self.values) - penalties
             values = model.range.clip(masked(self.q, model.logged).max(axis=1))
             residual, self.values = float(abs(values - self.values).max()), values

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from zoo_approx import step_weights
 from zoo_core import Critic, InputError, Learner, Policy, Range, Source, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked, require_memory
 from zoo_core.critic import QCritic
@@ -98,7 +99,7 @@ class DQN(Learner[DQNSettings, Source]):
         require_memory(32 * batch_numbers, f"A minibatch of {settings.batch_size:,}")
         self.block = min(max(BLOCK_NUMBERS // batch_numbers, 1), MOST_IN_BLOCK)
         source.open(settings.n_envs)
-        self.replay = Replay(source, settings.buffer_size)
+        self.replay = Replay(source, settings.buffer_size, step_weights(source))
         self.n_step = settings.n_step or (3 if source.interactive else 1)
         if self.n_step > 1 and not source.interactive:
             raise InputError(

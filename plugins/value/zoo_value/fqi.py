@@ -15,6 +15,7 @@ from zoo_approx import (
     RegressorSettings,
     features_setting,
     regressor_setting,
+    step_weights,
     value_range,
 )
 from zoo_core import Critic, InputError, Policy, Settings, Transitions, setting
@@ -75,6 +76,7 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
         self.behaviour = source.policy(settings.behaviour)
         self.rounds, self.samples, self.backups = schedule(settings, source)
+        self.weights = step_weights(source)
         self.drawn: Transitions | None = None
         self.backup: Backup | None = None
         self.values: Array = np.zeros(0)
@@ -89,7 +91,8 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
             self._draw()
         samples = self.source.log or self.drawn
         assert samples is not None
-        backup = self.backup = self.backup or Backup(samples, self.regressor, self.source)
+        backup = self.backup or Backup(samples, self.regressor, self.source, self.weights)
+        self.backup = backup
         # A reward that an earlier draw found is still possible.
         low, high = min(self.limits[0], backup.limits[0]), max(self.limits[1], backup.limits[1])
         self.limits = low, high
@@ -174,23 +177,29 @@ def schedule(settings: FQISettings, source: SampleSource) -> tuple[int | None, i
 class Backup:
     """A prepared regression on (s, a). `places` says which distinct successor each sample has."""
 
-    def __init__(self, batch: Transitions, regressor: PairRegressor, source: SampleSource) -> None:
+    def __init__(
+        self,
+        batch: Transitions,
+        regressor: PairRegressor,
+        source: SampleSource,
+        weights: Array | None = None,
+    ) -> None:
         encoder = source.spaces.observations
         self.limits = value_range(batch, source.discount, source.horizon)
         self.small_reward = small_reward(batch.rewards)
         distinct, self.places = _distinct_successors(batch, encoder)
         self.probe = Probe(batch.next_observations[distinct])
         self.masks = None if batch.next_masks is None else batch.next_masks[distinct]
-        counts = None
         if len(distinct) < len(batch) and isinstance(regressor.regressor, OnFeatures):
             # To least squares, repeats of a transition are one, with their mean reward.
             states = np.unique(encoder.indices(batch.observations), return_inverse=True)[1]
             keys = (states * regressor.n_actions + batch.actions) * len(distinct) + self.places
-            _, first, owners, counts = np.unique(keys, True, True, True)
-            rewards = np.bincount(owners, batch.rewards) / counts
+            _, first, owners = np.unique(keys, True, True)
+            totals = np.bincount(owners, batch.rewards * (1 if weights is None else weights))
+            weights = np.bincount(owners, weights)
             batch, self.places = batch[first], self.places[first]
-            batch.rewards = rewards
-        self.fit = regressor.prepare(batch.observations, batch.actions, counts)
+            batch.rewards = totals / weights
+        self.fit = regressor.prepare(batch.observations, batch.actions, weights)
         self.rewards = batch.rewards
         self.discounts = min(source.discount, ALMOST_ONE) * ~batch.terminated
 
