@@ -79,6 +79,12 @@ def test_honest_columns_are_not_named():
     assert named(miles, reward=np.where(ACTION == 0, -10, -miles)) == []
 
 
+def test_a_cost_that_follows_from_a_column_under_the_usual_action_is_not_named():
+    miles, replaced = RNG.random(100_000), RNG.random(100_000) < 0.01
+    log = {"obs": miles, "action": replaced, "cost": np.where(replaced, 10, miles)}
+    assert leaks(load_dataset(log, Columns(ends="terminated"))) == []
+
+
 def test_the_previous_action_is_no_leak_even_if_actions_seldom_change():
     actions = np.cumsum(RNG.random(N) < 0.01) % 2
     roles = {"obs": "x,other"}

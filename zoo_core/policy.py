@@ -71,7 +71,10 @@ class Policy(Part, ABC):
     def predict(
         self, observations: Sequence[Any] | Array, action_masks: Sequence[Any] | None = None
     ) -> Sequence[Any]:
-        """An action for each of several observations; or for a table, such as a DataFrame."""
+        """An action for each of several observations; or for a table, such as a DataFrame.
+
+        A policy that learned from a table also answers missing values and unknown labels.
+        """
         encoder, decoder = self.spaces.observations, self.spaces.actions
         if hasattr(observations, "keys"):
             rows = encoder.encode_batch(observations)

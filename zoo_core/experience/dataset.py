@@ -80,6 +80,11 @@ class Dataset:
         """How many episodes the log names."""
         return len(self.group_starts)
 
+    @property
+    def guessed(self) -> bool:
+        """Whether the spaces were made for a table's columns, where nothing declared them."""
+        return "columns" in self.notes and not self.notes.get("declared")
+
     def column_name(self, column: int) -> str:
         """What the user calls a column of the observations' rows; a flag is `x is missing`."""
         return self._column_names[column]

@@ -54,16 +54,29 @@ class Variable(NamedTuple):
         return max(share, float(np.corrcoef(self.values, other.values)[0, 1] ** 2))
 
 
+def _sample(log: Dataset) -> Array:
+    """Equally many rows of each action, if it has them.
+
+    A leak holds under every action, while a cost may follow from a column under the usual one.
+    """
+    order = np.random.default_rng(0).choice(len(log), min(len(log), 50 * MOST_ROWS), replace=False)
+    if log.spaces.actions.sort == "discrete":
+        actions = log.transitions.actions[order]
+        grouped = np.argsort(actions, kind="stable")
+        turns = np.arange(len(order)) - actions[grouped].searchsorted(actions[grouped])
+        order = order[grouped[np.argsort(turns, kind="stable")]]
+    return np.asarray(order[:MOST_ROWS])
+
+
 def leaks(log: Dataset) -> list[str]:
     """A sentence on the columns that give away the action, and one on those for the reward."""
     encoder, decoder = log.spaces.observations, log.spaces.actions
-    from_table = "columns" in log.notes and not log.notes.get("declared")
     # A lone state is all that actions and rewards can depend on.
     lone = encoder.n_values == 1 and encoder.n_states is not None
-    if not from_table or lone or encoder.width > MOST_COLUMNS:
+    if not log.guessed or lone or encoder.width > MOST_COLUMNS:
         return []
-    size = min(len(log), MOST_ROWS)
-    steps = log.transitions[np.random.default_rng(0).choice(len(log), size, replace=False)]
+    steps = log.transitions[_sample(log)]
+    size = len(steps)
     parts = [Variable.of(p, not decoder.continuous) for p in steps.actions.reshape(size, -1).T]
     reward = Variable.of(steps.rewards, False)
 

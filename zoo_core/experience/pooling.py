@@ -101,7 +101,7 @@ class Pooling:
             values = np.stack([each[:, at] for each in both]).astype(np.float64)
             floor = -_ceiling(-values, -low[at], gaps[at])
             ceiling = _ceiling(values, high[at], gaps[at])
-            beyond = ((values < floor) | (values > ceiling)).any(axis=0)
+            beyond = np.asarray(((values < floor) | (values > ceiling)).any(axis=0))
             if self._is_prominent(beyond):
                 self.kept.append(f"outlying values of {log.column_name(at)}")
             elif beyond.any():
@@ -141,10 +141,10 @@ class Pooling:
         log, own = self.training, self.training.spaces.observations
         if own.image_shape:
             return own
-        guessed = "columns" in log.notes and not log.notes.get("declared")
-        leaves, stand_ins = [], np.zeros(own.n_values)
+        guessed = log.guessed or bool(own.flags)
+        leaves, stand_ins = list[Space[Any]](), np.zeros(own.n_values)
         for (leaf, values), block in zip(own.value_layout, own.blocks, strict=True):
-            if guessed or len(leaf.optional):
+            if guessed:
                 typical = [typical_value(log, block.start + at) for at in range(leaf.n_values)]
                 stand_ins[values] = np.rint(typical) if leaf.integral else typical
             if isinstance(leaf.space, OptionalBox):
@@ -156,7 +156,7 @@ class Pooling:
         return Encoder(own.with_leaves(leaves).space, stand_ins=stand_ins if guessed else None)
 
     def _optional(self, space: OptionalBox, first: int, typical: Array) -> Box:
-        """Without the flags that few episodes raise, and the `typical` values that few have."""
+        """Without the flags that few episodes raise. It zeroes `typical` values that few have."""
         log, encoder = self.training, self.training.spaces.observations
         optional = space.optional.copy()
         for at in np.flatnonzero(optional & self.applies).tolist():

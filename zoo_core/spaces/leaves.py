@@ -72,7 +72,7 @@ class Leaf:
         self.stand_ins = stand_ins
         if self.integral:
             self._limits[False] = self._limits[True]
-        self._short_limits = self._short_limits if self._discrete else {}
+            self._short_limits = dict.fromkeys(self._short_limits, self._short_limits[True])
 
     def admit(self, values: Array, at: int | slice = slice(None)) -> Array:
         """The values `at` these positions, with a stand-in for each that the space lacks.
@@ -185,6 +185,7 @@ class OptionalLeaf(Leaf):
         self.width += len(self.optional)
         self.low = np.append(self.low, np.zeros(len(self.optional)))
         self.high = np.append(self.high, np.ones(len(self.optional)))
+        self._short_limits = {}  # That path writes no flags.
         self.set_stand_ins(space.typical)
 
     def decode(self, columns: Array) -> Array:

@@ -143,6 +143,11 @@ def test_a_date_is_a_category_only_if_it_is_declared(dates):
     assert log.spaces.observations.n_states == len(dates)
 
 
+def test_the_dates_that_order_a_log_are_no_observation(logs):
+    text = "date,x,a,r\n2024-01-01,1,0,1\n2024-01-02,2,0,1\n"
+    assert "'date' holds dates. Leave it out" in logs.refusal(text, obs="x,date")
+
+
 @pytest.mark.parametrize("labels", [["May", "June"], ["am 2024", "pm 2024"], ["08:00", "12:30"]])
 def test_what_only_looks_like_a_date_is_a_label(labels):
     assert load_dataset(decisions(s=labels)).spaces.observations.space == Labels(sorted(labels))

@@ -20,6 +20,7 @@ ROUNDED = re.compile(r"\d[.,]\d+(E\+(1[1-9]|[2-9]\d)|e\+(1[6-9]|[2-9]\d))")
 """A long number as Excel writes it, or as a float holds it."""
 SAMPLE_ROWS, MOST_COLUMNS, FEWEST_CHANGES = 2000, 32, 10
 SAMPLE_LABELS = 100
+NO_DATES = "Leave it out of --obs, or put a number in its place, such as an age in days."
 DATED = re.compile(r"(?<!\d)(1[89]|2[01])\d\d(?!\d)|\d\d?\W?\w{1,9}\W\d\d(?!\d)")
 """A year, or three parts. It saves most columns of labels the slow attempt to read dates."""
 
@@ -75,9 +76,8 @@ def check_dates(table: Table, column: Column) -> None:
     if 2 * dated.sum() > len(sample):
         raise InputError(
             f"{table.title}: the observation {column.name!r} holds dates, such as "
-            f"{likely[dated.argmax()]!r}. Leave it out of --obs, or put a number in its place, "
-            "such as the days since then or the month of the year. If each date is a category, "
-            f"give --categorical {column.name}."
+            f"{likely[dated.argmax()]!r}. {NO_DATES} If each date is a category, give "
+            f"--categorical {column.name}."
         )
 
 

@@ -21,7 +21,7 @@ SLACK = 0.5
 """A real action may exceed a bound by this share of half its range, since the bounds may be
 those of another log. More than that suggests other units."""
 GUESSED = "If the column is a quantity, train with --numeric."
-NO_PLACE = "The spaces that it is read in have no missing values: fill it in."
+NO_PLACE = "Fill it in: the MDP or the policy that declares its type takes no missing values."
 
 Owner = tuple[Leaf, int]
 
@@ -68,7 +68,7 @@ def require_finite(
 ) -> None:
     """Refuse infinity, and a word among numbers, in an observation. It may be missing."""
     if column.values.dtype.kind == "f":
-        wrong = np.isinf(column.values).reshape(len(column.values), -1).any(axis=1)
+        wrong = np.asarray(np.isinf(column.values).reshape(-1, column.width).any(axis=1))
         table.refuse_any(column.name, wrong & needed, f"is not a finite number.{fix}")
 
 
@@ -95,7 +95,7 @@ def encode_observations(
             empty[:, part] = False
         leaf = owners[block.start][0]
         own = isinstance(leaf.space, Labels) and None in leaf.space.positions
-        missing = empty.any(axis=1) & needed & (not own)
+        missing = np.asarray(empty.any(axis=1) & needed & (not own))
         if leaf.stand_ins is None and getattr(leaf.space, "rest", None) is None:
             table.refuse_any(column.name, missing, f"is missing. {NO_PLACE}", NO_PLACE)
         if missing.any() or unknown.any():

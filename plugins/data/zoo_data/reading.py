@@ -72,6 +72,8 @@ class Reader:
         wanted = self._wanted()
         self.uses, self.readings = Counter(name for name, _ in wanted), dict(wanted)
         for name, reading in set(wanted) - set(self.readings.items()):
+            if self.readings[name] == "moment" and name in roles.obs:
+                raise InputError(f"The observation {name!r} holds dates. {ambiguities.NO_DATES}")
             if {reading, self.readings[name]} & {"label", "moment"}:
                 raise InputError(f"The column {name!r} has two roles that do not go together.")
             self.readings[name] = "flag" if "flag" in (reading, self.readings[name]) else "number"
