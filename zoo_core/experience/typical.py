@@ -10,7 +10,7 @@ MOST_VALUES = 100_000
 
 
 def typical_number(values: Array) -> float:
-    """The median, rounded to two digits of the spread so that it is no one's own value."""
+    """The median of `values`, rounded to two digits of their spread so that it is no one's."""
     values = values[np.isfinite(values)]
     if len(values) == 0:
         return 0.0

@@ -80,7 +80,7 @@ class Encoder(SpacePart):
         return np.delete(np.arange(self.width), list(self.flags.values()))
 
     def missing(self, rows: Array, column: int) -> Array:
-        """In which rows a column's flag says that its number is missing."""
+        """In which rows the number in `column` is missing, by its flag."""
         flag = self.flags.get(column)
         return np.zeros(len(rows), bool) if flag is None else rows[:, flag] > 0.5
 

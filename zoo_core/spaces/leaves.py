@@ -68,14 +68,14 @@ class Leaf:
         self._first = int(self.start[0]) if self._discrete else 0
 
     def set_stand_ins(self, stand_ins: Array) -> None:
-        """From now on, answer missing values, and whole numbers outside the space."""
+        """From now on, answer missing values and unknown categories with these `stand_ins`."""
         self.stand_ins = stand_ins
         if self.integral:
             self._limits[False] = self._limits[True]
             self._short_limits = dict.fromkeys(self._short_limits, self._short_limits[True])
 
     def admit(self, values: Array, at: int | slice = slice(None)) -> Array:
-        """The values `at` these positions, with a stand-in for each that the space lacks.
+        """The `values` that lie `at` these positions, with a stand-in for each that the space lacks.
 
         A quantity off a grid goes to the nearest point. Infinity stays, to be refused.
         """

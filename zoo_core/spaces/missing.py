@@ -15,7 +15,7 @@ MISSING_TEXTS = (
 
 
 def is_missing(value: Any) -> bool:
-    """Whether this is None, NaN, pandas' NA or one of `MISSING_TEXTS`."""
+    """Whether `value` is None, NaN, pandas' NA or one of `MISSING_TEXTS`."""
     if isinstance(value, str):
         return value.strip() in MISSING_TEXTS
     if isinstance(value, float | np.floating):
@@ -24,7 +24,7 @@ def is_missing(value: Any) -> bool:
 
 
 class OptionalBox(Box):
-    """A Box in which the `optional` entries may be NaN.
+    """A `box` in which the `optional` entries may be NaN.
 
     A row holds `typical` in place of a NaN, and after the numbers a flag for each optional entry,
     which is 1 where it is missing. So a learner never meets NaN, and still knows where one was.
