@@ -15,6 +15,8 @@ FALSE_ALARMS = 0.01
 """The probability that an outcome brings in a column which does not matter."""
 LEAST_EFFECT = 1e-4
 """The share of an outcome's variance that a column has to explain."""
+KNOT_SIDE = 10
+"""The rows that a knot needs on either side."""
 MOST_LEVELS, MOST_GROUPS, LEVEL_ROWS = 24, 16, 50
 KNOT_ROWS = (300, 3000, 3000, 30_000, 30_000)
 """The rows from which a spline gets each further knot."""
@@ -40,7 +42,10 @@ class Spline:
             return cls(levels=common[1:] if shares[common].sum() > 1 - 1e-9 else common)
         count = sum(rows >= each for each in KNOT_ROWS)
         knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 2)[1:-1], method="lower"))
-        knots = knots[(knots > values.min()) & (knots < values.max())]
+        if len(levels := np.unique(values[:: 1 + len(values) // 20_000])) <= count + 2:
+            knots = levels
+        sides = [min(np.mean(values < knot), np.mean(values > knot)) for knot in knots]
+        knots = knots[np.array(sides) * rows >= KNOT_SIDE]
         return cls(float(values.mean()), float(values.std()) or 1.0, knots)
 
     def __call__(self, values: Array) -> Array:
@@ -111,9 +116,10 @@ class Screen:
         if steps.terminated.all():
             return
         going = ~steps.terminated
-        if steps.masks is not None:
+        if steps.masks is not None and steps.next_masks is not None:
             varying = np.flatnonzero(steps.masks.any(axis=0) & ~steps.masks.all(axis=0))
-            yield from (Outcome(steps.masks[:, at] * 1.0) for at in varying[:MOST_MASKS])
+            for at in varying[:MOST_MASKS]:
+                yield Outcome(steps.next_masks[going, at] * 1.0, True)
         for rank, at in enumerate(self.kept):  # It grows meanwhile.
             if rank == MOST_FOLLOWED:
                 return

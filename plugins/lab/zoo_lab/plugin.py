@@ -18,7 +18,7 @@ _observers: WeakKeyDictionary[Training, Observer] = WeakKeyDictionary()
 @hookimpl
 def zoo_evaluators() -> list[Evaluator]:
     """The verdict on a policy from a log."""
-    return [Evaluator("off-policy", "zoo_lab.offpolicy:evaluate")]
+    return [Evaluator("off-policy", "zoo_lab.offpolicy:evaluate", whole_log=True)]
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 from typing import Any
 
 from zoo_core import Dataset, Policy
-from zoo_core.arrays import Rng
+from zoo_core.arrays import Array, Rng
 from zoo_lab.offpolicy.appraisal import Appraisal
 from zoo_lab.offpolicy.bootstrap import Estimate
 from zoo_lab.offpolicy.estimation import appraise
@@ -11,6 +11,8 @@ from zoo_lab.offpolicy.estimation import appraise
 __all__ = ["Appraisal", "Estimate", "appraise", "evaluate"]
 
 
-def evaluate(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> dict[str, Any]:
+def evaluate(
+    policy: Policy, dataset: Dataset, discount: float, rng: Rng, unseen: Array | None = None
+) -> dict[str, Any]:
     """The evaluator behind `zoo eval --dataset`."""
-    return appraise(policy, dataset, discount, rng).plain()
+    return appraise(policy, dataset, discount, rng, unseen).plain()

@@ -2,8 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from zoo_core.cli import table
@@ -11,18 +11,42 @@ from zoo_core.runs import counted, number
 from zoo_lab.offpolicy.bootstrap import CONFIDENCE, Estimate
 
 NAMES = {
-    "fqe": "fitted Q evaluation",
+    "fqe": "fitted Q, marginal weights",
     "wpdis": "weighted importance sampling",
     "dr": "doubly robust",
 }
 ROUNDING = 1e-7
 """A gain below this share of the value may be no more than rounding."""
+LEAST_FOLLOWING = 0.1
+"""The effective share of the episodes below which per-decision weights are only a last resort."""
+SLIGHT = 0.05
+"""So much of the discounted weight may lie beyond the records unvalued."""
 WIDTH = 100
 
 
 @dataclass(frozen=True)
+class Beyond:
+    """The steps that the objective counts after the records stop."""
+
+    steps: int
+    share: float
+    """Of the discounted weight."""
+    value: Estimate
+    logged: Estimate
+    caveat: str | None
+
+
+@dataclass(frozen=True)
+class Constant:
+    """The best policy that always takes one action."""
+
+    action: Any
+    appraisal: "Appraisal"
+
+
+@dataclass(frozen=True)
 class Appraisal:
-    """Everything that a log says about one policy."""
+    """Everything that a log says about one policy. The estimates are over `horizon` steps."""
 
     estimators: Mapping[str, Estimate]
     caveats: Mapping[str, str | None]
@@ -35,13 +59,41 @@ class Appraisal:
     available: int
     discount: float
     horizon: int
-    limited: bool
     scattered: bool
+    beyond: Beyond | None
+    remarks: Sequence[str]
+    overturning_factor: float | None = None
+    constant: Constant | None = None
+    candidates: int = 1
+    """How many policies it is the best of. The gain's interval then holds for all at once."""
+
+    def about_the_objective(self) -> "Appraisal":
+        """With estimates of the whole objective, where the recorded steps tell another story."""
+        beyond = self.beyond
+        if beyond is None or (beyond.share <= SLIGHT and beyond.caveat):
+            return replace(self, beyond=None)
+        if not self.reliable or self.verdict == self._sign(self.gain):
+            return self
+        remark = (
+            f"Over the {counted(self.horizon, 'recorded step')} alone the gain would seem to be "
+            f"{self._worded(self.gain)}. The figures here include what follows."
+        )
+        return replace(
+            self,
+            estimators={name: each + beyond.value for name, each in self.estimators.items()},
+            logged=self.logged + beyond.logged,
+            horizon=self.horizon + beyond.steps,
+            beyond=None,
+            remarks=[remark, *self.remarks],
+        )
 
     @property
     def recommended(self) -> str:
-        """Doubly robust where its weights are sound, since it then needs no right model."""
-        return "fqe" if self.caveats["dr"] else "dr"
+        """Per-decision weights where enough episodes follow the policy: they need no model."""
+        if self.caveats["dr"]:
+            return "fqe"
+        few = (self.effective_size or 0) < LEAST_FOLLOWING * self.episodes
+        return "fqe" if few and not self.caveats["fqe"] else "dr"
 
     @property
     def estimate(self) -> Estimate:
@@ -50,8 +102,8 @@ class Appraisal:
 
     @property
     def reliable(self) -> bool:
-        """Whether `estimate` is more than a guess."""
-        return self.caveats[self.recommended] is None
+        """Whether `estimate` is more than a guess, and speaks for the whole objective."""
+        return not (self.caveats[self.recommended] or (self.beyond and self.beyond.caveat))
 
     @property
     def gain(self) -> Estimate:
@@ -59,49 +111,64 @@ class Appraisal:
         return self.estimate - self.logged
 
     @property
+    def whole_gain(self) -> Estimate:
+        """With the steps beyond the records."""
+        return self.gain + (self.beyond.value - self.beyond.logged) if self.beyond else self.gain
+
+    @property
     def verdict(self) -> str:
-        """`better`, `worse` or `cannot tell`."""
-        low, high = self.gain.interval()
+        """`better`, `worse` or `cannot tell`, for the whole objective."""
+        return self._sign(self.whole_gain) if self.reliable else "cannot tell"
+
+    def _sign(self, gain: Estimate) -> str:
+        low, high = self._interval(gain)
         least = ROUNDING * abs(self.logged.value)
-        if not self.reliable or (low <= least and high >= -least):
-            return "cannot tell"
-        return "better" if low > 0 else "worse"
+        return "better" if low > least else "worse" if high < -least else "cannot tell"
+
+    def _interval(self, gain: Estimate) -> tuple[float, float]:
+        return gain.interval(1 - (1 - CONFIDENCE) / self.candidates)
+
+    def _worded(self, gain: Estimate) -> str:
+        value, low, high = _figures(gain.value, *self._interval(gain))
+        return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
 
     @property
     def reason(self) -> str:
-        """A sentence that supports the verdict."""
-        if not self.reliable:
+        """A sentence or two that support the verdict."""
+        if self.caveats[self.recommended]:
             first, *second = dict.fromkeys(str(self.caveats[name]) for name in ("dr", "fqe"))
             return f"{first[0].upper()}{'; and '.join([first[1:], *second])}."
-        value, low, high = _figures(self.gain)
-        gain = f"The gain is {value} ({CONFIDENCE:.0%} interval {low} to {high})"
-        return f"{gain}, which may be none." if self.verdict == "cannot tell" else f"{gain}."
+        recorded = counted(self.horizon, "recorded step")
+        if self.beyond and self.beyond.caveat:
+            return (
+                f"{percent(self.beyond.share)} of the discounted weight lies beyond the {recorded}, "
+                f"and cannot be valued: {self.beyond.caveat}. Lower --gamma, or give --ends "
+                "terminated if nothing counts after a record's last row."
+            )
+        unit = "from a logged state" if self.scattered else "for each episode"
+        gain = f"The gain {unit} is {self._worded(self.whole_gain)}"
+        gain += ", which may be none." if self.verdict == "cannot tell" else "."
+        return gain + (f" In the {recorded} it is {self._worded(self.gain)}." * bool(self.beyond))
 
     @property
     def notes(self) -> list[str]:
         """What the reader should know about how the figures came about."""
-        notes = []
-        if self.episodes < self.available:
-            notes.append(f"The episodes are a random sample of the {self.available:,} at hand.")
+        notes = list(self.remarks)
         if self.scattered:
             notes.append(
                 "The rows form no episodes, so values start from the log's states, and the logged "
                 "policy's is fitted too."
             )
-        if self.limited:
+        if self.beyond and self.reliable:
             notes.append(
-                f"Most records stop by step {self.horizon:,}, so both policies are valued up to "
-                "there. What follows is not counted."
+                f"{percent(self.beyond.share)} of the discounted weight lies beyond the records. "
+                "The fitted Q values it, as if things went on as they do within them."
             )
-        if self.propensities == "estimated":
+        if self.overturning_factor:
             notes.append(
-                "The log has no propensities, so they are estimated. That holds only if the "
-                "observation has everything that the logged decisions depended on."
-            )
-        if self.reliable and self.recommended == "fqe":
-            notes.append(
-                f"The verdict rests on fitted Q evaluation, since {self.caveats['dr']}. That holds "
-                "only if the observation has everything that the future depends on."
+                "The log has no propensities: to overturn the verdict, an unlogged cause of the "
+                "outcomes would have to change the odds of an action by a factor of "
+                f"{self.overturning_factor:.3g} or more."
             )
         return notes
 
@@ -110,28 +177,40 @@ class Appraisal:
         estimators: dict[str, Any] = dict.fromkeys(NAMES)
         for name, estimate in self.estimators.items():
             estimators[name] = _plain(estimate) | {"doubt": self.caveats[name]}
-        return {
-            "verdict": self.verdict,
+        constant = self.constant and {"action": self.constant.action}
+        return self._outline() | {
             "reason": self.reason,
             "recommended": self.recommended,
-            "reliable": self.reliable,
-            **_plain(self.estimate),
             "logged_value": self.logged.value,
             "logged_interval": list(self.logged.interval()),
-            "gain": self.gain.value,
-            "gain_interval": list(self.gain.interval()),
             "confidence": CONFIDENCE,
             "estimators": estimators,
             "effective_sample_size": self.effective_size,
             "propensities": self.propensities,
+            "overturning_factor": self.overturning_factor,
             "unsupported": self.unsupported,
-            "episodes": self.episodes,
-            "horizon": self.horizon,
+            "constant": self.constant and constant | self.constant.appraisal._outline(),
             "notes": self.notes,
             "summary": str(self),
         }
 
+    def _outline(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "reliable": self.reliable,
+            **_plain(self.estimate),
+            "gain": self.gain.value,
+            "gain_interval": list(self._interval(self.gain)),
+            "horizon": self.horizon,
+            "weight_beyond": self.beyond.share if self.beyond else 0.0,
+            "whole_gain": self.whole_gain.value,
+            "whole_gain_interval": list(self._interval(self.whole_gain)),
+            "episodes": self.episodes,
+        }
+
     def __str__(self) -> str:
+        verdict = f"{self.verdict} than the logged policy"
+        verdict = "the data cannot tell" if self.verdict == "cannot tell" else verdict
         rows = [("", "value", f"{CONFIDENCE:.0%} interval", ""), _row("logged policy", self.logged)]
         for name, title in NAMES.items():
             remark = "recommended" if name == self.recommended else ""
@@ -140,21 +219,36 @@ class Appraisal:
         if self.effective_size is not None:
             rows.append(("effective sample size", f"{self.effective_size:,.0f}", "", ""))
         unit = counted(self.episodes, "transition" if self.scattered else "episode")
-        heading = (
-            f"Discounted return (gamma {self.discount:g}), from {unit} that it did not learn on"
-        )
+        steps = f" over {counted(self.horizon, 'step')}" if self.beyond else ""
+        heading = f"Discounted return (gamma {self.discount:g}){steps}, from {unit}"
+        heading += " that it did not learn on" * (self.episodes < self.available)
+        lines = [f"Verdict: {verdict}.", _wrapped(self.reason), _wrapped(self._beside()), ""]
         notes = [_wrapped(note, "  - ") for note in self.notes]
-        verdict = f"{self.verdict} than the logged policy"
-        verdict += f" over {counted(self.horizon, 'step')}" if self.limited else ""
-        verdict = "the data cannot tell" if self.verdict == "cannot tell" else verdict
-        ending = ["", _wrapped(self.reason, ""), f"Verdict: {verdict}."]
-        return "\n".join([heading, table(rows, "  "), *notes, *ending])
+        return "\n".join([*lines, heading, table(rows, "  "), *notes])
+
+    def _beside(self) -> str:
+        if self.constant is None:
+            return "No action is common enough to judge it as a constant one."
+        action, found = self.constant.action, self.constant.appraisal
+        shown = ", ".join(map(number, action)) if isinstance(action, list) else action
+        if not found.reliable:
+            return f"The best constant action seems to be {shown}, but the data cannot judge it."
+        verdict = "may be no different from" if found.verdict == "cannot tell" else None
+        return (
+            f"The best constant action, {shown}, {verdict or f'is {found.verdict} than'} the "
+            f"logged policy: its gain is {found._worded(found.whole_gain)}."
+        )
+
+
+def percent(share: float) -> str:
+    """To two digits."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
 def _row(title: str, estimate: Estimate | None, remark: str = "") -> tuple[str, str, str, str]:
     if estimate is None:
         return title, "none", "", ""
-    value, low, high = _figures(estimate)
+    value, low, high = _figures(estimate.value, *estimate.interval())
     return title, value, f"{low} to {high}", remark
 
 
@@ -162,14 +256,13 @@ def _plain(estimate: Estimate) -> dict[str, Any]:
     return {"value": estimate.value, "interval": list(estimate.interval())}
 
 
-def _figures(estimate: Estimate) -> list[str]:
-    """The value and its bounds, to the two digits in which they differ."""
-    low, high = estimate.interval()
+def _figures(value: float, low: float, high: float) -> list[str]:
+    """A value and its bounds, to the two digits in which they differ."""
     if not 1e-6 < high - low < 1e9:
-        return [number(each) for each in (estimate.value, low, high)]
+        return [number(each) for each in (value, low, high)]
     decimals = max(1 - math.floor(math.log10(high - low)), 0)
-    return [f"{each:z,.{decimals}f}" for each in (estimate.value, low, high)]
+    return [f"{each:z,.{decimals}f}" for each in (value, low, high)]
 
 
-def _wrapped(text: str, indent: str) -> str:
+def _wrapped(text: str, indent: str = "") -> str:
     return textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent))

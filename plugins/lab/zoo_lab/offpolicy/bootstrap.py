@@ -1,6 +1,6 @@
 """Estimates that carry their bootstrap draws, so that any two can be compared in pairs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -23,17 +23,20 @@ class Estimate:
     bias_bound: float = 0.0
     """How far errors that resampling cannot see could move it."""
 
-    def interval(self) -> tuple[float, float]:
+    def interval(self, confidence: float = CONFIDENCE) -> tuple[float, float]:
         """The longer arm of the percentile interval on both sides, plus the bound on the bias.
 
         A small log's draws vary too little, so the percentiles are moved out to those of
         Student's t (Hesterberg 2015). Skewed weights leave one arm too short.
         """
         size = max(self.size, 2.0)
-        tail = ndtr(np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - CONFIDENCE) / 2))
+        tail = ndtr(np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - confidence) / 2))
         ends = np.quantile(self.draws, [tail, 1 - tail])
         arm = float(abs(ends - self.value).max()) + self.bias_bound
         return self.value - arm, self.value + arm
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return self - replace(other, value=-other.value, draws=-other.draws)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         size, bias_bound = min(self.size, other.size), self.bias_bound + other.bias_bound
@@ -43,20 +46,24 @@ class Estimate:
 class Bootstrap:
     """Resamples whole episodes; in groups if there are many, so that its cost is bounded."""
 
-    def __init__(self, n_episodes: int, rng: Rng) -> None:
-        self.n_episodes = n_episodes
-        self.n_groups = min(n_episodes, MOST_GROUPS)
-        self.groups = rng.permutation(n_episodes) % self.n_groups
+    def __init__(self, units: Array, rng: Rng) -> None:
+        """Episodes with the same number in `units` are resampled together."""
+        self.size = int(units.max()) + 1
+        self.n_groups = min(self.size, MOST_GROUPS)
+        self.groups = rng.permutation(self.size)[units] % self.n_groups
         """The group of each episode."""
         drawn = rng.multinomial(self.n_groups, np.full(self.n_groups, 1 / self.n_groups), DRAWS)
         self.counts = np.vstack([np.ones(self.n_groups), drawn])
         """How often each group is in the log itself, and then in each resampled log."""
+        self.normal = np.append(0, rng.standard_normal(DRAWS))
 
     def estimate(self, values: Array) -> Estimate:
         """From a value for each row of `counts`."""
-        return Estimate(float(values[0]), values[1:], self.n_episodes)
+        return Estimate(float(values[0]), values[1:], self.size)
 
-    def mean(self, per_episode: Array) -> Estimate:
-        """The mean of a number that each episode has."""
+    def mean(self, per_episode: Array, error: float = 0.0) -> Estimate:
+        """The mean of a number that each episode has, with a further standard `error`."""
         totals = self.counts @ np.bincount(self.groups, per_episode)
-        return self.estimate(totals / (self.counts @ np.bincount(self.groups)))
+        return self.estimate(
+            totals / (self.counts @ np.bincount(self.groups)) + error * self.normal
+        )

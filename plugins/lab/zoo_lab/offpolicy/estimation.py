@@ -1,201 +1,217 @@
-"""Runs every estimator, and decides which of them, if any, deserves trust."""
+"""Runs every estimator on a policy, and decides which of them, if any, deserves trust."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from zoo_approx import importance_ratios
+from zoo_approx import evenly_censored
 from zoo_core import Dataset, InputError, Policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.envs import translate
 from zoo_lab.offpolicy import weighting
-from zoo_lab.offpolicy.appraisal import Appraisal
+from zoo_lab.offpolicy.appraisal import Appraisal, Beyond, Constant, percent
+from zoo_lab.offpolicy.behaviour import Behaviour
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
-from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
-from zoo_lab.offpolicy.fitted_q import FittedQ
-from zoo_lab.offpolicy.log import Choices, Log, States, log_likelihoods
+from zoo_lab.offpolicy.columns import Columns
+from zoo_lab.offpolicy.log import Choices, Log
+from zoo_lab.offpolicy.model import MIN_EFFECTIVE, MOST_UNSUPPORTED, Model
+from zoo_lab.offpolicy.sensitivity import overturning_factor
+from zoo_lab.offpolicy.tails import heavy_tail
 from zoo_lab.offpolicy.weighting import Weights
 
-MOST_STEPS, MOST_NUMBERS = 1_000_000, 2_500_000
 MIN_EPISODES = 20
-MIN_EFFECTIVE = 30
-MOST_UNSUPPORTED = 0.05
 MOST_UNTRIED = 0.01
-MOST_UNEXPLAINED = 0.05
-MOST_AUTOCORRELATION = 0.1
+MOST_CONSTANTS = 10
 
 
-@dataclass(frozen=True)
-class ModelEstimate:
-    """What fitted Q evaluation makes of a policy."""
-
-    estimate: Estimate
-    designs: list[Design]
-    """Those that were stable, the most accurate first."""
-    unsupported: float
-    """The discounted probability that the policy leaves what the log shows."""
-    spread: float
-    """From the worst outcome that the log knows to the best."""
-    caveat: str | None
-    """Why the model alone cannot carry a verdict."""
-
-
-def appraise(policy: Policy, dataset: Dataset, discount: float, rng: Rng) -> Appraisal:
-    """Estimate a policy's value from episodes that it did not learn on.
+def appraise(
+    policy: Policy, dataset: Dataset, discount: float, rng: Rng, unseen: Array | None = None
+) -> Appraisal:
+    """Estimate a policy's value from the episodes that it did not learn on: all, or the `unseen`.
 
     Generators with equal seeds resample the same episodes, so that estimates can be paired.
     """
-    if dataset.n_episodes < 2:
+    unseen = np.ones(dataset.n_episodes, bool) if unseen is None else unseen
+    if unseen.sum() < 2:
         raise InputError(
             "An interval needs at least two episodes that the policy did not learn on."
         )
-    available, dataset = dataset.n_episodes, _affordable(dataset, rng)
-    bootstrap, log = Bootstrap(dataset.n_episodes, rng), Log(dataset, discount)
-    with threadpool_limits(1, "blas"):
-        if policy.spaces != dataset.spaces:  # Or else the log was read for this policy.
-            policy = translate(policy, dataset.spaces, dataset.notes)
-        return _appraise(policy, log, bootstrap, rng, available)
+    if policy.spaces != dataset.spaces:  # Or else the log was read for this policy.
+        policy = translate(policy, dataset.spaces, dataset.notes)
+    import sklearn.ensemble  # noqa: F401 - A limit holds only for what is loaded.
+
+    with threadpool_limits(1):
+        estimator = Estimator(dataset, discount, rng)
+        found = estimator.appraise(estimator.choices(policy), estimator.sample(unseen))
+        return replace(found, constant=estimator.best_constant())
 
 
-def _affordable(dataset: Dataset, rng: Rng) -> Dataset:
-    """A random share of a log so large that the rest would add seconds and little else."""
-    encoder = dataset.spaces.observations
-    columns = 1 if encoder.n_states else 1 + min(encoder.size, MOST_COLUMNS)
-    share = min(MOST_STEPS, MOST_NUMBERS / columns) / len(dataset)
-    wanted = max(share * dataset.n_episodes, 10 * MIN_EPISODES)
-    if wanted >= dataset.n_episodes:
-        return dataset
-    return dataset.select(rng.permutation(dataset.n_episodes) < wanted)
+@dataclass(frozen=True)
+class Sample:
+    """The episodes that an estimate is averaged over."""
+
+    log: Log
+    bootstrap: Bootstrap
+    logged: Estimate
+    """The logged policy's mean return."""
 
 
-def _appraise(
-    policy: Policy, log: Log, bootstrap: Bootstrap, rng: Rng, available: int
-) -> Appraisal:
-    states = States.of(log)
-    choices = Choices.of(policy, states, rng)
-    layout = Layout(log, states, choices, rng)
-    model = _model(log, states, layout, bootstrap, with_actions=True)
-    estimators, caveats = {"fqe": model.estimate}, {"fqe": model.caveat}
-    ratios = source = size = None
-    if log.scattered:
-        behaviour = _model(log, states, layout, bootstrap, with_actions=False)
-        logged, caveats["fqe"] = behaviour.estimate, model.caveat or behaviour.caveat
-        caveats["dr"] = "single transitions give no importance weights"
-    else:
-        logged = weighting.weighted_mean(Weights.of(log, np.ones(len(log.steps))), bootstrap)
-        log_target = log_likelihoods(policy, log, states, choices)
-        ratios, source, caveats["dr"] = _ratios(log_target, log, layout, rng)
-    if ratios is not None:
-        weights = Weights.of(log, ratios)
-        size, missing = weights.effective_size(), _missing(weights, model.unsupported)
-        tries = (weighting.doubly_robust(weights, states, d, bootstrap) for d in model.designs)
-        found = {
-            "wpdis": weighting.weighted_mean(weights, bootstrap),
-            "dr": next(filter(None, tries)),
-        }
-        for name, estimate in found.items():
-            estimators[name] = replace(estimate, size=size, bias_bound=missing * model.spread)
-        caveats["dr"] = caveats["dr"] or _weights_caveat(size, missing)
-    if fatal := _log_caveat(log, layout):
-        caveats = dict.fromkeys(caveats, fatal)
-    return Appraisal(
-        estimators=estimators,
-        caveats=caveats | {"wpdis": caveats["dr"]},
-        logged=logged,
-        effective_size=size,
-        propensities=source,
-        unsupported=model.unsupported,
-        episodes=log.dataset.n_episodes,
-        available=available,
-        discount=log.discount,
-        horizon=log.horizon,
-        limited=log.limited,
-        scattered=log.scattered,
-    )
+class Estimator:
+    """All that a log shows before any policy is known."""
 
+    def __init__(self, dataset: Dataset, discount: float, rng: Rng) -> None:
+        self.log = Log(evenly_censored(dataset), discount)
+        self.seed, self.rng = int(rng.integers(2**63)), rng
+        units = _units(self.log.dataset)
+        self.columns = Columns(self.log, rng.permutation(units.max() + 1)[units] % 2)
+        self.behaviour = Behaviour(self.columns)
+        self.tail = heavy_tail(self.log.steps.rewards)
 
-def _model(
-    log: Log, states: States, layout: Layout, bootstrap: Bootstrap, with_actions: bool
-) -> ModelEstimate:
-    """A table where that is exact. Otherwise two unlike models, whose gap bounds the bias."""
-    everything = np.ones(len(log.steps), bool)
-    constant = FittedQ(log, states, layout.design(False, with_actions), everything)
-    shares, unsupported = constant.influences()
-    outcomes = [log.dataset.returns(log.discount), constant.now.ravel(), constant.final]
-    spread = float(np.ptp(np.concatenate(outcomes)))
-    estimate, designs, caveat = bootstrap.mean(shares), [constant.design], None
-    best, gap = constant, 0.0
-    if not layout.exact:
-        linear = FittedQ(log, states, layout.design(True, with_actions), everything)
-        if linear.stable:
-            best, designs = linear, [linear.design, constant.design]
-            finer = bootstrap.mean(linear.influences()[0])
-            estimate, gap = finer, abs(finer.value - estimate.value)
+    def sample(self, episodes: Array) -> Sample:
+        """Of these episodes."""
+        log = self.log if episodes.all() else self.log.part(episodes)
+        bootstrap = Bootstrap(_units(log.dataset), np.random.default_rng(self.seed))
+        logged = weighting.weighted_mean(Weights.of(log, np.ones(len(log.here))), bootstrap)
+        return Sample(log, bootstrap, logged)
+
+    def choices(self, policy: Policy) -> Choices:
+        """What a policy does in the log's states."""
+        return Choices.of(policy, self.log, self.columns.states, self.columns.table, self.rng)
+
+    def appraise(self, choices: Choices, sample: Sample, boosted: bool = True) -> Appraisal:
+        """Of a policy that makes these choices."""
+        log, bootstrap, behaviour = sample.log, sample.bootstrap, self.behaviour
+        overlap = behaviour.overlap(choices)
+        model = Model(behaviour, choices, overlap, log, bootstrap, boosted)
+        recorded = model.over(0)
+        estimators, caveats = {"fqe": recorded.estimate}, {"fqe": recorded.caveat}
+        logged, size = recorded.logged if log.scattered else sample.logged, None
+        if log.scattered:
+            caveats["dr"] = "single transitions give no importance weights"
+        elif choices.log_likelihoods is None:
+            caveats["dr"] = "a fixed real action never equals a logged one, so there are no weights"
+        elif overlap.ratios is None:
+            caveats["dr"] = "the log has no densities of its real actions, so there are no weights"
         else:
-            caveat = "the fitted values diverge"
-    if unsupported > MOST_UNSUPPORTED:
-        share = _percent(unsupported)
-        caveat = f"with a probability of {share} the policy does what was hardly tried"
-    elif with_actions and layout.action_points is not None and not log.steps.terminated.all():
-        caveat = "a model of real actions drifts too far over several steps"
-    elif layout.projected or constant.design.unexplained > MOST_UNEXPLAINED:
-        caveat = "the log is too thin for a fine model of these columns"
-    elif _autocorrelated(log, best):
-        caveat = caveat or "the model's errors persist from step to step, so it misses something"
-    estimate = replace(estimate, bias_bound=gap + unsupported * spread)
-    return ModelEstimate(estimate, designs, unsupported, spread, caveat)
+            weights = Weights.of(log, overlap.ratios[log.here])
+            size, missing = weights.effective_size(), _missing(weights, recorded.unsupported)
+            found = {
+                "wpdis": weighting.weighted_mean(weights, bootstrap),
+                "dr": weighting.doubly_robust(weights, model.design, bootstrap),
+            }
+            for name, estimate in found.items():
+                estimators[name] = replace(
+                    estimate, size=size, bias_bound=missing * recorded.spread
+                )
+            caveats["dr"] = _weights_caveat(size, missing) or model.impossible(estimators["dr"], 0)
+        if fatal := self._fatal(bootstrap, overlap.untried):
+            caveats = dict.fromkeys(caveats, fatal)
+        beyond, whole = None, recorded
+        if log.beyond:
+            whole = model.over(log.beyond)
+            parts = (whole.since(recorded), whole.logged - recorded.logged)
+            beyond = Beyond(log.beyond, whole.share_beyond(recorded), *parts, whole.caveat)
+        appraisal = Appraisal(
+            estimators=estimators,
+            caveats=caveats | {"wpdis": caveats["dr"]},
+            logged=logged,
+            effective_size=size,
+            propensities=None if overlap.ratios is None else behaviour.source,
+            unsupported=recorded.unsupported,
+            episodes=log.dataset.n_episodes,
+            available=self.log.dataset.n_episodes,
+            discount=log.discount,
+            horizon=log.horizon,
+            scattered=log.scattered,
+            beyond=beyond,
+            remarks=self._remarks(),
+        ).about_the_objective()
+        if appraisal.verdict == "cannot tell" or self.log.steps.propensities is not None:
+            return appraisal
+        sign = 1 if appraisal.verdict == "better" else -1
+        margin = min(abs(end) for end in appraisal.whole_gain.interval())
+        rows, valuation = model.fitted.rows, whole.valuation
+        others = 1 if behaviour.propensities is None else 1 - behaviour.propensities[rows]
+        factor = overturning_factor(
+            abs(valuation.weights) * others, sign * valuation.residuals, margin
+        )
+        return replace(appraisal, overturning_factor=factor)
+
+    def best_constant(self) -> Constant | None:
+        """Among the commonest actions. Nothing was learned for it, so every episode counts."""
+        log, columns, decoder = self.log, self.columns, self.log.dataset.spaces.actions
+        counts = np.bincount(columns.actions)
+        if decoder.continuous:
+            levels = np.quantile(log.steps.actions, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0)
+            actions = levels.round(2).astype(decoder.dtype)
+        else:
+            order = np.argsort(-counts, kind="stable")[:MOST_CONSTANTS]
+            episodes = [len(np.unique(log.episodes[columns.actions == each])) for each in order]
+            actions = columns.logged_actions[order[np.array(episodes, int) >= MIN_EPISODES]]
+        if decoder.sort == "multi-discrete" and log.steps.masks is not None:
+            allowed = log.steps.masks.all(axis=0)[actions + [b.start for b in decoder.blocks]]
+            actions = actions[allowed.all(axis=1)]
+        if len(actions) == 0 or log.dataset.n_episodes < MIN_EPISODES:
+            return None
+        sample = self.sample(np.ones(log.dataset.n_episodes, bool))
+        choices = [Choices.constant(action, log, columns.states) for action in actions]
+        rough = [self.appraise(each, sample, boosted=False) for each in choices]
+        at = max(range(len(rough)), key=lambda at: (rough[at].reliable, rough[at].whole_gain.value))
+        best = rough[at] if columns.table else self.appraise(choices[at], sample)
+        label = decoder.decode_batch(actions[at : at + 1]).tolist()[0]
+        return Constant(label, replace(best, candidates=len(actions)))
+
+    def _fatal(self, bootstrap: Bootstrap, untried: float) -> str | None:
+        """What no estimator can make up for."""
+        if untried > MOST_UNTRIED:
+            return f"{percent(untried)} of its actions were never taken in these episodes"
+        if bootstrap.size < MIN_EPISODES:
+            return f"{bootstrap.size} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
+        if self.tail:
+            return (
+                f"the rewards have a heavy tail: a few large {self.tail} decide the mean, and "
+                "larger ones may be yet to come"
+            )
+        return None
+
+    def _remarks(self) -> list[str]:
+        columns, behaviour, remarks = self.columns, self.behaviour, []
+        if columns.histories:
+            done = "" if columns.table else " The estimate takes that into account."
+            remarks.append(
+                f"The state is incomplete: the outcomes also depend on {columns.missing}.{done} "
+                "A policy could do better with a column for it."
+            )
+        if behaviour.unexplained and not behaviour.caveat:
+            remarks.append(
+                "The columns do not explain the logged propensities, so something else went into "
+                "the decisions. Weighting by the propensities corrects for it."
+            )
+        if behaviour.trial and behaviour.source == "estimated":
+            remarks.append(
+                "The logged actions do not depend on the columns, so the log is taken for a "
+                "randomised trial."
+            )
+        return remarks
 
 
-def _autocorrelated(log: Log, model: FittedQ) -> bool:
-    """Whether one residual foretells the next. It cannot, if the model's state is all there is."""
-    residuals = model.residuals(0) * (model.design.taken[:, [0]].toarray()[:, 0] == 0)
-    linked = np.flatnonzero(log.times > 0)
-    products = residuals[linked] * residuals[linked - 1]
-    if len(linked) < 2 or residuals.std() <= 1e-6 * abs(model.final).max():
-        return False
-    surely = abs(products.mean()) - 2 * products.std() / np.sqrt(len(linked))
-    return bool(surely > MOST_AUTOCORRELATION * np.mean(residuals**2))
-
-
-def _ratios(
-    log_target: Array | None, log: Log, layout: Layout, rng: Rng
-) -> tuple[Array | None, str | None, str | None]:
-    """π / μ, where μ came from, and why it is missing or unreliable."""
-    if log_target is None:
-        return None, None, "a fixed real action never equals a logged one, so there are no weights"
-    if log.steps.propensities is not None:
-        return importance_ratios(log_target, np.log(log.steps.propensities)), "logged", None
-    if log.dataset.spaces.actions.continuous:
-        return None, None, "the log has no densities of its real actions, so there are no weights"
-    wide = layout.projected and log.dataset.spaces.observations.width > MOST_COLUMNS
-    caveat = f"propensities cannot be estimated well from over {MOST_COLUMNS} columns"
-    estimated = weighting.estimated_propensities(log, layout, rng)
-    return importance_ratios(log_target, np.log(estimated)), "estimated", caveat if wide else None
+def _units(dataset: Dataset) -> Array:
+    """The pieces of one named episode go together, unless the names are too few."""
+    if dataset.n_groups < MIN_EPISODES:
+        return np.arange(dataset.n_episodes)
+    return dataset.group_numbers()[dataset.starts]
 
 
 def _missing(weights: Weights, unsupported: float) -> float:
     """The model's count of what the log lacks, kept within what the weights allow."""
     lost, error = weights.shortfall()
-    return float(np.clip(unsupported, abs(lost) - 2 * error, abs(lost) + 2 * error).clip(0, 1))
-
-
-def _log_caveat(log: Log, layout: Layout) -> str | None:
-    """What no estimator can make up for."""
-    if layout.untried > MOST_UNTRIED:
-        return f"{_percent(layout.untried)} of its actions were never taken in these episodes"
-    if (count := log.dataset.n_episodes) < MIN_EPISODES:
-        return f"{count} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
-    return None
+    return float(np.clip(unsupported, abs(lost) - 3 * error, abs(lost) + 2 * error).clip(0, 1))
 
 
 def _weights_caveat(size: float, missing: float) -> str | None:
     if size < MIN_EFFECTIVE:
         return f"the importance weights collapse, to an effective sample size of {size:.0f}"
     if missing > MOST_UNSUPPORTED:
-        return f"the importance weights fail to account for {_percent(missing)} of the policy"
+        return f"the importance weights fail to account for {percent(missing)} of the policy"
     return None
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"

@@ -1,124 +1,194 @@
-"""Fitted Q evaluation (Le, Voloshin and Yue 2019) with linear features, over a finite horizon.
+"""Fitted Q evaluation (Le, Voloshin and Yue 2019) on given features, with its marginal weights.
 
-With S the least-squares fit to the log, and h steps to go:
+With S the weighted least-squares fit to the log, and h steps to go:
 
     θ_h = S (r + γ φ(s', π) θ_{h-1}),    value = mean φ(s_0, π) θ_H
+
+Run forwards, the same map gives the features that the policy meets at step t, and so weights w_t on
+the logged steps that have those means. The value equals mean V(s_0) + Σ_t Σ_i w_ti δ_ti for any V
+in the span, so it is doubly robust: its error is that of the weights times that of Q (Uehara, Huang
+and Jiang 2020). No ratios are multiplied, which is why it survives long horizons.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from zoo_core.arrays import Array
-from zoo_lab.offpolicy.cells import Design
-from zoo_lab.offpolicy.log import Log, States
+from zoo_lab.offpolicy.designs import Design, ridge
+from zoo_lab.offpolicy.log import Log
 
-STAGES = 32
-"""Weights are kept for this many stretches of the horizon."""
-RIDGE = 1.0
+STAGES = 16
+"""θ is kept for this many stretches of the recorded steps, and as many of those beyond."""
 TOLERANCE = 1e-10
+FEW = 2
+"""With fewer steps than this, a cell's noise cannot be measured, so the cell is unknown."""
+BORROWED = 0.03
+"""The weight of the fit to all episodes, as a share of the chosen episodes' own."""
+
+
+@dataclass(frozen=True)
+class Valuation:
+    """A policy over some horizon."""
+
+    shares: Array
+    """One for each chosen episode. Their mean is the value, and resampling them moves it as fitting
+    anew would, to first order: a step counts by its residual, times its marginal weight."""
+    borrowed_error: float
+    """The standard error that the other episodes add."""
+    final: Array
+    """θ, with the whole horizon to go."""
+    visits: Array
+    """The discounted sum of the features that the policy meets."""
+    weights: Array
+    """The marginal weight of each of the model's rows."""
+    residuals: Array
+    """Their Bellman errors, early in the horizon."""
+
+    @property
+    def value(self) -> float:
+        """The estimate."""
+        return float(self.shares.mean())
+
+
+class Dynamics(NamedTuple):
+    """Where steps lead, in features."""
+
+    successors: Any
+    """γ φ(s', π) of each row."""
+    flow: Any
+    """From θ_{h-1} to θ_h, but for the rewards."""
+    mean: Array
 
 
 class FittedQ:
-    """Q of the policy, from the steps for which `used` is true."""
+    """Q of the policy, from some `episodes` of a log.
 
-    def __init__(self, log: Log, states: States, design: Design, used: Array) -> None:
-        self.log, self.states, self.design = log, states, design
-        self.fit, self.unknown = _least_squares(design, used)
-        going = (used & ~log.steps.terminated).astype(np.float64)
-        successors = (going, states.there, np.arange(len(going) + 1))
-        onward = sparse.csr_array(successors, shape=(len(going), len(states.rows)))
-        self.flow = (self.fit @ onward) @ design.chosen * log.discount
-        """From the weights with h - 1 steps to go to those with h."""
-        self.stages = np.arange(log.horizon) * min(STAGES, log.horizon) // log.horizon
-        """The stretch that each time step is in."""
-        rewards = log.steps.rewards
-        mean_flow = design.chosen.T @ (onward.T @ used) * log.discount / used.sum()
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._iterate(self.fit @ rewards, float(rewards[used].mean()), mean_flow)
-            reach = np.quantile(abs(design.taken @ self.final), 0.99)
-        most = abs(rewards).max() * np.sum(log.discount ** np.arange(log.horizon))
-        self.stable = bool(reach <= 1.5 * most)
-        """A linear model can diverge. A piecewise constant one cannot."""
+    With `borrow`, the others settle what those leave open: the weight of a feature that they hardly
+    show. The policy may have learned on them, so they must not settle more.
+    """
 
-    def _iterate(self, rewards: Array, mean_reward: float, mean_flow: Array) -> None:
-        horizon, weights, settled = self.log.horizon, np.zeros(len(rewards)), False
-        middles = np.bincount(self.stages, np.arange(horizon)) // np.bincount(self.stages)
-        self.now, self.later = np.zeros((2, len(middles), len(weights)))
-        """The weights in the middle of each stretch, and one step later."""
-        for time in reversed(range(horizon)):
-            previous = weights
-            if not settled:
-                # What the log does not show is taken to be like its average step.
-                weights = rewards + self.flow @ previous
-                weights[self.unknown] = mean_reward + mean_flow @ previous
-                settled = not abs(weights - previous).max() > TOLERANCE * abs(weights).max()
-            if time == middles[stage := self.stages[time]]:
-                self.now[stage], self.later[stage] = weights, previous
-        self.final = weights
-
-    def staged(self, steps: Array) -> tuple[Array, Array]:
-        """Q(s, a) and V(s) at these steps, which are within the horizon."""
-        stages = self.stages[self.log.times[steps]]
-        features = (self.design.taken[steps], self.design.chosen[self.states.here[steps]])
-        q, v = (_row_products(each, self.now, stages) for each in features)
-        return q, v
-
-    def after(self, steps: Array) -> Array:
-        """V(s') at these steps, which is zero after a true end and at the horizon."""
-        times = self.log.times[steps] + 1
-        stages = self.stages[times.clip(max=self.log.horizon - 1)]
-        values = _row_products(self.design.chosen[self.states.there[steps]], self.now, stages)
-        return np.where(self.log.steps.terminated[steps] | (times == self.log.horizon), 0, values)
-
-    def residuals(self, stage: int) -> Array:
-        """r + γ V(s') - Q(s, a) at every step, in one stretch of the horizon."""
-        log, design = self.log, self.design
-        onward = (design.chosen @ self.later[stage])[self.states.there] * ~log.steps.terminated
-        errors: Array = log.steps.rewards + log.discount * onward - design.taken @ self.now[stage]
-        return errors
-
-    def influences(self) -> tuple[Array, float]:
-        """Each episode's share in the value, and the probability of leaving what the log shows.
-
-        The mean of the shares is the value, and resampling them moves it as fitting anew would,
-        to first order: a step counts by its residual, times how often the policy comes there.
-        """
-        log, design = self.log, self.design
-        starts = design.chosen[self.states.here[log.dataset.starts]]
-        visits, back = np.asarray(starts.mean(axis=0)), self.flow.T
-        staged = np.zeros_like(self.now)
-        for stage in self.stages:
-            staged[stage] += visits
-            visits = back @ visits
-            if not abs(visits).max() > TOLERANCE:
-                break
-        busy = np.flatnonzero(staged.any(axis=1)).tolist()
-        effects = sum((self.fit.T @ staged[stage]) * self.residuals(stage) for stage in busy)
+    def __init__(self, log: Log, design: Design, episodes: Array, borrow: bool = False) -> None:
+        self.log, self.design, self.episodes = log, design, episodes
+        self.table, own = sparse.issparse(design.taken), episodes[log.episodes]
+        borrow &= not self.table and not episodes.all()
+        self.rows = rows = np.flatnonzero((design.weights > 1e-6) & (own | borrow))
+        self.taken = taken = design.taken[rows].astype(np.float64)
+        self.rewards, weights = log.steps.rewards[rows], design.weights[rows]
+        self.starts = design.chosen[design.numbers[log.dataset.starts[episodes]]]
+        self.unknown = np.zeros(size := taken.shape[1], bool)
+        """The cells of a table that the log has too little of."""
+        if self.table:
+            self.unknown = taken.sum(axis=0) < FEW
+            totals = np.where(self.unknown, np.inf, taken.T @ weights)
+            self.fit = (taken.multiply(weights[:, None]).multiply(1 / totals)).T.tocsr()
+            leverage = self.fit.sum(axis=0)
+        else:
+            weighted = taken.T * weights
+            self.fit = np.linalg.inv(weighted @ taken + ridge(size)) @ weighted
+            if borrow:
+                weighted *= own[rows]
+                pull = BORROWED * weights[own[rows]].sum() + 1e-6
+                inverse = np.linalg.inv(weighted @ taken + pull * np.eye(size))
+                self.fit = inverse @ (weighted + pull * self.fit)
+            leverage = np.einsum("ji,ij->i", self.fit, taken)
         # A fit follows its own data, so residuals are too small where data are few.
-        leverage = self.fit.T.multiply(design.taken).sum(axis=1)
-        shares = log.per_episode(effects / (1 - leverage.clip(max=0.9))) * log.dataset.n_episodes
-        return starts @ self.final + shares - shares.mean(), float(staged[:, self.unknown].sum())
+        self.inflation = 1 / (1 - leverage.clip(max=0.9))
+        self.running = self.stopped = self._dynamics(design.chosen)
+        if design.stopped is not None:
+            self.stopped = self._dynamics(design.stopped)
+
+    def _dynamics(self, chosen: Any) -> Dynamics:
+        log, rows = self.log, self.rows
+        going = sparse.diags_array(log.discount * ~log.steps.terminated[rows])
+        successors = going @ chosen[self.design.numbers[log.there[rows]]]
+        mean = successors.sum(axis=0) / max(len(rows), 1)
+        return Dynamics(successors, self.fit @ successors, mean)
+
+    def valuation(self, beyond: int = 0, stop_clocks: bool = True) -> Valuation:
+        """Over the recorded steps and `beyond` more, in which clocks may stand still."""
+        log, later = self.log, self.stopped if stop_clocks else self.running
+        parts = [(_stages(log.horizon), self.running)] + [(_stages(beyond), later)] * (beyond > 0)
+        visits = np.asarray(self.starts.mean(axis=0), np.float64)
+        final, total = np.zeros((2, len(visits)))
+        effects, residuals, errors = np.zeros(len(self.rows)), [], []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for stages, dynamics in reversed(parts):
+                final, *staged = self._backward(stages, dynamics, final)
+                errors.append(staged)
+            for (stages, dynamics), (now, then) in zip(parts, reversed(errors), strict=True):
+                met, visits = _forward(stages, dynamics, visits)
+                bellman = self.rewards[:, None] + dynamics.successors @ then.T - self.taken @ now.T
+                effects += np.einsum("is,is->i", self.fit.T @ met.T, bellman)
+                total += met.sum(axis=0)
+                residuals.append(bellman[:, 0].copy())
+            each = np.bincount(
+                log.episodes[self.rows], effects * self.inflation, len(self.episodes)
+            )
+            own = each[self.episodes] * self.episodes.sum()
+            shares, error = (
+                self.starts @ final + own - own.mean(),
+                np.linalg.norm(each[~self.episodes]),
+            )
+            return Valuation(shares, float(error), final, total, self.fit.T @ total, residuals[0])
+
+    def _backward(self, stages: Array, dynamics: Dynamics, weights: Array) -> tuple[Array, ...]:
+        """θ before the stages, from that after them; and in the middle of each, and a step later."""
+        immediate = self.fit @ self.rewards
+        mean_reward = self.rewards.mean() if len(self.rows) else 0.0
+        now, then = np.zeros((2, len(stages), len(weights)))
+        for stage, length in reversed(list(enumerate(stages))):
+            for step in range(length):
+                previous, weights = weights, immediate + dynamics.flow @ weights
+                if self.table:  # What the log does not show is taken to be like its average step.
+                    weights[self.unknown] = mean_reward + dynamics.mean @ previous
+                if step <= length // 2:
+                    now[stage], then[stage] = weights, previous
+                if step % 8 == 7 and not _exceeds(weights - previous, abs(weights).max()):
+                    break
+        return weights, now, then
+
+    def staged(self, steps: Array) -> tuple[Array, Array, Array]:
+        """Q(s, a), V(s) and V(s') at these steps of the log, over the recorded horizon."""
+        log, design, stages = self.log, self.design, _stages(self.log.horizon)
+        zero = np.zeros(len(self.unknown))
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights = np.vstack([self._backward(stages, self.running, zero)[1], zero])
+        by_time = np.repeat(np.arange(len(weights)), [*stages, 1])
+        now, then = by_time[log.times[steps]], by_time[log.times[steps] + 1]
+        here, there = (design.chosen[design.numbers[each]] for each in (steps, log.there[steps]))
+        after = _row_products(there, weights, then) * ~log.steps.terminated[steps]
+        q, v = (_row_products(each, weights, now) for each in (design.taken[steps], here))
+        return q, v, after
 
 
-def _least_squares(design: Design, used: Array) -> tuple[Any, Array]:
-    """The matrix from targets to weights, and the intercepts about which it knows nothing."""
-    width = design.width
-    features = design.taken.multiply(used[:, None]).tocsr()
-    gram = (features.T @ features).tocoo()
-    blocks = np.zeros((gram.shape[0] // width, width, width))
-    blocks[gram.row // width, gram.row % width, gram.col % width] = gram.data
-    known = blocks[:, 0, 0] > 0
-    known[0] = False
-    inverses = np.zeros_like(blocks)
-    inverses[known] = np.linalg.inv(blocks[known] + RIDGE * np.diag(np.arange(width) > 0))
-    diagonal = (inverses, np.arange(len(blocks)), np.arange(len(blocks) + 1))
-    return (features @ sparse.bsr_array(diagonal).tocsr()).T.tocsr(), np.flatnonzero(~known) * width
+def _stages(steps: int) -> Array:
+    """Their lengths."""
+    return np.bincount(np.arange(steps) * min(STAGES, steps) // steps)
+
+
+def _forward(stages: Array, dynamics: Dynamics, visits: Array) -> tuple[Array, Array]:
+    """The discounted features that the policy meets in each stage, and those after the last."""
+    met, back = np.zeros((len(stages), len(visits))), dynamics.flow.T
+    for stage, length in enumerate(stages):
+        for step in range(length):
+            met[stage] += visits
+            visits = back @ visits
+            if step % 8 == 7 and not _exceeds(visits, 1.0):
+                return met, visits
+    return met, visits
+
+
+def _exceeds(values: Array, unit: float) -> bool:
+    return bool(abs(values).max() > TOLERANCE * unit)
 
 
 def _row_products(features: Any, weights: Array, stages: Array) -> Array:
     """Each row of features times the weights of its own stage."""
-    rows = np.repeat(np.arange(len(stages)), np.diff(features.indptr))
-    products = features.data * weights[stages[rows], features.indices]
-    return np.bincount(rows, products, minlength=len(stages))
+    products = np.zeros(len(stages))
+    for stage in np.unique(stages):
+        at = np.flatnonzero(stages == stage)
+        products[at] = features[at] @ weights[stage]
+    return products

@@ -1,5 +1,6 @@
-"""A log laid out for evaluation: its steps, its distinct states and a policy's choices there."""
+"""A log laid out for evaluation: its steps, its states and a policy's choices there."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core import Dataset, InputError, Policy
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array, Rng, sample_rows
 from zoo_core.experience import effective_horizon, steps_to_forget
 
 NEGLIGIBLE = 1e-4
@@ -15,36 +16,67 @@ NEGLIGIBLE = 1e-4
 MOST_STEPS = 10_000
 CHUNK_ROWS = 4096
 UNLIKELY = 1e-9
+MOST_CHOICES = 4
+"""Where a policy spreads over more actions than this, a model with features takes one draw."""
 
 
 class Log:
     """The steps of some episodes, each with its place, and one horizon for every estimate."""
 
     def __init__(self, dataset: Dataset, discount: float) -> None:
-        self.dataset, self.steps, self.discount = dataset, dataset.transitions, discount
-        self.times = dataset.times()
-        self.episodes = dataset.episode_numbers()
-        self.lasts = dataset.starts + dataset.lengths - 1
-        lengths, finished = dataset.lengths, self.steps.terminated[self.lasts]
-        longest = int(lengths.max())
+        self.discount = discount
+        self._lay_out(dataset)
+        lengths = dataset.lengths
+        finished = self.steps.terminated[dataset.starts + lengths - 1]
+        self.longest = longest = int(lengths.max())
         self.scattered = longest == 1 and not finished.all()
         """Whether the rows are single transitions, which say nothing of how episodes go."""
         self.clocked = longest > 1 and 2 * np.sum(finished & (lengths == longest)) > len(lengths)
         """Whether episodes end by the clock, which is then a part of the state."""
         survival = uncensored(lengths, finished)
         full = steps_to_forget(discount, NEGLIGIBLE) or int(effective_horizon(discount, longest))
-        self.horizon = min(full, max(MOST_STEPS, longest))
-        limit = longest if self.clocked else self.horizon
+        self.horizon = full = min(full, max(MOST_STEPS, longest))
+        if self.clocked or self.steps.terminated.all():
+            self.horizon = full = min(full, longest)
         # One episode that was cut off, such as the last of a collection, sets no limit.
-        if not self.clocked and survival[-1] < 0.5 and np.sum(~finished) > 1:
-            limit = int(np.argmax(survival < 0.5))
-        self.limited = limit < self.horizon and not self.scattered and not self.clocked
-        """Whether the horizon is where the record stops, and not where the future stops."""
-        if not self.scattered:
-            self.horizon = min(self.horizon, limit)
+        elif not self.scattered and survival[-1] < 0.5 and np.sum(~finished) > 1:
+            self.horizon = min(full, int(np.argmax(survival < 0.5)))
+        self.beyond = full - self.horizon
+        """The steps that the objective counts after most records have stopped."""
         self.censoring_weights = np.where(self.times < self.horizon, 1 / survival[self.times], 0.0)
         """How many episodes each step stands for, since others were cut off before it."""
-        self.discounts = discount ** self.times.astype(np.float64)
+        self.extremes = self.steps.rewards.min(), self.steps.rewards.max()
+        self.cut = np.flatnonzero(self.steps.truncated & ~self.steps.terminated)
+        """The steps whose successor is no step's start."""
+        self.whole, self.chosen = self, np.ones(dataset.n_episodes, bool)
+        """The log that this is a part of, and which of its episodes."""
+        self.here = np.arange(len(dataset))
+        """The state in which each step starts, among those of `at_states`."""
+        self.there = self.here + ~self.steps.ended
+        self.there[self.cut] = len(dataset) + np.arange(len(self.cut))
+
+    def _lay_out(self, dataset: Dataset) -> None:
+        self.dataset, self.steps = dataset, dataset.transitions
+        self.times, self.episodes = dataset.times(), dataset.episode_numbers()
+        self.discounts = self.discount ** self.times.astype(np.float64)
+
+    def part(self, episodes: Array) -> "Log":
+        """Some of the episodes, with the same horizon. Its `here` are positions in this log."""
+        part, rows = copy.copy(self), episodes[self.episodes]
+        part._lay_out(self.dataset.select(episodes))
+        part.censoring_weights = self.censoring_weights[rows]
+        part.here, part.chosen = self.here[rows], episodes
+        return part
+
+    def at_states(self, before: Array, after: Array) -> Array:
+        """A value for each state, from those before and after each step."""
+        return np.concatenate([before, after[self.cut]])
+
+    def bounds(self, beyond: int, room: float = 1.0) -> tuple[float, float]:
+        """The least and the most that a value can be, or `room` times that."""
+        total = np.sum(self.discount ** np.arange(self.horizon + beyond)) * room
+        low, high = self.extremes
+        return float(min(low * total, low * room, 0)), float(max(high * total, high * room, 0))
 
     def per_episode(self, values: Array) -> Array:
         """The sum of each episode's values."""
@@ -67,34 +99,27 @@ def uncensored(lengths: Array, finished: Array) -> Array:
 
 @dataclass(frozen=True)
 class States:
-    """The distinct observations of a log, so that a policy is asked about each only once."""
+    """What a policy is asked about: each state of a log, or for a table each distinct one."""
 
     rows: Array
     masks: Array | None
-    times: Array | None
-    """Where the clock is a part of the state."""
-    here: Array
-    """The state in which each step starts."""
-    there: Array
-    """And ends."""
+    numbers: Array
+    """Which of these each state of the log is."""
 
     @classmethod
     def of(cls, log: Log) -> "States":
         """Within an episode, each step ends where the next one starts."""
-        steps, count = log.steps, len(log.steps)
-        cut = np.flatnonzero(steps.truncated & ~steps.terminated)
-        rows = np.concatenate([steps.observations, steps.next_observations[cut]])
-        masks = times = None
+        steps, masks = log.steps, None
+        rows = log.at_states(steps.observations, steps.next_observations)
         if steps.masks is not None and steps.next_masks is not None:
-            masks = np.concatenate([steps.masks, steps.next_masks[cut]])
-        if log.clocked:
-            times = np.concatenate([log.times, log.times[cut] + 1])
-        parts = (rows, masks, times)
-        first, numbers = distinct(*(part for part in parts if part is not None))
-        following = np.arange(count) + ~steps.ended
-        following[cut] = count + np.arange(len(cut))
-        masks, times = (None if part is None else part[first] for part in (masks, times))
-        return cls(rows[first], masks, times, numbers[:count], numbers[following])
+            masks = log.at_states(steps.masks, steps.next_masks)
+        return cls(rows, masks, np.arange(len(rows)))
+
+    def merged(self, log: Log) -> "States":
+        """Each distinct one once."""
+        times = log.at_states(log.times, log.times + 1) if log.clocked else None
+        first, numbers = distinct(*(a for a in (self.rows, self.masks, times) if a is not None))
+        return States(self.rows[first], None if self.masks is None else self.masks[first], numbers)
 
 
 def distinct(*arrays: Array) -> tuple[Array, Array]:
@@ -120,32 +145,51 @@ class Choices:
     states: Array
     actions: Array
     probabilities: Array
+    log_likelihoods: Array | None
+    """log π(a|s) of each logged action; None for fixed real actions, which have no density."""
 
     @classmethod
-    def of(cls, policy: Policy, states: States, rng: Rng) -> "Choices":
+    def of(cls, policy: Policy, log: Log, states: States, exact: bool, rng: Rng) -> "Choices":
         """Every action, where they can be listed; otherwise one draw, which is unbiased too."""
-        pieces = []
+        decoder, pieces = policy.spaces.actions, []
         for chunk, rows, masks in _chunks(policy, states.rows, states.masks):
-            if policy.spaces.actions.sort == "discrete":
+            if decoder.sort == "discrete":
                 table = policy.probabilities(rows, masks)
                 at, actions = np.nonzero(table > UNLIKELY)
                 pieces.append((chunk.start + at, actions, table[at, actions]))
             else:
                 drawn = policy.act(rows, masks, rng)
-                drawn = drawn.clip(-1, 1) if policy.spaces.actions.sort == "continuous" else drawn
+                drawn = drawn.clip(-1, 1) if decoder.sort == "continuous" else drawn
                 pieces.append((chunk.start + np.arange(len(rows)), drawn, np.ones(len(rows))))
-        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+        at, actions, probabilities = map(np.concatenate, zip(*pieces, strict=True))
+        if decoder.sort != "discrete":
+            return cls(at, actions, probabilities, _log_likelihoods(policy, log))
+        listed = at * decoder.n_actions + actions
+        wanted = states.numbers[log.here] * decoder.n_actions + log.steps.actions
+        found = np.searchsorted(listed, wanted).clip(max=len(listed) - 1)
+        logs = np.where(listed[found] == wanted, np.log(probabilities[found]), -np.inf)
+        if not exact and len(at) > MOST_CHOICES * len(states.rows):
+            table = np.zeros((len(states.rows), decoder.n_actions), np.float32)
+            table[at, actions] = probabilities
+            return cls(np.arange(len(table)), sample_rows(table, rng), np.ones(len(table)), logs)
+        return cls(at, actions, probabilities, logs)
+
+    @classmethod
+    def constant(cls, action: Array, log: Log, states: States) -> "Choices":
+        """One action. Where a mask forbids it, the log's most common one that is allowed."""
+        count, decoder = len(states.rows), log.dataset.spaces.actions
+        actions = np.broadcast_to(action, (count, *decoder.shape))
+        if states.masks is not None and decoder.sort == "discrete":
+            ranks = 1 + np.bincount(log.steps.actions, minlength=decoder.n_actions)
+            ranks[action] += ranks.max()
+            actions = (ranks * states.masks).argmax(axis=1)
+        same = (actions[states.numbers[log.here]] == log.steps.actions).reshape(len(log.here), -1)
+        logs = None if decoder.continuous else np.where(same.all(axis=1), 0.0, -np.inf)
+        return cls(np.arange(count), actions, np.ones(count), logs)
 
 
-def log_likelihoods(policy: Policy, log: Log, states: States, choices: Choices) -> Array | None:
-    """log π(a|s) of each logged action; None for fixed real actions, which have no density."""
-    steps, decoder = log.steps, policy.spaces.actions
-    if decoder.sort == "discrete":
-        listed = choices.states * decoder.n_actions + choices.actions
-        wanted = states.here * decoder.n_actions + steps.actions
-        at = np.searchsorted(listed, wanted).clip(max=len(listed) - 1)
-        return np.where(listed[at] == wanted, np.log(choices.probabilities[at]), -np.inf)
-    pieces = []
+def _log_likelihoods(policy: Policy, log: Log) -> Array | None:
+    steps, pieces = log.steps, []
     for chunk, rows, masks in _chunks(policy, steps.observations, steps.masks):
         try:
             pieces.append(policy.log_likelihood(rows, steps.actions[chunk], masks))

@@ -1,53 +1,18 @@
-"""Importance weights, and the two estimators that use them."""
+"""Per-decision importance weights, and the two estimators that use them."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Array
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
-from zoo_lab.offpolicy.cells import MOST_COLUMNS, Design, Layout
+from zoo_lab.offpolicy.designs import Design
 from zoo_lab.offpolicy.fitted_q import FittedQ
-from zoo_lab.offpolicy.log import Log, States
+from zoo_lab.offpolicy.log import Log
 
 LARGEST_LOG_WEIGHT = 40.0
 SMALLEST_DISCOUNT = 0.05
 """The effective sample size ignores steps whose discount is below this."""
-CLASSIFIER_CELLS = 100_000
-
-
-def estimated_propensities(log: Log, layout: Layout, rng: Rng) -> Array:
-    """The logged policy's probability of each logged action: by counting, or by boosted trees."""
-    actions = np.unique(layout.action_numbers[: layout.n_steps], return_inverse=True)[1]
-    if layout.points is None or layout.n_actions == 1:
-        pairs = np.unique(layout.here * layout.n_actions + actions, return_inverse=True)[1]
-        shares: Array = np.bincount(pairs)[pairs] / np.bincount(layout.here)[layout.here]
-        return shares
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
-    points, categories = layout.points[layout.here], None
-    encoder = log.dataset.spaces.observations
-    if layout.projected and encoder.width <= MOST_COLUMNS:
-        # A projection of one-hot vectors may lose the very category that decisions went by.
-        points, categories = log.steps.observations, encoder.categorical & (encoder.high < 255)
-    one_of_each = np.unique(actions, return_index=True)[1]
-    sample = rng.permutation(len(points))[: max(CLASSIFIER_CELLS // layout.n_actions, 2000)]
-    sample = np.union1d(sample, one_of_each)
-    classifier = HistGradientBoostingClassifier(
-        learning_rate=0.2,
-        max_iter=25,
-        max_leaf_nodes=int(np.clip(len(sample) // 500, 3, 16)),
-        min_samples_leaf=max(len(sample) // 200, 20),
-        l2_regularization=1.0,
-        categorical_features=categories,
-        early_stopping=False,
-        random_state=0,
-    )
-    with threadpool_limits(1, "openmp"):
-        probabilities = classifier.fit(points[sample], actions[sample]).predict_proba(points)
-    taken: Array = probabilities[np.arange(len(actions)), actions]
-    return taken.clip(min=1 / len(sample))
 
 
 @dataclass(frozen=True)
@@ -117,24 +82,21 @@ def weighted_mean(weights: Weights, bootstrap: Bootstrap) -> Estimate:
     return bootstrap.estimate(means @ log.discount ** np.arange(means.shape[1]))
 
 
-def doubly_robust(
-    weights: Weights, states: States, design: Design, bootstrap: Bootstrap
-) -> Estimate | None:
-    """The doubly robust estimator (Jiang and Li 2016), or None if its model blows up.
+def doubly_robust(weights: Weights, design: Design, bootstrap: Bootstrap) -> Estimate:
+    """The doubly robust estimator with per-decision weights (Jiang and Li 2016).
 
         value = mean_i [V(s_0) + Σ_t γ^t w_t (r_t + γ V(s_{t+1}) - Q(s_t, a_t))]
 
-    Each half of the episodes is evaluated with a Q that was fitted to the other half.
+    Each half of the episodes is evaluated with a Q that was fitted to all the others.
     """
     log = weights.log
     terms = np.zeros(len(log.steps))
-    halves = (bootstrap.groups % 2 == 0)[log.episodes]
-    for half in (halves, ~halves):
-        model = FittedQ(log, states, design, ~half)
-        if not model.stable:
-            return None
-        steps = np.flatnonzero(half & (weights.before > 0))
-        q, v = model.staged(steps)
-        errors = log.steps.rewards[steps] + log.discount * model.after(steps) - q
+    for half in (bootstrap.groups % 2 == 0, bootstrap.groups % 2 == 1):
+        steps, others = np.flatnonzero(half[log.episodes] & (weights.before > 0)), ~log.chosen
+        others[log.chosen] = ~half
+        fitted = FittedQ(log.whole, design, others).staged(log.here[steps])
+        # Any Q leaves it unbiased, so one that diverges is only cut to what a value can be.
+        q, v, after = (np.nan_to_num(each).clip(*log.bounds(0, 2)) for each in fitted)
+        errors = log.steps.rewards[steps] + log.discount * after - q
         terms[steps] = v * (log.times[steps] == 0) + (log.discounts * weights.after)[steps] * errors
     return bootstrap.mean(log.per_episode(terms))

@@ -1,0 +1,160 @@
+"""How the logged actions were chosen, and so how much each step says about another policy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_approx import Outcome, importance_ratios
+from zoo_core.arrays import Array
+from zoo_lab.offpolicy import boosting, history
+from zoo_lab.offpolicy.columns import Columns
+from zoo_lab.offpolicy.log import Choices, distinct
+
+RARE = 0.04
+"""An action is rare in a state where its probability is below this share of its usual one."""
+LEAST_UNEXPLAINED = 0.1
+"""The deviation of log propensities, given the columns, that shows an unlogged cause."""
+MOST_PERSISTENCE = 0.2
+BANDWIDTH, REACH = 0.75, 0.1
+"""In deviations of real actions about their mean in a state."""
+LEAST_EXPLORED = 0.02
+"""The share of a real action's variance that the state may not explain."""
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """A policy against the logged one, at each step."""
+
+    ratios: Array | None
+    """π / μ, where both are known."""
+    weights: Array
+    """Those, or for real actions the nearness of the logged action to the policy's."""
+    lacking: Array
+    """In the mean over like states, the policy's probability of what was not tried there."""
+    untried: float = 0.0
+    """Its probability of an action that the log never takes."""
+
+
+class Behaviour:
+    """The propensities: logged, or estimated by counts or boosted trees."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.log = columns, columns.log
+        steps = self.log.steps
+        self.inputs = columns.inputs
+        dates = history.calendar(self.log)
+        for each in [h for h in columns.histories if h.name != history.CALENDAR] + [dates]:
+            self.inputs = self.inputs.beside(each.values, False) if each else self.inputs
+        self.propensities, self.source = steps.propensities, "logged"
+        self.probabilities: Array | None = None
+        """Of each logged action in each state, where trees predict them."""
+        self.trial = self.unexplained = False
+        self.caveat: str | None = None
+        """Why the weights of single steps cannot be trusted."""
+        if self.log.dataset.spaces.actions.continuous:
+            self._fit_real()
+        else:
+            self._fit_discrete()
+        if steps.propensities is not None:
+            self._look_for_hidden_cause(np.log(steps.propensities))
+
+    def overlap(self, choices: Choices) -> Overlap:
+        """For a policy that makes these choices."""
+        log, ratios = self.log, None
+        if choices.log_likelihoods is not None and self.propensities is not None:
+            ratios = importance_ratios(choices.log_likelihoods, np.log(self.propensities))
+        if log.dataset.spaces.actions.continuous:
+            return self._real_overlap(choices, ratios)
+        assert ratios is not None
+        numbers, size = self.numbers(choices.actions), len(self.columns.states.rows)
+        here = self.columns.states.numbers[log.here]
+        untried = np.bincount(choices.states, choices.probabilities * (numbers < 0), size)[here]
+        lacking = untried
+        if self.probabilities is not None and not self.columns.table:
+            rare = self.probabilities < 2 * RARE * self.shares
+            wanted = choices.probabilities * (rare[choices.states, numbers] | (numbers < 0))
+            met = ratios * rare[log.here, self.columns.actions]
+            lacking = np.bincount(choices.states, wanted, size)[here] - met
+        return Overlap(ratios, ratios, lacking, float(untried.mean()))
+
+    def numbers(self, actions: Array) -> Array:
+        """The position of each among the logged actions, or -1."""
+        known = self.columns.logged_actions
+        first, numbers = distinct(np.concatenate([known, actions]))
+        return np.where(first < len(known), first, -1)[numbers[len(known) :]]
+
+    def _fit_discrete(self) -> None:
+        columns, log, actions = self.columns, self.log, self.columns.actions
+        self.shares = np.bincount(actions) / len(actions)
+        here = columns.states.numbers[log.here]
+        if columns.table:
+            estimated = np.bincount(columns.cells)[columns.cells] / np.bincount(here)[here]
+        else:
+            # In a trial, only the masks say anything about the action.
+            offers = (
+                np.zeros_like(here) if log.steps.masks is None else distinct(log.steps.masks)[1]
+            )
+            pairs = distinct(offers, actions)[1]
+            estimated = np.bincount(pairs)[pairs] / np.bincount(offers)[offers]
+            found = boosting.classification(self.inputs, actions, log.here)
+            self.trial = found is not None
+            if found is not None:
+                predicted = np.maximum(found[log.here, actions], RARE * self.shares[actions])
+                if boosting.surely_positive(np.log(predicted / estimated)):
+                    estimated, self.probabilities, self.trial = predicted, found, False
+        if self.propensities is None:
+            self.propensities, self.source = estimated, "estimated"
+
+    def _fit_real(self) -> None:
+        log, actions = self.log, self.log.steps.actions.astype(np.float64)
+        self.means = np.tile(actions.mean(axis=0), (len(self.inputs.values), 1))
+        for at, part in enumerate(actions.T):
+            if trees := boosting.regression(self.inputs[log.here], part):
+                self.means[:, at] = trees(self.inputs)
+        offsets = actions - self.means[log.here]
+        self.deviations = np.where(np.ptp(actions, axis=0) > 0, offsets.std(axis=0), 1.0)
+        self.reach = np.quantile(offsets / self.deviations, [0.002, 0.998], axis=0)
+        if (offsets.var(axis=0) < LEAST_EXPLORED * actions.var(axis=0)).any():
+            self.caveat = "the logged actions hardly vary between like states"
+
+    def _real_overlap(self, choices: Choices, ratios: Array | None) -> Overlap:
+        log = self.log
+        wanted = choices.actions[log.here]
+        shifts = (wanted - self.means[log.here]) / self.deviations
+        far = ((shifts < self.reach[0] - REACH) | (shifts > self.reach[1] + REACH)).any(axis=1)
+        if ratios is not None:
+            return Overlap(ratios, ratios, far * 1.0)
+        width = BANDWIDTH**2 * wanted.shape[1]
+        logs = -np.sum(((log.steps.actions - wanted) / self.deviations) ** 2, axis=1) / (2 * width)
+        if self.propensities is not None:
+            logs -= np.log(self.propensities)
+        else:  # What Gaussian actions would give on average, so that all states count alike.
+            logs += np.sum(shifts**2, axis=1).clip(max=9 * wanted.shape[1]) / (2 * (width + 1))
+        weights = np.exp(logs - logs.max())
+        return Overlap(None, weights / weights.mean(), far * 1.0)
+
+    def _look_for_hidden_cause(self, logs: Array) -> None:
+        """Weights undo an unlogged cause within its step, but not what it does to later ones."""
+        columns, log = self.columns, self.log
+        if log.dataset.spaces.actions.continuous:
+            return
+        left = columns.residuals(Outcome(logs))
+        if left.std() > LEAST_UNEXPLAINED:
+            left = columns.refined(Outcome(logs), left, self.inputs)
+        self.unexplained = bool(left.std() > LEAST_UNEXPLAINED)
+        again = np.flatnonzero((log.times > 0) & (columns.actions == np.roll(columns.actions, 1)))
+        products = left[again] * left[again - 1] - MOST_PERSISTENCE * left[again] ** 2
+        if not (self.unexplained and len(again) and boosting.surely_positive(products)):
+            return
+        for outcome in columns.outcomes:
+            rows = columns.screen.rows(outcome)
+            groups = columns.screen.groups[rows]
+            members = [np.flatnonzero(groups == each) for each in np.unique(groups)]
+            residuals = columns.refined(outcome, columns.residuals(outcome), self.inputs)
+            least = history.LEAST_EFFECT * outcome.values.var()
+            if history.evidence(left[rows, None], residuals, members, least):
+                self.caveat = (
+                    "something that is not logged drove both the decisions and their outcomes, "
+                    "and lasts from step to step"
+                )
+                return

@@ -1,0 +1,121 @@
+"""What the models know of each state: a cell of a table, or columns and the history that matters."""
+
+from dataclasses import replace
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from zoo_approx import Outcome, Screen
+from zoo_core import Dataset
+from zoo_core.arrays import Array
+from zoo_core.spaces import Spaces
+from zoo_lab.offpolicy import boosting, history
+from zoo_lab.offpolicy.boosting import Inputs
+from zoo_lab.offpolicy.log import Log, States, distinct
+
+EXACT_STEPS = 5
+"""The steps that each cell of a table should have."""
+MOST_LEVELS = 200
+"""Real-valued observations with no more distinct values than this may get a table."""
+MOST_INDICATED = 25
+"""So many states of a table can each have a feature, beside a history."""
+PICTURE_COLUMNS = 64
+
+
+class Columns:
+    """The same for every policy. `halves` divides the episodes for cross-fitting."""
+
+    def __init__(self, log: Log, halves: Array) -> None:
+        self.log, self.states = log, States.of(log)
+        encoder, decoder = log.dataset.spaces.observations, log.dataset.spaces.actions
+        self.pictures = encoder.image_shape is not None and encoder.width > PICTURE_COLUMNS
+        self.screen = screen = Screen(_coarse(log.dataset) if self.pictures else log.dataset)
+        first, self.actions = distinct(log.steps.actions)
+        """The number of each step's action among `logged_actions`, unless actions are real."""
+        self.logged_actions = log.steps.actions[first]
+        self.table = False
+        if not decoder.continuous:
+            merged = self.states.merged(log)
+            count = len(merged.rows)
+            few = count * len(first) * EXACT_STEPS <= len(log.steps)
+            few &= encoder.n_states is not None or count <= MOST_LEVELS
+            self.table = few or (encoder.width == 1 and bool(encoder.categorical[0]))
+            if self.table:
+                self.cells = distinct(merged.numbers[log.here], self.actions)[1]
+        steps = screen.dataset.transitions
+        self.rows = log.at_states(steps.observations, steps.next_observations)
+        self.inputs = self._observed(halves[log.at_states(log.episodes, log.episodes)])
+        self.outcomes = self._table_outcomes(merged) if self.table else screen.outcomes
+        self.histories = history.missing_history(
+            log, screen, self.outcomes, self.residuals, self.refined
+        )
+        """What predicts the future and is not in the observation."""
+        if self.table and self.histories and len(merged.rows) <= MOST_INDICATED:
+            self.table = False
+        if self.table:
+            self.states = merged
+
+    @property
+    def missing(self) -> str:
+        """The histories, in words."""
+        *names, last = dict.fromkeys(each.name for each in self.histories)
+        return f"{', '.join(names)} and {last}" if names else last
+
+    def with_actions(self, inputs: Inputs) -> Inputs:
+        """The inputs at each step, and its action."""
+        if self.log.dataset.spaces.actions.continuous:
+            return inputs[self.log.here].beside(self.log.steps.actions, False)
+        labels = boosting.common_labels(self.actions)[self.actions]
+        return inputs[self.log.here].beside(labels, True)
+
+    def residuals(self, outcome: Outcome) -> Array:
+        """What a quick model of the observation and the action leaves of an outcome."""
+        if not self.table:
+            return self.screen.residuals(outcome)
+        cells = self.cells[self.screen.rows(outcome)]
+        means = np.bincount(cells, outcome.values) / np.bincount(cells).clip(min=1)
+        return np.asarray(outcome.values - means[cells])
+
+    def refined(self, outcome: Outcome, residuals: Array, inputs: Inputs | None = None) -> Array:
+        """Those residuals, less what trees can still predict."""
+        if self.table and inputs is None:
+            return residuals
+        added = range(self.rows.shape[1], len(self.inputs.categorical))
+        inputs = inputs or self.inputs.only([*self.screen.kept, *added])
+        rows = self.with_actions(inputs)[self.screen.rows(outcome)]
+        trees = boosting.regression(rows, residuals)
+        return residuals - trees(rows) if trees else residuals
+
+    def _observed(self, halves: Array) -> Inputs:
+        log, categorical = self.log, self.screen.categorical
+        inputs = Inputs(self.rows.astype(np.float32), categorical, halves)
+        for at, column in enumerate(self.rows.T):
+            if categorical[at]:
+                labels = column.astype(np.int64)
+                inputs.values[:, at] = boosting.common_labels(labels)[labels]
+            else:  # Float32 would blur a date in seconds.
+                inputs.values[:, at] = column - np.float64(column[0])
+        if (masks := self.states.masks) is not None:
+            inputs = inputs.beside(masks[:, masks.any(axis=0) & ~masks.all(axis=0)], False)
+        return inputs.beside(history.step_number(log).values, False) if log.clocked else inputs
+
+    def _table_outcomes(self, merged: States) -> list[Outcome]:
+        """The next state enters by its mean reward, since states have no order."""
+        log, steps = self.log, self.log.steps
+        here, size = merged.numbers[log.here], len(merged.rows)
+        means = np.bincount(here, steps.rewards, size) / np.bincount(here, None, size).clip(min=1)
+        ahead = means[merged.numbers[log.there]][~steps.terminated]
+        outcomes = [Outcome(steps.rewards), Outcome(steps.terminated * 1.0), Outcome(ahead, True)]
+        return [each for each in outcomes if len(each.values) and np.ptp(each.values)]
+
+
+def _coarse(dataset: Dataset) -> Dataset:
+    """Pictures as the sums of a few stretches of their pixels."""
+    steps = dataset.transitions
+    edges = np.linspace(0, steps.observations.shape[1], PICTURE_COLUMNS, False).astype(int)
+    now, then = (
+        np.add.reduceat(each, edges, axis=1, dtype=np.float32)
+        for each in (steps.observations, steps.next_observations)
+    )
+    spaces = Spaces.of(Box(-np.inf, np.inf, (PICTURE_COLUMNS,)), dataset.spaces.actions.space)
+    return Dataset(replace(steps, observations=now, next_observations=then), spaces)

@@ -1,0 +1,178 @@
+"""What fitted Q evaluation makes of a policy, and the tests that it has to pass."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from zoo_lab.offpolicy import designs
+from zoo_lab.offpolicy.appraisal import percent
+from zoo_lab.offpolicy.behaviour import Behaviour, Overlap
+from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
+from zoo_lab.offpolicy.fitted_q import FittedQ, Valuation
+from zoo_lab.offpolicy.log import Choices, Log
+
+MIN_EFFECTIVE = 30
+MOST_UNSUPPORTED = 0.05
+MOST_SHORTFALL = 0.1
+"""Of the mean of π / μ below one, beyond chance."""
+MOST_NEGATIVE = 1.0
+"""Negative marginal weights extrapolate. This is their sum, as a share of the total."""
+MOST_AUTOCORRELATION = 0.1
+
+
+@dataclass(frozen=True)
+class ModelEstimate:
+    """The values of the policy and of the logged one, over one horizon."""
+
+    estimate: Estimate
+    logged: Estimate
+    valuation: Valuation
+    steps: float
+    """The discounted number of steps, for whichever of the two lasts longer."""
+    unsupported: float
+    """The discounted probability that the policy leaves what the log shows."""
+    spread: float
+    """From the worst outcome that the log knows to the best."""
+    caveat: str | None
+    """Why it cannot carry a verdict."""
+
+    def since(self, shorter: "ModelEstimate") -> Estimate:
+        """The value of the steps that a shorter horizon leaves out."""
+        bound = max(self.estimate.bias_bound - shorter.estimate.bias_bound, 0.0)
+        return replace(self.estimate - shorter.estimate, bias_bound=bound)
+
+    def share_beyond(self, shorter: "ModelEstimate") -> float:
+        """Their share in the discounted weight."""
+        return float(np.nan_to_num(1 - shorter.steps / self.steps, nan=1).clip(0, 1))
+
+
+class Model:
+    """Features come from every episode, and the values only from those of `log`."""
+
+    def __init__(
+        self,
+        behaviour: Behaviour,
+        choices: Choices,
+        overlap: Overlap,
+        log: Log,
+        bootstrap: Bootstrap,
+        boosted: bool,
+    ) -> None:
+        self.behaviour, self.overlap, self.log, self.bootstrap = behaviour, overlap, log, bootstrap
+        self.features, self.coarser = None, None
+        if behaviour.columns.table:
+            self.design = designs.table(behaviour, choices)
+        else:
+            rows = _effective(overlap.weights[log.here])
+            self.features = features = designs.Features(behaviour, choices, overlap, rows)
+            if boosted:
+                features.boost()
+            self.design = features.design
+            if len(features.sizes) > 1:
+                self.coarser = self._fit(self.design.first(features.sizes[-2]))
+        self.fitted, self.logged = self._fit(self.design), self._fit(self.design.logged())
+
+    def _fit(self, design: designs.Design) -> FittedQ:
+        return FittedQ(self.log.whole, design, self.log.chosen, borrow=True)
+
+    def over(self, beyond: int) -> ModelEstimate:
+        """The recorded steps, and `beyond` more."""
+        log, fitted = self.log, self.fitted
+        own, logged = fitted.valuation(beyond), self.logged.valuation(beyond)
+        sound = bool(np.isfinite([own.shares, logged.shares]).all() and len(fitted.rows))
+        low, high = log.bounds(beyond)
+        if not sound or max(abs(own.value), abs(logged.value)) > 100 * max(-low, high):
+            middle = self.bootstrap.mean(np.full(len(own.shares), (low + high) / 2))
+            unknown = replace(middle, bias_bound=(high - low) / 2)
+            why = "the fitted values diverge" if len(fitted.rows) else "the log never acts like it"
+            return ModelEstimate(unknown, unknown, own, np.nan, 1.0, high - low, why)
+        estimate, baseline = (
+            self.bootstrap.mean(v.shares, v.borrowed_error) for v in (own, logged)
+        )
+        # What the last trees changed stands for what further ones would.
+        bias = abs(self.coarser.valuation(beyond).value - own.value) if self.coarser else 0.0
+        if beyond and self.design.stopped is not None:
+            running = (each.valuation(beyond, False).value for each in (fitted, self.logged))
+            bias += abs(next(running) - next(running) - own.value + logged.value)
+        returns = log.dataset.returns(log.discount)
+        values = np.quantile(fitted.taken @ own.final, [0, 1] if fitted.table else [0.01, 0.99])
+        spread = float(np.ptp(np.append(returns, values.clip(low, high))))
+        unsupported, shortfall = self._unsupported(own)
+        bias = min(np.nan_to_num(bias, nan=np.inf) + unsupported * spread, high - low)
+        estimate = replace(estimate, bias_bound=float(bias))
+        steps = float(max(own.weights.sum(), logged.weights.sum()))
+        caveat = self._caveat(own, unsupported, shortfall) or self.impossible(estimate, beyond)
+        return ModelEstimate(estimate, baseline, own, steps, unsupported, spread, caveat)
+
+    def impossible(self, estimate: Estimate, beyond: int) -> str | None:
+        """Whether even the log's most extreme reward at every step would not give it."""
+        low, high = self.log.bounds(beyond)
+        slack = 0.01 * (high - low) + 1e-9 * max(-low, high)
+        possible = low - slack <= estimate.value <= high + slack
+        return None if possible else "the estimate lies beyond what the logged rewards allow"
+
+    def _unsupported(self, own: Valuation) -> tuple[float, float]:
+        """The probability of leaving the log, and the share of decisions that surely do."""
+        if self.fitted.table:
+            return float(own.visits[self.fitted.unknown].sum().clip(0, 1)), 0.0
+        rows, overlap = self.logged.rows, self.overlap
+        visits = (self.logged.fit.T @ own.visits).clip(min=0)
+        visits *= own.visits[0] / visits.sum()
+        lacking = visits * overlap.lacking[rows]
+        unsupported = float(lacking.sum().clip(0, 1))
+        if overlap.ratios is None:
+            return unsupported, 0.0
+        lost = visits * (1 - overlap.ratios[rows]) / visits.sum()
+        return unsupported, float(lost.sum() - 3 * lost.std() * np.sqrt(len(lost)))
+
+    def _caveat(self, own: Valuation, unsupported: float, shortfall: float) -> str | None:
+        columns, weights = self.behaviour.columns, own.weights
+        if column := self._outside(own):
+            return f"the policy takes {column} further than the log ever goes"
+        if unsupported > MOST_UNSUPPORTED:
+            return f"with a probability of {percent(unsupported)} the policy does what was hardly tried"
+        if shortfall > MOST_SHORTFALL:
+            return (
+                f"{percent(shortfall)} of the policy's decisions were hardly tried in like states"
+            )
+        if -weights[weights < 0].sum() > MOST_NEGATIVE * weights.sum():
+            return "the policy leads to states that are unlike the log's"
+        if not self.fitted.table and (size := _effective(weights)) < MIN_EFFECTIVE:
+            return f"the marginal weights rest on as few as {size:.0f} steps"
+        if self.behaviour.caveat:
+            return self.behaviour.caveat
+        if columns.pictures:
+            return "no model of pictures is fitted"
+        if columns.table and columns.histories:
+            return f"the outcomes depend on {columns.missing}, which the state lacks"
+        if self._autocorrelated(own):
+            return "the model's errors persist from step to step, so it misses something"
+        return None
+
+    def _outside(self, own: Valuation) -> str | None:
+        """A column whose mean under the policy lies beyond all of the log's values."""
+        if self.features is None:
+            return None
+        means = own.visits / own.visits[0]
+        for at, name in self.features.lines.items():
+            low, high = self.design.chosen[:, at].min(), self.design.chosen[:, at].max()
+            if abs(means[at] - (low + high) / 2) > 0.55 * (high - low) + 1e-6:
+                return name
+        return None
+
+    def _autocorrelated(self, own: Valuation) -> bool:
+        """Whether one residual foretells the next. It cannot, if the state is all there is."""
+        fitted, log = self.fitted, self.log.whole
+        rows, residuals = fitted.rows, own.residuals
+        weights = self.design.weights[rows] * (fitted.taken @ fitted.unknown == 0)
+        linked = 1 + np.flatnonzero((np.diff(rows) == 1) & (log.times[rows[1:]] > 0))
+        if len(linked) < 2 or residuals.std() <= 1e-4 * abs(own.shares).max():
+            return False
+        both = weights[linked] * weights[linked - 1]
+        products = both * residuals[linked] * residuals[linked - 1]
+        surely = abs(products.sum()) - 3 * products.std() * np.sqrt(len(linked))
+        return bool(surely > MOST_AUTOCORRELATION * both @ residuals[linked] ** 2)
+
+
+def _effective(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
