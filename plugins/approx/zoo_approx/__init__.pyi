@@ -21,11 +21,13 @@ from .features import Design as Design
 from .features import Features as Features
 from .features import Linear as Linear
 from .features import Matrix as Matrix
+from .features import Mixed as Mixed
 from .features import Stack as Stack
 from .features import Tabular as Tabular
 from .features import UserFeatures as UserFeatures
 from .features import chunk_slices as chunk_slices
 from .features import compress as compress
+from .forests import Forest as Forest
 from .greedy import GreedyLearner as GreedyLearner
 from .importance import batch_ratios as batch_ratios
 from .importance import importance_ratios as importance_ratios

@@ -11,7 +11,6 @@ from threadpoolctl import ThreadpoolController
 from zoo_approx.forests import Forest
 from zoo_approx.regressors import Regressor, Solver, seed_from, side_by_side, standardise
 from zoo_core.arrays import Array, Rng
-from zoo_core.experience import episodes_in
 from zoo_core.functions import Function
 
 MOST_CODES = 255
@@ -85,7 +84,7 @@ class BoostedTrees(Regressor):
         return self
 
     def on_episodes(self, episodes: Array, min_episodes: int) -> Self:
-        """Whole episodes are held out, and a leaf with too few gets no value."""
+        """Whole episodes are held out, and a branch with too few joins its sibling."""
         return replace(self, episodes=episodes, min_episodes=min_episodes)
 
     def solver(self, rows: Array, weights: Array, share: float) -> Solver:
@@ -96,9 +95,7 @@ class BoostedTrees(Regressor):
         def one(standard: Array, mean: float, spread: float, rng: Rng) -> Function:
             held = self._held_out(len(rows), rng)
             trees = self.grow(inputs, codes, standard, weights, held, rng) if spread else []
-            forest = self.copy(trees, inputs, codes[~held])
-            if self.min_episodes > 1 and forest.columns:
-                forest.values.flat[self._rare_leaves(forest, rows)] = 0
+            forest = self.copy(trees, inputs, codes, held)
             # The samples that were held out count for the level.
             level = np.average(forest(rows)[:, 0], weights=weights)
             return replace(forest, values=forest.values * spread, bias=mean - level * spread)
@@ -150,56 +147,62 @@ class BoostedTrees(Regressor):
         best = model.validation_score_.argmax() if held.any() else None
         return [tree for [tree] in model._predictors[:best]]  # noqa: SLF001
 
-    def copy(self, trees: Sequence[Any], inputs: Sequence[Input], codes: Array) -> Forest:
-        """Trees that were grown on these `codes`, as a function of rows."""
-        everywhere, values = 2**self.leaves - 1, np.zeros((len(trees), self.leaves))
-        reach = np.full(
-            (len(inputs), MOST_CODES, len(trees)), everywhere, np.min_scalar_type(everywhere)
-        )
-        known = [np.flatnonzero(np.bincount(each)) for each in codes.T]
+    def copy(
+        self, trees: Sequence[Any], inputs: Sequence[Input], codes: Array, held: Array
+    ) -> Forest:
+        """The trees as a function of rows, without the splits that too little stands behind."""
+        columns, values = np.ascontiguousarray(codes[~held].T), np.zeros((len(trees), self.leaves))
+        known, every = [np.flatnonzero(np.bincount(each)) for each in columns], 2**self.leaves - 1
+        reach = np.full((len(inputs), MOST_CODES, len(trees)), every, np.min_scalar_type(every))
+        episodes = np.zeros(1, int) if self.episodes is None else self.episodes[~held]
+        surely = (self.min_episodes - 1) * np.bincount(episodes).max()
 
-        def visit(tree: int, nodes: list[dict[str, Any]], at: int, first: int) -> int:
+        def enough(node: Any, rows: Array) -> bool:
+            return bool(node["count"] > surely or len(set(episodes[rows])) >= self.min_episodes)
+
+        def visit(tree: int, node: Any, rows: Array, first: int) -> int:
             """Number the leaves under a node from `first`, and give the next free number."""
-            node = nodes[at]
-            column, is_set = node["feature_idx"], node["is_categorical"]
-            needed = self.significance and self.significance + is_set * len(known[column])
-            if node["is_leaf"] or node["gain"] < needed:
+            at, sides = node["feature_idx"], []
+            needed = self.significance and self.significance + node["is_categorical"] * len(
+                known[at]
+            )
+            if not node["is_leaf"] and node["gain"] >= needed:
+                left, nodes = _goes_left(trees[tree], node, known[at]), trees[tree].nodes
+                goes = left.take(columns[at]) if surely else np.True_
+                sides = [(nodes[node["left"]], rows & goes), (nodes[node["right"]], rows & ~goes)]
+                sides = [side for side in sides if enough(*side)]
+            if not sides:
                 values[tree, first] = node["value"] * (1 if node["is_leaf"] else self.shrinkage)
                 return first + 1
-            middle = visit(tree, nodes, node["left"], first)
-            end = visit(tree, nodes, node["right"], middle)
-            if is_set:  # scikit-learn numbers the codes that it saw, and takes others as missing.
-                words = trees[tree].raw_left_cat_bitsets[node["bitset_idx"]].astype("<u4")
-                left = np.full(MOST_CODES, bool(node["missing_go_to_left"]))
-                bits = np.unpackbits(words.view(np.uint8), bitorder="little")
-                left[known[column]] = bits[: len(known[column])]
-            else:
-                left = np.arange(MOST_CODES) <= node["num_threshold"]
-            reach[column, left, tree] &= everywhere - 2**end + 2**middle
-            reach[column, ~left, tree] &= everywhere - 2**middle + 2**first
+            end = middle = visit(tree, *sides[0], first)
+            if len(sides) == 2:
+                end = visit(tree, *sides[1], middle)
+                reach[at, left, tree] &= every - 2**end + 2**middle
+                reach[at, ~left, tree] &= every - 2**middle + 2**first
             return end
 
         for tree, each in enumerate(trees):
-            nodes = [dict(zip(each.nodes.dtype.names, n, strict=True)) for n in each.nodes.tolist()]
-            reach[:, :, tree] &= 2 ** visit(tree, nodes, 0, 0) - 1
+            reach[:, :, tree] &= (
+                2 ** visit(tree, each.nodes[0], np.ones(len(episodes), bool), 0) - 1
+            )
         forest = Forest([], [], [], values, 0.0, self.min_episodes)
         for each, table in zip(inputs, reach, strict=True):
-            table = table[each.codes]
-            used = (table[1:] != table[:-1]).any(axis=1)
-            if used.any():
+            by_bin = table[each.codes]
+            if (used := (by_bin[1:] != by_bin[:-1]).any(axis=1)).any():
                 forest.columns.append(each.column)
                 forest.edges.append(each.edges[used])
-                forest.reach.append(table[np.append(True, used)])
+                forest.reach.append(by_bin[np.append(True, used)])
         return forest
 
-    def _rare_leaves(self, forest: Forest, rows: Array) -> Array:
-        assert self.episodes is not None
-        leaves, size = forest.leaves(rows), forest.values.size
-        enough = self.min_episodes * np.bincount(self.episodes).max()
-        doubtful = np.bincount(leaves.ravel(), minlength=size) < enough
-        at, trees = np.nonzero(doubtful[leaves])
-        counts = episodes_in(leaves[at, trees], self.episodes[at], size)
-        return np.flatnonzero(doubtful & (counts < self.min_episodes))
+
+def _goes_left(tree: Any, node: Any, known: Array) -> Array:
+    """For each code. scikit-learn numbers the `known` labels, and takes others as missing."""
+    if not node["is_categorical"]:
+        return np.asarray(np.arange(MOST_CODES) <= node["num_threshold"])
+    words = tree.raw_left_cat_bitsets[node["bitset_idx"]].astype("<u4")
+    left = np.full(MOST_CODES, bool(node["missing_go_to_left"]))
+    left[known] = np.unpackbits(words.view(np.uint8), count=len(known), bitorder="little")
+    return left
 
 
 @functools.cache

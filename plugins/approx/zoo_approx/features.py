@@ -149,6 +149,21 @@ class Stack(Function):
 
 
 @dataclass(eq=False)
+class Mixed(Function):
+    """Another function's outputs @ weights + bias."""
+
+    kind = "mixed"
+
+    function: Function
+    weights: Array
+    bias: Array
+
+    def __call__(self, observations: Array) -> Array:
+        """Multiply."""
+        return np.asarray(self.function(observations) @ self.weights + self.bias)
+
+
+@dataclass(eq=False)
 class Tabular(SparseFeatures):
     """An indicator of each state."""
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 KINDS = {
     "linear": "features:Linear",
     "stack": "features:Stack",
+    "mixed": "features:Mixed",
     "tabular-features": "features:Tabular",
     "matrix-features": "features:Matrix",
     "user-features": "features:UserFeatures",

@@ -27,6 +27,13 @@ ALGORITHMS = [
         "Linear fitted value iteration, with a penalty on what lies outside the log's features",
         access={"dataset": Budget(iterations=100_000)},
     ),
+    pessimistic(
+        "fqi-lcb",
+        "zoo_pessimistic.fqi_lcb:FQILCB",
+        "Fitted Q-iteration by boosted trees or any regressor, less a penalty for thin evidence",
+        access={"dataset": Budget(iterations=40)},
+        quick={"regressor": {"kind": "boosted-trees", "rounds": 5, "shrinkage": 0.8}},
+    ),
     tabular(
         "spibb",
         "zoo_pessimistic.spibb:SPIBB",
@@ -68,9 +75,10 @@ def zoo_algorithms() -> list[Algorithm]:
 
 @hookimpl
 def zoo_policy_kinds() -> list[Kind]:
-    """The pieces of PEVI's policies."""
+    """The pieces of the policies of PEVI and FQI-LCB."""
     return [
         Kind("lower-bound", "zoo_pessimistic.ellipsoids:LowerBound"),
+        Kind("penalised", "zoo_pessimistic.support:Penalised"),
         Kind("clock", "zoo_pessimistic.stages:Clock"),
         Kind("staged", "zoo_pessimistic.stages:Staged"),
     ]

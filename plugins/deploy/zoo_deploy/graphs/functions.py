@@ -81,6 +81,13 @@ def _lower_bound(part: Any, rows: Tensor) -> Tensor:
     return bounds if part.floor is None else bounds.apply("Max", part.floor)
 
 
+def _penalised(part: Any, rows: Tensor) -> Tensor:
+    inverses = outputs(part.counts, rows).apply("Max", part.least).apply("Reciprocal")
+    penalties = inverses.apply("Sqrt") * part.noise + inverses * part.scale
+    bounds: Tensor = outputs(part.estimate, rows) - penalties
+    return bounds if part.floor is None else bounds.apply("Max", part.floor)
+
+
 def _staged(part: Any, rows: Tensor) -> Tensor:
     clock, (first, *later) = part.clock, part.functions
     ticks = (rows.columns([clock.column]) - clock.first).apply("Round")
@@ -103,5 +110,10 @@ FUNCTIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "forest": _forest,
     "every-action": _every_action,
     "lower-bound": _lower_bound,
+    "penalised": _penalised,
+    "mixed": lambda part, rows: (
+        outputs(part.function, rows).astype(np.float64) @ part.weights + part.bias
+    ),
+    "on-columns": lambda part, rows: outputs(part.function, rows.columns(part.columns)),
     "staged": _staged,
 }

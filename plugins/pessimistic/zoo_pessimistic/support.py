@@ -1,0 +1,77 @@
+"""What a log can vouch for: how many samples of an action lie near a state, and where it ends."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_approx import BoostedTrees, Forest
+from zoo_core import Dataset
+from zoo_core.arrays import Array, Rng
+from zoo_core.experience import min_episodes, parts_of, reached_range
+from zoo_core.functions import Function, Table
+
+MOST_ROWS, LEAVES, SIGNIFICANCE = 30_000, 64, 25.0
+"""Of the tree that finds where an action is taken. Noise reaches that χ² in few columns."""
+
+
+@dataclass(eq=False)
+class Penalised(Function):
+    """`estimate - noise / √n - scale / n`, where `counts` gives n: a bound like Bernstein's."""
+
+    kind = "penalised"
+
+    estimate: Function
+    counts: Function
+    noise: float
+    scale: float
+    floor: float | None = None
+    least: float = 1e-3
+    """Stands in for a count of zero, so that penalties are finite."""
+
+    def __call__(self, observations: Array) -> Array:
+        """A lower bound for each action."""
+        bounds = self.estimate(observations) - self.penalties(self.counts(observations))
+        return np.asarray(bounds if self.floor is None else np.maximum(bounds, self.floor))
+
+    def penalties(self, counts: Array) -> Array:
+        """A standard error, and a term for samples that are too few to show one."""
+        counts = np.maximum(counts, self.least)
+        return np.asarray(self.noise / np.sqrt(counts) + self.scale / counts)
+
+
+def leaf_episodes(data: Dataset) -> int:
+    """The episodes that a tree's leaf must hold; one, if that would leave hardly any splits."""
+    return min_episodes(data) if data.n_groups >= 5 * min_episodes(data) else 1
+
+
+def local_counts(data: Dataset, rng: Rng) -> tuple[Function, list[int]]:
+    """n(s, a), and the columns that it reads. For one column of labels, it is the plain count.
+
+    Otherwise it is the action's share of N^⅔ rows, in a leaf of a tree that predicts the action.
+    That may use any column, since one that decides only the action still limits the evidence.
+    """
+    steps, encoder = data.transitions, data.spaces.observations
+    n_actions = data.spaces.actions.n_actions
+    if encoder.width == 1 and encoder.categorical[0] and encoder.n_states:
+        pairs = encoder.indices(steps.observations) * n_actions + steps.actions
+        table = np.bincount(pairs, None, encoder.n_states * n_actions).reshape(-1, n_actions)
+        return Table(encoder, table), [0]
+    some = rng.permutation(len(steps))[:MOST_ROWS]
+    tree = BoostedTrees(encoder.categorical, 1, LEAVES, math.isqrt(len(some)), 1.0, SIGNIFICANCE)
+    tree = tree.on_episodes(data.group_numbers()[some], leaf_episodes(data))
+    taken = steps.actions[some, None] == np.arange(n_actions)
+    counts = tree.prepare(steps.observations[some])(taken * len(steps) ** (2 / 3), rng)
+    forests = [part for part in parts_of(counts) if isinstance(part, Forest)]
+    return counts, [column for forest in forests for column in forest.columns]
+
+
+def leaving(data: Dataset, columns: list[int]) -> Array:
+    """Which steps take a number in these columns further out than 2√N of the N episodes go."""
+    steps, categorical = data.transitions, data.spaces.observations.categorical
+    numbers = [at for at in columns if not categorical[at]]
+    rows, successors = steps.observations[:, numbers], steps.next_observations[:, numbers]
+    count = math.ceil(min(2 * math.sqrt(data.n_groups), data.n_groups / 4))
+    low, high = reached_range(rows, data.group_starts, count)
+    outwards = (successors > np.maximum(rows, high)) | (successors < np.minimum(rows, low))
+    return np.asarray(outwards.any(axis=1))
