@@ -68,6 +68,9 @@ class Columns(Settings):
     )
     categorical: Names = setting((), "Columns to read as labels, whatever they look like")
     numeric: Names = setting((), "Columns to read as numbers, whatever they look like")
+    dates: Literal["refuse", "labels"] | None = setting(
+        None, "Dates among the observations: refuse (default), or read as labels", title="HOW"
+    )
     decimal: Literal[".", ","] | None = setting(
         None, "The decimal mark, where the numbers leave it open", title="MARK"
     )

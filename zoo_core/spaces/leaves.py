@@ -72,10 +72,11 @@ class Leaf:
         self.stand_ins = stand_ins
         if self.integral:
             self._limits[False] = self._limits[True]
-            self._short_limits = dict.fromkeys(self._short_limits, self._short_limits[True])
+            if self._short_limits:
+                self._short_limits[False] = self._short_limits[True]
 
     def admit(self, values: Array, at: int | slice = slice(None)) -> Array:
-        """The `values` that lie `at` these positions, with a stand-in for each that the space lacks.
+        """`values` for the entries `at`, with a stand-in for each one that the space lacks.
 
         A quantity off a grid goes to the nearest point. Infinity stays, to be refused.
         """

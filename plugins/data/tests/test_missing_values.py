@@ -139,8 +139,9 @@ def test_a_date_is_a_category_only_if_it_is_declared(dates):
     for source in (frame, "log.parquet"):
         with pytest.raises(InputError, match=r"'joined' holds dates.*--categorical joined"):
             load_dataset(source, Columns(obs="joined"))
-    log = load_dataset(frame, Columns(obs="joined", categorical="joined"))
-    assert log.spaces.observations.n_states == len(dates)
+    for declared in ({"categorical": "joined"}, {"dates": "labels"}):
+        log = load_dataset(frame, Columns(obs="joined", **declared))
+        assert log.spaces.observations.n_states == len(dates)
 
 
 def test_the_dates_that_order_a_log_are_no_observation(logs):

@@ -240,7 +240,7 @@ class Reader:
                 f"{self.table.title}: column {name!r} has no value in any row. Leave it out."
             )
         for now, names in self.groups.items():
-            if now in roles.obs and now not in roles.categorical:
+            if now in roles.obs and now not in roles.categorical and roles.dates != "labels":
                 ambiguities.check_dates(self.table, fetched[now])
             if now not in roles.categorical and now not in self.table.categorical:
                 for name in names:
