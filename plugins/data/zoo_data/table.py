@@ -252,8 +252,8 @@ class Table:
                 padded = f"CASE WHEN {likely} THEN {code} END"
                 value = f"CASE WHEN {padded} THEN '-inf'::DOUBLE ELSE {value} END"
         if name in self._observed and reading in NUMERIC:
-            written = self.is_text(name)
-            missing = cells.no_number_sql(self._text(name)) if written else f"{sql} IS NULL"
+            spelt = self.is_text(name)
+            missing = cells.no_number_sql(self._text(name)) if spelt else f"{sql} IS NULL"
             return f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
         return f"coalesce({value}, 'nan')"
 

@@ -123,10 +123,10 @@ def test_a_real_server_answers_in_the_users_columns_and_labels(model):
     with served(model) as post:
         answer = post({"dataframe_records": [row | {"machine": 7} for row in MACHINES]})
         assert answer == (200, {"predictions": [{"decision": each} for each in DECISIONS]})
-        status, refusal = post({"dataframe_records": [{"wear": 1, "site name": "nort"}]})
-        assert status == 400
-        assert "Did you mean 'north'?" in refusal["message"]
-        status, refusal = post({"dataframe_records": [{"wear": None, "site name": "north"}]})
+        odd = [(1, "nort"), (1, None), (None, "süd")]
+        answer = post({"dataframe_records": [{"wear": w, "site name": site} for w, site in odd]})
+        assert answer == (200, {"predictions": [{"decision": "keep"}] * 3})
+        status, refusal = post({"dataframe_records": [{"wear": "inf", "site name": "north"}]})
         assert (status, "wear" in refusal["message"]) == (400, True)
 
 
