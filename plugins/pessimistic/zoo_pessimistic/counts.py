@@ -7,6 +7,7 @@ from zoo_approx import step_weights
 from zoo_core import DatasetSource
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Table
+from zoo_pessimistic.edges import Edges
 from zoo_pessimistic.ranges import ValueRange
 
 SWEEPS = 50
@@ -21,7 +22,7 @@ class CountModel:
     A state that the log enters and never acts in has the value of the worst known state.
     """
 
-    def __init__(self, source: DatasetSource) -> None:
+    def __init__(self, source: DatasetSource, extrapolate: bool = True) -> None:
         steps, self.encoder = source.data.transitions, source.spaces.observations
         n_states, n_actions = self.encoder.n_states, source.spaces.actions.n_actions
         assert n_states is not None
@@ -44,6 +45,11 @@ class CountModel:
         squares = np.where(self.logged, self.total(self._weights**2), 1)
         self.sizes = (self._totals**2 / squares).round(6)
         """The effective sample size of each pair, (Σw)² / Σw²: its count, with no weights."""
+        self.edges, rows = Edges(source, not extrapolate), self.encoder.rows(self.states)
+        known = source.known_masks
+        masks = known(rows) if known and known.table is not None else np.ones(self.shape, bool)
+        self.forced = self.edges.masks(rows, masks) & self.edges.beyond(rows)[:, None]
+        """The one action of each state beyond an edge."""
 
         # Centred, so that a large offset in the rewards does not swamp their variance.
         rewards = self.scale.unit * self.scale.standard_rewards(steps)
@@ -71,6 +77,9 @@ class CountModel:
         """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""
         future = (self._transitions @ self._ahead(values)).reshape(self.shape)
         q: Array = np.where(self.logged, self.scale.centre + self._rewards + future, values.min())
+        if self.edges:  # The worst state's value would be its own there, and never leave the floor.
+            worst = np.where(self.logged, q, q.max()).min(axis=0)
+            return np.where(self.forced & ~self.logged, worst, q)
         return q
 
     def variances(self, values: Array) -> Array:

@@ -23,12 +23,13 @@ from zoo_pessimistic.critics import (
     unwrap_twins,
     with_norm_of,
 )
+from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.offline import masks_of
 
 MOST_ALPHA = 1e6
 
 
-class CQLSettings(CriticSettings):
+class CQLSettings(EdgeSettings, CriticSettings):
     """The weight of the penalty, and how it is estimated."""
 
     conservatism: float = setting(
@@ -124,6 +125,8 @@ class CQL(CriticLearner[CQLSettings]):
 
     def __init__(self, settings: CQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
+        self.edges = Edges(source, wanted=settings.conservatism > 0 and not settings.extrapolate)
+        self.replay.data = self.edges.restrict(self.replay.data)
         self.actor = self.log_alpha = self.alpha_adam = None
         if source.spaces.actions.continuous:
             self.require_room(settings.batch_size * (1 + 3 * settings.action_samples))
@@ -219,4 +222,4 @@ class CQL(CriticLearner[CQLSettings]):
         """The actor's mean; or greedy in the network's units, which an offset cannot blur."""
         if self.actor:
             return self.actor.policy
-        return GreedyPolicy(self.source.spaces, self.q.network.function())
+        return GreedyPolicy(self.source.spaces, self.edges.around(self.q.network.function()))

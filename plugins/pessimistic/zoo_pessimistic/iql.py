@@ -1,7 +1,7 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine 2022)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,17 @@ import numpy as np
 from zoo_core import DatasetSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
+from zoo_core.policies import SoftmaxPolicy
 from zoo_neural.adam import Adam
 from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
 from zoo_pessimistic.bc import CloningActor
 from zoo_pessimistic.critics import CriticLearner, CriticSettings
+from zoo_pessimistic.edges import Edges, EdgeSettings
 
 
-class IQLSettings(CriticSettings):
+class IQLSettings(EdgeSettings, CriticSettings):
     """How far the values and the policy lean towards the better logged actions."""
 
     expectile: float = setting(
@@ -77,13 +79,15 @@ class IQL(CriticLearner[IQLSettings]):
         self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
         self.actor = CloningActor(self)
+        self.edges = Edges(source, wanted=not settings.extrapolate)
+        self.replay.data = self.edges.restrict(self.replay.data)
 
     def update(self, batch: Sample, learning_rate: float) -> Metrics:
         """No network is ever asked about an action that the log lacks."""
         q = self.q.target_values(batch.observations, batch.actions)
         value_loss = self._fit_value(batch, q, learning_rate)
         values = self.value(batch.observations)[:, 0]
-        targets = self.targets(batch, self.value(batch.next_observations)[:, 0])
+        targets = self.targets(batch, self._next_values(batch))
         weights = advantage_weights(q - values, self.sharpness, self.settings.max_weight)
         return {
             "value_loss": value_loss,
@@ -99,6 +103,14 @@ class IQL(CriticLearner[IQLSettings]):
             self.fit_q(batch, values, learning_rate)
             self._fit_value(batch, values, learning_rate)
 
+    def _next_values(self, batch: Sample) -> Array:
+        """V(s'); or Q of the one action that is left, as beyond an edge of the log."""
+        values, masks = self.value(batch.next_observations)[:, 0], batch.next_masks
+        if self.edges and masks is not None and (forced := masks.sum(axis=1) == 1).any():
+            q = self.q.target_values(batch.next_observations, masks.argmax(axis=1))
+            values = np.where(forced, q, values)
+        return np.asarray(values)
+
     def _fit_value(self, batch: Sample, q: Array, learning_rate: float) -> float:
         loss = ExpectileError(self.settings.expectile)
         return self.value_adam.descend(loss, batch.observations, q, learning_rate=learning_rate)
@@ -106,4 +118,7 @@ class IQL(CriticLearner[IQLSettings]):
     @property
     def policy(self) -> Policy:
         """The actor's mode."""
-        return self.actor.policy
+        policy = self.actor.policy
+        if isinstance(policy, SoftmaxPolicy):
+            return replace(policy, logits=self.edges.around(policy.logits))
+        return policy

@@ -18,12 +18,13 @@ from zoo_approx import (
     pair_rows,
     step_weights,
 )
-from zoo_core import Critic, DatasetSource, Learner, Policy, Range, Settings, Transitions, setting
+from zoo_core import Critic, DatasetSource, Learner, Policy, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked
 from zoo_core.critic import QCritic
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.ellipsoids import LowerBound, Regressions, check_size, widths
 from zoo_pessimistic.ranges import ValueRange
 from zoo_pessimistic.stages import Clock, Staged, find_clock
@@ -36,7 +37,7 @@ TOLERANCE, UNSETTLED = 1e-6, 0.05
 """Changes in a backup, as shares of the rewards' unit."""
 
 
-class PEVISettings(Settings):
+class PEVISettings(EdgeSettings):
     """The features, the penalty and the horizon."""
 
     features: FeatureSettings = features_setting()
@@ -132,6 +133,9 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         self.floor = self.range.stored_floor(source.data)
         self.limit = horizon or math.ceil(HORIZONS * self.range.horizon)
         self.backups, self.weights = 0, step_weights(source)
+        bold = settings.extrapolate or not settings.penalty
+        self.edges = Edges(source, wanted=not (bold or self.clock))
+        self.steps = self.edges.restrict(steps)
         self.bounds: list[LowerBound] = []
         """The latest; with a clock, one for each stage from the latest fitted to the last."""
         self.next_values = np.full(len(steps), self.scale.centre if self.endless else 0.0)
@@ -146,7 +150,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         return metrics | {"beta": self.bounds[0].beta}
 
     def _sweep(self) -> dict[str, float]:
-        backup, steps = self._backup, self.source.data.transitions
+        backup, steps = self._backup, self.steps
         for _ in range(min(BACKUPS, self.limit - self.backups)):
             self.bounds = [backup(self._targets(steps, self.next_values))]
             values = self._best(backup.at_successors(self.bounds[0]), steps)
@@ -158,7 +162,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         return {"residual": residual}
 
     def _stage(self, clock: Clock) -> dict[str, float]:
-        log = self.source.data.transitions
+        log = self.steps
         stage = clock(log.observations) == clock.length - 1 - self.backups
         steps, weights = log[stage], None if self.weights is None else self.weights[stage]
         values = np.zeros(len(steps))
@@ -171,8 +175,7 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
 
     @functools.cached_property
     def _backup(self) -> Backup:
-        steps = self.source.data.transitions
-        return Backup(self.pairs, steps, self.weights, self.settings, self.scale.unit)
+        return Backup(self.pairs, self.steps, self.weights, self.settings, self.scale.unit)
 
     def _targets(self, steps: Transitions, next_values: Array) -> Array:
         return np.asarray(steps.rewards + self.range.discount * ~steps.terminated * next_values)
@@ -196,9 +199,9 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
     @property
     def policy(self) -> Policy:
         """Greedy for the bounds, which have no floor here, so that they never tie at it."""
-        return GreedyPolicy(self.source.spaces, self._q(None))
+        return GreedyPolicy(self.source.spaces, self.edges.around(self._q(None)))
 
     @property
     def critic(self) -> Critic:
         """The lower bounds."""
-        return QCritic(self._q(self.floor))
+        return QCritic(self._q(self.floor), self.policy if self.edges else None)

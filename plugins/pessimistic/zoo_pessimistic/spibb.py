@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import Critic, DatasetSource, InputError, Learner, Policy, Range, Settings, setting
+from zoo_core import Critic, DatasetSource, InputError, Learner, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, masked
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import ProbabilityPolicy
 from zoo_pessimistic.counts import SWEEPS, CountModel
+from zoo_pessimistic.edges import EdgeSettings
 
 ROUNDING = 0.01
 """How far logged probabilities may disagree and still come from one policy."""
 
 
-class SPIBBSettings(Settings):
+class SPIBBSettings(EdgeSettings):
     """The baseline, and the evidence needed to leave it."""
 
     min_count: int = setting(
@@ -73,15 +74,19 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
 
     def __init__(self, settings: SPIBBSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.model = model = CountModel(source)
-        if settings.behaviour in (None, "counts"):
+        # A baseline that is given knows what to do beyond the log.
+        estimated = settings.behaviour in (None, "counts")
+        self.model = model = CountModel(source, settings.extrapolate or not estimated)
+        if estimated:
             stated = source.data.transitions.propensities if settings.behaviour is None else None
             baseline = logged_baseline(model, stated)
             self.everywhere = model.table(baseline, model.action_shares).values
         else:
             self.everywhere = named_baseline(source, settings.behaviour)
-        self.baseline = self.probabilities = self.everywhere[model.states]
-        self.trusted = model.sizes >= settings.min_count
+        beyond = model.forced.any(axis=1, keepdims=True)
+        self.baseline = np.where(beyond, model.forced, self.everywhere[model.states])
+        self.probabilities = self.baseline
+        self.trusted = (model.sizes >= settings.min_count) & ~beyond
         self.q = np.full(model.shape, model.range.floor)
         self.values = self.q[:, 0].copy()
         if not (self.trusted.sum(axis=1) > 1).any():
@@ -107,7 +112,7 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
     def policy(self) -> Policy:
         """Stochastic, since the guarantee rests on the baseline's own randomness."""
         weights = self.model.table(self.probabilities, self.everywhere)
-        return ProbabilityPolicy(self.source.spaces, weights)
+        return ProbabilityPolicy(self.source.spaces, self.model.edges.around(weights, True))
 
     @property
     def critic(self) -> Critic:

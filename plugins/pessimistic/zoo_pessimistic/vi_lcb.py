@@ -4,15 +4,16 @@ from typing import Literal
 
 import numpy as np
 
-from zoo_core import Critic, DatasetSource, Learner, Policy, Range, Settings, setting
+from zoo_core import Critic, DatasetSource, Learner, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, masked
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_pessimistic.counts import SWEEPS, CountModel
+from zoo_pessimistic.edges import EdgeSettings
 
 
-class VILCBSettings(Settings):
+class VILCBSettings(EdgeSettings):
     """The shape and the size of the penalty."""
 
     bound: Literal["bernstein", "count"] = setting(
@@ -55,7 +56,8 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
 
     def __init__(self, settings: VILCBSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.model = CountModel(source)
+        self.model = model = CountModel(source, settings.extrapolate or not settings.penalty)
+        self.usable = np.where(model.forced.any(axis=1, keepdims=True), model.forced, model.logged)
         self.q = np.full(self.model.shape, self.model.range.floor)
         self.values = self.q[:, 0].copy()
 
@@ -65,7 +67,7 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
         for _ in range(SWEEPS):
             penalties = self.settings.penalty * bound(model.variances(self.values), model.sizes)
             self.q = model.backup(self.values) - penalties
-            values = model.range.clip(masked(self.q, model.logged).max(axis=1))
+            values = model.range.clip(masked(self.q, self.usable).max(axis=1))
             residual, self.values = float(abs(values - self.values).max()), values
         self.converged = model.settled(residual)
         mean_penalty = np.average(penalties, weights=model.counts)
@@ -77,10 +79,11 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
         model, lowest = self.model, self.q.min()
         unlogged = lowest - (2 - model.action_shares) * (abs(lowest) + model.scale.unit)
         scores = model.table(np.where(model.logged, self.q, unlogged), unlogged)
-        return GreedyPolicy(self.source.spaces, scores)
+        return GreedyPolicy(self.source.spaces, model.edges.around(scores))
 
     @property
     def critic(self) -> Critic:
         """The lower bounds, at the floor where the log says nothing."""
         model, floor = self.model, self.model.range.floor
-        return QCritic(model.table(np.where(model.logged, model.range.clip(self.q), floor), floor))
+        q = model.table(np.where(model.logged, model.range.clip(self.q), floor), floor)
+        return QCritic(q, self.policy if model.edges else None)
