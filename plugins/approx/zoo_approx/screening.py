@@ -1,7 +1,7 @@
 """Which columns of a log matter, by forward selection for an additive model of each action."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -89,6 +89,8 @@ class Screen:
             if len(outcome.values) and np.ptp(outcome.values):
                 self.outcomes.append(outcome)
                 self._explain(outcome)
+                if len(self.outcomes) == 1:  # Columns that act only together show in the spread.
+                    self._explain(replace(outcome, values=abs(self.residuals(outcome))))
 
     def rows(self, outcome: Outcome) -> Array | slice:
         """The steps that have this outcome."""

@@ -76,7 +76,7 @@ class Appraisal:
             return self
         remark = (
             f"Over the {counted(self.horizon, 'recorded step')} alone the gain would seem to be "
-            f"{self._worded(self.gain)}. The figures here include what follows."
+            f"{self.worded(self.gain)}. The figures here include what follows."
         )
         return replace(
             self,
@@ -128,7 +128,8 @@ class Appraisal:
     def _interval(self, gain: Estimate) -> tuple[float, float]:
         return gain.interval(1 - (1 - CONFIDENCE) / self.candidates)
 
-    def _worded(self, gain: Estimate) -> str:
+    def worded(self, gain: Estimate) -> str:
+        """A gain with its interval."""
         value, low, high = _figures(gain.value, *self._interval(gain))
         return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
 
@@ -141,14 +142,14 @@ class Appraisal:
         recorded = counted(self.horizon, "recorded step")
         if self.beyond and self.beyond.caveat:
             return (
-                f"{percent(self.beyond.share)} of the discounted weight lies beyond the {recorded}, "
-                f"and cannot be valued: {self.beyond.caveat}. Lower --gamma, or give --ends "
-                "terminated if nothing counts after a record's last row."
+                f"{percent(self.beyond.share)} of the discounted weight lies beyond the "
+                f"{recorded}, and cannot be valued: {self.beyond.caveat}. Lower --gamma, or give "
+                "--ends terminated if nothing counts after a record's last row."
             )
         unit = "from a logged state" if self.scattered else "for each episode"
-        gain = f"The gain {unit} is {self._worded(self.whole_gain)}"
+        gain = f"The gain {unit} is {self.worded(self.whole_gain)}"
         gain += ", which may be none." if self.verdict == "cannot tell" else "."
-        return gain + (f" In the {recorded} it is {self._worded(self.gain)}." * bool(self.beyond))
+        return gain + (f" In the {recorded} it is {self.worded(self.gain)}." * bool(self.beyond))
 
     @property
     def notes(self) -> list[str]:
@@ -178,7 +179,7 @@ class Appraisal:
         for name, estimate in self.estimators.items():
             estimators[name] = _plain(estimate) | {"doubt": self.caveats[name]}
         constant = self.constant and {"action": self.constant.action}
-        return self._outline() | {
+        return self.outline() | {
             "reason": self.reason,
             "recommended": self.recommended,
             "logged_value": self.logged.value,
@@ -189,12 +190,13 @@ class Appraisal:
             "propensities": self.propensities,
             "overturning_factor": self.overturning_factor,
             "unsupported": self.unsupported,
-            "constant": self.constant and constant | self.constant.appraisal._outline(),
+            "constant": self.constant and constant | self.constant.appraisal.outline(),
             "notes": self.notes,
             "summary": str(self),
         }
 
-    def _outline(self) -> dict[str, Any]:
+    def outline(self) -> dict[str, Any]:
+        """The verdict and its main figures, as JSON types."""
         return {
             "verdict": self.verdict,
             "reliable": self.reliable,
@@ -236,7 +238,7 @@ class Appraisal:
         verdict = "may be no different from" if found.verdict == "cannot tell" else None
         return (
             f"The best constant action, {shown}, {verdict or f'is {found.verdict} than'} the "
-            f"logged policy: its gain is {found._worded(found.whole_gain)}."
+            f"logged policy: its gain is {found.worded(found.whole_gain)}."
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from zoo_approx import Outcome, importance_ratios
 from zoo_core.arrays import Array
 from zoo_lab.offpolicy import boosting, history
+from zoo_lab.offpolicy.boosting import Inputs
 from zoo_lab.offpolicy.columns import Columns
 from zoo_lab.offpolicy.log import Choices, distinct
 
@@ -96,12 +97,23 @@ class Behaviour:
             )
             pairs = distinct(offers, actions)[1]
             estimated = np.bincount(pairs)[pairs] / np.bincount(offers)[offers]
-            found = boosting.classification(self.inputs, actions, log.here)
-            self.trial = found is not None
-            if found is not None:
+            for inputs in self._views():
+                if (found := boosting.classification(inputs, actions, log.here)) is None:
+                    return self._settle(estimated)
                 predicted = np.maximum(found[log.here, actions], RARE * self.shares[actions])
                 if boosting.surely_positive(np.log(predicted / estimated)):
-                    estimated, self.probabilities, self.trial = predicted, found, False
+                    estimated, self.probabilities = predicted, found
+            self.trial = self.probabilities is None
+        return self._settle(estimated)
+
+    def _views(self) -> list[Inputs]:
+        """The columns that outcomes depend on, since idle ones distract trees; and all of them."""
+        width = self.columns.rows.shape[1]
+        relevant = [*self.columns.screen.kept, *range(width, len(self.inputs.categorical))]
+        fewer = 0 < len(relevant) < len(self.inputs.categorical) and self.propensities is None
+        return [self.inputs.only(relevant)] * fewer + [self.inputs]
+
+    def _settle(self, estimated: Array) -> None:
         if self.propensities is None:
             self.propensities, self.source = estimated, "estimated"
 

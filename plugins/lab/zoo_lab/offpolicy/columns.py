@@ -1,4 +1,4 @@
-"""What the models know of each state: a cell of a table, or columns and the history that matters."""
+"""What the models know of each state: its cell of a table, or its columns and history."""
 
 from dataclasses import replace
 
@@ -60,6 +60,29 @@ class Columns:
         """The histories, in words."""
         *names, last = dict.fromkeys(each.name for each in self.histories)
         return f"{', '.join(names)} and {last}" if names else last
+
+    def with_history(self) -> tuple[Inputs, Array, dict[int, str]]:
+        """The inputs of Q; what a step adds to each clock; and the names of those that matter.
+
+        Clocks, such as an age, are of concern only where values go on beyond the records.
+        """
+        log, inputs, width = self.log, self.inputs, self.rows.shape[1]
+        going = np.flatnonzero(~log.steps.terminated)[:: 1 + len(log.here) // 10_000]
+        ticks = np.zeros(len(inputs.categorical), np.float32)
+        if log.beyond and len(going):
+            changes = inputs.values[log.there[going], :width] - inputs.values[going, :width]
+            mean = changes.mean(axis=0)
+            steady = (np.ptp(changes, axis=0) < 0.25 * abs(mean)) & ~inputs.categorical[:width]
+            ticks[:width] = mean * steady
+        names = {at: self.screen.dataset.column_name(at) for at in self.screen.kept}
+        if idle := [at for at in np.flatnonzero(ticks) if at not in names]:
+            inputs = replace(inputs, values=inputs.values.copy())
+            inputs.values[:, idle], ticks[idle] = 0, 0
+        names |= dict.fromkeys(range(width, len(ticks)), "")
+        for each in self.histories:
+            inputs, names[len(ticks)] = inputs.beside(each.values, False), each.name
+            ticks = np.append(ticks, np.float32(each.is_clock and log.beyond > 0))
+        return inputs, ticks, names
 
     def with_actions(self, inputs: Inputs) -> Inputs:
         """The inputs at each step, and its action."""

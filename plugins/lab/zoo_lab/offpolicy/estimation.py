@@ -85,8 +85,8 @@ class Estimator:
         overlap = behaviour.overlap(choices)
         model = Model(behaviour, choices, overlap, log, bootstrap, boosted)
         recorded = model.over(0)
-        estimators, caveats = {"fqe": recorded.estimate}, {"fqe": recorded.caveat}
         logged, size = recorded.logged if log.scattered else sample.logged, None
+        estimators, caveats = {"fqe": recorded.checked(logged)}, {"fqe": recorded.caveat}
         if log.scattered:
             caveats["dr"] = "single transitions give no importance weights"
         elif choices.log_likelihoods is None:
@@ -109,9 +109,10 @@ class Estimator:
             caveats = dict.fromkeys(caveats, fatal)
         beyond, whole = None, recorded
         if log.beyond:
-            whole = model.over(log.beyond)
-            parts = (whole.since(recorded), whole.logged - recorded.logged)
-            beyond = Beyond(log.beyond, whole.share_beyond(recorded), *parts, whole.caveat)
+            model, first = model.onward(), model
+            early, whole = recorded if model is first else model.over(0), model.over(log.beyond)
+            parts = (whole.since(early), whole.logged - early.logged)
+            beyond = Beyond(log.beyond, whole.share_beyond(early), *parts, whole.caveat)
         appraisal = Appraisal(
             estimators=estimators,
             caveats=caveats | {"wpdis": caveats["dr"]},
@@ -166,8 +167,8 @@ class Estimator:
         """What no estimator can make up for."""
         if untried > MOST_UNTRIED:
             return f"{percent(untried)} of its actions were never taken in these episodes"
-        if bootstrap.size < MIN_EPISODES:
-            return f"{bootstrap.size} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
+        if (count := bootstrap.size) < MIN_EPISODES:
+            return f"{count} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
         if self.tail:
             return (
                 f"the rewards have a heavy tail: a few large {self.tail} decide the mean, and "

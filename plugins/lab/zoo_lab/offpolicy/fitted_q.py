@@ -25,6 +25,8 @@ STAGES = 16
 TOLERANCE = 1e-10
 FEW = 2
 """With fewer steps than this, a cell's noise cannot be measured, so the cell is unknown."""
+SPARE = 4
+"""Features keep time only roughly, so episodes that end by the clock get this many horizons."""
 BORROWED = 0.03
 """The weight of the fit to all episodes, as a share of the chosen episodes' own."""
 
@@ -90,12 +92,16 @@ class FittedQ:
             self.fit = np.linalg.inv(weighted @ taken + ridge(size)) @ weighted
             if borrow:
                 weighted *= own[rows]
-                pull = BORROWED * weights[own[rows]].sum() + 1e-6
-                inverse = np.linalg.inv(weighted @ taken + pull * np.eye(size))
-                self.fit = inverse @ (weighted + pull * self.fit)
+                # In units of a feature's large values, so that one which is mostly small yields.
+                squares = (taken - taken.mean(axis=0)) ** 2
+                units = np.einsum("ij,ij->j", squares, squares) / (3 * squares.sum(axis=0) + 1e-9)
+                pull = BORROWED * weights[own[rows]].sum() * units.clip(min=1) + 1e-6
+                inverse = np.linalg.inv(weighted @ taken + np.diag(pull))
+                self.fit = inverse @ (weighted + pull[:, None] * self.fit)
             leverage = np.einsum("ji,ij->i", self.fit, taken)
         # A fit follows its own data, so residuals are too small where data are few.
         self.inflation = 1 / (1 - leverage.clip(max=0.9))
+        self.steps = log.horizon * (SPARE if log.clocked and not self.table else 1)
         self.running = self.stopped = self._dynamics(design.chosen)
         if design.stopped is not None:
             self.stopped = self._dynamics(design.stopped)
@@ -110,7 +116,7 @@ class FittedQ:
     def valuation(self, beyond: int = 0, stop_clocks: bool = True) -> Valuation:
         """Over the recorded steps and `beyond` more, in which clocks may stand still."""
         log, later = self.log, self.stopped if stop_clocks else self.running
-        parts = [(_stages(log.horizon), self.running)] + [(_stages(beyond), later)] * (beyond > 0)
+        parts = [(_stages(self.steps), self.running)] + [(_stages(beyond), later)] * (beyond > 0)
         visits = np.asarray(self.starts.mean(axis=0), np.float64)
         final, total = np.zeros((2, len(visits)))
         effects, residuals, errors = np.zeros(len(self.rows)), [], []
@@ -135,7 +141,7 @@ class FittedQ:
             return Valuation(shares, float(error), final, total, self.fit.T @ total, residuals[0])
 
     def _backward(self, stages: Array, dynamics: Dynamics, weights: Array) -> tuple[Array, ...]:
-        """θ before the stages, from that after them; and in the middle of each, and a step later."""
+        """θ before the stages, from that after them; and amid each, and a step later."""
         immediate = self.fit @ self.rewards
         mean_reward = self.rewards.mean() if len(self.rows) else 0.0
         now, then = np.zeros((2, len(stages), len(weights)))
@@ -152,7 +158,7 @@ class FittedQ:
 
     def staged(self, steps: Array) -> tuple[Array, Array, Array]:
         """Q(s, a), V(s) and V(s') at these steps of the log, over the recorded horizon."""
-        log, design, stages = self.log, self.design, _stages(self.log.horizon)
+        log, design, stages = self.log, self.design, _stages(self.steps)
         zero = np.zeros(len(self.unknown))
         with np.errstate(over="ignore", invalid="ignore"):
             weights = np.vstack([self._backward(stages, self.running, zero)[1], zero])

@@ -1,7 +1,8 @@
 """Tests whether the observation is the whole state, and supplies the history that it lacks."""
 
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.signal import lfilter
@@ -11,8 +12,9 @@ from zoo_approx import Outcome, Screen, Spline
 from zoo_core.arrays import Array
 from zoo_lab.offpolicy.log import Log
 
-ACTION_DECAYS, DECAYS = (0.0, 0.7, 0.9, 0.97), (0.0, 0.7, 0.97)
-MOST_ACTIONS, MOST_LAGGED = 8, 6
+FEW_DECAYS = (0.0, 0.7, 0.95)
+DECAYS = (0.0, 0.25, 0.45, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 1.0)
+MOST_ACTIONS, MOST_LAGGED, MOST_HISTORIES = 8, 6, 6
 FALSE_ALARM = 1e-5
 """For each of some tens of tests."""
 LEAST_EFFECT = 3e-4
@@ -22,7 +24,7 @@ CALENDAR, STEP = "the calendar", "the step number"
 
 @dataclass(frozen=True)
 class History:
-    """Columns that sum up something which came before each state."""
+    """A column that sums up something which came before each state."""
 
     name: str
     values: Array
@@ -38,12 +40,12 @@ def calendar(log: Log) -> History | None:
     if log.dataset.calendar is None:
         return None
     times = log.dataset.calendar[log.episodes] + log.times
-    return History(CALENDAR, log.at_states(times, times + 1)[:, None])
+    return History(CALENDAR, log.at_states(times, times + 1))
 
 
 def step_number(log: Log) -> History:
     """Within the episode."""
-    return History(STEP, log.at_states(log.times, log.times + 1.0)[:, None])
+    return History(STEP, log.at_states(log.times, log.times + 1.0))
 
 
 def missing_history(
@@ -57,34 +59,47 @@ def missing_history(
 
     `residuals` takes out a quick model of these two, and `refined` what that model misses.
     """
-    candidates = list(_candidates(log, screen, residuals(Outcome(log.steps.rewards))))
-    found: dict[int, History] = {}
-    for needs_successor in (False, True):
-        own = [each for each in outcomes if each.needs_successor == needs_successor]
-        if not own:
-            continue
-        rows = screen.rows(own[0])
-        groups = [np.flatnonzero(screen.groups[rows] == g) for g in np.unique(screen.groups[rows])]
-        blocks = [
-            np.column_stack(
-                [residuals(Outcome(c, needs_successor)) for c in _basis(each, log, rows)]
-            )
-            for each in candidates
-        ]
+    surprises, found = residuals(Outcome(log.steps.rewards)), []
+
+    def block(history: History, outcome: Outcome) -> Array:
+        values = history.values[log.here[screen.rows(outcome)]]
+        columns = Spline.of(values, False)(values).T if history.is_clock else [values]
+        return np.column_stack([residuals(replace(outcome, values=each)) for each in columns])
+
+    for _, alike in itertools.groupby(outcomes, lambda each: each.needs_successor):
+        first = (own := list(alike))[0]
+        actions = screen.groups[screen.rows(first)]
+        groups = [np.flatnonzero(actions == each) for each in np.unique(actions)]
+        quick = [block(each, first) for each in _candidates(log, screen, surprises, FEW_DECAYS)]
         for outcome in own:
             left, least = residuals(outcome), LEAST_EFFECT * outcome.values.var()
-            if not any(evidence(block, left, groups, least) for block in blocks):
+            if not any(evidence(each, left, groups, least) for each in quick):
                 continue
             left = refined(outcome, left)
-            for at in np.argsort([-evidence(block, left, groups, least) for block in blocks]):
-                if evidence(blocks[at], left, groups, least):
-                    found[at] = candidates[at]
-                    joint = np.hstack([blocks[each] for each in found])
-                    for members in groups:
-                        part = joint[members]
-                        gram = np.linalg.pinv(part.T @ part, 1e-10, hermitian=True)
-                        left[members] -= part @ (gram @ (left[members] @ part))
-    return list(found.values())
+            # Each one that is added makes the policy's states less like the log's, so the best
+            # of many decays does better than several.
+            while len(found) < MOST_HISTORIES:
+                known = [block(each, outcome) for each in found]
+                left = _without(known, left, groups)
+                scores = (
+                    (evidence(_without(known, block(h, outcome), groups), left, groups, least), h)
+                    for h in _candidates(log, screen, surprises, DECAYS)
+                )
+                score, best = max(scores, key=lambda pair: pair[0])
+                if not score:
+                    break
+                found.append(best)
+    return found
+
+
+def _without(blocks: list[Array], values: Array, groups: list[Array]) -> Array:
+    """What a regression on these columns, for each group, leaves."""
+    values, joint = values.copy(), np.hstack(blocks) if blocks else None
+    for members in groups if joint is not None else ():
+        part = joint[members]
+        inverse = np.linalg.pinv(part.T @ part, 1e-10, hermitian=True)
+        values[members] -= part @ (inverse @ (part.T @ values[members]))
+    return values
 
 
 def evidence(block: Array, residuals: Array, groups: list[Array], least: float) -> float:
@@ -114,42 +129,36 @@ def evidence(block: Array, residuals: Array, groups: list[Array], least: float) 
     return best
 
 
-def _basis(history: History, log: Log, rows: Array | slice) -> Array:
-    values = history.values[log.here[rows]]
-    return (Spline.of(values[:, 0], False)(values[:, 0]) if history.is_clock else values).T
-
-
-def _candidates(log: Log, screen: Screen, surprises: Array) -> Iterator[History]:
+def _candidates(
+    log: Log, screen: Screen, surprises: Array, decays: tuple[float, ...]
+) -> Iterator[History]:
     if dates := calendar(log):
         yield dates
     if log.longest == 1:
         return
-    steps = log.steps
+    steps = screen.dataset.transitions
     if not log.clocked:
         yield step_number(log)
     if log.dataset.spaces.actions.continuous:
         signals = list(steps.actions.T)
     else:
         signals = [screen.groups == group for group in np.unique(screen.groups)]
-    for signal in signals[:MOST_ACTIONS]:
-        yield History("past actions", _traces(log, signal, ACTION_DECAYS))
+    for signal, decay in itertools.product(signals[:MOST_ACTIONS], decays):
+        yield History("past actions", _trace(log, signal, decay))
     # Unlike the rewards themselves, their surprises do not shift with the policy.
-    yield History("past rewards", _traces(log, surprises, DECAYS, averaged=True))
-    numeric = [at for at in screen.kept if not screen.categorical[at]]
-    for at in numeric[:MOST_LAGGED]:
+    for decay in decays:
+        weights = _trace(log, np.ones(len(surprises)), decay)
+        yield History("past rewards", _trace(log, surprises, decay) / (1 + weights))
+    for at in [at for at in screen.kept if not screen.categorical[at]][:MOST_LAGGED]:
         changes = steps.next_observations[:, at].astype(np.float64) - steps.observations[:, at]
         if np.ptp(changes[~steps.terminated]) > 1e-6 * abs(changes).max():
-            name = f"earlier values of {log.dataset.column_name(at)}"
-            yield History(name, _traces(log, changes, DECAYS[:2]))
+            name = f"earlier values of {screen.dataset.column_name(at)}"
+            yield from (History(name, _trace(log, changes, each)) for each in decays if each < 0.8)
 
 
-def _traces(log: Log, signal: Array, decays: tuple[float, ...], averaged: bool = False) -> Array:
+def _trace(log: Log, signal: Array, decay: float) -> Array:
     """Σ_k decay^k signal_(t-1-k) within each episode, for every state."""
-    columns = []
-    for decay in decays:
-        running = lfilter([1.0], [1.0, -decay], signal.astype(np.float64))
-        carried = np.append(0.0, running)[log.dataset.starts][log.episodes]
-        fading = decay ** (log.times + 1.0)
-        after = (running - carried * fading) * ((1 - decay) / (1 - fading) if averaged else 1)
-        columns.append(log.at_states(np.where(log.times > 0, np.roll(after, 1), 0.0), after))
-    return np.stack(columns, axis=1, dtype=np.float32)
+    running = lfilter([1.0], [1.0, -decay], signal.astype(np.float64))
+    carried = np.append(0.0, running)[log.dataset.starts][log.episodes]
+    after = running - carried * (decay ** np.arange(1.0, log.longest + 1))[log.times]
+    return log.at_states(np.where(log.times > 0, np.roll(after, 1), 0.0), after)

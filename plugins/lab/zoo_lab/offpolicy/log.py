@@ -25,7 +25,7 @@ class Log:
 
     def __init__(self, dataset: Dataset, discount: float) -> None:
         self.discount = discount
-        self._lay_out(dataset)
+        self.lay_out(dataset)
         lengths = dataset.lengths
         finished = self.steps.terminated[dataset.starts + lengths - 1]
         self.longest = longest = int(lengths.max())
@@ -55,7 +55,8 @@ class Log:
         self.there = self.here + ~self.steps.ended
         self.there[self.cut] = len(dataset) + np.arange(len(self.cut))
 
-    def _lay_out(self, dataset: Dataset) -> None:
+    def lay_out(self, dataset: Dataset) -> None:
+        """Place each step in its episode."""
         self.dataset, self.steps = dataset, dataset.transitions
         self.times, self.episodes = dataset.times(), dataset.episode_numbers()
         self.discounts = self.discount ** self.times.astype(np.float64)
@@ -63,7 +64,7 @@ class Log:
     def part(self, episodes: Array) -> "Log":
         """Some of the episodes, with the same horizon. Its `here` are positions in this log."""
         part, rows = copy.copy(self), episodes[self.episodes]
-        part._lay_out(self.dataset.select(episodes))
+        part.lay_out(self.dataset.select(episodes))
         part.censoring_weights = self.censoring_weights[rows]
         part.here, part.chosen = self.here[rows], episodes
         return part

@@ -8,6 +8,7 @@ from zoo_lab.offpolicy import designs
 from zoo_lab.offpolicy.appraisal import percent
 from zoo_lab.offpolicy.behaviour import Behaviour, Overlap
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
+from zoo_lab.offpolicy.features import Features
 from zoo_lab.offpolicy.fitted_q import FittedQ, Valuation
 from zoo_lab.offpolicy.log import Choices, Log
 
@@ -17,6 +18,8 @@ MOST_SHORTFALL = 0.1
 """Of the mean of π / μ below one, beyond chance."""
 MOST_NEGATIVE = 1.0
 """Negative marginal weights extrapolate. This is their sum, as a share of the total."""
+TREND = 1.25
+"""Beyond the records, a clock's effect may stay as it is, or go on at up to this times its rate."""
 MOST_AUTOCORRELATION = 0.1
 
 
@@ -35,6 +38,11 @@ class ModelEstimate:
     """From the worst outcome that the log knows to the best."""
     caveat: str | None
     """Why it cannot carry a verdict."""
+
+    def checked(self, returns: Estimate) -> Estimate:
+        """The estimate, less sure by as much as the model misses the logged policy's returns."""
+        missed = _beyond_chance(self.logged - returns)
+        return replace(self.estimate, bias_bound=self.estimate.bias_bound + missed)
 
     def since(self, shorter: "ModelEstimate") -> Estimate:
         """The value of the steps that a shorter horizon leaves out."""
@@ -57,23 +65,36 @@ class Model:
         log: Log,
         bootstrap: Bootstrap,
         boosted: bool,
+        onward: bool = False,
     ) -> None:
         self.behaviour, self.overlap, self.log, self.bootstrap = behaviour, overlap, log, bootstrap
-        self.features, self.coarser = None, None
+        self.choices, self.boosted = choices, boosted
+        self.features, self.rivals = None, []
+        """Other fits, whose distance from this one stands for its bias."""
         if behaviour.columns.table:
             self.design = designs.table(behaviour, choices)
         else:
-            rows = _effective(overlap.weights[log.here])
-            self.features = features = designs.Features(behaviour, choices, overlap, rows)
+            rows = int(_effective(overlap.weights[log.here]))
+            self.features = features = Features(behaviour, choices, overlap, rows, onward)
             if boosted:
                 features.boost()
             self.design = features.design
-            if len(features.sizes) > 1:
-                self.coarser = self._fit(self.design.first(features.sizes[-2]))
+            if features.coarser:  # What the last trees changed, further ones might too.
+                self.rivals.append(self._fit(features.coarser))
+            if overlap.ratios is None:
+                nearer = self.design.weights * overlap.weights**2
+                self.rivals.append(self._fit(replace(self.design, weights=nearer / nearer.mean())))
         self.fitted, self.logged = self._fit(self.design), self._fit(self.design.logged())
 
     def _fit(self, design: designs.Design) -> FittedQ:
         return FittedQ(self.log.whole, design, self.log.chosen, borrow=True)
+
+    def onward(self) -> "Model":
+        """The model for the steps beyond the records."""
+        if self.features is None or not self.features.has_clocks:
+            return self
+        given = (self.behaviour, self.choices, self.overlap, self.log, self.bootstrap)
+        return Model(*given, self.boosted, onward=True)
 
     def over(self, beyond: int) -> ModelEstimate:
         """The recorded steps, and `beyond` more."""
@@ -89,11 +110,11 @@ class Model:
         estimate, baseline = (
             self.bootstrap.mean(v.shares, v.borrowed_error) for v in (own, logged)
         )
-        # What the last trees changed stands for what further ones would.
-        bias = abs(self.coarser.valuation(beyond).value - own.value) if self.coarser else 0.0
+        bias = sum(abs(each.valuation(beyond).value - own.value) for each in self.rivals)
         if beyond and self.design.stopped is not None:
-            running = (each.valuation(beyond, False).value for each in (fitted, self.logged))
-            bias += abs(next(running) - next(running) - own.value + logged.value)
+            ours, theirs = (each.valuation(beyond, False).shares for each in (fitted, self.logged))
+            trend = self.bootstrap.mean(ours - theirs - own.shares + logged.shares)
+            bias += TREND * _beyond_chance(trend)
         returns = log.dataset.returns(log.discount)
         values = np.quantile(fitted.taken @ own.final, [0, 1] if fitted.table else [0.01, 0.99])
         spread = float(np.ptp(np.append(returns, values.clip(low, high))))
@@ -130,7 +151,8 @@ class Model:
         if column := self._outside(own):
             return f"the policy takes {column} further than the log ever goes"
         if unsupported > MOST_UNSUPPORTED:
-            return f"with a probability of {percent(unsupported)} the policy does what was hardly tried"
+            share = percent(unsupported)
+            return f"with a probability of {share} the policy does what was hardly tried"
         if shortfall > MOST_SHORTFALL:
             return (
                 f"{percent(shortfall)} of the policy's decisions were hardly tried in like states"
@@ -154,9 +176,9 @@ class Model:
         if self.features is None:
             return None
         means = own.visits / own.visits[0]
-        for at, name in self.features.lines.items():
+        for at, name in enumerate(self.features.lines, 1):
             low, high = self.design.chosen[:, at].min(), self.design.chosen[:, at].max()
-            if abs(means[at] - (low + high) / 2) > 0.55 * (high - low) + 1e-6:
+            if name and abs(means[at] - (low + high) / 2) > 0.55 * (high - low) + 1e-6:
                 return name
         return None
 
@@ -172,6 +194,11 @@ class Model:
         products = both * residuals[linked] * residuals[linked - 1]
         surely = abs(products.sum()) - 3 * products.std() * np.sqrt(len(linked))
         return bool(surely > MOST_AUTOCORRELATION * both @ residuals[linked] ** 2)
+
+
+def _beyond_chance(gap: Estimate) -> float:
+    """Its size, shrunk by its standard error."""
+    return float(np.sqrt(np.maximum(gap.value**2 - 4 * gap.draws.var(), 0)))
 
 
 def _effective(weights: np.ndarray) -> float:

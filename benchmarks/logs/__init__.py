@@ -1,0 +1,16 @@
+"""Simulated logs whose true values are known."""
+
+from benchmarks.logs.customers import Offers, Retention
+from benchmarks.logs.decisions import Loans, Mailing, Trial
+from benchmarks.logs.machines import Fleet
+from benchmarks.logs.simulator import Simulator
+
+LOGS: dict[str, Simulator] = {
+    "retention": Retention(),
+    "clean": Offers(),
+    **{trap: Offers(trap) for trap in ("hidden", "drift", "habit")},
+    "fleet": Fleet(),
+    "loans": Loans(),
+    "mailing": Mailing(),
+    "trial": Trial(),
+}
