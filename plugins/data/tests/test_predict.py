@@ -33,8 +33,21 @@ def test_it_answers_in_the_users_labels_and_flags_a_strange_row(zoo, run):
     assert [row["unfamiliar"] for row in (new, worn, strange)] == ["false", "false", "true"]
     assert int(new["support"]) > 0 == int(strange["support"])
     assert strange["reason"].startswith("Wear is outside")
+    assert strange["value"] == strange["value_run"] == strange["value_service"] == ""
     assert (new["note"], worn["note"]) == ("'=1+1", "-4")
     assert "1 of 3 rows" in answer.err
+
+
+def test_an_action_has_a_value_only_near_where_it_was_taken():
+    rng = np.random.default_rng(0)
+    miles = rng.random(3000)
+    actions = np.where((miles > 0.6) & (rng.random(3000) < 0.5), "replace", "keep")
+    log = {"miles": miles, "action": actions, "reward": rng.normal(size=3000)}
+    columns = {"obs": "miles", "ends": "terminated"}
+    run = zoo_core.train("pevi", dataset=log, columns=columns, **QUIET)
+    advice = predict(run, {"miles": np.array([0.2, 0.8])})
+    assert np.isnan(advice["value_replace"]).tolist() == [True, False]
+    assert np.isfinite([advice["value"], advice["value_keep"]]).all()
 
 
 def test_files_json_and_the_policy_agree(zoo, run):

@@ -150,17 +150,33 @@ def _answer(
     answer = action_columns(policy.spaces, actions)
     if not decoder.continuous:
         answer |= _by_action("probability", policy, policy.probabilities(rows, masks))
-    if policy.critic is not None:
-        answer["value"] = policy.critic.v(rows, masks)
-        if (values := policy.critic.action_values(rows)) is not None:
-            answer |= _by_action("value", policy, values)
+    known, support = np.ones((len(rows), 1), bool) if masks is None else masks, {}
     if "coverage" in policy.origin:
         coverage, encoder = Coverage(**policy.origin["coverage"]), policy.spaces.observations
         regions = coverage.regions(encoder, rows)
-        answer["support"] = coverage.support(decoder, regions, actions)
-        answer["unfamiliar"] = regions < 0
-        answer["reason"] = _reasons(coverage, encoder, names, rows, regions < 0)
-    return answer
+        # A pooled label is in no region, though the learner did see the pool.
+        tried, pooled = _tried(coverage), encoder.pooled(rows).any(axis=1, keepdims=True)
+        known = known & (tried[regions] | pooled & tried.any(axis=0))
+        support["support"] = coverage.support(decoder, regions, actions)
+        support["unfamiliar"] = regions < 0
+        support["reason"] = _reasons(coverage, encoder, names, rows, regions < 0)
+    if policy.critic is not None:
+        answer["value"] = np.where(known.any(axis=1), policy.critic.v(rows, masks), np.nan)
+        if (values := policy.critic.action_values(rows)) is not None:
+            answer |= _by_action("value", policy, np.where(known, values, np.nan))
+    return answer | support
+
+
+def _tried(coverage: Coverage) -> Array:
+    """The actions that the log took in each region, and none in a last one for unfamiliar rows.
+
+    A cluster is too small to count a rare action, so the nearest tenth of the clusters count too.
+    """
+    tried = coverage.counts > 0
+    if (centres := coverage.centres) is not None and len(centres):
+        distances = np.linalg.norm(centres[:, None] - centres, axis=2)
+        tried = tried[np.argsort(distances)[:, : 1 + len(centres) // 10]].any(axis=1)
+    return np.pad(tried, ((0, 1), (0, 0)))
 
 
 def _by_action(stem: str, policy: Policy, matrix: Array) -> dict[str, Array]:
