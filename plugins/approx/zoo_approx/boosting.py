@@ -16,7 +16,7 @@ from zoo_core.functions import Function
 MOST_CODES = 255
 """scikit-learn's limit for a column."""
 MOST_LABELS = 8 * (MOST_CODES - 1)
-VALIDATION, LEAST_VALIDATED, PATIENCE = 0.15, 200, 4
+VALIDATION, LEAST_VALIDATED, PATIENCE = 0.15, 50, 4
 """The share of samples that decides when to stop, from so many on, and after so many bad trees."""
 
 
@@ -70,14 +70,21 @@ class BoostedTrees(Regressor):
     """Each tree fits what those before it left, until samples that are held out gain no more."""
 
     categorical: Array
+    """Which columns hold labels."""
     rounds: int
+    """The most trees."""
     leaves: int
-    leaf_size: int
+    """The most leaves of a tree, up to 64."""
+    leaf_samples: int
+    """The fewest samples in a leaf."""
     shrinkage: float
+    """The weight of each tree."""
     significance: float = 0.0
     """A split must gain this χ², and one more for each label. It suits a lone tree."""
     episodes: Array | None = None
+    """The episode of each sample, if known."""
     min_episodes: int = 1
+    """The fewest episodes in a leaf."""
 
     def fitted(self, rows: Array) -> Self:
         """Bins need no scale."""
@@ -94,8 +101,8 @@ class BoostedTrees(Regressor):
 
         def one(standard: Array, mean: float, spread: float, rng: Rng) -> Function:
             held = self._held_out(len(rows), rng)
-            trees = self.grow(inputs, codes, standard, weights, held, rng) if spread else []
-            forest = self.copy(trees, inputs, codes, held)
+            trees = self._grow(inputs, codes, standard, weights, held, rng) if spread else []
+            forest = self._copy(trees, inputs, codes, held)
             # The samples that were held out count for the level.
             level = np.average(forest(rows)[:, 0], weights=weights)
             return replace(forest, values=forest.values * spread, bias=mean - level * spread)
@@ -114,7 +121,7 @@ class BoostedTrees(Regressor):
         share = VALIDATION * (count >= LEAST_VALIDATED and self.rounds > 1)
         return np.asarray(rng.permutation(units.max() + 1)[units] < share * units.max())
 
-    def grow(
+    def _grow(
         self,
         inputs: Sequence[Input],
         codes: Array,
@@ -130,7 +137,7 @@ class BoostedTrees(Regressor):
             learning_rate=self.shrinkage,
             max_iter=self.rounds,
             max_leaf_nodes=self.leaves,
-            min_samples_leaf=self.leaf_size,
+            min_samples_leaf=self.leaf_samples,
             categorical_features=[each.categorical for each in inputs],
             early_stopping=bool(held.any()),
             n_iter_no_change=PATIENCE,
@@ -147,7 +154,7 @@ class BoostedTrees(Regressor):
         best = model.validation_score_.argmax() if held.any() else None
         return [tree for [tree] in model._predictors[:best]]  # noqa: SLF001
 
-    def copy(
+    def _copy(
         self, trees: Sequence[Any], inputs: Sequence[Input], codes: Array, held: Array
     ) -> Forest:
         """The trees as a function of rows, without the splits that too little stands behind."""

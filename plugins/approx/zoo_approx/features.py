@@ -156,7 +156,9 @@ class Mixed(Function):
 
     function: Function
     weights: Array
+    """Of shape `(the function's outputs, outputs)`."""
     bias: Array
+    """One for each output."""
 
     def __call__(self, observations: Array) -> Array:
         """Multiply."""

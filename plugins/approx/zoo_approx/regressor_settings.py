@@ -27,7 +27,7 @@ OPTIONS: dict[str, tuple[str, ...]] = {
     "neighbours": ("neighbours", "joint"),
     "svr": ("cost", "margin", "bandwidth", "joint"),
     "extra-trees": ("trees", "leaf_size", "joint"),
-    "boosted-trees": ("rounds", "leaves", "leaf_size", "shrinkage", "joint"),
+    "boosted-trees": ("rounds", "leaves", "leaf_samples", "shrinkage", "joint"),
     "network": ("hidden", "updates", "learning_rate", "batch_size", "joint"),
 }
 LINEAR = ("least-squares", "ridge", "lasso")
@@ -52,12 +52,11 @@ class RegressorSettings(Settings):
     margin: float = setting(0.05, "svr: the ignored error, in deviations of the targets", ge=0)
     bandwidth: float = setting(0.5, "svr: the kernel's width, in deviations of the inputs", gt=0)
     trees: int = setting(20, "extra-trees: the number of trees", ge=1, le=10_000)
-    leaf_size: int = setting(
-        10, "extra-trees: larger nodes are split; boosted-trees: the least in a leaf", ge=1
-    )
+    leaf_size: int = setting(10, "extra-trees: nodes with more samples are split", ge=1)
     rounds: int = setting(100, "boosted-trees: the most trees", ge=1, le=10_000)
-    leaves: int = setting(16, "boosted-trees: the most leaves of a tree", ge=2, le=64)
-    shrinkage: float = setting(0.25, "boosted-trees: the weight of each tree", gt=0, le=1)
+    leaves: int = setting(8, "boosted-trees: the most leaves of a tree", ge=2, le=64)
+    leaf_samples: int = setting(20, "boosted-trees: the fewest samples in a leaf", ge=1)
+    shrinkage: float = setting(0.2, "boosted-trees: the weight of each tree", gt=0, le=1)
     hidden: tuple[pydantic.PositiveInt, ...] = setting((64, 64), "network: the hidden layers")
     updates: int = setting(1000, "network: gradient steps, rounded up to whole epochs", ge=1)
     learning_rate: float = setting(3e-3, "network: Adam's step size", gt=0)
@@ -105,7 +104,7 @@ class RegressorSettings(Settings):
             scaler = Scaler.of(encoder, np.arange(encoder.width))
             return ExtraTrees(scaler, self.trees, self.leaf_size)
         if kind == "boosted-trees":
-            options = self.rounds, self.leaves, self.leaf_size, self.shrinkage
+            options = self.rounds, self.leaves, self.leaf_samples, self.shrinkage
             return BoostedTrees(encoder.categorical, *options)
         inputs = Standardiser.of(encoder)
         if kind == "neighbours":

@@ -43,7 +43,7 @@ class Regressor(ABC):
         return fit
 
     def on_episodes(self, episodes: Array, min_episodes: int) -> Self:
-        """For rows of these episodes, all with weight. Trees then hold nothing of too few."""
+        """For rows of these `episodes`, none without weight. Leaves then hold `min_episodes`."""
         return self
 
     @abstractmethod

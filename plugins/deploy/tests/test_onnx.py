@@ -124,7 +124,7 @@ def test_categories_with_no_numbers(agree):
     agree(GreedyPolicy(spaces, features.linear(weights_for(features.size))))
 
 
-@pytest.mark.parametrize("kind", ["extra-trees", "svr", "network", "lasso"])
+@pytest.mark.parametrize("kind", ["extra-trees", "boosted-trees", "svr", "network", "lasso"])
 def test_fitted_regressors(agree, random_rows, kind):
     spaces, rng = Spaces.of(MIXED, THREE), np.random.default_rng(0)
     small = {"extra-trees": {"trees": 5}, "network": {"updates": 20}}.get(kind, {})

@@ -6,7 +6,9 @@ from zoo_approx import BoostedTrees
 from zoo_core import Dataset
 from zoo_core.arrays import Array, Rng
 
-CELLS, MOST_IMPROVEMENTS = 64, 30
+CELLS, DRAWS, CELL_DRAWS = 64, 20_000, 20
+"""The most cells, the visits that are drawn to find them, and the fewest of those in a cell."""
+MOST_IMPROVEMENTS = 30
 
 
 class LoggedStates:
@@ -15,10 +17,11 @@ class LoggedStates:
     Step `i` goes from `rows[here[i]]` to `rows[there[i]]`.
     """
 
-    def __init__(self, data: Dataset, columns: list[int]) -> None:
+    def __init__(self, data: Dataset, columns: list[int], rng: Rng) -> None:
         steps, spaces = data.transitions, data.spaces
         rows = np.vstack([steps.observations, steps.next_observations])
-        masks = None if steps.masks is None else np.vstack([steps.masks, steps.next_masks])
+        given = [each for each in (steps.masks, steps.next_masks) if each is not None]
+        masks = np.vstack(given) if given else None
         keys = np.ascontiguousarray(rows[:, columns]).view(np.uint8)
         keys = keys if masks is None else np.hstack([keys, np.packbits(masks, axis=1)])
         _, first, places, self.visits = np.unique(
@@ -27,9 +30,9 @@ class LoggedStates:
         self.here, self.there = places.reshape(2, -1)
         self.rows, self.masks = rows[first], None if masks is None else masks[first]
         self.actions, self.inputs = steps.actions, self.rows[:, columns]
-        size = 1 + len(first) // (8 * CELLS)
-        tree = BoostedTrees(spaces.observations.categorical[columns], 1, CELLS, size, 1.0)
-        self.partition = tree.prepare(self.inputs, self.visits)
+        tree = BoostedTrees(spaces.observations.categorical[columns], 1, CELLS, CELL_DRAWS, 1.0)
+        self.drawn = rng.choice(places, DRAWS)
+        self.partition = tree.prepare(self.inputs[self.drawn])
 
     def look_ahead(self, q: Array, values: Array, discounts: Array, rng: Rng) -> Array:
         """Where further backups would take `values`, of which `q` is one. Forbidden q are -inf.
@@ -38,7 +41,7 @@ class LoggedStates:
         d = mean(max_a [q + γ P d] - values), where P is how the log moved between cells.
         So values that a backup leaves unchanged stay as they are.
         """
-        leaves = self.partition(q.max(axis=1), rng)(self.inputs)[:, 0]
+        leaves = self.partition(q[self.drawn].max(axis=1), rng)(self.inputs)[:, 0]
         cells = np.unique(leaves, return_inverse=True)[1]
         size, n_actions = cells.max() + 1, q.shape[1]
         pairs = cells[self.here] * n_actions + self.actions

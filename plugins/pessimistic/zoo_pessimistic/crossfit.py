@@ -95,6 +95,7 @@ class CrossFit:
         common = np.einsum("sa,sah->sh", self.shares, f)[places, other]
         trust = float(np.clip(shrunk_slope(tested - common, left, weights), 0, 1))
         noise = float(np.sqrt(np.mean((weights * (left - trust * tested)) ** 2)))
+        trust *= 2 / (1 + trust)  # The mean of two halves has half the noise (Spearman and Brown).
 
         mix = np.vstack([1 + slopes, trust * np.eye(len(slopes))]).repeat(2, axis=0) / 2
         values = np.hstack([m, f.reshape(len(m), -1)]) @ mix

@@ -1,4 +1,4 @@
-"""What a log can vouch for: how many samples of an action lie near a state, and where it ends."""
+"""What a log can vouch for: how many samples of an action lie near a state."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from zoo_approx import BoostedTrees, Forest
 from zoo_core import Dataset
 from zoo_core.arrays import Array, Rng
-from zoo_core.experience import min_episodes, parts_of, reached_range
+from zoo_core.experience import min_episodes, parts_of
 from zoo_core.functions import Function, Table
 
 MOST_ROWS, LEAVES, SIGNIFICANCE = 30_000, 64, 25.0
@@ -64,14 +64,3 @@ def local_counts(data: Dataset, rng: Rng) -> tuple[Function, list[int]]:
     counts = tree.prepare(steps.observations[some])(taken * len(steps) ** (2 / 3), rng)
     forests = [part for part in parts_of(counts) if isinstance(part, Forest)]
     return counts, [column for forest in forests for column in forest.columns]
-
-
-def leaving(data: Dataset, columns: list[int]) -> Array:
-    """Which steps take a number in these columns further out than 2√N of the N episodes go."""
-    steps, categorical = data.transitions, data.spaces.observations.categorical
-    numbers = [at for at in columns if not categorical[at]]
-    rows, successors = steps.observations[:, numbers], steps.next_observations[:, numbers]
-    count = math.ceil(min(2 * math.sqrt(data.n_groups), data.n_groups / 4))
-    low, high = reached_range(rows, data.group_starts, count)
-    outwards = (successors > np.maximum(rows, high)) | (successors < np.minimum(rows, low))
-    return np.asarray(outwards.any(axis=1))
