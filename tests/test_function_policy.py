@@ -97,6 +97,7 @@ def test_a_parameter_with_a_default_gets_the_mask_only_by_its_name():
     assert policy.probabilities(ROWS, MASKS).tolist() == [[1, 0], [0, 1]]
     policy = FunctionPolicy(SHOP, lambda row, mask=None: "call" if mask["call"] else "none")
     assert policy.act(ROWS, MASKS).tolist() == [0, 1]
+    assert [policy({"plan": "plus", "age": 3}, mask) for mask in (None, [0, 1])] == ["call", "none"]
 
 
 @pytest.mark.parametrize("answer", ["call", "cal", None, ["none", "none"], {}, 1])

@@ -74,7 +74,8 @@ class FunctionPolicy(Policy):
 
     def _act(self, rows: Array, masks: Array | None) -> Array:
         decoder, answers = self.spaces.actions, []
-        given = [self._observations(rows)] + [self._masks(len(rows), masks)] * self._takes_mask
+        given = [self._observations(rows)]
+        given += [self._allowed(len(rows), masks)] if self._takes_mask else []
         for arguments in zip(*given, strict=True):
             try:
                 answers.append(self.function(*arguments))
@@ -106,7 +107,7 @@ class FunctionPolicy(Policy):
     def _observations(self, rows: Array) -> Iterator[Any]:
         return _unstacked(self.spaces.observations.decode_batch(rows))
 
-    def _masks(self, count: int, masks: Array | None) -> Iterator[Any]:
+    def _allowed(self, count: int, masks: Array | None) -> Iterator[Any]:
         """`mask[action]` says whether it is allowed: an array if they count from 0, else a dict."""
         decoder = self.spaces.actions
         masks = np.ones((count, decoder.n_actions), bool) if masks is None else masks.copy()
@@ -138,7 +139,8 @@ def _unstacked(batch: Any) -> Iterator[Any]:
         return (dict(zip(batch, values, strict=True)) for values in items)
     if isinstance(batch, tuple):
         return zip(*map(_unstacked, batch), strict=True)
-    return iter(batch.tolist() if batch.ndim == 1 else batch)
+    leaves: list[Any] = batch.tolist() if batch.ndim == 1 else list(batch)
+    return iter(leaves)
 
 
 def _short(value: object) -> str:

@@ -146,13 +146,13 @@ def _related(unexplained: Array, residuals: Array, outcomes: Array, *groupings: 
     noisy = np.flatnonzero((residuals.std(axis=0) > least) & (np.ptp(outcomes, axis=0) > 0))
     for groups in groupings:
         sizes, squares = np.bincount(groups).clip(min=1), np.bincount(groups, unexplained**2)
+        tests = 2 * len(groupings) * max(int(np.count_nonzero(squares)), 1)
         for at in noisy:
             scores = unexplained * residuals[:, at]
             # The scores of a rare outcome show too little spread of their own.
             usual = squares * np.bincount(groups, residuals[:, at] ** 2) / sizes
             errors = np.sqrt(np.maximum(np.bincount(groups, scores**2), usual))
-            tests = 2 * len(groupings) * np.count_nonzero(squares) * (len(noisy) if at else 1)
-            threshold = -ndtri(FALSE_ALARMS / 2 / max(tests, 1))
+            threshold = -ndtri(FALSE_ALARMS / 2 / tests / (len(noisy) if at else 1))
             shifts = abs(np.bincount(groups, scores))
             if (shifts > np.maximum(threshold * errors, least[at] * sizes)).any():
                 return True

@@ -150,7 +150,8 @@ def _answer(
     answer = action_columns(policy.spaces, actions)
     if not decoder.continuous:
         answer |= _by_action("probability", policy, policy.probabilities(rows, masks))
-    known, support = np.ones((len(rows), 1), bool) if masks is None else masks, {}
+    known: Array = np.ones((len(rows), 1), bool) if masks is None else masks
+    support = {}
     if "coverage" in policy.origin:
         coverage, encoder = Coverage(**policy.origin["coverage"]), policy.spaces.observations
         regions = coverage.regions(encoder, rows)
@@ -172,7 +173,7 @@ def _tried(coverage: Coverage) -> Array:
 
     A cluster is too small to count a rare action, so the nearest tenth of the clusters count too.
     """
-    tried = coverage.counts > 0
+    tried: Any = coverage.counts > 0
     if (centres := coverage.centres) is not None and len(centres):
         distances = np.linalg.norm(centres[:, None] - centres, axis=2)
         tried = tried[np.argsort(distances)[:, : 1 + len(centres) // 10]].any(axis=1)

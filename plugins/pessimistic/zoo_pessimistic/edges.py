@@ -69,7 +69,8 @@ class Edges:
 
     def beyond(self, rows: Array) -> Array:
         """Which rows lie past some edge."""
-        return np.any([np.zeros(len(rows), bool), *(e.beyond(rows) for e in self.found)], axis=0)
+        beyond = [np.zeros(len(rows), bool), *(edge.beyond(rows) for edge in self.found)]
+        return np.asarray(np.any(beyond, axis=0))
 
     def masks(self, rows: Array, given: Array | None) -> Array | None:
         """The `given` masks, with only the policy's own action left beyond an edge."""
