@@ -10,6 +10,7 @@ from zoo_core import DatasetSource, InputError, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, log_softmax, masked
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_core.storage import added
 from zoo_neural.adam import Adam
 from zoo_neural.learner import margin_with_bonus
 from zoo_neural.losses import Loss, Tensor
@@ -17,6 +18,7 @@ from zoo_neural.replay import Sample
 from zoo_neural.soft_actor import SoftActor, SoftActorLoss, squash
 from zoo_neural.weights import Weights
 from zoo_pessimistic.critics import (
+    SMALL_LOG,
     SQUARED,
     CriticLearner,
     CriticSettings,
@@ -25,16 +27,18 @@ from zoo_pessimistic.critics import (
 )
 from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.offline import masks_of
+from zoo_pessimistic.screening import Screening, ScreenSettings
 
 MOST_ALPHA = 1e6
 
 
-class CQLSettings(EdgeSettings, CriticSettings):
+class CQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
     """The weight of the penalty, and how it is estimated."""
 
-    conservatism: float = setting(
-        0.15,
-        "α, the weight of the penalty on values that the log does not support; 0 has none",
+    conservatism: float | None = setting(
+        None,
+        "α, the weight of the penalty on values that the log does not support; 0 has none. By "
+        "default 0.15, and less on a large log of discrete actions",
         ge=0,
         search=Range(0.01, 10.0, log=True),
     )
@@ -120,12 +124,17 @@ class CQL(CriticLearner[CQLSettings]):
     """Q-learning, or SAC, that pushes down the value of every action and up that of the logged."""
 
     settings_class = CQLSettings
-    remembers = ("actor", "log_alpha", "alpha_adam")
-    migrations: ClassVar = {"bare-twins": _flatten}
+    remembers = ("actor", "log_alpha", "alpha_adam", "screening")
+    migrations: ClassVar = {"bare-twins": _flatten, "screen": added(screening={"columns": None})}
 
     def __init__(self, settings: CQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.edges = Edges(source, wanted=settings.conservatism > 0 and not settings.extrapolate)
+        # The penalty guards against errors that fall as the root of the log's size.
+        size = 1 if source.spaces.actions.continuous else len(source.data) / SMALL_LOG
+        usual = 0.15 / math.sqrt(min(max(size, 1), 25))
+        self.conservatism = usual if settings.conservatism is None else settings.conservatism
+        self.screening = Screening(source, self.inputs, settings.screen)
+        self.edges = Edges(source, wanted=self.conservatism > 0 and not settings.extrapolate)
         self.replay.data = self.edges.restrict(self.replay.data)
         self.actor = self.log_alpha = self.alpha_adam = None
         if source.spaces.actions.continuous:
@@ -133,12 +142,12 @@ class CQL(CriticLearner[CQLSettings]):
             spaces, temperature = source.spaces, settings.initial_temperature
             self.actor = SoftActor(settings, self.inputs, spaces, rng, source.device, temperature)
         if settings.lagrange_threshold is not None:
-            if not (self.actor and settings.conservatism):
+            if not (self.actor and self.conservatism):
                 raise InputError(
                     "lagrange_threshold needs continuous actions, and a conservatism above 0 "
                     "for α to start from."
                 )
-            self.log_alpha = Weights(np.log([settings.conservatism]), compiled=settings.compiled)
+            self.log_alpha = Weights(np.log([self.conservatism]), compiled=settings.compiled)
             self.alpha_adam = Adam(self.log_alpha)
 
     def update(self, batch: Sample, learning_rate: float) -> Metrics:
@@ -148,7 +157,7 @@ class CQL(CriticLearner[CQLSettings]):
         chooser = self.q.network if self.settings.double else self.q.target
         best = masked(chooser(batch.next_observations), batch.next_masks).argmax(axis=1)
         targets = self.targets(batch, self.q.target_values(batch.next_observations, best))
-        loss = self._fit_discrete(batch, targets, self.settings.conservatism, learning_rate)
+        loss = self._fit_discrete(batch, targets, self.conservatism, learning_rate)
         return {"critic_loss": loss}
 
     def _fit_discrete(self, batch: Sample, targets: Array, alpha: float, rate: float) -> float:
@@ -169,7 +178,7 @@ class CQL(CriticLearner[CQLSettings]):
         states = np.concatenate([batch.observations] * (1 + 3 * draws))
         log_densities = np.concatenate([here[1], there[1], flat])
         metrics = self._adapt_alpha(states, actions, log_densities, rate)
-        loss = ContinuousLoss(metrics.get("conservatism", settings.conservatism))
+        loss = ContinuousLoss(metrics.get("conservatism", self.conservatism))
         metrics["critic_loss"] = self.q.adam.descend(
             loss, states, targets, log_densities, actions=actions, learning_rate=rate
         )
@@ -215,7 +224,7 @@ class CQL(CriticLearner[CQLSettings]):
     @property
     def divergence_margin(self) -> float:  # type: ignore[override]
         """The penalty moves each backup by about α, which can far exceed raw rewards."""
-        return margin_with_bonus(self.source, self.settings.conservatism * self.scale.unit)
+        return margin_with_bonus(self.source, self.conservatism * self.scale.unit)
 
     @property
     def policy(self) -> Policy:

@@ -18,6 +18,8 @@ from zoo_neural.twins import TwinCritics
 from zoo_pessimistic.offline import OfflineLearner, OfflineSettings
 from zoo_pessimistic.ranges import ValueRange
 
+SMALL_LOG = 20_000
+"""Beyond this many steps of discrete actions, the default pessimism falls."""
 SQUARED = ActionValueError(threshold=np.inf)
 """A Huber loss would play down rare disasters, which are what a log is asked about."""
 
@@ -70,7 +72,7 @@ class CriticLearner(OfflineLearner[SettingsT]):
     """Has `q`, which learns (value - centre) / unit from rewards that are changed to suit."""
 
     remembers: ClassVar[tuple[str, ...]] = ("q",)
-    migrations: ClassVar = {"bare-twins": unwrap_twins}
+    migrations: ClassVar[dict[str, Any]] = {"bare-twins": unwrap_twins}
 
     def __init__(self, settings: SettingsT, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng, step_weights(source))

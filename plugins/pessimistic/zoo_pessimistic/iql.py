@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,16 +10,18 @@ from zoo_core import DatasetSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
 from zoo_core.policies import SoftmaxPolicy
+from zoo_core.storage import added
 from zoo_neural.adam import Adam
 from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
 from zoo_pessimistic.bc import CloningActor
-from zoo_pessimistic.critics import CriticLearner, CriticSettings
+from zoo_pessimistic.critics import SMALL_LOG, CriticLearner, CriticSettings
 from zoo_pessimistic.edges import Edges, EdgeSettings
+from zoo_pessimistic.screening import Screening, ScreenSettings
 
 
-class IQLSettings(EdgeSettings, CriticSettings):
+class IQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
     """How far the values and the policy lean towards the better logged actions."""
 
     expectile: float = setting(
@@ -31,9 +33,10 @@ class IQLSettings(EdgeSettings, CriticSettings):
     )
     sharpness: float | None = setting(
         None,
-        "β in the weights exp(β · advantage); by default 5, or 1 for continuous actions",
+        "β in the weights exp(β · advantage); by default 5 to 30 as the log grows, or 1 for "
+        "continuous actions",
         ge=0,
-        search=Range(0.3, 10.0, log=True),
+        search=Range(0.3, 50.0, log=True),
     )
     max_weight: float = setting(100.0, "The most that one logged action can count", ge=1, le=1e6)
 
@@ -69,16 +72,19 @@ class IQL(CriticLearner[IQLSettings]):
     """V is an upper expectile of Q, Q fits r + γ V(s'), and π clones what has an advantage."""
 
     settings_class = IQLSettings
-    remembers = ("value", "value_adam", "actor")
+    remembers = ("value", "value_adam", "actor", "screening")
+    migrations: ClassVar = {"screen": added(screening={"columns": None})}
 
     def __init__(self, settings: IQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         # Sharp weights on noisy advantages shift a mean much sooner than they change a mode.
-        usual = 1.0 if source.spaces.actions.continuous else 5.0
+        size = len(source.data) / SMALL_LOG
+        usual = 1.0 if source.spaces.actions.continuous else 5.0 * min(max(size, 1), 6)
         self.sharpness = usual if settings.sharpness is None else settings.sharpness
         self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
         self.actor = CloningActor(self)
+        self.screening = Screening(source, self.inputs, settings.screen)
         self.edges = Edges(source, wanted=not settings.extrapolate)
         self.replay.data = self.edges.restrict(self.replay.data)
 
