@@ -1,18 +1,21 @@
 """How the logged actions were chosen, and so how much each step says about another policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete, Tuple
 
-from zoo_approx import Outcome, importance_ratios
+from zoo_approx import Outcome, importance_ratios, relevant_columns
+from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array
+from zoo_core.spaces import Spaces
 from zoo_lab.offpolicy import boosting, history
-from zoo_lab.offpolicy.boosting import Inputs
 from zoo_lab.offpolicy.columns import Columns
 from zoo_lab.offpolicy.log import Choices, distinct
 
 RARE = 0.04
 """An action is rare in a state where its probability is below this share of its usual one."""
+MOST_TESTED = 6
 LEAST_UNEXPLAINED = 0.1
 """The deviation of log propensities, given the columns, that shows an unlogged cause."""
 MOST_PERSISTENCE = 0.2
@@ -87,35 +90,51 @@ class Behaviour:
     def _fit_discrete(self) -> None:
         columns, log, actions = self.columns, self.log, self.columns.actions
         self.shares = np.bincount(actions) / len(actions)
-        here = columns.states.numbers[log.here]
         if columns.table:
-            estimated = np.bincount(columns.cells)[columns.cells] / np.bincount(here)[here]
-        else:
-            # In a trial, only the masks say anything about the action.
-            offers = (
-                np.zeros_like(here) if log.steps.masks is None else distinct(log.steps.masks)[1]
-            )
-            pairs = distinct(offers, actions)[1]
-            estimated = np.bincount(pairs)[pairs] / np.bincount(offers)[offers]
-            for inputs in self._views():
-                if (found := boosting.classification(inputs, actions, log.here)) is None:
-                    return self._settle(estimated)
-                predicted = np.maximum(found[log.here, actions], RARE * self.shares[actions])
-                if boosting.surely_positive(np.log(predicted / estimated)):
-                    estimated, self.probabilities = predicted, found
-            self.trial = self.probabilities is None
-        return self._settle(estimated)
-
-    def _views(self) -> list[Inputs]:
-        """The columns that outcomes depend on, since idle ones distract trees; and all of them."""
-        width = self.columns.rows.shape[1]
-        relevant = [*self.columns.screen.kept, *range(width, len(self.inputs.categorical))]
-        fewer = 0 < len(relevant) < len(self.inputs.categorical) and self.propensities is None
-        return [self.inputs.only(relevant)] * fewer + [self.inputs]
-
-    def _settle(self, estimated: Array) -> None:
+            situations = columns.states.numbers[log.here]
+        else:  # In a trial, only the masks say anything about the action.
+            masks = log.steps.masks
+            situations = np.zeros_like(actions) if masks is None else distinct(masks)[1]
+        pairs = distinct(situations, actions)[1]
+        estimated = np.bincount(pairs)[pairs] / np.bincount(situations)[situations]
+        if not columns.table:
+            estimated = self._by_trees(estimated, self._causes(situations))
         if self.propensities is None:
             self.propensities, self.source = estimated, "estimated"
+
+    def _causes(self, situations: Array) -> list[int]:
+        """The inputs that the actions depend on, by a test that needs fewer rows than trees do."""
+        log, values = self.log, self.inputs.values[self.log.here]
+        spaces = [
+            Discrete(int(column.max()) + 1) if categorical else Box(-np.inf, np.inf, ())
+            for column, categorical in zip(values.T, self.inputs.categorical, strict=True)
+        ]
+        steps = Transitions(values, 0 * situations, np.empty(0), values, *[log.here >= 0] * 2)
+        causes = set()
+        for action in np.argsort(-self.shares)[1:MOST_TESTED]:
+            taken = self.columns.actions == action
+            usual = np.bincount(situations, taken) / np.bincount(situations)
+            decisions = replace(steps, rewards=taken - usual[situations])
+            causes |= {*relevant_columns(Dataset(decisions, Spaces.of(Tuple(spaces), Discrete(1))))}
+        return sorted(causes)
+
+    def _by_trees(self, estimated: Array, causes: list[int]) -> Array:
+        """Trees on the columns that seem to matter, since idle ones distract them; then on all."""
+        log, actions, inputs = self.log, self.columns.actions, self.inputs
+        added = range(self.columns.rows.shape[1], len(inputs.categorical))
+        relevant = sorted({*causes, *self.columns.screen.kept, *added})
+        views = [inputs.only(relevant)] if relevant else []
+        if len(relevant) < len(inputs.categorical) and self.propensities is None:
+            views.append(inputs)
+        for view in views:
+            if (found := boosting.classification(view, actions, log.here)) is None:
+                return estimated
+            predicted = np.maximum(found[log.here, actions], RARE * self.shares[actions])
+            gains, expected = np.log(predicted / estimated), causes and self.probabilities is None
+            if gains.mean() > 0 if expected else boosting.surely_positive(gains):
+                estimated, self.probabilities = predicted, found
+        self.trial = self.probabilities is None and not causes
+        return estimated
 
     def _fit_real(self) -> None:
         log, actions = self.log, self.log.steps.actions.astype(np.float64)

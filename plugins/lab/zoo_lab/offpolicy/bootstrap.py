@@ -27,12 +27,16 @@ class Estimate:
         """The longer arm of the percentile interval on both sides, plus the bound on the bias.
 
         A small log's draws vary too little, so the percentiles are moved out to those of
-        Student's t (Hesterberg 2015). Skewed weights leave one arm too short.
+        Student's t (Hesterberg 2015). Skewed weights leave one arm too short, and a log that
+        lacks their rare large values understates its own error: Edgeworth's term for the
+        studentised mean makes up for that (Hall 1992).
         """
         size = max(self.size, 2.0)
-        tail = ndtr(np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - confidence) / 2))
-        ends = np.quantile(self.draws, [tail, 1 - tail])
-        arm = float(abs(ends - self.value).max()) + self.bias_bound
+        z = np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - confidence) / 2)
+        ends = np.quantile(self.draws, [ndtr(z), ndtr(-z)])
+        spread = float(self.draws.std())
+        skew = abs(np.mean(((self.draws - self.draws.mean()) / spread) ** 3)) if spread else 0.0
+        arm = float(abs(ends - self.value).max() + spread * skew * (z**2 + 2) / 6) + self.bias_bound
         return self.value - arm, self.value + arm
 
     def __add__(self, other: "Estimate") -> "Estimate":

@@ -1,6 +1,7 @@
 """What the models know of each state: its cell of a table, or its columns and history."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -19,6 +20,8 @@ MOST_LEVELS = 200
 """Real-valued observations with no more distinct values than this may get a table."""
 MOST_INDICATED = 25
 """So many states of a table can each have a feature, beside a history."""
+MOST_NOISE = 0.1
+"""The share of an outcome's variance that trees may leave, with no chance in it."""
 PICTURE_COLUMNS = 64
 
 
@@ -60,6 +63,18 @@ class Columns:
         """The histories, in words."""
         *names, last = dict.fromkeys(each.name for each in self.histories)
         return f"{', '.join(names)} and {last}" if names else last
+
+    @cached_property
+    def deterministic(self) -> bool:
+        """Whether the columns and the action all but fix the reward and the next state."""
+
+        def fixed(outcome: Outcome) -> bool:
+            left, most = self.residuals(outcome), MOST_NOISE * outcome.values.var()
+            return bool(left.var() < most or self.refined(outcome, left).var() < most)
+
+        moves = [each for each in self.outcomes if each.needs_successor]
+        rewards = [Outcome(self.log.steps.rewards)] * bool(np.ptp(self.log.steps.rewards))
+        return bool(moves) and not self.table and all(map(fixed, moves + rewards))
 
     def with_history(self) -> tuple[Inputs, Array, dict[int, str]]:
         """The inputs of Q; what a step adds to each clock; and the names of those that matter.

@@ -21,6 +21,7 @@ from zoo_lab.offpolicy.tails import heavy_tail
 from zoo_lab.offpolicy.weighting import Weights
 
 MIN_EPISODES = 20
+MIN_EVENTS = 10
 MOST_UNTRIED = 0.01
 MOST_CONSTANTS = 10
 
@@ -169,6 +170,11 @@ class Estimator:
             return f"{percent(untried)} of its actions were never taken in these episodes"
         if (count := bootstrap.size) < MIN_EPISODES:
             return f"{count} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
+        steps = self.log.steps
+        usual = np.median(steps.rewards)
+        ends = steps.terminated & (usual != 0 and not steps.terminated.all())
+        if np.sum((steps.rewards != usual) | ends) < MIN_EVENTS:
+            return "nearly every step has the same outcome, so nothing shows what would change it"
         if self.tail:
             return (
                 f"the rewards have a heavy tail: a few large {self.tail} decide the mean, and "

@@ -115,6 +115,9 @@ class Model:
             ours, theirs = (each.valuation(beyond, False).shares for each in (fitted, self.logged))
             trend = self.bootstrap.mean(ours - theirs - own.shares + logged.shares)
             bias += TREND * _beyond_chance(trend)
+        if self.behaviour.columns.deterministic:  # Errors are then no noise, and may all add up.
+            errors = np.average(own.residuals**2, weights=abs(own.weights))
+            bias += np.sqrt(errors) * abs(own.weights.sum())
         returns = log.dataset.returns(log.discount)
         values = np.quantile(fitted.taken @ own.final, [0, 1] if fitted.table else [0.01, 0.99])
         spread = float(np.ptp(np.append(returns, values.clip(low, high))))
@@ -126,11 +129,14 @@ class Model:
         return ModelEstimate(estimate, baseline, own, steps, unsupported, spread, caveat)
 
     def impossible(self, estimate: Estimate, beyond: int) -> str | None:
-        """Whether even the log's most extreme reward at every step would not give it."""
+        """Held against the log's most extreme rewards at every step."""
         low, high = self.log.bounds(beyond)
         slack = 0.01 * (high - low) + 1e-9 * max(-low, high)
-        possible = low - slack <= estimate.value <= high + slack
-        return None if possible else "the estimate lies beyond what the logged rewards allow"
+        if not low - slack <= estimate.value <= high + slack:
+            return "the estimate lies beyond what the logged rewards allow"
+        if np.ptp(estimate.interval()) > high - low + slack:
+            return "the interval is as wide as the logged rewards allow"
+        return None
 
     def _unsupported(self, own: Valuation) -> tuple[float, float]:
         """The probability of leaving the log, and the share of decisions that surely do."""
