@@ -8,6 +8,9 @@ the learner's own value of the log's start states.
   estimate over the true discounted return.
 - **Mixed CartPole**: 245 episodes of a novice and 5 of the expert, both with 30% random actions.
 - **Mixed Pendulum**: 60 random episodes and 20 of a noisy swing-up controller.
+- **retention, hidden, trial, mailing**: the simulated tables of `benchmarks/logs`. *Gain* is the
+  true discounted return less the logged policy's, over the length of a record. `retention` has 32
+  columns and masks, `hidden` an unlogged cause, and in the two trials one arm is best for all.
 
 Returns are means of 30 episodes. d3rlpy 2.8.1 learns from the same files with our defaults for
 the networks (128-128), batch (128), updates (4,000), step size and its schedule, target rate and
@@ -30,6 +33,7 @@ from typing import Any
 import numpy as np
 
 import zoo_core
+from benchmarks.logs import LOGS as TABLES
 from benchmarks.results import Case
 from benchmarks.results import _logs as logs
 from benchmarks.speed.environments import interpreter
@@ -98,8 +102,12 @@ def ours(algorithm: str, log: str, seed: int, **settings: Any) -> dict[str, floa
 def theirs(algorithm: str, log: str) -> list[float]:
     """d3rlpy's return for each seed."""
     from zoo_pessimistic.cql import CQLSettings
+    from zoo_pessimistic.offline import LEARNING_RATE
 
-    settings = CQLSettings().plain() | {"updates": UPDATES, "episodes": EPISODES}
+    settings = CQLSettings(learning_rate=LEARNING_RATE).plain() | {
+        "updates": UPDATES,
+        "episodes": EPISODES,
+    }
     python = interpreter("d3rlpy", Path(os.environ.get("ZOO_PEERS", ".nox/peers")))
     script = Path(__file__).with_name("_d3rlpy.py")
     with tempfile.TemporaryDirectory() as folder:
@@ -144,6 +152,22 @@ def peer(algorithm: str, log: str) -> Case:
     return beside(algorithm, log, lambda seed: theirs(algorithm, log)[seed], "**d3rlpy**")
 
 
+def gain(algorithm: str, table: str, **limits: Any) -> Case:
+    """A row for a simulated table."""
+    simulator = TABLES[table]
+
+    def measure(seed: int) -> float:
+        options = {"track": False, "diagnose": False, "seed": seed, "gamma": simulator.gamma}
+        options |= {"dataset": simulator.log(seed), "columns": simulator.columns}
+        with tempfile.TemporaryDirectory() as folder:
+            run = zoo_core.train(algorithm, out=Path(folder, "run"), **options)
+            rule = simulator.rule(zoo_core.load_policy(run.path))
+        return simulator.value(rule, simulator.rows) - simulator.value(None, simulator.rows)
+
+    conditions = f"{simulator.episodes:,} episodes"
+    return Case(algorithm, table, conditions, measure="gain", function=measure, **limits)
+
+
 UNPENALISED, COUNT = {"penalty": 0}, {"bound": "count"}
 CASES = [
     case("vi-lcb", FEW, "value", statistic=min, at_least=0.775),
@@ -155,6 +179,9 @@ CASES = [
     case("vi-lcb", MANY, "value", UNPENALISED),
     case("vi-lcb", MANY, "estimate", UNPENALISED),
     case("spibb", MANY, "value"),
+    case("fqi-lcb", FEW, "value", statistic=min, at_least=0.775),
+    case("fqi-lcb", MANY, "value"),
+    *(gain("fqi-lcb", table, at_least=0) for table in ("retention", "hidden", "trial", "mailing")),
     behaviour(NARROW),
     case("fqi", NARROW, "return"),
     case("fqi", NARROW, "overestimate"),
