@@ -48,5 +48,6 @@ def test_a_run_from_before_screening_goes_on_with_every_column(learn, name):
 @pytest.mark.parametrize(("count", "alpha", "beta"), [(2000, 0.15, 5), (80_000, 0.075, 20)])
 def test_the_default_pessimism_falls_as_the_log_grows(learn, count, alpha, beta):
     options = {"iterations": 1, "updates": 1, "screen": False}
-    assert learn("cql", wide_log(count), **options).conservatism == pytest.approx(alpha)
+    cql = learn("cql", wide_log(count), **options)
+    assert (cql.conservatism, cql.learning_rate) == pytest.approx((alpha, 0.01 / beta))
     assert learn("iql", wide_log(count), **options).sharpness == pytest.approx(beta)

@@ -26,7 +26,7 @@ from zoo_pessimistic.critics import (
     with_norm_of,
 )
 from zoo_pessimistic.edges import Edges, EdgeSettings
-from zoo_pessimistic.offline import masks_of
+from zoo_pessimistic.offline import LEARNING_RATE, masks_of
 from zoo_pessimistic.screening import Screening, ScreenSettings
 
 MOST_ALPHA = 1e6
@@ -35,6 +35,12 @@ MOST_ALPHA = 1e6
 class CQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
     """The weight of the penalty, and how it is estimated."""
 
+    learning_rate: float | None = setting(  # type: ignore[assignment]
+        None,
+        "Adam's step size; by default 0.002, and less on a large log of discrete actions",
+        gt=0,
+        search=Range(1e-4, 5e-3, log=True),
+    )
     conservatism: float | None = setting(
         None,
         "α, the weight of the penalty on values that the log does not support; 0 has none. By "
@@ -133,6 +139,8 @@ class CQL(CriticLearner[CQLSettings]):
         size = 1 if source.spaces.actions.continuous else len(source.data) / SMALL_LOG
         usual = 0.15 / math.sqrt(min(max(size, 1), 25))
         self.conservatism = usual if settings.conservatism is None else settings.conservatism
+        # Over many updates, the max turns the noise of large steps into overestimates.
+        self.learning_rate = settings.learning_rate or LEARNING_RATE / min(max(size, 1), 4)
         self.screening = Screening(source, self.inputs, settings.screen)
         self.edges = Edges(source, wanted=self.conservatism > 0 and not settings.extrapolate)
         self.replay.data = self.edges.restrict(self.replay.data)
@@ -189,7 +197,7 @@ class CQL(CriticLearner[CQLSettings]):
             cloning = with_norm_of(batch.actions - drawn, gradients)
             return np.asarray(gradients + settings.anchor * cloning)
 
-        rate *= (settings.actor_learning_rate or settings.learning_rate) / settings.learning_rate
+        rate *= (settings.actor_learning_rate or self.learning_rate) / self.learning_rate
         entropy = actor.improve(self.q, batch.observations, rate, rate, anchored)
         return metrics | {"entropy": entropy, "temperature": actor.temperature}
 

@@ -15,7 +15,7 @@ from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import ReluSettings
 
 LEAST_UPDATES, MOST_UPDATES = 100, 2000
-IMITATION_UPDATES = 500
+IMITATION_UPDATES, LEARNING_RATE = 500, 2e-3
 PIECE = 2**22
 """Numbers of the log that are normalised at a time."""
 
@@ -25,7 +25,7 @@ class OfflineSettings(ReluSettings):
 
     normalise_observations: bool = setting(True, "Standardise observations by the log's moments")
     learning_rate: float = setting(
-        2e-3, "Adam's step size", gt=0, search=Range(1e-4, 5e-3, log=True)
+        LEARNING_RATE, "Adam's step size", gt=0, search=Range(1e-4, 5e-3, log=True)
     )
     anneal: bool = setting(True, "Lower the step size along a cosine, to zero with the budget")
     batch_size: int = setting(128, "Transitions in an update", ge=1, le=10**6)
@@ -60,6 +60,7 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
                 self.inputs.observe(rows)
             self.inputs.refresh()
         self.require_room(settings.batch_size)
+        self.learning_rate = settings.learning_rate
         one_pass = len(steps) // settings.batch_size
         self.updates = settings.updates or min(max(one_pass, LEAST_UPDATES), MOST_UPDATES)
 
@@ -79,7 +80,7 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
     def step(self) -> Metrics:
         """Many updates, and the mean of what they report."""
         settings, angle = self.settings, math.pi * self.source.progress * self.settings.anneal
-        rate = settings.learning_rate * (1 + math.cos(angle)) / 2
+        rate = self.learning_rate * (1 + math.cos(angle)) / 2
         totals, counts = Counter[str](), Counter[str]()
         for _ in range(self.updates):
             batch = self.replay.sample(settings.batch_size, self.rng)
@@ -94,5 +95,5 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
             batch = self.replay.sample(self.settings.batch_size, self.rng)
             actions = policy.act(batch.observations, batch.masks, self.rng)
             values = policy.critic.q(batch.observations, actions) if policy.critic else None
-            rate = self.settings.learning_rate * (1 - done / IMITATION_UPDATES)
+            rate = self.learning_rate * (1 - done / IMITATION_UPDATES)
             self.imitate(batch._replace(actions=actions).encoded(self.inputs), values, rate)
