@@ -17,6 +17,7 @@ import zoo_core
 from tests.support import ROOT
 from zoo_core import Part, Stateful
 from zoo_core.runs import load_config, make_plan
+from zoo_core.settings import overlay
 from zoo_core.storage import added, pack, renamed, unpack
 from zoo_core.storage.parts import restore
 
@@ -68,7 +69,7 @@ def test_a_finished_run_opens_and_can_be_extended(path, name, answers):
     assert_answers(run, answers["rows"], answers["finished"])
     columns = {"columns": run.config["columns"]}  # A new run would ask what this one assumed.
     settings = make_plan(load_config(run.path), columns).plain()["settings"]
-    assert settings.items() >= run.config["settings"].items()
+    assert overlay(settings, run.config["settings"]) == settings
     budget = {"iterations": run.iterations + 1} | ({} if run.dataset else {"steps": 3000})
     extended = zoo_core.resume(run, **budget)
     assert extended.iterations == run.iterations + (not run.converged)

@@ -3,7 +3,9 @@
 from benchmarks.logs.customers import Offers, Retention
 from benchmarks.logs.decisions import Loans, Mailing, Trial
 from benchmarks.logs.machines import Fleet
+from benchmarks.logs.prices import Prices
 from benchmarks.logs.simulator import Simulator
+from benchmarks.logs.wards import Ward
 
 LOGS: dict[str, Simulator] = {
     "retention": Retention(),
@@ -13,4 +15,6 @@ LOGS: dict[str, Simulator] = {
     "loans": Loans(),
     "mailing": Mailing(),
     "trial": Trial(),
+    "ward": Ward(),
+    "prices": Prices(),
 }

@@ -86,7 +86,7 @@ class Simulator(ABC):
     ) -> Iterator[tuple[pd.DataFrame, float]]:
         state, alive = SimpleNamespace(n=n, **self.start(n, rng)), np.ones(n, bool)
         labels = pd.Index(self.actions)
-        for state.t in range(steps):  # noqa: B020
+        for state.t in range(steps):
             actions, propensities = self.draw(self.behaviour(state, rng), rng)
             rows = pd.DataFrame({"episode": np.arange(n), **self.observe(state, rng)})
             if rule:

@@ -12,6 +12,13 @@ from typing import Any
 
 import zoo_core
 
+NOT_APPLICABLE = -1
+
+
+def share(numbers: Sequence[float]) -> float:
+    """Of ones, among the seeds to which a measure applies. With none, nothing was missed."""
+    return statistics.fmean([each for each in numbers if each != NOT_APPLICABLE] or [1])
+
 
 @dataclass(frozen=True)
 class Case:

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from benchmarks.results import Case
+from benchmarks.results import NOT_APPLICABLE, Case, share
 from zoo_core.runs import number
 from zoo_core.storage import write_atomically
 
@@ -42,8 +42,9 @@ def cells(case: Case, numbers: list[float]) -> dict[str, str]:
     """The cells of a case, by column. A count over seeds has a column to itself."""
     measure = case.measure.replace("return_mean", "return").replace("_", " ")
     result = f"**{number(case.statistic(numbers))}**" if numbers else "not measured"
-    if case.statistic is sum:
-        return {measure.capitalize(): f"{result} of {len(numbers)}"}
+    if case.statistic in (sum, share):
+        counted = [each for each in numbers if each != NOT_APPLICABLE]
+        return {measure.capitalize(): f"**{sum(counted):g}** of {len(counted)}"}
     spread = ""
     if len(numbers) > 1:
         result += f" ({case.statistic.__name__})" * (case.statistic is not statistics.median)
@@ -59,7 +60,7 @@ def section(name: str) -> str:
     for case in module.CASES:
         about = f"`{case.algorithm}`", case.problem, case.conditions
         labels = dict(zip(("Algorithm", "Problem", "Conditions"), about, strict=True))
-        row = rows.setdefault((*about, case.statistic is sum or case.measure), labels)
+        row = rows.setdefault((*about, case.statistic in (sum, share) or case.measure), labels)
         row |= cells(case, numbers.get(case.name, []))
     columns = dict.fromkeys(column for row in rows.values() for column in row)
     used = [column for column in columns if any(row.get(column) for row in rows.values())]

@@ -1,7 +1,7 @@
 """Each seed simulates a log and evaluates two policies on it: a deterministic one that is really
 better than the logged policy, and one that is really a little worse. *Covered* counts the logs on
-which the recommended estimator's 90% interval holds the better policy's true value, whether or
-not the verdict relied on it.
+which the recommended estimator's 90% interval holds the better policy's true value over the
+recorded steps, whether or not the verdict relied on it.
 
 `garnet` is a new random MDP for each seed (10 states, 3 actions), with exact values. Its log takes
 the best action with probability 0.6, and its worse policy with 0.57. `machines` is the tutorial's

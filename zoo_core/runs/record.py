@@ -29,7 +29,7 @@ def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:
     config = record["config"] | ({"min_episodes": 1} if record["config"].get("dataset") else {})
     if (columns := config.get("columns")) is not None and _is_table(config.get("dataset") or ""):
         answers = {"time_limit": 0, "gaps": "keep", "ends": columns.get("ends") or "truncated"}
-        config["columns"] = columns | answers | {"pieces": "apart"}
+        config["columns"] = columns | answers | {"pieces": "apart", "dates": "labels"}
     if record["result"].get("converged") and any(map(UNSETTLED.search, record["findings"])):
         record = record | {"result": record["result"] | {"converged": False}}
     return record | {"config": config, "folder": None, "sources": {}, "edits": []}

@@ -29,7 +29,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def run_summary(result: Mapping[str, Any], dataset: str | None, links: list[Link]) -> str:
-    """How a run went, where its policy is and what to type next. A verdict comes last."""
+    """How a run went, where its policy is and what to type next."""
     folder = Path(result["run"])
     subject = Path(dataset or "").name or result["mdp"]
     heading = f"{result['algorithm']} on {subject}, seed {result['seed']}: "

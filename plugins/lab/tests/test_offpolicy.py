@@ -95,7 +95,7 @@ def test_short_episodes_are_judged_by_weights(logged_propensities):
         assert (found.verdict, found.recommended, found.horizon) == (verdict, "dr", 3)
         assert all(holds(each, true_value(mdp, table, 3)) for each in found.estimators.values())
         assert found.effective_size == pytest.approx(3000 / 8, rel=0.2)
-        assert ("are estimated" in str(found)) != logged_propensities
+        assert ("to overturn the verdict" in str(found)) != logged_propensities
     assert found.logged.value == pytest.approx(log.returns(DISCOUNT).mean())
 
 
@@ -130,7 +130,9 @@ def test_records_of_different_lengths_are_compared_over_one_horizon():
     assert found.horizon == 5
     assert holds(found.logged, true_value(mdp, np.full((6, 2), 0.5), 5))
     assert all(holds(each, true_value(mdp, best, 5)) for each in found.estimators.values())
-    assert str(found).endswith("Verdict: better than the logged policy over 5 steps.")
+    whole = true_value(mdp, best, 500) - true_value(mdp, np.full((6, 2), 0.5), 500)
+    assert holds(found.whole_gain, whole)
+    assert found.beyond.share == pytest.approx(DISCOUNT**5, abs=1e-3)
 
 
 def test_a_policy_may_outlive_every_logged_episode():
@@ -188,7 +190,7 @@ def test_a_confounder_among_many_columns_gives_no_false_verdict(category):
     never = GreedyPolicy(spaces, linear(spaces, np.zeros((spaces.observations.size, 2)), [1, 0]))
     found = estimate_on(never, log_of(spaces, rows, treated, 0.4 * treated - illness))
     assert found.verdict != "better"
-    assert holds(found.estimators["dr"] - found.logged, -0.2) if category else not found.reliable
+    assert holds(found.gain, -0.2)
 
 
 @pytest.mark.parametrize("propensities", [None, np.ones(2000)])
@@ -199,7 +201,7 @@ def test_an_action_that_the_log_never_took_in_that_state(propensities):
     assert (found.verdict, found.unsupported) == ("cannot tell", pytest.approx(0.5))
 
 
-def test_a_model_that_lacks_a_hidden_trait_carries_no_verdict():
+def test_a_hidden_trait_is_named_and_judged_with():
     rng = np.random.default_rng(0)
     actions, traits = rng.integers(2, size=100 * 50), np.repeat(rng.normal(size=100), 50)
     policy = tabular(TWO_BY_TWO, [[0, 1], [0, 1]])
@@ -207,8 +209,8 @@ def test_a_model_that_lacks_a_hidden_trait_carries_no_verdict():
         estimate_on(policy, log_of(TWO_BY_TWO, 0 * actions, actions, actions + noise, 50, False))
         for noise in (rng.permutation(traits), traits)
     )
-    assert (plain.verdict, hidden.verdict) == ("better", "cannot tell")
-    assert "errors persist" in hidden.reason
+    assert ["past rewards" in str(each) for each in (plain, hidden)] == [False, True]
+    assert all(holds(each.gain, 0.5 * (1 - DISCOUNT**50) / 0.1) for each in (plain, hidden))
 
 
 @pytest.mark.parametrize(("steps", "episodes", "name"), [(4, 1500, "dr"), (60, 300, "fqe")])
@@ -232,7 +234,7 @@ def test_long_episodes_of_a_physical_system_get_no_verdict():
     assert "weights collapse" in found.reason
 
 
-def test_fixed_real_actions_over_many_steps_get_no_verdict():
+def test_fixed_real_actions_in_a_physical_system_get_no_verdict():
     log = collect("Pendulum-v1", episodes=30, mdp_args={"max_episode_steps": 50})
     found = estimate_on(
         DeterministicPolicy(log.spaces, linear(log.spaces, [[0], [0], [-1]], [0])), log
@@ -318,8 +320,8 @@ def test_one_episode_has_no_interval():
         estimate_on(UniformPolicy(TWO_BY_TWO), log_of(TWO_BY_TWO, [0, 1], [0, 1], [1, 1], 2))
 
 
-def test_training_ends_with_the_verdict_on_episodes_that_it_did_not_see(zoo):
+def test_training_gives_the_verdict_on_episodes_that_it_did_not_see(zoo):
     save_dataset(collect(garnet(3)[0], episodes=2000), "log.csv")
     answer = zoo("train vi-lcb --dataset log.csv --gamma 0.9 --out run --no-track --no-diagnose")
-    assert answer.out.endswith("Verdict: better than the logged policy over 3 steps.\n")
+    assert "\n\nVerdict: better than the logged policy.\nThe gain for each" in answer.out
     assert zoo.json("eval run --dataset log.csv")["estimates"]["off-policy"]["episodes"] == 400

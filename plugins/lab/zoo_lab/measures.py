@@ -12,8 +12,14 @@ from zoo_core.runs import Plan
 
 
 def estimate_in(result: Mapping[str, Any]) -> dict[str, Any]:
-    """The off-policy estimates in the result of a run on a log, or nothing."""
-    return dict((result.get("estimates") or {}).get("off-policy") or {})
+    """The off-policy estimates in the result of a run on a log, or nothing.
+
+    Their `value` and `interval` are those of the whole objective, which all runs share.
+    """
+    found = dict((result.get("estimates") or {}).get("off-policy") or {})
+    return found | {
+        key: found[f"whole_{key}"] for key in ("value", "interval") if f"whole_{key}" in found
+    }
 
 
 def flag_counts(runs: Iterable[Run]) -> dict[str, int]:

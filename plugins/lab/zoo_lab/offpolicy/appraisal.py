@@ -19,8 +19,6 @@ ROUNDING = 1e-7
 """A gain below this share of the value may be no more than rounding."""
 LEAST_FOLLOWING = 0.1
 """The effective share of the episodes below which per-decision weights are only a last resort."""
-SLIGHT = 0.05
-"""So much of the discounted weight may lie beyond the records unvalued."""
 WIDTH = 100
 
 
@@ -67,12 +65,10 @@ class Appraisal:
     candidates: int = 1
     """How many policies it is the best of. The gain's interval then holds for all at once."""
 
-    def about_the_objective(self) -> "Appraisal":
+    def as_reported(self) -> "Appraisal":
         """With estimates of the whole objective, where the recorded steps tell another story."""
         beyond = self.beyond
-        if beyond is None or (beyond.share <= SLIGHT and beyond.caveat):
-            return replace(self, beyond=None)
-        if not self.reliable or self.verdict == self._sign(self.gain):
+        if beyond is None or not self.reliable or self.verdict == self._sign(self.gain):
             return self
         remark = (
             f"Over the {counted(self.horizon, 'recorded step')} alone the gain would seem to be "
@@ -175,10 +171,15 @@ class Appraisal:
 
     def plain(self) -> dict[str, Any]:
         """As JSON types."""
+        if (reported := self.as_reported()) is not self:
+            return reported.plain()
         estimators: dict[str, Any] = dict.fromkeys(NAMES)
         for name, estimate in self.estimators.items():
             estimators[name] = _plain(estimate) | {"doubt": self.caveats[name]}
-        constant = self.constant and {"action": self.constant.action}
+        best = self.constant
+        constant = (
+            {"action": best.action, **best.appraisal.as_reported().outline()} if best else None
+        )
         return self.outline() | {
             "reason": self.reason,
             "recommended": self.recommended,
@@ -190,13 +191,14 @@ class Appraisal:
             "propensities": self.propensities,
             "overturning_factor": self.overturning_factor,
             "unsupported": self.unsupported,
-            "constant": self.constant and constant | self.constant.appraisal.outline(),
+            "constant": constant,
             "notes": self.notes,
             "summary": str(self),
         }
 
     def outline(self) -> dict[str, Any]:
         """The verdict and its main figures, as JSON types."""
+        whole = self.estimate + self.beyond.value if self.beyond else self.estimate
         return {
             "verdict": self.verdict,
             "reliable": self.reliable,
@@ -205,12 +207,17 @@ class Appraisal:
             "gain_interval": list(self._interval(self.gain)),
             "horizon": self.horizon,
             "weight_beyond": self.beyond.share if self.beyond else 0.0,
+            "whole_horizon": self.horizon + (self.beyond.steps if self.beyond else 0),
+            "whole_value": whole.value,
+            "whole_interval": list(whole.interval()),
             "whole_gain": self.whole_gain.value,
             "whole_gain_interval": list(self._interval(self.whole_gain)),
             "episodes": self.episodes,
         }
 
     def __str__(self) -> str:
+        if (reported := self.as_reported()) is not self:
+            return str(reported)
         verdict = f"{self.verdict} than the logged policy"
         verdict = "the data cannot tell" if self.verdict == "cannot tell" else verdict
         rows = [("", "value", f"{CONFIDENCE:.0%} interval", ""), _row("logged policy", self.logged)]

@@ -43,7 +43,7 @@ def common_labels(labels: Array) -> Array:
     """For each label, its rank by frequency. Those too rare to learn from share the last."""
     counts = np.bincount(labels)
     ranks = np.argsort(np.argsort(-counts, kind="stable"))
-    return ranks.clip(max=min(np.sum(counts >= LABEL_ROWS), MOST_LABELS))
+    return np.asarray(ranks.clip(max=min(int(np.sum(counts >= LABEL_ROWS)), MOST_LABELS)))
 
 
 def regression(

@@ -36,8 +36,11 @@ class Columns:
         first, self.actions = distinct(log.steps.actions)
         """The number of each step's action among `logged_actions`, unless actions are real."""
         self.logged_actions = log.steps.actions[first]
+        steps = screen.dataset.transitions
+        self.rows = log.at_states(steps.observations, steps.next_observations)
+        self.ticks = self._ticks()
         self.table = False
-        if not decoder.continuous:
+        if not (decoder.continuous or self.ticks.any()):  # No table reaches beyond the records.
             merged = self.states.merged(log)
             count = len(merged.rows)
             few = count * len(first) * EXACT_STEPS <= len(log.steps)
@@ -45,8 +48,6 @@ class Columns:
             self.table = few or (encoder.width == 1 and bool(encoder.categorical[0]))
             if self.table:
                 self.cells = distinct(merged.numbers[log.here], self.actions)[1]
-        steps = screen.dataset.transitions
-        self.rows = log.at_states(steps.observations, steps.next_observations)
         self.inputs = self._observed(halves[log.at_states(log.episodes, log.episodes)])
         self.outcomes = self._table_outcomes(merged) if self.table else screen.outcomes
         self.histories = history.missing_history(
@@ -77,18 +78,9 @@ class Columns:
         return bool(moves) and not self.table and all(map(fixed, moves + rewards))
 
     def with_history(self) -> tuple[Inputs, Array, dict[int, str]]:
-        """The inputs of Q; what a step adds to each clock; and the names of those that matter.
-
-        Clocks, such as an age, are of concern only where values go on beyond the records.
-        """
+        """The inputs of Q; what a step adds to each clock; and the names of those that matter."""
         log, inputs, width = self.log, self.inputs, self.rows.shape[1]
-        going = np.flatnonzero(~log.steps.terminated)[:: 1 + len(log.here) // 10_000]
-        ticks = np.zeros(len(inputs.categorical), np.float32)
-        if log.beyond and len(going):
-            changes = inputs.values[log.there[going], :width] - inputs.values[going, :width]
-            mean = changes.mean(axis=0)
-            steady = (np.ptp(changes, axis=0) < 0.25 * abs(mean)) & ~inputs.categorical[:width]
-            ticks[:width] = mean * steady
+        ticks = np.pad(self.ticks, (0, len(inputs.categorical) - width))
         names = {at: self.screen.dataset.column_name(at) for at in self.screen.kept}
         if idle := [at for at in np.flatnonzero(ticks) if at not in names]:
             inputs = replace(inputs, values=inputs.values.copy())
@@ -123,6 +115,17 @@ class Columns:
         rows = self.with_actions(inputs)[self.screen.rows(outcome)]
         trees = boosting.regression(rows, residuals)
         return residuals - trees(rows) if trees else residuals
+
+    def _ticks(self) -> Array:
+        """What a step adds to each column that is a clock, such as an age, if values go on."""
+        log = self.log
+        going = np.flatnonzero(~log.steps.terminated)[:: 1 + len(log.here) // 10_000]
+        if not log.beyond or len(going) == 0:
+            return np.zeros(self.rows.shape[1], np.float32)
+        changes = self.rows[log.there[going]].astype(np.float64) - self.rows[going]
+        mean = changes.mean(axis=0)
+        steady = (np.ptp(changes, axis=0) < 0.25 * abs(mean)) & ~self.screen.categorical
+        return np.asarray(mean * steady, np.float32)
 
     def _observed(self, halves: Array) -> Inputs:
         log, categorical = self.log, self.screen.categorical

@@ -9,6 +9,7 @@ from zoo_approx import evenly_censored
 from zoo_core import Dataset, InputError, Policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.envs import translate
+from zoo_core.experience import action_slots
 from zoo_lab.offpolicy import weighting
 from zoo_lab.offpolicy.appraisal import Appraisal, Beyond, Constant, percent
 from zoo_lab.offpolicy.behaviour import Behaviour
@@ -23,6 +24,8 @@ from zoo_lab.offpolicy.weighting import Weights
 MIN_EPISODES = 20
 MIN_EVENTS = 10
 MOST_UNTRIED = 0.01
+SLIGHT = 0.05
+"""So much of the discounted weight may lie beyond the records unvalued."""
 MOST_CONSTANTS = 10
 
 
@@ -114,6 +117,7 @@ class Estimator:
             early, whole = recorded if model is first else model.over(0), model.over(log.beyond)
             parts = (whole.since(early), whole.logged - early.logged)
             beyond = Beyond(log.beyond, whole.share_beyond(early), *parts, whole.caveat)
+            beyond = None if beyond.caveat and beyond.share <= SLIGHT else beyond
         appraisal = Appraisal(
             estimators=estimators,
             caveats=caveats | {"wpdis": caveats["dr"]},
@@ -128,7 +132,7 @@ class Estimator:
             scattered=log.scattered,
             beyond=beyond,
             remarks=self._remarks(),
-        ).about_the_objective()
+        )
         if appraisal.verdict == "cannot tell" or self.log.steps.propensities is not None:
             return appraisal
         sign = 1 if appraisal.verdict == "better" else -1
@@ -152,8 +156,8 @@ class Estimator:
             episodes = [len(np.unique(log.episodes[columns.actions == each])) for each in order]
             actions = columns.logged_actions[order[np.array(episodes, int) >= MIN_EPISODES]]
         if decoder.sort == "multi-discrete" and log.steps.masks is not None:
-            allowed = log.steps.masks.all(axis=0)[actions + [b.start for b in decoder.blocks]]
-            actions = actions[allowed.all(axis=1)]
+            always = np.flatnonzero(log.steps.masks.all(axis=0))
+            actions = actions[np.isin(action_slots(decoder, actions), always).all(axis=1)]
         if len(actions) == 0 or log.dataset.n_episodes < MIN_EPISODES:
             return None
         sample = self.sample(np.ones(log.dataset.n_episodes, bool))

@@ -59,7 +59,8 @@ def missing_history(
 
     `residuals` takes out a quick model of these two, and `refined` what that model misses.
     """
-    surprises, found = residuals(Outcome(log.steps.rewards)), []
+    surprises = residuals(Outcome(log.steps.rewards))
+    found: list[History] = []
 
     def block(history: History, outcome: Outcome) -> Array:
         values = history.values[log.here[screen.rows(outcome)]]
@@ -94,8 +95,10 @@ def missing_history(
 
 def _without(blocks: list[Array], values: Array, groups: list[Array]) -> Array:
     """What a regression on these columns, for each group, leaves."""
-    values, joint = values.copy(), np.hstack(blocks) if blocks else None
-    for members in groups if joint is not None else ():
+    if not blocks:
+        return values
+    values, joint = values.copy(), np.hstack(blocks)
+    for members in groups:
         part = joint[members]
         inverse = np.linalg.pinv(part.T @ part, 1e-10, hermitian=True)
         values[members] -= part @ (inverse @ (part.T @ values[members]))

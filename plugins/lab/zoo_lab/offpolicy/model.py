@@ -51,7 +51,7 @@ class ModelEstimate:
 
     def share_beyond(self, shorter: "ModelEstimate") -> float:
         """Their share in the discounted weight."""
-        return float(np.nan_to_num(1 - shorter.steps / self.steps, nan=1).clip(0, 1))
+        return float(np.clip(1 - shorter.steps / max(self.steps, 1e-9), 0, 1))
 
 
 class Model:
@@ -105,8 +105,10 @@ class Model:
         if not sound or max(abs(own.value), abs(logged.value)) > 100 * max(-low, high):
             middle = self.bootstrap.mean(np.full(len(own.shares), (low + high) / 2))
             unknown = replace(middle, bias_bound=(high - low) / 2)
-            why = "the fitted values diverge" if len(fitted.rows) else "the log never acts like it"
-            return ModelEstimate(unknown, unknown, own, np.nan, 1.0, high - low, why)
+            why = "the fitted values diverge, as they do where a policy leaves the log's states"
+            why = why if len(fitted.rows) else "no logged action is the policy's"
+            steps = float(np.sum(log.discount ** np.arange(log.horizon + beyond)))
+            return ModelEstimate(unknown, unknown, own, steps, 1.0, high - low, why)
         estimate, baseline = (
             self.bootstrap.mean(v.shares, v.borrowed_error) for v in (own, logged)
         )
@@ -124,7 +126,9 @@ class Model:
         unsupported, shortfall = self._unsupported(own)
         bias = min(np.nan_to_num(bias, nan=np.inf) + unsupported * spread, high - low)
         estimate = replace(estimate, bias_bound=float(bias))
-        steps = float(max(own.weights.sum(), logged.weights.sum()))
+        # What leaves a table may go on for the whole horizon.
+        left = unsupported * np.sum(log.discount ** np.arange(beyond)) * fitted.table
+        steps = float(max(own.weights.sum() + left, logged.weights.sum()))
         caveat = self._caveat(own, unsupported, shortfall) or self.impossible(estimate, beyond)
         return ModelEstimate(estimate, baseline, own, steps, unsupported, spread, caveat)
 
@@ -154,6 +158,8 @@ class Model:
 
     def _caveat(self, own: Valuation, unsupported: float, shortfall: float) -> str | None:
         columns, weights = self.behaviour.columns, own.weights
+        if self.behaviour.caveat:
+            return self.behaviour.caveat
         if column := self._outside(own):
             return f"the policy takes {column} further than the log ever goes"
         if unsupported > MOST_UNSUPPORTED:
@@ -167,8 +173,6 @@ class Model:
             return "the policy leads to states that are unlike the log's"
         if not self.fitted.table and (size := _effective(weights)) < MIN_EFFECTIVE:
             return f"the marginal weights rest on as few as {size:.0f} steps"
-        if self.behaviour.caveat:
-            return self.behaviour.caveat
         if columns.pictures:
             return "no model of pictures is fitted"
         if columns.table and columns.histories:
