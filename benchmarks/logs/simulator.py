@@ -101,6 +101,8 @@ class Simulator(ABC):
                 rows["terminated"] = outcome.ended * 1
             yield rows[alive], float(np.mean(outcome.mean * alive))
             alive = alive & ~np.asarray(outcome.ended)
+            if not alive.any():
+                return
 
 
 def month(numbers: Array) -> Array:

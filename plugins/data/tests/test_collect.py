@@ -231,3 +231,11 @@ def test_data_notices_real_actions_that_hardly_vary():
 def test_a_label_cannot_steer_the_terminal(zoo, logs):
     logs.read("s,a,r,done\n1,\x1b[2Jgo,1,1\n")
     assert "\\x1b[2Jgo" in zoo("data log.csv").out
+
+
+def test_a_function_can_be_the_behaviour(zoo):
+    Path("rule.py").write_text("def lean(observation):\n    return int(observation[2] > 0)\n")
+    zoo.json("collect CartPole-v1 --steps 500 --policy rule.py:lean --epsilon 0.2 --out log.csv")
+    steps = load_dataset("log.csv").transitions
+    followed = steps.actions == (steps.observations[:, 2] > 0)
+    assert steps.propensities == pytest.approx(np.where(followed, 0.9, 0.1))

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.envs import MDPLike, find_policy
+from zoo_core.envs import FunctionPolicy, MDPLike, find_policy, is_function
 from zoo_core.experience import EpsilonGreedy
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
@@ -115,7 +115,7 @@ def collect(
     steps: int | None = None,
     *,
     episodes: int | None = None,
-    policy: RunLike | Policy = "uniform",
+    policy: RunLike | Policy | Callable[..., Any] = "uniform",
     epsilon: float = 0.0,
     noise: float = 0.0,
     stochastic: bool = False,
@@ -124,15 +124,18 @@ def collect(
 ) -> Dataset:
     """A log of `steps` transitions or of `episodes` whole episodes, whichever comes first.
 
-    `policy` is `uniform`, one of the MDP's own, a run or a `Policy`. With `stochastic` it draws
-    actions where it would take its mode.
+    `policy` is `uniform`, one of the MDP's own, a run, a `Policy` or a function of the observation.
+    With `stochastic` it draws actions where it would take its mode.
     """
     given = {"steps": steps, "episodes": episodes, "epsilon": epsilon, "noise": noise, "seed": seed}
     settings = validate(CollectSettings, given, "option")
     if settings.steps is None and settings.episodes is None:
         raise InputError("Say how much to collect: give --steps or --episodes.")
     loaded = load_mdp(mdp, mdp_args)
-    acting = find_policy(policy, loaded.policies(), loaded.spaces, load_policy)
+    if is_function(policy):
+        acting: Policy = FunctionPolicy(loaded.spaces, policy)
+    else:
+        acting = find_policy(policy, loaded.policies(), loaded.spaces, load_policy)
     acting = acting.sampling() if stochastic else acting
     encoder, decoder = loaded.spaces.observations, loaded.spaces.actions
     if noise and (not decoder.continuous or draws(acting, encoder.some_row())):

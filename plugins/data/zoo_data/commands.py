@@ -24,7 +24,7 @@ zoo collect icu-sepsis --episodes 20000 --policy clinicians --out sepsis.parquet
 zoo collect Pendulum-v1 --steps 50000 --policy runs/sac --noise 0.3 --out pendulum-v0
 """
 OUT_HELP = "A .csv, .tsv or .parquet file; with no ending, a Minari folder"
-POLICY_HELP = "A run, one of the MDP's own policies, or uniform (the default)"
+POLICY_HELP = "A run, path.py:function, one of the MDP's own policies, or uniform (the default)"
 NOISE_HELP = "The deviation of Gaussian noise on continuous actions, as a share of half their range"
 NO_PROPENSITIES = "  note  these actions have no density, so no propensity is logged"
 

@@ -14,11 +14,13 @@ from zoo_core.runs import Plan
 def estimate_in(result: Mapping[str, Any]) -> dict[str, Any]:
     """The off-policy estimates in the result of a run on a log, or nothing.
 
-    Their `value` and `interval` are those of the whole objective, which all runs share.
+    Their values are those of the whole objective, which all runs share.
     """
     found = dict((result.get("estimates") or {}).get("off-policy") or {})
     return found | {
-        key: found[f"whole_{key}"] for key in ("value", "interval") if f"whole_{key}" in found
+        key: found[f"whole_{key}"]
+        for key in ("value", "interval", "logged_value")
+        if f"whole_{key}" in found
     }
 
 

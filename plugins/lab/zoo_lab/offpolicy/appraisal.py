@@ -184,6 +184,8 @@ class Appraisal:
             "reason": self.reason,
             "recommended": self.recommended,
             "logged_value": self.logged.value,
+            "whole_logged_value": self.logged.value
+            + (self.beyond.logged.value if self.beyond else 0),
             "logged_interval": list(self.logged.interval()),
             "confidence": CONFIDENCE,
             "estimators": estimators,

@@ -198,7 +198,7 @@ class Model:
         rows, residuals = fitted.rows, own.residuals
         weights = self.design.weights[rows] * (fitted.taken @ fitted.unknown == 0)
         linked = 1 + np.flatnonzero((np.diff(rows) == 1) & (log.times[rows[1:]] > 0))
-        if len(linked) < 2 or residuals.std() <= 1e-4 * abs(own.shares).max():
+        if len(linked) < 2 or residuals.std() <= 1e-4 * max(map(abs, log.extremes)):
             return False
         both = weights[linked] * weights[linked - 1]
         products = both * residuals[linked] * residuals[linked - 1]
