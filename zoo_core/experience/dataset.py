@@ -34,7 +34,7 @@ class Dataset:
     and count as one episode wherever enough of them must stand behind a figure.
     """
     calendar: Array | None = None
-    """When each episode starts, in steps since the first one did, where the log has times."""
+    """The time of each transition, where the log has one: a number, or a `datetime64`."""
 
     def __post_init__(self) -> None:
         if len(self.transitions) == 0:
@@ -47,7 +47,7 @@ class Dataset:
         if self.groups is not None:
             self.groups = self.groups[: self.n_episodes]  # The transitions may have been cut short.
         if self.calendar is not None:
-            self.calendar = self.calendar[: self.n_episodes]
+            self.calendar = self.calendar[: len(self)]
 
     def __len__(self) -> int:
         return len(self.transitions)
@@ -119,7 +119,7 @@ class Dataset:
         """The episodes for which `chosen` is true."""
         steps = self.transitions[np.repeat(chosen, self.lengths)]
         groups = None if self.groups is None else self.groups[chosen]
-        calendar = None if self.calendar is None else self.calendar[chosen]
+        calendar = None if self.calendar is None else self.calendar[np.repeat(chosen, self.lengths)]
         return replace(self, transitions=steps, groups=groups, calendar=calendar)
 
     def held_out(self, share: float) -> Array:

@@ -28,4 +28,6 @@ def evenly_censored(dataset: Dataset) -> Dataset:
     truncated, used = steps.truncated.copy(), np.ones(len(steps), bool)
     truncated[dropped - 1], used[dropped] = True, False
     notes = {key: value for key, value in dataset.notes.items() if key != "cut_short"}
-    return replace(dataset, transitions=replace(steps, truncated=truncated)[used], notes=notes)
+    calendar = None if dataset.calendar is None else dataset.calendar[used]
+    steps = replace(steps, truncated=truncated)[used]
+    return replace(dataset, transitions=steps, notes=notes, calendar=calendar)

@@ -101,7 +101,9 @@ class Arranger:
                 ambiguities.check_episodes(table, episode)
         guessed = bool(time and time.name in table.unnamed and not self.given.time)
         ordering = episodes.order(table, len(self.acted), episode, time, whole_rows or guessed)
-        ordering.times = time.values if time else None
+        if time:
+            dated = time_reading(table, time.name) == "moment"
+            ordering.times = time.values.astype("datetime64[us]") if dated else time.values
         if time and not self.given.time:
             vague = key(time.name) in ("t", "time") and time_reading(table, time.name) == "number"
             if vague or table.looks_like(time.name, dates.TIME_OF_DAY):

@@ -43,15 +43,6 @@ class Ordering:
         numbers[self.rows] = np.cumsum(self.last, dtype=numbers.dtype) - self.last
         return numbers[rows] if self.divided else None
 
-    def calendar(self, links: "Links") -> Array | None:
-        """When each episode starts, in usual steps. None if they all start together."""
-        if self.times is None:
-            return None
-        ended, times = links.terminated | links.truncated, self.times[links.rows]
-        starts, steps = times[np.roll(ended, 1)], np.diff(times)[~ended[:-1]]
-        unit = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
-        return (starts - starts.min()) / unit if np.ptp(starts) else None
-
     def last_actions(self, acted: Array, truncated: Array) -> Array:
         """For the table's rows, whether each holds the last action of an episode's record."""
         acting = acted[self.rows]

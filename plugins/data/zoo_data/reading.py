@@ -144,7 +144,8 @@ class Reader:
         notes = self._notes(self.header.remarks + ordering.remarks + links.remarks)
         notes |= {"cut_short": True} if links.cut_short else {}
         groups = ordering.groups(links.rows[steps.ended])
-        return Dataset(steps, spaces, notes, groups, ordering.calendar(links))
+        calendar = None if ordering.times is None else ordering.times[links.rows]
+        return Dataset(steps, spaces, notes, groups, calendar)
 
     def _notes(self, remarks: list[str]) -> dict[str, Tree]:
         roles, table = self.roles.plain(), self.table

@@ -241,3 +241,78 @@ def test_the_overturning_factor_is_that_of_the_worst_reweighting(seed, factor):
     )
     margin = weights @ residuals - worst.fun
     assert overturning_factor(weights, residuals, margin) == pytest.approx(factor, rel=0.011)
+
+
+def one_step(log, obs, action=1):
+    columns = {"obs": obs, "ends": "terminated"}
+    return zoo_core.evaluate(always(action), dataset=log, columns=columns)["estimates"][
+        "off-policy"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("busy", "cycle"),
+    [
+        (lambda dates: dates.dayofweek >= 5, "the day of the week"),
+        (lambda dates: dates.day >= 27, "the day of the month"),
+        (lambda dates: dates.hour >= 18, "the hour"),
+    ],
+)
+def test_a_cycle_of_the_calendar_that_drives_actions_and_rewards(busy, cycle):
+    rng = np.random.default_rng(0)
+    dates = pd.date_range("2023-01-01", periods=9000, freq="97min")
+    offered = rng.random(9000) < np.where(busy(dates), 0.8, 0.3)
+    log = {"date": dates, "x": rng.random(9000), "action": offered * 1}
+    found = one_step(pd.DataFrame(log | {"reward": rng.normal(busy(dates) - 0.2 * offered)}), "x")
+    assert cycle in found["notes"][0]
+    assert found["verdict"] == "worse"
+    assert abs(found["gain"] + 0.2 * (1 - offered.mean())) < np.ptp(found["gain_interval"])
+
+
+def test_a_confounder_with_hundreds_of_labels():
+    rng = np.random.default_rng(0)
+    shops, quality = rng.integers(500, size=15_000), rng.normal(size=500)
+    offered = rng.random(15_000) < expit(1.5 * quality[shops])
+    log = {"shop": np.char.add("s", shops.astype(str)), "x": rng.random(15_000)}
+    log |= {"action": offered * 1, "reward": rng.normal(quality[shops] - 0.1 * offered)}
+    found = one_step(pd.DataFrame(log), "shop,x")
+    assert (found["reliable"], "depend on shop" in found["reason"]) == (False, True)
+
+
+def test_a_column_of_another_action_s_probability_is_noticed():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"x": rng.random(2000), "propensity": rng.uniform(0.1, 0.4, 2000)})
+    log = log.assign(action=1 * (rng.random(2000) < log.propensity), reward=rng.normal(size=2000))
+    assert "propensities do not fit" in one_step(log, "x")["reason"]
+
+
+@pytest.mark.parametrize("propensity", [1.0, 1e-300])
+def test_a_rule_that_the_log_never_follows(propensity):
+    x = np.random.default_rng(0).normal(size=500)
+    log = pd.DataFrame({"x": x, "action": (x > 0) * 1, "reward": x, "propensity": 1.0})
+    log.loc[0, ["action", "propensity"]] = int((x[0] > 0) ^ (propensity < 1)), propensity
+    columns = {"obs": "x", "ends": "terminated"}
+    result = zoo_core.evaluate(lambda row: int(row["x"] <= 0), dataset=log, columns=columns)
+    assert not result["estimates"]["off-policy"]["reliable"]
+
+
+class Wear(Simulator):
+    """Pushing pays, and wears. Wear costs only at levels that the log hardly reaches."""
+
+    actions, observed, rows = ("push", "rest"), ("wear",), 13
+
+    def start(self, n, rng):
+        return {"wear": np.ones(n)}
+
+    def behaviour(self, s, rng):
+        return np.tile([0.3, 0.7], (s.n, 1))
+
+    def step(self, s, actions, rng):
+        reward = (actions == 0) - 5.0 * (s.wear > 3.5)
+        s.wear = rng.normal(0.8 * s.wear + 0.8 * (actions == 0), 0.1)
+        return Outcome(reward, rng.normal(reward))
+
+
+def test_a_column_that_the_policy_moves_counts_though_nothing_shows_its_cost():
+    assert Wear().value(always("push"), 100) < Wear().value(None, 100)
+    assert judge(Wear(), always("push"), 500)["verdict"] != "better"

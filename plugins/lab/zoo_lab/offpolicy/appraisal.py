@@ -126,7 +126,9 @@ class Appraisal:
 
     def worded(self, gain: Estimate) -> str:
         """A gain with its interval."""
-        value, low, high = _figures(gain.value, *self._interval(gain))
+        figures = (gain.value, *self._interval(gain))
+        rounding = max(map(abs, figures)) <= 1e-12 * abs(self.logged.value)
+        value, low, high = _figures(*(0.0 if rounding else each for each in figures))
         return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
 
     @property
@@ -143,6 +145,8 @@ class Appraisal:
                 "--ends terminated if nothing counts after a record's last row."
             )
         unit = "from a logged state" if self.scattered else "for each episode"
+        if self.discount == 1 and self.beyond:
+            unit += f", over {counted(self.horizon + self.beyond.steps, 'step')},"
         gain = f"The gain {unit} is {self.worded(self.whole_gain)}"
         gain += ", which may be none." if self.verdict == "cannot tell" else "."
         return gain + (f" In the {recorded} it is {self.worded(self.gain)}." * bool(self.beyond))
@@ -153,8 +157,8 @@ class Appraisal:
         notes = list(self.remarks)
         if self.scattered:
             notes.append(
-                "The rows form no episodes, so values start from the log's states, and the logged "
-                "policy's is fitted too."
+                "No transition follows another, so values start from the log's states, and the "
+                "logged policy's is fitted too."
             )
         if self.beyond and self.reliable:
             notes.append(

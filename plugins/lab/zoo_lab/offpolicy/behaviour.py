@@ -15,6 +15,7 @@ from zoo_lab.offpolicy.log import Choices, distinct
 
 RARE = 0.04
 """An action is rare in a state where its probability is below this share of its usual one."""
+MOST_RATIO = 1e6
 MOST_TESTED = 6
 LEAST_UNEXPLAINED = 0.1
 """The deviation of log propensities, given the columns, that shows an unlogged cause."""
@@ -37,6 +38,7 @@ class Overlap:
     """In the mean over like states, the policy's probability of what was not tried there."""
     untried: float = 0.0
     """Its probability of an action that the log never takes."""
+    nearness: Array | None = None
 
 
 class Behaviour:
@@ -47,8 +49,9 @@ class Behaviour:
         steps = self.log.steps
         self.inputs = columns.inputs
         dates = history.calendar(self.log)
-        for each in [h for h in columns.histories if h.name != history.CALENDAR] + [dates]:
-            self.inputs = self.inputs.beside(each.values, False) if each else self.inputs
+        others = [h for h in columns.histories if all(h.name != each.name for each in dates)]
+        for each in others + dates:
+            self.inputs = self.inputs.beside(each.values, each.categorical)
         self.propensities, self.source = steps.propensities, "logged"
         self.probabilities: Array | None = None
         """Of each logged action in each state, where trees predict them."""
@@ -66,7 +69,9 @@ class Behaviour:
         """For a policy that makes these choices."""
         log, ratios = self.log, None
         if choices.log_likelihoods is not None and self.propensities is not None:
-            ratios = importance_ratios(choices.log_likelihoods, np.log(self.propensities))
+            least = choices.log_likelihoods - np.log(MOST_RATIO)
+            logs = np.maximum(np.log(self.propensities), least)
+            ratios = importance_ratios(choices.log_likelihoods, logs)
         if log.dataset.spaces.actions.continuous:
             return self._real_overlap(choices, ratios)
         assert ratios is not None
@@ -80,6 +85,18 @@ class Behaviour:
             met = ratios * rare[log.here, self.columns.actions]
             lacking = np.bincount(choices.states, wanted, size)[here] - met
         return Overlap(ratios, ratios, lacking, float(untried.mean()))
+
+    @property
+    def contradicted(self) -> bool:
+        """Whether some action is taken more often than the logged propensities allow."""
+        propensities = self.log.steps.propensities
+        if propensities is None or self.log.dataset.spaces.actions.continuous:
+            return False
+        # For each action, 1[taken] / μ averages one, or less where it is impossible.
+        inverses, count = 1 / propensities.clip(min=1 / MOST_RATIO), len(propensities)
+        means, squares = (np.bincount(self.columns.actions, inverses**k) / count for k in (1, 2))
+        errors = np.sqrt((squares - means**2).clip(min=0) / count)
+        return bool((means - 4 * errors > 1.1).any())
 
     def numbers(self, actions: Array) -> Array:
         """The position of each among the logged actions, or -1."""
@@ -157,12 +174,13 @@ class Behaviour:
             return Overlap(ratios, ratios, far * 1.0)
         width = BANDWIDTH**2 * wanted.shape[1]
         logs = -np.sum(((log.steps.actions - wanted) / self.deviations) ** 2, axis=1) / (2 * width)
+        nearness = np.exp(logs - logs.max())
         if self.propensities is not None:
             logs -= np.log(self.propensities)
         else:  # What Gaussian actions would give on average, so that all states count alike.
             logs += np.sum(shifts**2, axis=1).clip(max=9 * wanted.shape[1]) / (2 * (width + 1))
         weights = np.exp(logs - logs.max())
-        return Overlap(None, weights / weights.mean(), far * 1.0)
+        return Overlap(None, weights / weights.mean(), far * 1.0, nearness=nearness)
 
     def _look_for_hidden_cause(self, logs: Array) -> None:
         """Weights undo an unlogged cause within its step, but not what it does to later ones."""

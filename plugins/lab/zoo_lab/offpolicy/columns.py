@@ -12,6 +12,7 @@ from zoo_core.arrays import Array
 from zoo_core.spaces import Spaces
 from zoo_lab.offpolicy import boosting, history
 from zoo_lab.offpolicy.boosting import Inputs
+from zoo_lab.offpolicy.labels import MANY, label_means
 from zoo_lab.offpolicy.log import Log, States, distinct
 
 EXACT_STEPS = 5
@@ -22,6 +23,9 @@ MOST_INDICATED = 25
 """So many states of a table can each have a feature, beside a history."""
 MOST_NOISE = 0.1
 """The share of an outcome's variance that trees may leave, with no chance in it."""
+LASTING, LEAST_MOVED = 0.5, 1e-3
+"""A column's correlation with its next value, and the share of its variance due to actions."""
+MOST_SIGNALS, MOST_MOVED = 5, 8
 PICTURE_COLUMNS = 64
 
 
@@ -48,6 +52,12 @@ class Columns:
             self.table = few or (encoder.width == 1 and bool(encoder.categorical[0]))
             if self.table:
                 self.cells = distinct(merged.numbers[log.here], self.actions)[1]
+        self.crowded = {
+            at: labels
+            for at in np.flatnonzero(screen.categorical & (not self.table)).tolist()
+            if (labels := self.rows[:, at].astype(np.int64)).max() >= MANY
+        }
+        """The columns with many labels."""
         self.inputs = self._observed(halves[log.at_states(log.episodes, log.episodes)])
         self.outcomes = self._table_outcomes(merged) if self.table else screen.outcomes
         self.histories = history.missing_history(
@@ -81,13 +91,13 @@ class Columns:
         """The inputs of Q; what a step adds to each clock; and the names of those that matter."""
         log, inputs, width = self.log, self.inputs, self.rows.shape[1]
         ticks = np.pad(self.ticks, (0, len(inputs.categorical) - width))
-        names = {at: self.screen.dataset.column_name(at) for at in self.screen.kept}
+        names = {at: self.screen.dataset.column_name(at) for at in self.screen.kept + self.moved}
         if idle := [at for at in np.flatnonzero(ticks) if at not in names]:
             inputs = replace(inputs, values=inputs.values.copy())
             inputs.values[:, idle], ticks[idle] = 0, 0
         names |= dict.fromkeys(range(width, len(ticks)), "")
         for each in self.histories:
-            inputs, names[len(ticks)] = inputs.beside(each.values, False), each.name
+            inputs, names[len(ticks)] = inputs.beside(each.values, each.categorical), each.name
             ticks = np.append(ticks, np.float32(each.is_clock and log.beyond > 0))
         return inputs, ticks, names
 
@@ -136,9 +146,41 @@ class Columns:
                 inputs.values[:, at] = boosting.common_labels(labels)[labels]
             else:  # Float32 would blur a date in seconds.
                 inputs.values[:, at] = column - np.float64(column[0])
+        signals = [self.screen.residuals(Outcome(log.steps.rewards)), *self._action_signals()]
+        for labels in self.crowded.values():
+            for means in label_means(labels, halves, signals):
+                inputs = inputs.beside(means, False)
         if (masks := self.states.masks) is not None:
             inputs = inputs.beside(masks[:, masks.any(axis=0) & ~masks.all(axis=0)], False)
         return inputs.beside(history.step_number(log).values, False) if log.clocked else inputs
+
+    def _action_signals(self) -> list[Array]:
+        if self.log.dataset.spaces.actions.continuous:
+            return list(self.log.steps.actions.T[:MOST_SIGNALS].astype(np.float64))
+        groups = self.screen.groups
+        return [(groups == each) * 1.0 for each in np.unique(groups)[1 : MOST_SIGNALS + 1]]
+
+    @cached_property
+    def moved(self) -> list[int]:
+        """The lasting numbers that actions move. A policy may take one to where it does matter."""
+        log, found = self.log, []
+        going = np.flatnonzero(~log.steps.terminated)[:: 1 + len(log.here) // 50_000]
+        signals = np.array(self._action_signals()).reshape(-1, len(log.here)).T[going]
+        for at in np.flatnonzero(~self.screen.categorical) if signals.size else ():
+            now, then = (
+                self.rows[each, at].astype(np.float64) for each in (going, log.there[going])
+            )
+            if at in self.screen.kept or not np.ptp(now) or not np.ptp(then):
+                continue
+            if np.corrcoef(now, then)[0, 1] > LASTING:
+                base, everyone = (
+                    [np.c_[0 * now + 1, (now - now.mean()) / now.std()]],
+                    [going * 0 == 0],
+                )
+                changes, block = (history.without(base, x, everyone) for x in (then - now, signals))
+                if history.evidence(block, changes, everyone, LEAST_MOVED * now.var()):
+                    found.append(int(at))
+        return found[:MOST_MOVED]
 
     def _table_outcomes(self, merged: States) -> list[Outcome]:
         """The next state enters by its mean reward, since states have no order."""

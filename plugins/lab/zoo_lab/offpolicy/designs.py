@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from zoo_core.arrays import Array
-from zoo_lab.offpolicy.behaviour import Behaviour
+from zoo_lab.offpolicy.behaviour import MOST_RATIO, Behaviour
 from zoo_lab.offpolicy.log import Choices
 
 RIDGE = 1e-2
@@ -47,7 +47,7 @@ def table(behaviour: Behaviour, choices: Choices) -> Design:
     chosen = sparse.csr_array((choices.probabilities, places), (len(states.rows), len(known) + 1))
     entries = (np.ones(len(cells)), cells + 1, np.arange(len(cells) + 1))
     assert behaviour.propensities is not None
-    weights = 1 / behaviour.propensities
+    weights = 1 / behaviour.propensities.clip(min=1 / MOST_RATIO)
     return Design(sparse.csr_array(entries), chosen, None, weights, states.numbers)
 
 

@@ -15,6 +15,7 @@ from zoo_lab.offpolicy.appraisal import Appraisal, Beyond, Constant, percent
 from zoo_lab.offpolicy.behaviour import Behaviour
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.columns import Columns
+from zoo_lab.offpolicy.history import MOST_HISTORIES
 from zoo_lab.offpolicy.log import Choices, Log
 from zoo_lab.offpolicy.model import MIN_EFFECTIVE, MOST_UNSUPPORTED, Model
 from zoo_lab.offpolicy.sensitivity import overturning_factor
@@ -26,7 +27,7 @@ MIN_EVENTS = 10
 MOST_UNTRIED = 0.01
 SLIGHT = 0.05
 """So much of the discounted weight may lie beyond the records unvalued."""
-MOST_CONSTANTS = 10
+MOST_CONSTANTS, RANKING_STEPS = 10, 300_000
 
 
 def appraise(
@@ -109,7 +110,13 @@ class Estimator:
                     estimate, size=size, bias_bound=missing * recorded.spread
                 )
             caveats["dr"] = _weights_caveat(size, missing) or model.impossible(estimators["dr"], 0)
-        if fatal := self._fatal(bootstrap, overlap.untried):
+        fatal = self._fatal(bootstrap, overlap.untried)
+        if not fatal and (column := model.confounder(recorded)):
+            fatal = (
+                f"actions and outcomes both depend on {column}, which has too few rows for each "
+                "label to adjust for it"
+            )
+        if fatal:
             caveats = dict.fromkeys(caveats, fatal)
         beyond, whole = None, recorded
         if log.beyond:
@@ -162,9 +169,11 @@ class Estimator:
             return None
         sample = self.sample(np.ones(log.dataset.n_episodes, bool))
         choices = [Choices.constant(action, log, columns.states) for action in actions]
-        rough = [self.appraise(each, sample, boosted=False) for each in choices]
+        every = 1 + len(log.here) // RANKING_STEPS
+        some = self.sample(np.arange(log.dataset.n_episodes) % every == 0) if every > 1 else sample
+        rough = [self.appraise(each, some, boosted=False) for each in choices]
         at = max(range(len(rough)), key=lambda at: (rough[at].reliable, rough[at].whole_gain.value))
-        best = rough[at] if columns.table else self.appraise(choices[at], sample)
+        best = rough[at] if columns.table and every == 1 else self.appraise(choices[at], sample)
         label = decoder.decode_batch(actions[at : at + 1]).tolist()[0]
         return Constant(label, replace(best, candidates=len(actions)))
 
@@ -179,6 +188,11 @@ class Estimator:
         ends = steps.terminated & (usual != 0 and not steps.terminated.all())
         if np.sum((steps.rewards != usual) | ends) < MIN_EVENTS:
             return "nearly every step has the same outcome, so nothing shows what would change it"
+        if self.behaviour.contradicted:
+            return (
+                "the logged propensities do not fit how often the actions were taken. Each has to "
+                "be the probability of its own row's action"
+            )
         if self.tail:
             return (
                 f"the rewards have a heavy tail: a few large {self.tail} decide the mean, and "
@@ -189,7 +203,8 @@ class Estimator:
     def _remarks(self) -> list[str]:
         columns, behaviour, remarks = self.columns, self.behaviour, []
         if columns.histories:
-            done = "" if columns.table else " The estimate takes that into account."
+            full = columns.table or len(columns.histories) == MOST_HISTORIES
+            done = "" if full else " The estimate takes that into account."
             remarks.append(
                 f"The state is incomplete: the outcomes also depend on {columns.missing}.{done} "
                 "A policy could do better with a column for it."

@@ -65,12 +65,14 @@ class Features:
     def boost(self) -> None:
         """Add trees until they no longer predict the Bellman error in the other half."""
         log, rows = self.log, np.flatnonzero(self.overlap.weights > 1e-3)
+        if len(rows) == 0:
+            return
         relevant = [*self.splines, *range(len(self.ticks), len(self.ticks) + self._action_width)]
         inputs = self._with_actions(self.inputs[rows], rows, log.steps.actions[rows])
         # Idle columns distract trees, and are tried once the others have no more to give.
         everything = list(range(len(inputs.categorical)))
         views = [relevant, everything] if len(relevant) < len(everything) else [relevant]
-        for _ in range(ROUNDS if len(rows) else 0):
+        for _ in range(ROUNDS):
             errors = self._follow_the_policy(rows)
             weights = self.design.weights[rows]
             fits = ((v, boosting.regression(inputs.only(v), errors, weights)) for v in views)

@@ -15,11 +15,11 @@ from zoo_lab.offpolicy.log import Log
 FEW_DECAYS = (0.0, 0.7, 0.95)
 DECAYS = (0.0, 0.25, 0.45, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 1.0)
 MOST_ACTIONS, MOST_LAGGED, MOST_HISTORIES = 8, 6, 6
-FALSE_ALARM = 1e-5
+FALSE_ALARM, ACTIONS_ALARM = 1e-5, 3e-3
 """For each of some tens of tests."""
 LEAST_EFFECT = 3e-4
 """The share of an outcome's variance that a history has to explain."""
-CALENDAR, STEP = "the calendar", "the step number"
+CALENDAR, STEP, ACTIONS = "the calendar", "the step number", "past actions"
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class History:
 
     name: str
     values: Array
+    categorical: bool = False
 
     @property
     def is_clock(self) -> bool:
@@ -35,12 +36,33 @@ class History:
         return self.name in (CALENDAR, STEP)
 
 
-def calendar(log: Log) -> History | None:
-    """The time of each state, if episodes start at different ones."""
-    if log.dataset.calendar is None:
-        return None
-    times = log.dataset.calendar[log.episodes] + log.times
-    return History(CALENDAR, log.at_states(times, times + 1))
+def calendar(log: Log) -> list[History]:
+    """The time of each state in steps, if episodes start at different ones; and its cycles."""
+    times = log.dataset.calendar
+    if times is None:
+        return []
+    numbers = (times - times.min()).astype(np.float64)
+    gaps = np.diff(numbers)[log.times[1:] > 0]
+    step = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1.0
+    numbers = log.at_states(numbers, numbers + step)
+    found = [History(CALENDAR, numbers / step)] if np.ptp(numbers[log.dataset.starts]) else []
+    if times.dtype.kind != "M":
+        return found
+    moments = times.min() + numbers.astype("timedelta64[us]")
+    hours, days, months = (moments.astype(f"datetime64[{unit}]") for unit in "hDM")
+    of_month = (days - months).astype(int)
+    daily = len(np.unique(of_month[log.here])) > 3  # The weekday of a month's first says nothing.
+    cycles = {
+        "the hour": (hours.astype(int), 24, np.ptp((hours - days)[log.here].astype(int)) > 1),
+        "the day of the week": (days.astype(int), 7, daily),
+        "the day of the month": (of_month, 31, daily),
+        "the month": (months.astype(int), 12, np.ptp(months.astype(int)) > 12),
+    }
+    return found + [
+        History(name, counts % period, categorical=True)
+        for name, (counts, period, telling) in cycles.items()
+        if telling
+    ]
 
 
 def step_number(log: Log) -> History:
@@ -64,36 +86,42 @@ def missing_history(
 
     def block(history: History, outcome: Outcome) -> Array:
         values = history.values[log.here[screen.rows(outcome)]]
-        columns = Spline.of(values, False)(values).T if history.is_clock else [values]
+        curved = history.is_clock or history.categorical
+        columns = Spline.of(values, history.categorical)(values).T if curved else [values]
+        if len(columns) == 0:
+            return np.zeros((len(values), 1))
         return np.column_stack([residuals(replace(outcome, values=each)) for each in columns])
 
     for _, alike in itertools.groupby(outcomes, lambda each: each.needs_successor):
         first = (own := list(alike))[0]
         actions = screen.groups[screen.rows(first)]
         groups = [np.flatnonzero(actions == each) for each in np.unique(actions)]
-        quick = [block(each, first) for each in _candidates(log, screen, surprises, FEW_DECAYS)]
+        quick = [(h.name, block(h, first)) for h in _candidates(log, screen, surprises, FEW_DECAYS)]
         for outcome in own:
             left, least = residuals(outcome), LEAST_EFFECT * outcome.values.var()
-            if not any(evidence(each, left, groups, least) for each in quick):
+            # Any policy that differs moves past actions, so their effect on a gain is large.
+            alarms = {ACTIONS: ACTIONS_ALARM} if not outcome.needs_successor else {}
+            if not any(evidence(b, left, groups, least, alarms.get(name)) for name, b in quick):
                 continue
             left = refined(outcome, left)
             # Each one that is added makes the policy's states less like the log's, so the best
             # of many decays does better than several.
             while len(found) < MOST_HISTORIES:
                 known = [block(each, outcome) for each in found]
-                left = _without(known, left, groups)
-                scores = (
-                    (evidence(_without(known, block(h, outcome), groups), left, groups, least), h)
-                    for h in _candidates(log, screen, surprises, DECAYS)
-                )
-                score, best = max(scores, key=lambda pair: pair[0])
-                if not score:
+                left = without(known, left, groups)
+                best, most = None, 0.0
+                for each in _candidates(log, screen, surprises, DECAYS):
+                    rest = without(known, block(each, outcome), groups)
+                    alarm = None if found else alarms.get(each.name)
+                    if (score := evidence(rest, left, groups, least, alarm)) > most:
+                        best, most = each, score
+                if best is None:
                     break
                 found.append(best)
     return found
 
 
-def _without(blocks: list[Array], values: Array, groups: list[Array]) -> Array:
+def without(blocks: list[Array], values: Array, groups: list[Array]) -> Array:
     """What a regression on these columns, for each group, leaves."""
     if not blocks:
         return values
@@ -105,10 +133,12 @@ def _without(blocks: list[Array], values: Array, groups: list[Array]) -> Array:
     return values
 
 
-def evidence(block: Array, residuals: Array, groups: list[Array], least: float) -> float:
+def evidence(
+    block: Array, residuals: Array, groups: list[Array], least: float, alarm: float | None = None
+) -> float:
     """The score test of slopes on a block, shared or for each group; 0 where it may be chance.
 
-    They must also explain a variance of `least`.
+    They must also explain a variance of `least`. `alarm` is another level for shared slopes.
     """
     scores, covariances = [], []
     for members in groups:
@@ -124,10 +154,12 @@ def evidence(block: Array, residuals: Array, groups: list[Array], least: float) 
         )
     ]
     width, best = block.shape[1], 0.0
-    for chi2, free in ((tests[0], width), (sum(tests[1:]), width * len(groups))):
-        if chi2 > chdtri(free, FALSE_ALARM) and (chi2 - free) * residuals.var() > least * len(
-            block
-        ):
+    for chi2, free, level in (
+        (tests[0], width, alarm),
+        (sum(tests[1:]), width * len(groups), None),
+    ):
+        explained = (chi2 - free) * residuals.var() / len(block)
+        if chi2 > chdtri(free, level or FALSE_ALARM) and explained > least:
             best = max(best, chi2 - free)
     return best
 
@@ -135,8 +167,7 @@ def evidence(block: Array, residuals: Array, groups: list[Array], least: float) 
 def _candidates(
     log: Log, screen: Screen, surprises: Array, decays: tuple[float, ...]
 ) -> Iterator[History]:
-    if dates := calendar(log):
-        yield dates
+    yield from calendar(log)
     if log.longest == 1:
         return
     steps = screen.dataset.transitions
@@ -147,7 +178,7 @@ def _candidates(
     else:
         signals = [screen.groups == group for group in np.unique(screen.groups)]
     for signal, decay in itertools.product(signals[:MOST_ACTIONS], decays):
-        yield History("past actions", _trace(log, signal, decay))
+        yield History(ACTIONS, _trace(log, signal, decay))
     # Unlike the rewards themselves, their surprises do not shift with the policy.
     for decay in decays:
         weights = _trace(log, np.ones(len(surprises)), decay)

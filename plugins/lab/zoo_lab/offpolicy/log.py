@@ -24,7 +24,7 @@ class Log:
     """The steps of some episodes, each with its place, and one horizon for every estimate."""
 
     def __init__(self, dataset: Dataset, discount: float) -> None:
-        self.discount = discount
+        self.discount = discount = float(discount)
         self.lay_out(dataset)
         lengths = dataset.lengths
         finished = self.steps.terminated[dataset.starts + lengths - 1]

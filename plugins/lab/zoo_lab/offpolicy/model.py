@@ -10,6 +10,8 @@ from zoo_lab.offpolicy.behaviour import Behaviour, Overlap
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.features import Features
 from zoo_lab.offpolicy.fitted_q import FittedQ, Valuation
+from zoo_lab.offpolicy.history import MOST_HISTORIES
+from zoo_lab.offpolicy.labels import confounding
 from zoo_lab.offpolicy.log import Choices, Log
 
 MIN_EFFECTIVE = 30
@@ -71,6 +73,8 @@ class Model:
         self.choices, self.boosted = choices, boosted
         self.features, self.rivals = None, []
         """Other fits, whose distance from this one stands for its bias."""
+        self.unweighted = None
+        """Without the weights for where the policy goes, which a right model does not need."""
         if behaviour.columns.table:
             self.design = designs.table(behaviour, choices)
         else:
@@ -81,13 +85,15 @@ class Model:
             self.design = features.design
             if features.coarser:  # What the last trees changed, further ones might too.
                 self.rivals.append(self._fit(features.coarser))
-            if overlap.ratios is None:
-                nearer = self.design.weights * overlap.weights**2
+            if overlap.nearness is not None:
+                nearer = self.design.weights * overlap.nearness**2
                 self.rivals.append(self._fit(replace(self.design, weights=nearer / nearer.mean())))
+            if self.design.weights is not overlap.weights:
+                self.unweighted = self._fit(replace(self.design, weights=overlap.weights))
         self.fitted, self.logged = self._fit(self.design), self._fit(self.design.logged())
 
     def _fit(self, design: designs.Design) -> FittedQ:
-        return FittedQ(self.log.whole, design, self.log.chosen, borrow=True)
+        return FittedQ(self.log.whole, design, self.log.chosen, borrow=self.boosted)
 
     def onward(self) -> "Model":
         """The model for the steps beyond the records."""
@@ -113,6 +119,9 @@ class Model:
             self.bootstrap.mean(v.shares, v.borrowed_error) for v in (own, logged)
         )
         bias = sum(abs(each.valuation(beyond).value - own.value) for each in self.rivals)
+        if self.unweighted:
+            shares = self.unweighted.valuation(beyond).shares
+            bias += _beyond_chance(self.bootstrap.mean(shares - own.shares))
         if beyond and self.design.stopped is not None:
             ours, theirs = (each.valuation(beyond, False).shares for each in (fitted, self.logged))
             trend = self.bootstrap.mean(ours - theirs - own.shares + logged.shares)
@@ -131,6 +140,19 @@ class Model:
         steps = float(max(own.weights.sum() + left, logged.weights.sum()))
         caveat = self._caveat(own, unsupported, shortfall) or self.impossible(estimate, beyond)
         return ModelEstimate(estimate, baseline, own, steps, unsupported, spread, caveat)
+
+    def confounder(self, found: ModelEstimate) -> str | None:
+        """A column of many labels that still goes with both the weights and the errors."""
+        columns, fitted, weights = self.behaviour.columns, self.fitted, self.overlap.weights
+        if self.behaviour.source == "logged" and self.behaviour.propensities is not None:
+            return None
+        errors = np.zeros(len(weights))
+        errors[fitted.rows] = weights[fitted.rows] * np.nan_to_num(found.valuation.residuals)
+        for at, labels in columns.crowded.items():
+            bias = confounding(labels, columns.inputs.halves, weights, errors) * found.steps
+            if bias > (found.estimate - found.logged).draws.std():
+                return self.log.dataset.column_name(at)
+        return None
 
     def impossible(self, estimate: Estimate, beyond: int) -> str | None:
         """Held against the log's most extreme rewards at every step."""
@@ -171,12 +193,14 @@ class Model:
             )
         if -weights[weights < 0].sum() > MOST_NEGATIVE * weights.sum():
             return "the policy leads to states that are unlike the log's"
-        if not self.fitted.table and (size := _effective(weights)) < MIN_EFFECTIVE:
-            return f"the marginal weights rest on as few as {size:.0f} steps"
+        if not self.fitted.table and _effective(weights) < MIN_EFFECTIVE:
+            return f"the marginal weights rest on fewer than {MIN_EFFECTIVE} steps"
         if columns.pictures:
             return "no model of pictures is fitted"
         if columns.table and columns.histories:
             return f"the outcomes depend on {columns.missing}, which the state lacks"
+        if len(columns.histories) == MOST_HISTORIES:
+            return f"the outcomes depend on {columns.missing}, in more ways than can be modelled"
         if self._autocorrelated(own):
             return "the model's errors persist from step to step, so it misses something"
         return None
