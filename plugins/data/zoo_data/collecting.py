@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -135,7 +135,8 @@ def collect(
     if is_function(policy):
         acting: Policy = FunctionPolicy(loaded.spaces, policy)
     else:
-        acting = find_policy(policy, loaded.policies(), loaded.spaces, load_policy)
+        named = cast("RunLike | Policy", policy)
+        acting = find_policy(named, loaded.policies(), loaded.spaces, load_policy)
     acting = acting.sampling() if stochastic else acting
     encoder, decoder = loaded.spaces.observations, loaded.spaces.actions
     if noise and (not decoder.continuous or draws(acting, encoder.some_row())):

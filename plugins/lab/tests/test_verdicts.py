@@ -253,7 +253,7 @@ def one_step(log, obs, action=1):
 @pytest.mark.parametrize(
     ("busy", "cycle"),
     [
-        (lambda dates: dates.dayofweek >= 5, "the day of the week"),
+        (lambda dates: dates.day_of_week >= 5, "the day of the week"),
         (lambda dates: dates.day >= 27, "the day of the month"),
         (lambda dates: dates.hour >= 18, "the hour"),
     ],
