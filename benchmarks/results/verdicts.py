@@ -74,10 +74,11 @@ def outcomes(name: str, policy: str, seed: int) -> dict[str, float]:
         return true_value(name, rule, steps) - true_value(name, None, steps)
 
     (low, high), better = found["gain_interval"], found["verdict"] == "better"
+    far = round(3 / (1 - LOGS[name].gamma))  # Enough for the sign.
     constant = found["constant"] or {}
     return {
         "called better": better,
-        "wrongly better": better and gain(found["whole_horizon"]) <= 0,
+        "wrongly better": better and gain(min(found["whole_horizon"], far)) <= 0,
         "covered": low <= gain(found["horizon"]) <= high if found["reliable"] else NOT_APPLICABLE,
         "constant better": constant.get("action") == BEST_CONSTANTS.get(name)
         and constant.get("verdict") == "better",

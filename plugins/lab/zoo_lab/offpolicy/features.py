@@ -23,6 +23,8 @@ from zoo_lab.offpolicy.log import Choices
 FEATURE_ROWS, MOST_FEATURES = 15, 150
 """The effective rows that each feature should have, and their number at most."""
 MOST_ACTIONS, MOST_CROSSED = 12, 5
+SHOWN_ROWS, SHOWN_SHARE = 100, 0.02
+"""A feature must rest on this many rows, or else on this share of them."""
 ROUNDS = 4
 VISITS = (0.1, 10.0)
 """The range of a state's weight for how often the policy comes there, against the logged one."""
@@ -58,7 +60,14 @@ class Features:
         self.most = int(np.clip(rows / FEATURE_ROWS, 2, MOST_FEATURES))
         self.lines = [names[at] for at in self.splines if not categorical[at]][: self.most - 1]
         """The names of the numeric columns that are the features after the intercept."""
-        self.design = Design(*self._evaluated(self._basis), overlap.weights, columns.states.numbers)
+        self.plain = 0
+        """How many features are a column or an action by itself."""
+        blocks = self._evaluated(self._basis)
+        kept = _well_shown(blocks[0][overlap.weights > 1e-3]) | (
+            np.arange(blocks[0].shape[1]) < self.plain
+        )
+        taken, chosen, stopped = (None if each is None else each[:, kept] for each in blocks)
+        self.design = Design(taken, chosen, stopped, overlap.weights, columns.states.numbers)
         self.coarser: Design | None = None
         """Before the last trees."""
 
@@ -151,6 +160,7 @@ class Features:
             spread = np.where(np.ptp(self.centres, axis=0) > 0, self.centres.std(axis=0), np.inf)
             centres = (self.centres[states] - self.centres.mean(axis=0)) / spread
             parts = [lines, moves, moves**2, centres, centres**2, moves * centres]
+        self.plain = sum(part.shape[1] for part in parts)
         if self.log.clocked:  # What lies ahead shrinks with the steps that are left.
             left = self.log.longest - 1 - self.log.at_states(self.log.times, self.log.times + 1)
             totals = np.cumsum(self.log.discount ** np.arange(self.log.longest))
@@ -168,3 +178,15 @@ class Features:
             if sum(each.shape[1] for each in parts) < self.most:
                 parts.append(part)
         return np.hstack(parts, dtype=np.float32)[:, : self.most]
+
+
+def _well_shown(features: Array) -> Array:
+    """A feature that a handful of rows decide can feed back on itself, and the values diverge."""
+    if len(features) == 0:
+        return np.ones(features.shape[1], bool)
+    usual = np.median(features[:: 1 + len(features) // 2000], axis=0)
+    rows = np.zeros(len(usual))
+    for at, column in enumerate(features.T):
+        squares = np.square(column - usual[at], dtype=np.float64)
+        rows[at] = squares.sum() ** 2 / max(squares @ squares, 1e-300)
+    return rows > min(SHOWN_ROWS, SHOWN_SHARE * len(features))
