@@ -133,8 +133,10 @@ def _runs(runs: Sequence[Run]) -> list[list[str]]:
     keys = {"return_mean": "return", "value": "exact value", "optimal_value": "optimum"}
     keys |= {"estimate": "off-policy estimate", "steps": "samples", "iterations": "iterations"}
     keys["learn_seconds"] = "seconds"
+    estimates = (estimate_in(run.record["result"]) for run in runs)
     found: list[dict[str, Any]] = [
-        run.result | {"estimate": estimate_in(run.record["result"]).get("value")} for run in runs
+        run.result | {"estimate": each["value"] if each.get("reliable") else None}
+        for run, each in zip(runs, estimates, strict=True)
     ]
     keys = {key: text for key, text in keys.items() if any(each[key] is not None for each in found)}
     lines = [
