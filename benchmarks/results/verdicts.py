@@ -98,7 +98,7 @@ def cases(name: str, policy: str, seeds: int, better: int | None = None) -> list
         "covered": {"statistic": share, "at_least": 0.8 if name == "retention" else 0.85},
     }
     if name in BEST_CONSTANTS:
-        goals["constant better"] = {"statistic": sum, "at_least": 18}
+        goals["constant better"] = {"statistic": sum, "at_least": 0.9 * seeds}
     about = ("zoo eval", name, policy) if policy in RULES else (policy, name, "")
     return [
         Case(*about, measure=measure, function=count(measure, name, policy), seeds=seeds, **goal)
@@ -111,8 +111,8 @@ CASES = [
     *cases("clean", "pevi", 40, better=36),
     *(case for name in ("hidden", "drift", "habit", "loans") for case in cases(name, "pevi", 40)),
     *cases("fleet", "pevi", 5),
-    *cases("mailing", "pevi", 20),
-    *cases("trial", "pevi", 20),
+    *cases("mailing", "pevi", 40),
+    *cases("trial", "pevi", 40),
     *(case for name in ("hidden", "drift", "habit") for case in cases(name, "always discount", 40)),
     *cases("loans", "always lend", 40),
     *cases("fleet", "never replace", 5),
