@@ -15,7 +15,8 @@ those where the best constant action is named and called better.
 - **ward**: 12,000 stays, with 40 columns and no propensities. Fluids go to those who will recover.
 - **prices**: 1,500 shops for 26 weeks, with real-valued prices. A cut sells what later weeks would.
 
-The method was not developed on ward or prices.
+The method was not developed on ward or prices. `pevi` weights by the logged propensities, so its
+policies on hidden and drift truly are better. Where no interval is reliable, *Covered* is 0 of 0.
 """
 
 import functools

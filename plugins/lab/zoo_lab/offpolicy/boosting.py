@@ -11,6 +11,8 @@ from zoo_core.arrays import Array
 LEAST_ROWS = 50
 """In each half, for trees to be grown."""
 MOST_LABELS, LABEL_ROWS = 250, 20
+MOST_ROWS = 250_000
+"""For growing trees. The estimate itself uses every row."""
 BINS = 128
 MOST_CLASSIFIER_CELLS = 300_000
 SURE = 3.0
@@ -58,6 +60,10 @@ def regression(
     if _too_few(inputs) or not scale > 1e-9 * abs(targets).max():
         return None
     standard = (targets - centre) / scale
+    if (every := 1 + len(targets) // MOST_ROWS) > 1:
+        return regression(
+            inputs[::every], targets[::every], None if weights is None else weights[::every]
+        )
     binned = _binned(inputs)
     models = [_fit(HistGradientBoostingRegressor, binned, standard, weights, h) for h in (0, 1)]
 
