@@ -135,12 +135,17 @@ def _runs(runs: Sequence[Run]) -> list[list[str]]:
     keys["learn_seconds"] = "seconds"
     estimates = (estimate_in(run.record["result"]) for run in runs)
     found: list[dict[str, Any]] = [
-        run.result | {"estimate": each["value"] if each.get("reliable") else None}
+        run.result
+        | {"estimate": each.get("value") if each.get("reliable", True) else "not reliable"}
         for run, each in zip(runs, estimates, strict=True)
     ]
     keys = {key: text for key, text in keys.items() if any(each[key] is not None for each in found)}
     lines = [
-        [run.name, each["status"], *("-" if each[k] is None else number(each[k]) for k in keys)]
+        [run.name, each["status"], *(_cell(each[key]) for key in keys)]
         for run, each in zip(runs, found, strict=True)
     ]
     return [["run", "status", *keys.values()], *lines]
+
+
+def _cell(value: float | str | None) -> str:
+    return "-" if value is None else value if isinstance(value, str) else number(value)
