@@ -111,6 +111,10 @@ class Tensor:
         """Along one axis."""
         return self.apply("ReduceSum", self._integers([axis]), keepdims=int(keepdims))
 
+    def largest(self) -> Tensor:
+        """A column with the largest of each row."""
+        return self.apply("ReduceMax", self._integers([1]))
+
     def argmax(self) -> Tensor:
         """A column with the first largest of each row."""
         return self.apply("ArgMax", gives=np.int64, axis=1)

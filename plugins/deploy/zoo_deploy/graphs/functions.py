@@ -97,6 +97,22 @@ def _staged(part: Any, rows: Tensor) -> Tensor:
     return result
 
 
+def _rules(part: Any, rows: Tensor) -> Tensor:
+    if (question := part.question) is None:
+        return rows.repeat(part.outputs)
+    values = rows.columns([question.column]).astype(np.float64)
+    refusals: Tensor
+    if question.labels is None:
+        refusals = (values > question.threshold).astype(np.float64)
+    else:
+        refusals = values.equals(question.labels).astype(np.float64).sum().equals(0)
+    if question.flag is not None:
+        known = rows.columns([question.flag]).equals(0)
+        refusals = known.where(refusals, not question.if_missing)
+    yes, no = (_rules(branch, rows) for branch in part.branches)
+    return refusals.astype(bool).where(no, yes)
+
+
 FUNCTIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "table": lambda part, rows: states(part.encoder, rows).reshape().look_up(part.values),
     "linear": lambda part, rows: features(part.features, rows).dot(part.weights) + part.bias,
@@ -116,4 +132,5 @@ FUNCTIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     ),
     "on-columns": lambda part, rows: outputs(part.function, rows.columns(part.columns)),
     "staged": _staged,
+    "rules": _rules,
 }

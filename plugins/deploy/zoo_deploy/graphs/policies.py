@@ -113,12 +113,37 @@ def _mixture(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
     return Decision(actions, functools.reduce(Tensor.__add__, shares))
 
 
+def _limited(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    decoder, first = policy.spaces.actions, decide(policy.policy, rows, masks)
+    if not policy.caps:
+        return first
+    allowed, free = _allowed(decoder, rows, masks), np.ones(decoder.n_actions)
+    values = allowed * 0 if policy.values is None else outputs(policy.values, rows)
+    values, capped = values.astype(np.float64), [cap.action for cap in policy.caps]
+    usable = allowed * ~np.isin(np.arange(decoder.n_actions), capped) > 0
+    best = usable.where(values, -np.inf).largest()
+    chosen = _probabilities(first, decoder)
+    for cap in policy.caps:
+        free[cap.action] = 0
+        fewer = allowed * free
+        instead = decide(policy.policy, rows, (fewer.sum() > 0).where(fewer, allowed) > 0)
+        gains = values.columns([cap.action]) - best
+        kept = (gains > cap.low).astype(np.float64) * cap.lottery
+        kept = kept.apply("Max", (gains > cap.high).astype(np.float64))
+        wanted = chosen.columns([cap.action])
+        moved = _probabilities(instead, decoder) - np.eye(decoder.n_actions)[cap.action]
+        chosen += moved * (wanted - wanted * kept)
+    certain = first.probabilities is None and not any(cap.lottery for cap in policy.caps)
+    return _best(chosen, decoder) if certain else _draw(chosen, decoder)
+
+
 POLICIES: dict[str, Callable[[Any, Tensor, Tensor | None], Decision]] = {
     "greedy": _greedy,
     "softmax": _softmax,
     "probabilities": _proportional,
     "uniform": _uniform,
     "mixture": _mixture,
+    "limited": _limited,
     "gaussian": _gaussian,
     "deterministic": lambda policy, rows, _: _squashed(policy, outputs(policy.function, rows)),
 }

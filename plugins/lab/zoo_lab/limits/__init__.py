@@ -1,0 +1,5 @@
+"""Caps on the share of decisions that get an action."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
