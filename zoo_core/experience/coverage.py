@@ -95,9 +95,8 @@ class Coverage:
             numbers = encoder.indices(rows)
             nearest = np.searchsorted(self.states, numbers).clip(max=len(self.states) - 1)
             return np.where(self.states[nearest] == numbers, nearest, -1)
-        assert self.radii is not None
         nearest, distances = scipy.cluster.vq.vq(self._points(encoder, rows), self.centres)
-        near = distances <= REACH * self.radii[nearest] + 1e-6
+        near = distances <= self.reaches[nearest]
         strange = (self.outside(encoder, rows) | encoder.pooled(rows)).any(axis=1)
         return np.where(near & ~strange, nearest, -1)
 
@@ -109,11 +108,31 @@ class Coverage:
 
     def outside(self, encoder: Encoder, rows: Array) -> Array:
         """Which cells hold a number beyond the log's range."""
+        low, high = self.bounds(encoder)
+        return np.asarray((rows < low) | (rows > high))
+
+    def bounds(self, encoder: Encoder) -> tuple[Array, Array]:
+        """The least and the most that is familiar in each column. Labels have no bounds."""
         usual = 0.0 if self.states is not None else MARGIN * (self.high - self.low)
         below, above = (usual, usual) if self.margins is None else self.margins
-        beyond: Array = (rows < self.low - below) | (rows > self.high + above)
-        beyond &= ~encoder.categorical
-        return beyond
+        endless = np.where(encoder.categorical, np.inf, 0.0)
+        return self.low - below - endless, self.high + above + endless
+
+    @property
+    def reaches(self) -> Array:
+        """How far a familiar row may lie from the centre of each region."""
+        assert self.radii is not None
+        return np.asarray(REACH * self.radii + 1e-6)
+
+    def origin(self, encoder: Encoder) -> Array:
+        """The vector from which the centres are measured."""
+        return encoder.vectors(self.low[None], np.float64)
+
+    @staticmethod
+    def stretches(encoder: Encoder) -> Array | None:
+        """Where sums over neighbouring columns start. They keep the gist of a picture."""
+        edges = np.linspace(0, encoder.size, MOST_COLUMNS, endpoint=False).astype(int)
+        return edges if encoder.size > MOST_COLUMNS else None
 
     def _cluster(
         self, encoder: Encoder, rows: Array, episodes: Array, wanted: int, least: int
@@ -148,13 +167,9 @@ class Coverage:
         return regions
 
     def _points(self, encoder: Encoder, rows: Array) -> Array:
-        origin = encoder.vectors(self.low[None], np.float64)
-        points: Array = (encoder.vectors(rows, np.float64) - origin) * self.scale
-        if encoder.size <= MOST_COLUMNS:
-            return points
-        # A sum over neighbouring columns keeps the gist of a picture.
-        edges = np.linspace(0, encoder.size, MOST_COLUMNS, endpoint=False).astype(int)
-        return np.add.reduceat(points, edges, axis=1)
+        points: Array = (encoder.vectors(rows, np.float64) - self.origin(encoder)) * self.scale
+        edges = self.stretches(encoder)
+        return points if edges is None else np.add.reduceat(points, edges, axis=1)
 
 
 def uncovered(sample: Transitions, visits: Transitions, spaces: Spaces) -> Array:

@@ -149,12 +149,17 @@ class Encoder(SpacePart):
 
     def pooled(self, rows: Array) -> Array:
         """Which cells stand for a label that was pooled, in a column that tells others apart."""
+        pooled: Array = rows == self.rests
+        return pooled
+
+    @cached_property
+    def rests(self) -> Array:
+        """For each such column, the position of the pooled labels; NaN for the others."""
         rests = np.full(self.width, np.nan)
         for leaf, block in self.layout:
             if isinstance(leaf.space, Labels) and len(leaf.space.labels) > 1:
                 rests[block] = np.nan if leaf.space.rest is None else leaf.space.rest
-        pooled: Array = rows == rests
-        return pooled
+        return rests
 
     def in_terms_of(self, other: "Encoder", rows: Array) -> Array:
         """Rows with `other`'s order of keys, positions of labels and flags for missing numbers.

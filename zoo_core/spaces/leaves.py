@@ -124,7 +124,7 @@ class Leaf:
 
     def encode_batch(self, values: Any, strict: bool) -> Array:
         """Values stacked on a first axis, as a row each."""
-        given = batch = self._numbers(values)
+        given = batch = self.numbers(values)
         valid = self._valid(batch, strict)
         if self.stand_ins is not None and not valid.all():
             valid = self._valid(batch := self.admit(batch), strict)
@@ -136,7 +136,8 @@ class Leaf:
             return np.hstack([batch, np.isnan(given[:, self.optional])])
         return batch.astype(np.int64) - self.start if self.categorical else batch
 
-    def _numbers(self, values: Any) -> Array:
+    def numbers(self, values: Any) -> Array:
+        """Stacked values as a row of numbers each, with NaN for a missing one."""
         try:
             batch = np.asarray(values)
             if self.stand_ins is not None and batch.dtype.kind in "OU":

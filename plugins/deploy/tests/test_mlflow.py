@@ -80,7 +80,8 @@ def test_the_model_holds_no_pickle_and_names_none_of_our_distributions(model):
     assert not any(bytes(model.parent) in path.read_bytes() for path in files)
     shipped = zoo_core.load_policy(next(model.rglob("policy.safetensors")))
     assert shipped.critic is None
-    assert set(shipped.origin) == {"algorithm", "discount", "dataset"}
+    assert set(shipped.origin) == {"algorithm", "discount", "dataset", "coverage"}
+    assert not shipped.origin["coverage"]["counts"].any()
 
 
 @contextlib.contextmanager
@@ -122,10 +123,13 @@ def served(model):
 def test_a_real_server_answers_in_the_users_columns_and_labels(model):
     with served(model) as post:
         answer = post({"dataframe_records": [row | {"machine": 7} for row in MACHINES]})
-        assert answer == (200, {"predictions": [{"decision": each} for each in DECISIONS]})
+        assert answer == (
+            200,
+            {"predictions": [{"decision": each, "unfamiliar": False} for each in DECISIONS]},
+        )
         odd = [(1, "nort"), (1, None), (None, "süd")]
         answer = post({"dataframe_records": [{"wear": w, "site name": site} for w, site in odd]})
-        assert answer == (200, {"predictions": [{"decision": "keep"}] * 3})
+        assert answer == (200, {"predictions": [{"decision": "keep", "unfamiliar": True}] * 3})
         status, refusal = post({"dataframe_records": [{"wear": "inf", "site name": "north"}]})
         assert (status, "wear" in refusal["message"]) == (400, True)
 

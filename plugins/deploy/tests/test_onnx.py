@@ -68,7 +68,7 @@ def agree(random_rows):
         rows = random_rows(encoder, count, np.random.default_rng(1))
         allowed = policy.allowed(rows) if masks is None else masks
         expected = decoder.decode_batch(policy.act(rows, allowed))
-        [actual] = run(policy, rows, masks)
+        actual, *_ = run(policy, rows, masks)
         assert actual.shape == expected.shape
         if actual.dtype.kind == "f":
             np.testing.assert_allclose(actual, expected, atol=1e-4 * decoder.radius.max())

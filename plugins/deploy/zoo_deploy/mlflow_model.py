@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from zoo_core import InputError, save_policy
 from zoo_core.experience import parts_of
 from zoo_core.storage import IN_MEMORY, UserCode, name_of
@@ -27,13 +29,15 @@ def write_mlflow(interface: Interface, path: Path) -> dict[str, Any]:
     """Write the model at `path`, using its folder for scratch."""
     data = path.with_name("policy")
     data.mkdir()
-    # Serving needs no critic, and nothing of the log but its columns' names.
+    # Serving needs no critic, and nothing of the log but its columns' names and its outline.
     policy, origin = copy.copy(interface.policy), interface.policy.origin
     policy.critic = None
     policy.origin = {key: origin[key] for key in ("algorithm", "discount") if key in origin}
     if "dataset" in origin:
         notes = origin["dataset"].items()
         policy.origin["dataset"] = {k: v for k, v in notes if k in ("columns", "min_episodes")}
+    if outline := origin.get("coverage"):
+        policy.origin["coverage"] = outline | {"counts": np.zeros_like(outline["counts"])}
     save_policy(policy, data / serving.POLICY)
     parts = list(parts_of([policy, policy.known_masks]))
     code = {

@@ -26,22 +26,24 @@ def packages(modules: Iterable[str]) -> dict[str, Path]:
     return found
 
 
-def schema(ports: Sequence[Any], as_table: bool) -> Any:
-    """Columns or tensors, by name."""
+def schema(ports: Sequence[Any], as_table: bool, inputs: bool) -> Any:
+    """Columns or tensors, by name.
+
+    An input of whole numbers gets no type: MLflow would cut 2.7 to 2, and `long` holds no null.
+    """
+    import numpy as np
     from mlflow.types import ColSpec, Schema, TensorSpec
     from mlflow.types.schema import AnyType
 
-    if not as_table:
-        return Schema([TensorSpec(port.dtype, (-1, *port.shape), port.name) for port in ports])
-    types, columns = {"U": "string", "f": "double", "b": "boolean"}, []
-    for port in ports:
-        # MLflow's `long` holds no null. Beside one, pandas would round a long code.
-        nullable = port.takes_missing and all(
-            abs(each) < 2**53 for each in port.labels if isinstance(each, int)
-        )
-        kind = types.get(port.dtype.kind) or (AnyType() if nullable else "long")
-        columns.append(ColSpec(kind, port.name))
-    return Schema(columns)
+    def spec(port: Any) -> Any:
+        untyped = inputs and port.whole and port.dtype.kind != "f"
+        if as_table:
+            types = {"U": "string", "f": "double", "b": "boolean"}
+            return ColSpec(AnyType() if untyped else types.get(port.dtype.kind, "long"), port.name)
+        dtype, shape = (np.dtype(object), ()) if untyped else (port.dtype, port.shape)
+        return TensorSpec(dtype, (-1, *shape), port.name)
+
+    return Schema(list(map(spec, ports)))
 
 
 def main(data: Path, out: Path) -> None:
@@ -71,7 +73,10 @@ def main(data: Path, out: Path) -> None:
     from mlflow import pyfunc
     from mlflow.models import ModelSignature
 
-    sides = [schema(ports, is_table(ports)) for ports in (interface.inputs, interface.outputs)]
+    sides = [
+        schema(ports, is_table(ports), inputs=ports is interface.inputs)
+        for ports in (interface.inputs, interface.outputs)
+    ]
     pyfunc.save_model(
         str(out),
         loader_module=ServedPolicy.__module__,

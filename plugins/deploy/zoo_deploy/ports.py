@@ -10,7 +10,10 @@ import numpy as np
 
 from zoo_core import InputError, Policy
 from zoo_core.arrays import Array
+from zoo_core.experience import Coverage
 from zoo_core.spaces import MASK_KEY, Encoder, Labels, Leaf, is_missing, keep_to_states
+
+NOT_WHOLE = "takes only whole numbers"
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Port:
     """The position that any other label takes, where none were pooled."""
     takes_missing: bool = False
     """Whether a missing value is answered, if the format can give one in this type."""
+    whole: bool = False
+    """Whether its values are whole numbers, whatever type holds them."""
 
     @property
     def width(self) -> int:
@@ -72,13 +77,31 @@ class Port:
 
     def read(self, values: Any) -> list[Array]:
         """A column for each number of a batch."""
+        if self.whole:
+            values = self._whole_numbers(np.asarray(values))
         if self.labels:
             own = dict(zip(self.choices.tolist(), self.labels, strict=True))
-            if self.other is not None and self.dtype.kind == "U":
+            if self.dtype.kind == "U" and not any(isinstance(each, str) for each in self.labels):
+                # Text stands for long codes here. Any other text becomes a number that is no code.
                 others = {each for each in values if isinstance(each, str) and not is_missing(each)}
-                own = dict.fromkeys(others, self.labels[self.other]) | own
+                own = dict.fromkeys(others if self.other is not None else (), math.pi) | own
             return [np.array([own.get(value, value) for value in values], object)]
         return list(np.reshape(values, (len(values), self.width)).T)
+
+    def _whole_numbers(self, values: Array) -> Array:
+        """The same, if they are: a cast would cut 2.7 to 2, and a float rounds a long code."""
+        if values.shape[1:] != self.shape:
+            raise InputError(f"{self.name} has shape {values.shape[1:]}, not {self.shape}.")
+        if values.dtype.kind in "OU":
+            try:
+                cells = [_number(each) for each in values.ravel().tolist()]
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{self.name} {NOT_WHOLE}: {error}.") from None
+            values = np.array(cells).reshape(values.shape)
+        if values.dtype.kind == "f":
+            for value in values[(abs(values - np.trunc(values)) > 0) | (abs(values) > 2**53)][:1]:
+                raise InputError(f"{self.name} {NOT_WHOLE}, exactly as they are, and is {value}.")
+        return values
 
 
 class Interface:
@@ -102,6 +125,10 @@ class Interface:
             self.mask = self.add(self.by_action(MASK_KEY, np.dtype(bool)), self.inputs)
         actions = _ports(Encoder(spaces.actions.space), "action", logged.get("action"))
         self.actions = [self.add(port, self.outputs) for port in actions]
+        outline = policy.origin.get("coverage")
+        self.coverage = Coverage(**outline) if outline else None
+        self.flag = self.add(Port("unfamiliar", np.dtype(bool)), self.outputs) if outline else None
+        """As in `zoo predict`: whether the row is unlike the log's, or holds a stand-in."""
 
     def by_action(self, name: str, dtype: np.dtype[Any]) -> Port:
         """A port with an entry for each discrete action."""
@@ -138,7 +165,11 @@ class Interface:
         if masks is not None and decoder.dead_ends(masks).any():
             raise InputError(f"{MASK_KEY} allows no action")
         chosen = decoder.decode_batch(policy.act(rows, masks))
-        return spread(self.actions, list(chosen.reshape(len(rows), decoder.width).T))
+        outputs = spread(self.actions, list(chosen.reshape(len(rows), decoder.width).T))
+        if self.coverage and self.flag:
+            strange = self.coverage.regions(policy.spaces.observations, rows) < 0
+            outputs[self.flag.name] = strange | _replaced(policy.spaces.observations, columns)
+        return outputs
 
     def inputs_for(self, rows: Array, masks: Array | None = None) -> dict[str, Array]:
         """Rows as a batch of inputs. With no masks, every action is allowed."""
@@ -171,6 +202,31 @@ def spread(ports: Sequence[Port], columns: Sequence[Array]) -> dict[str, Array]:
     }
 
 
+def _number(value: Any) -> int | float:
+    if is_missing(value):
+        return math.nan
+    exact = isinstance(value, int) or (isinstance(value, str) and value.lstrip("-").isdigit())
+    return int(value) if exact else float(value)
+
+
+def _replaced(encoder: Encoder, columns: Sequence[Array]) -> Array:
+    """Which rows have a value for which the spaces have only a stand-in."""
+    replaced = np.zeros(len(columns[0]), bool)
+    for leaf, block in encoder.value_layout:
+        if isinstance(space := leaf.space, Labels):
+            replaced |= [
+                each not in space.positions
+                and (None not in space.labels if is_missing(each) else space.position(each) is None)
+                for each in columns[block.start].tolist()
+            ]
+        elif leaf.stand_ins is not None:
+            given = leaf.numbers(np.stack(columns[block], axis=1).reshape(-1, *leaf.shape))
+            changed = leaf.admit(given) != given
+            changed[:, leaf.optional] &= ~np.isnan(given[:, leaf.optional])
+            replaced |= changed.any(axis=1)
+    return replaced
+
+
 def _ports(encoder: Encoder, role: str, logged: Sequence[str] | None) -> Iterator[Port]:
     """One for each column of the log that the policy learned from, or else for each leaf."""
     for leaf, block in encoder.value_layout:
@@ -189,10 +245,11 @@ def _unnamed_port(leaf: Leaf) -> Port:
         stand_in = None if leaf.stand_ins is None else int(leaf.stand_ins[0])
         dtype, labels = _label_type(space.labels), tuple(space.labels)
         port = Port("", dtype, labels=labels, rest=space.rest, stand_in=stand_in)
-        return replace(port, takes_missing=port.missing is not None)
+        whole = dtype.kind in "if" and all(isinstance(each, int | None) for each in labels)
+        return replace(port, takes_missing=port.missing is not None, whole=whole)
     dtype = np.dtype(np.int64) if leaf.categorical else leaf.dtype
     dtype = np.dtype(np.float64) if len(leaf.optional) and leaf.integral else dtype
-    return Port("", dtype, takes_missing=leaf.stand_ins is not None)
+    return Port("", dtype, takes_missing=leaf.stand_ins is not None, whole=leaf.integral)
 
 
 def _label_type(labels: list[Any]) -> np.dtype[Any]:

@@ -111,6 +111,10 @@ class Tensor:
         """Along one axis."""
         return self.apply("ReduceSum", self._integers([axis]), keepdims=int(keepdims))
 
+    def any(self) -> Tensor:
+        """A column that says whether a row has a true entry."""
+        return self.astype(np.float64).sum() > 0
+
     def largest(self) -> Tensor:
         """A column with the largest of each row."""
         return self.apply("ReduceMax", self._integers([1]))

@@ -12,10 +12,11 @@ from zoo_core.arrays import Array
 from zoo_core.registry import core_version
 from zoo_core.spaces import MASK_KEY, MISSING_TEXTS, Decoder, Encoder, Leaf
 from zoo_deploy.graphs.builder import Graph, Tensor, beside, element_type
+from zoo_deploy.graphs.coverage import unfamiliar
 from zoo_deploy.graphs.kinds import refusal
 from zoo_deploy.graphs.policies import decide
 from zoo_deploy.graphs.rows import states
-from zoo_deploy.ports import Interface, Port, blocks
+from zoo_deploy.ports import NOT_WHOLE, Interface, Port, blocks
 
 OPSET = 19
 """The first that compares text."""
@@ -27,12 +28,16 @@ def write_onnx(interface: Interface, path: Path) -> dict[str, Any]:
     """Write the model, and describe it."""
     policy, decoder = interface.policy, interface.policy.spaces.actions
     graph = Graph([port.name for port in (*interface.inputs, *interface.outputs)])
-    rows = _encode(interface, graph)
+    rows, replaced = _encode(interface, graph)
     decision = decide(policy, rows, _masks(interface, rows))
     results = _decode(decision.actions, decoder, interface.actions)
     if decision.probabilities is not None:
         port = interface.by_action("probabilities", decision.probabilities.dtype)
         results[interface.add(port, interface.outputs).name] = decision.probabilities
+    if interface.coverage and interface.flag:
+        interface.outputs.sort(key=lambda port: port is interface.flag)  # It comes last.
+        strange = unfamiliar(interface.coverage, policy.spaces.observations, rows)
+        results[interface.flag.name] = beside([strange, *replaced]).any().reshape()
     ends = [helper.make_node("Identity", [value.name], [name]) for name, value in results.items()]
     constants = list(graph.constants.values())
     if sum(len(each.raw_data) for each in constants) > MOST_BYTES:
@@ -54,26 +59,29 @@ def _declare(port: Port) -> Any:
     return helper.make_tensor_value_info(port.name, element_type(port.dtype), ["n", *port.shape])
 
 
-def _encode(interface: Interface, graph: Graph) -> Tensor:
-    """The encoder's rows. As in Python, what has no place or stand-in there is an error."""
+def _encode(interface: Interface, graph: Graph) -> tuple[Tensor, list[Tensor]]:
+    """The encoder's rows, and where they hold stand-ins. What has none is an error."""
     encoder: Encoder = interface.policy.spaces.observations
-    ports, columns = blocks(interface.observations), list[Tensor]()
+    ports, columns, replaced = blocks(interface.observations), list[Tensor](), list[Tensor]()
     for leaf, whole in encoder.value_layout:
         gaps = []
         for port, block in ports:
             given = Tensor(graph, port.name, port.dtype).reshape(port.width)
             at = slice(block.start - whole.start, block.stop - whole.start)
-            columns.append(
-                _positions(given, port) if port.labels else _numbers(given, port, leaf, at)
-            )
+            if port.whole and port.dtype.kind == "f":
+                known = _finite(given, port, np.zeros(port.width))
+                given += (known - known.apply("Round")).within(0, 0, f"{port.name} {NOT_WHOLE}")
+            found = _positions(given, port) if port.labels else _numbers(given, port, leaf, at)
+            columns.append(found[0])
+            replaced.append(found[1])
             gaps += [_is_nan(given)] if len(leaf.optional) else []
             if block.stop == whole.stop:
                 break
         columns += [beside(gaps).columns(leaf.optional)] if gaps else []
     rows = beside(columns)
     if interface.keeps_to_states and encoder.n_states is not None:
-        return rows.clip(encoder.low, encoder.high)
-    return rows
+        rows = rows.clip(encoder.low, encoder.high)
+    return rows, replaced
 
 
 def _is_nan(values: Tensor) -> Tensor:
@@ -87,40 +95,41 @@ def _finite(values: Tensor, port: Port, stand_ins: Array | None) -> Tensor:
     return values.within(-LARGEST, LARGEST, f"{port.name} is not a finite number")
 
 
-def _numbers(values: Tensor, port: Port, leaf: Leaf, at: slice) -> Tensor:
-    """`Leaf.encode_batch`, for the values `at` these positions."""
+def _numbers(given: Tensor, port: Port, leaf: Leaf, at: slice) -> tuple[Tensor, Tensor]:
+    """`Leaf.encode_batch` for the values `at` these positions, and where a stand-in took over."""
     stand_ins = None if leaf.stand_ins is None else leaf.stand_ins[at]
     low, high = leaf.low[at], leaf.high[at]
-    if port.dtype.kind == "f":
-        values = _finite(values, port, stand_ins)
-    if not leaf.categorical:
-        values = values.astype(np.float64)
-        return (
-            values.apply("Round").clip(low, high)
-            if stand_ins is not None and leaf.integral
-            else values
-        )
-    # The start goes first, since a float holds no code beyond 2**53.
-    values = (values - np.broadcast_to(leaf.start, leaf.width)[at]).astype(np.float64)
-    if stand_ins is not None:
-        return values.equals(values.clip(low, high)).where(values, stand_ins)
-    return values.within(low, high, f"{port.name} is outside its space")
+    values = _finite(given, port, stand_ins) if port.dtype.kind == "f" else given
+    if leaf.categorical:  # The start goes first, since a float holds no code beyond 2**53.
+        values -= np.broadcast_to(leaf.start, leaf.width)[at]
+    values = admitted = values.astype(np.float64)
+    if stand_ins is not None and leaf.integral:
+        admitted = values.clip(low, high)
+        if leaf.categorical:
+            admitted = values.equals(admitted).where(values, stand_ins)
+    elif leaf.categorical:
+        admitted = values.within(low, high, f"{port.name} is outside its space")
+    required = ~np.isin(np.arange(at.start, at.stop), leaf.optional)
+    missing = _is_nan(given.astype(np.float64)).apply("And", required)
+    return admitted, admitted.equals(values).apply("Not").apply("Or", missing)
 
 
-def _positions(labels: Tensor, port: Port) -> Tensor:
-    """`Labels.position`, of each label."""
-    other, missing = (-1 if at is None else at for at in (port.other, port.missing))
+def _positions(labels: Tensor, port: Port) -> tuple[Tensor, Tensor]:
+    """`Labels.position` of each label, and whether it is a stand-in's."""
+    count = len(port.labels)
+    # Two further codes stand for a missing label and an unknown one.
     known = {label: at for at, label in enumerate(port.choices.tolist())}
     if port.dtype.kind == "U":
-        known = dict.fromkeys(MISSING_TEXTS, missing) | known
-    hits = labels.equals(labels.graph.constant(list(known), port.dtype))
-    found: Tensor = hits.astype(np.float64) @ (np.array([*known.values()]) - other)[:, None] + other
+        known = dict.fromkeys(MISSING_TEXTS, count) | known
+    hits = labels.equals(labels.graph.constant(list(known), port.dtype)).astype(np.float64)
+    codes = hits @ (np.array([*known.values()]) - count - 1)[:, None] + (count + 1)
     if port.dtype.kind == "f":
-        found = (
-            _is_nan(labels).apply("Not").where(found, missing)
-            + _finite(labels, port, np.zeros(1)) * 0
-        )
-    return found.within(0, len(port.labels), f"{port.name} is outside its space")
+        codes = _is_nan(labels).apply("Not").where(codes, count)
+        codes += _finite(labels, port, np.zeros(1)) * 0
+    places = [*range(count), *(-1 if at is None else at for at in (port.missing, port.other))]
+    found = codes.look_up(np.array(places, np.float64))
+    replaced = codes.look_up([False] * count + [None not in port.labels, port.rest is None])
+    return found.within(0, count, f"{port.name} is outside its space"), replaced
 
 
 def _masks(interface: Interface, rows: Tensor) -> Tensor | None:
