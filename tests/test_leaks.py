@@ -85,6 +85,33 @@ def test_a_cost_that_follows_from_a_column_under_the_usual_action_is_not_named()
     assert leaks(load_dataset(log, Columns(ends="terminated"))) == []
 
 
+def in_sequence(kind, seed):
+    """Fifty machines or customers, with rare actions."""
+    rng = np.random.default_rng(seed)
+    level, usual, rows = rng.uniform(0, 50, 50), rng.normal(100, 30, 50), []
+    for step in range(80):
+        acted = rng.random(50) < (0.02 if kind == "odometer" else 0.2)
+        spent = usual + 4 * acted + rng.normal(0, 5, 50)
+        column, cost = {
+            "odometer": (level, np.where(acted, 500, level)),
+            "wear": (level, level**2 + acted),
+            "age": (usual + step, usual + step + acted),
+            "steady spend": (spent, acted - spent),
+            "delayed spend": (noisy := level + rng.normal(0, 15, 50), -noisy),
+        }[kind]
+        rows.append({"episode": np.arange(50), "other": column, "action": acted, "cost": cost})
+        level = np.where(acted, 0, level) + rng.gamma(4, 1, 50)
+    log = pd.concat(map(pd.DataFrame, rows), ignore_index=True)
+    return leaks(load_dataset(log, Columns(obs="other")))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_state_that_a_cost_follows_from_is_told_from_an_outcome(seed):
+    assert [in_sequence(kind, seed) for kind in ("odometer", "wear", "age")] == [[]] * 3
+    for kind in ("steady spend", "delayed spend"):
+        assert "gives away the reward" in in_sequence(kind, seed)[0]
+
+
 def test_the_previous_action_is_no_leak_even_if_actions_seldom_change():
     actions = np.cumsum(RNG.random(N) < 0.01) % 2
     roles = {"obs": "x,other"}

@@ -15,6 +15,9 @@ MOST_ROWS, MOST_COLUMNS, MOST_NAMES = 5000, 2000, 5
 BINS, ROWS_PER_BIN = 64, 10
 ACTION_SHARE, REWARD_SHARE = 0.9, 0.95
 """How much of its variance a column must explain. Honest columns do say much about rewards."""
+FORESEEN = 0.8
+"""The share of a column's variance that the row before it must explain, if it is a state."""
+MOST_LEVELS = 12
 ADVICE = "Leave out what is only known after the decision"
 
 
@@ -68,6 +71,41 @@ def _sample(log: Dataset) -> Array:
     return np.asarray(order[:MOST_ROWS])
 
 
+def _is_state(log: Dataset, at: int) -> bool:
+    """Whether the row before all but fixes a column, as it does an odometer.
+
+    Its own row's action must then say nothing more of it, or less than the previous action did.
+    """
+    later = np.flatnonzero(log.times() > 0)
+    later = later[:: 1 + len(later) // (10 * MOST_ROWS)]
+    if len(later) < 10 * ROWS_PER_BIN:
+        return False
+    steps, spaces, both = log.transitions, log.spaces, np.r_[later - 1, later]
+    column = _features(steps.observations[both, at], spaces.observations.categorical[at])
+    parts = steps.actions[both].reshape(len(both), -1).T[:MOST_LEVELS]
+    actions = np.hstack([_features(part, not spaces.actions.continuous) for part in parts])
+    (before, now), (earlier, own) = np.split(column, 2), np.split(actions, 2)
+    crossed = (before[:, :, None] * earlier[:, None]).reshape(len(now), -1)
+    design, left = np.ones((len(now), 0)), []
+    for more in (np.ones(len(now)), before, np.c_[earlier, crossed], own):
+        design = np.c_[design, more]
+        left.append(np.square(now - design @ np.linalg.lstsq(design, now)[0]).sum())
+    total, alone, foreseen, rest = left
+    by_chance = (3 * own.shape[1] + 10) * rest / len(now) + 1e-9 * total
+    added = foreseen - rest
+    return bool(
+        foreseen < (1 - FORESEEN) * total and added < max(by_chance, (alone - foreseen) / 4)
+    )
+
+
+def _features(values: Array, categorical: bool) -> Array:
+    """A centred number, or indicators of the commonest labels."""
+    if not categorical:
+        return ((values - values.mean(dtype=np.float64)) / (values.std() or 1.0))[:, None]
+    labels, counts = np.unique(values, return_counts=True)
+    return np.asarray(values[:, None] == labels[np.argsort(-counts)[:MOST_LEVELS]], np.float64)
+
+
 def leaks(log: Dataset) -> list[str]:
     """A sentence on the columns that give away the action, and one on those for the reward."""
     encoder, decoder = log.spaces.observations, log.spaces.actions
@@ -89,6 +127,7 @@ def leaks(log: Dataset) -> list[str]:
     found: tuple[list[str], list[str]] = ([], [])
     for at in range(encoder.width):
         if (high := (now := shares(steps.observations, at)) >= (ACTION_SHARE, REWARD_SHARE)).any():
+            high[1] &= not _is_state(log, at)  # A cost may truly follow from it.
             # What records the previous step says even more in the next row.
             for kind in np.flatnonzero(high & (now >= shares(steps.next_observations, at))):
                 found[kind].append(repr(log.column_name(at)))
