@@ -102,10 +102,13 @@ def round_edges(values: Array, least: int) -> Array:
         tail = np.append(tail[tail >= least / 2], 0)
         middle = (np.arange(BINS) + 0.5) * len(sample) / BINS
         points = np.unique(sample[np.r_[tail, middle[1:-1].astype(int), -1 - tail]])
-    edges = []
-    for low, high in itertools.pairwise(points.tolist()):
-        coarsest = int(np.floor(np.log10(high - low))) + 1
-        rounded = (round((low + high) / 2, digits - coarsest) for digits in range(4))
-        found = next((each for each in (*rounded, low) if low <= each < high), low)
-        edges.append(found + 0.0)
-    return np.array(edges, np.float64)
+    return np.array([round_between(*pair) for pair in itertools.pairwise(points.tolist())])
+
+
+def round_between(low: float, high: float) -> float:
+    """The number with the fewest digits, from `low` up to but not including `high`."""
+    if low >= high:
+        return low
+    coarsest = int(np.floor(np.log10(high - low))) + 1
+    rounded = (round((low + high) / 2, digits - coarsest) for digits in range(4))
+    return next((each + 0.0 for each in rounded if low <= each < high), low)

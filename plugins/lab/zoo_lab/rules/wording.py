@@ -43,13 +43,15 @@ def choices(leaf: Rules, decoder: Decoder, masks: Array | None) -> list[Any]:
 
 def conditions(path: Path, data: Dataset) -> list[str]:
     """What some answers say, in one phrase for each column."""
-    columns = dict.fromkeys(question.column for question, _ in path)
-    phrases = []
-    for column in columns:
-        own = [(question, answer) for question, answer in path if question.column == column]
-        words = _numbers(own, data) if own[0][0].labels is None else _labels(own, data)
-        phrases.append(f"{data.column_name(column)} is {words}")
-    return phrases
+    columns: dict[int, list[tuple[Question, bool]]] = {}
+    for question, answer in path:
+        columns.setdefault(question.column, []).append((question, answer))
+    return [f"{data.column_name(at)} is {phrase(own, data)}" for at, own in columns.items()]
+
+
+def phrase(path: Path, data: Dataset) -> str:
+    """The values that some answers about one column leave, such as `above 3, or missing`."""
+    return _numbers(path, data) if path[0][0].labels is None else _labels(path, data)
 
 
 def label_names(data: Dataset, column: int) -> list[str]:
