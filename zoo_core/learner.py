@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Generic, TypeAlias, TypeVar
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from zoo_core.arrays import Rng
 from zoo_core.critic import Critic
@@ -42,6 +43,10 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
     remark: str | None = None
     """A fault for the summary, such as that the policies cycle. A run that ends with one is not
     called converged, so append a harmless sentence to `source.notes` instead."""
+    estimates: Mapping[str, Any] = MappingProxyType({})
+    """From a learner that cross-fits: results like an evaluator's, by name. The run gives them."""
+    caution: str | None = None
+    """Why the policy should not be acted on. Whoever loads it is warned."""
 
     def __init__(self, settings: SettingsT, source: SourceT, rng: Rng) -> None:
         self.settings = settings
@@ -68,3 +73,6 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
     def start_from(self, policy: Policy) -> None:
         """Begin with a saved policy, already translated to the source's spaces (`--init`)."""
         raise InputError(f"{type(self).__name__} cannot start from a saved policy.")
+
+    def close(self) -> None:
+        """Release what was opened, such as processes. The run calls it however it ends."""

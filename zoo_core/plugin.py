@@ -3,7 +3,7 @@
 Every `target` is a `"module:name"` string, imported only when the thing is used.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -52,7 +52,8 @@ class Algorithm:
     actions: tuple[ActionKind, ...] = ("discrete",)
     """`continuous` is a bounded Box; `multi-discrete` includes MultiBinary."""
     observations: Literal["any", "finite"] = "any"
-    goal: Literal["control", "prediction", "imitation"] = "control"
+    goal: Literal["control", "prediction", "imitation", "selection"] = "control"
+    """`selection` chooses among other learners by cross-fitting, so no episode is held out."""
     bootstraps: bool = True
     """False if it has no values to continue a cut episode with, so a time limit ends the task."""
     devices: tuple[str, ...] = ("cpu",)
@@ -60,6 +61,10 @@ class Algorithm:
     """By MDP name: settings, and optionally `gamma`, `steps`, `iterations` or `access`."""
     quick: Mapping[str, Any] = field(default_factory=dict)
     """Like a preset: what lets it learn a tiny MDP in seconds, for `zoo check`."""
+    pessimism: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The setting that holds it near a log, with values beside its default for `zoo advise`."""
+    reserve: bool = False
+    """Whether `zoo advise` tries it only where no other learner fits, as it is slow or unsafe."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ OFFERS = {
         "icu-sepsis gridworld random-walk mountain-car inventory"
     },
     "data": {"command": "collect data predict"},
-    "lab": {"command": "compare tune report play"},
+    "lab": {"algorithm": "advise", "command": "advise compare tune report play"},
     "deploy": {"command": "export"},
     "mlflow": {"command": "sync"},
     "ui": {"command": "ui"},

@@ -124,7 +124,8 @@ def _learner(
         if (init := kept.get("init", plan.config.init)) is not None:
             given["init"] = source.policy(init)
             learner.start_from(given["init"])
-        with threadpool_limits(1, "blas"):  # The constructor may have loaded another BLAS.
+        # The constructor may have loaded another BLAS.
+        with contextlib.closing(learner), threadpool_limits(1, "blas"):
             yield learner, given
 
 

@@ -1,4 +1,5 @@
 from .app import main as main
+from .commands import summarise as summarise
 from .completion import ALGORITHM as ALGORITHM
 from .completion import MDP as MDP
 from .completion import PATH as PATH

@@ -57,7 +57,7 @@ def train(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
     """Learn a policy from an MDP or a log."""
     from zoo_core import training
 
-    return _summarise(training.train, algorithm, mdp, **options)
+    return summarise(training.train, algorithm, mdp, **options)
 
 
 @click.command(cls=Subcommand, examples=RESUME_EXAMPLES)
@@ -68,7 +68,7 @@ def resume(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
     """Continue a run, or extend its budget."""
     from zoo_core import training
 
-    return _summarise(training.resume, run, mdp=mdp, **config)
+    return summarise(training.resume, run, mdp=mdp, **config)
 
 
 @click.command(cls=Subcommand, examples=EVALUATE_EXAMPLES)
@@ -125,8 +125,8 @@ def check(algorithm: str) -> Output:
     return Output(data, "\n".join(lines), exit_code=1 if failed else 0)
 
 
-def _summarise(work: Callable[..., Any], *arguments: Any, **options: Any) -> Output:
-    """Train or resume behind a progress bar, and give the summary, also of a run that fails."""
+def summarise(work: Callable[..., Any], *arguments: Any, **options: Any) -> Output:
+    """Call `work`, such as `train`, behind a progress bar; give the summary, even of a failure."""
     from zoo_core.cli.progress import ProgressBar
 
     try:

@@ -62,6 +62,11 @@ class EpisodeFingerprints(Part):
                 return cls(*whole, window, stretches * (counts == 1), *reading)
         return cls(*whole, 1, np.zeros((len(starts), 2), np.uint64), *reading)
 
+    def are_of(self, log: Dataset) -> bool:
+        """Whether a log has just these episodes, with the same rewards, in any order."""
+        theirs = _fingerprints(_step_hashes(log, self.encoder, self.with_actions), log)
+        return np.array_equal(np.sort(theirs), np.sort(self.fingerprints))
+
     def find_in(self, log: Dataset) -> Array:
         """Which episodes of a log are, or share steps with, those that were learned on."""
         steps, count = _step_hashes(log, self.encoder, self.with_actions), len(self.learned)

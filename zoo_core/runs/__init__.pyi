@@ -1,6 +1,7 @@
 from .config import Config as Config
 from .config import combine as combine
 from .config import config_text as config_text
+from .divergence import DivergenceGuard as DivergenceGuard
 from .evaluation import curve_point as curve_point
 from .evaluation import prediction_error as prediction_error
 from .events import run_hooks as run_hooks
@@ -17,6 +18,7 @@ from .loading import mdp_of as mdp_of
 from .loading import open_run as open_run
 from .matching import find_algorithm as find_algorithm
 from .matching import fitting as fitting
+from .matching import misfit as misfit
 from .matching import offered_access as offered_access
 from .permission import allow_own as allow_own
 from .plan import Plan as Plan

@@ -108,7 +108,7 @@ def evaluate_off_policy(
 
 
 def conclude(
-    policy: Policy, plan: Plan, spectators: Sequence[Spectator] = ()
+    policy: Policy, plan: Plan, spectators: Sequence[Spectator], cross_fitted: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The result of a run, and sentences on what it could not measure."""
     mdp, split, rng = plan.mdp, plan.split, plan.rng("evaluation")
@@ -120,6 +120,9 @@ def conclude(
     if split is None:
         return result, []
     result["dataset"] = _describe(split.whole, split.held_out)
+    if split.held_out is None and cross_fitted:
+        result["dataset"]["cross_fitted_groups"] = split.training.n_groups
+        return result | {"estimates": dict(cross_fitted)}, []
     if split.held_out is None:
         why = "--holdout is 0"
         if plan.config.holdout:
@@ -130,7 +133,7 @@ def conclude(
         result |= evaluate_off_policy(policy, split.whole, plan.discount, rng, held)
     except InputError as error:
         return result, [f"There is no verdict. {error}"]
-    return result, []
+    return result | {"estimates": {**cross_fitted, **result["estimates"]}}, []
 
 
 def _describe(log: Dataset, held_out: Dataset | None) -> dict[str, int]:
@@ -178,8 +181,20 @@ def evaluate(
         acting = translate(policy, loaded.spaces)
         result |= measure(acting, loaded, discount, rng, episodes) | {"mdp": loaded.name}
     if log is not None:
-        result |= evaluate_off_policy(policy, log, discount, rng)
+        known = None if stochastic else _cross_fitted(found, policy, log, discount)
+        result |= known or evaluate_off_policy(policy, log, discount, rng)
     return dict(finite_json(result | {"gamma": discount}))
+
+
+def _cross_fitted(
+    found: Run | Path | None, policy: Policy, log: Dataset, discount: float
+) -> dict[str, Any] | None:
+    """A run's own estimates, if it cross-fitted on this very log. New ones would be in-sample."""
+    result = found.record["result"] if isinstance(found, Run) else {}
+    if "cross_fitted_groups" not in (result.get("dataset") or {}) or discount != result["gamma"]:
+        return None
+    own = policy.origin["episode_fingerprints"][0]
+    return {key: result[key] for key in ("dataset", "estimates")} if own.are_of(log) else None
 
 
 def _saved_subject(

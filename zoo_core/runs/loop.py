@@ -49,6 +49,8 @@ class Training:
         """What listeners keep across a resume, each under a key of its own."""
         self.attachments: dict[str, Tree] = {}
         """What listeners add to the saved policy's `origin`. It must depend on the seed alone."""
+        self.estimates: dict[str, Any] = {}
+        """What listeners found by cross-fitting, like `Learner.estimates`."""
         self.spectators: list[Spectator] = []
         """Listeners add to these to watch the evaluation episodes."""
         self.failure: BaseException | None = None
@@ -125,6 +127,8 @@ class Training:
             learned_on = [plan.split.episode_fingerprints, *learned_on]
         if learned_on:
             origin["episode_fingerprints"] = learned_on
+        if self.learner.caution:
+            origin["caution"] = self.learner.caution
         policy.critic, policy.known_masks = self.critic, self.source.known_masks
         policy.origin = origin | dict(sorted(self.attachments.items()))
         return policy
@@ -206,7 +210,8 @@ class Training:
         self._checkpoint_cost = time.perf_counter() - began
 
     def _conclude(self) -> None:
-        result, findings = evaluation.conclude(self.saved_policy(), self.plan, self.spectators)
+        policy, known = self.saved_policy(), {**self.learner.estimates, **self.estimates}
+        result, findings = evaluation.conclude(policy, self.plan, self.spectators, known)
         self.report(**result)
         self._row = self._position()
         last = {"eval_return": result.get("return_mean"), "eval_value": result.get("value")}
@@ -216,7 +221,9 @@ class Training:
             findings.append("The budget is too small for one iteration: nothing was learned.")
         for sentence in filter(None, [self._guard.remark(self.critic), self.learner.remark]):
             self.note(sentence, unsettled=True)
-        for sentence in [*findings, *self.source.notes, *self.plan.notes]:
+        for sentence in filter(None, [self.learner.caution, *findings]):
+            self.note(sentence)
+        for sentence in [*self.source.notes, *self.plan.notes]:
             self.note(sentence)
 
     @contextlib.contextmanager

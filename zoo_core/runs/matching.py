@@ -59,7 +59,7 @@ def offered_access(mdp: MDP | None, has_dataset: bool = False) -> list[Access]:
 
 
 def misfit(algorithm: Algorithm, spaces: Spaces, offered: list[Access]) -> str | None:
-    """Why this algorithm cannot learn here, or None if it can."""
+    """Why this algorithm cannot learn from the `offered` kinds of access, or None if it can."""
     if not any(access in offered for access in algorithm.access):
         return f"it needs {' or '.join(NEEDS[access] for access in algorithm.access)}"
     sort = spaces.actions.sort

@@ -140,6 +140,8 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
     access = _choose_access(algorithm, offered, config.access or preset.get("access"))
     budget = algorithm.access[access]
     defaults = {"steps": budget.steps, "iterations": budget.iterations} | preset
+    if algorithm.goal == "selection":
+        defaults["holdout"] = 0
     if config.iterations is not None:
         defaults["steps"] = None
     merged = combine(defaults, *layers, {"access": access})

@@ -1,5 +1,6 @@
 """The policy file: self-contained, versioned, checksummed, and never a source of code."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def read_policy(path: Path, code: dict[str, Code]) -> Policy:
         raise
     except Exception as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+    if caution := policy.origin.get("caution"):
+        logging.getLogger("zoo").warning(caution)
     return policy
 
 

@@ -39,12 +39,17 @@ def run_summary(result: Mapping[str, Any], dataset: str | None, links: list[Link
         iterations = counted(result["iterations"], "iteration")
         heading += f" after {steps}{iterations}, {result['learn_seconds']:.1f} s"
     lines = [("error", result["error"])] if result["error"] else []
-    lines += _measurements(result) + [("note", finding) for finding in result["findings"]]
+    lines += _measurements(result)
+    if change := (result.get("action_mix") or {}).get("summary"):
+        lines.append(("actions", change))
+    lines += [("note", finding) for finding in result["findings"]]
     if (folder / "policy.safetensors").exists():
         last_good = " (the last good one)" if result["status"] == "failed" else ""
         lines.append(("policy", shown(folder / "policy.safetensors") + last_good))
     if result["status"] == "finished":
         command = "zoo eval {}" if result["mdp"] else "zoo predict {} FILE"
+        for each in (result["estimates"] or {}).values():
+            command = each.get("next", command)
         lines.append(("next", command.format(shown(folder))))
     lines += [(link.label, link.text) for link in links if link.value]
     return _layout(heading, lines, result)
@@ -61,7 +66,7 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
     if log := result["dataset"]:
         whole, held = (counted(log[key], "episode") for key in ("episodes", "held_out_episodes"))
         steps = counted(log["transitions"], "transition")
-        unseen = log["held_out_episodes"] == log["episodes"]
+        unseen = log["held_out_episodes"] == log["episodes"] or "cross_fitted_groups" in log
         lines.append(("log", f"{whole}, {steps}" + ("" if unseen else f"; {held} held out")))
     if result["return_mean"] is not None:
         text, episodes = number(result["return_mean"]), counted(result["episodes"], "episode")

@@ -21,6 +21,8 @@ MORE = "If it only needs longer, or larger steps, say so in the algorithm's `qui
 def learning_checks(trial: Trial) -> Iterator[Callable[[Trial], None]]:
     """Those that apply. The other sorts of action differ too little to repeat them for."""
     algorithm = trial.algorithm
+    if algorithm.goal == "selection":  # On so small a log it may rightly keep the logged policy.
+        return
     twin = {"multi-discrete": "discrete", "unbounded": "continuous"}.get(trial.sort)
     if twin not in algorithm.actions:
         yield learns_a_tiny_problem

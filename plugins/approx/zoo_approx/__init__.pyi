@@ -3,6 +3,8 @@ from .bases import Polynomial as Polynomial
 from .bases import Scaler as Scaler
 from .bases import Tiles as Tiles
 from .bases import Waves as Waves
+from .behaviour import behaviour_trees as behaviour_trees
+from .behaviour import leaf_episodes as leaf_episodes
 from .boosting import BoostedTrees as BoostedTrees
 from .categories import Separate as Separate
 from .censoring import evenly_censored as evenly_censored

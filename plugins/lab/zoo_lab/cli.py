@@ -23,6 +23,32 @@ def job_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return cluster(send(out(cli.run_options(leave_out=["seed"])(function))))
 
 
+ADVISE_EXAMPLES = """
+zoo advise --dataset log.csv --out advice
+zoo advise --dataset log.csv --obs age,dose --action treatment --reward outcome --ends terminated
+zoo advise --dataset log.csv --gamma 0.97 --limit call=10% --limit discount=20%
+zoo advise --dataset log.csv --learners fqi-lcb,cql,my.py:Learner
+"""
+LIMIT_HELP = "The largest share of decisions that may get an action, such as call=10%; repeatable"
+LEARNERS_HELP = "The learners to try, or `all`; by default those that suit the log"
+NOT_FOR_ADVICE = [
+    *("set", "no_preset", "init", "device", "steps", "iterations", "holdout"),
+    *("mdp_arg", "access", "env_processes", "eval_episodes", "evaluations"),
+]
+
+
+@click.command(cls=Subcommand, examples=ADVISE_EXAMPLES)
+@click.option("--out", type=PATH, metavar="DIR", help="The run's folder; by default under runs/")
+@click.option("--limit", multiple=True, metavar="ACTION=SHARE", help=LIMIT_HELP)
+@click.option("--learners", metavar="A,B", help=LEARNERS_HELP)
+@click.option("--jobs", type=int, metavar="N", help="Local processes; by default one for each core")
+@cli.run_options(leave_out=NOT_FOR_ADVICE)
+def advise(**options: Any) -> Output:
+    """From a log to a decision, with a verdict on it."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    return cli.summarise(zoo_lab.advise, **given)
+
+
 COMPARE_EXAMPLES = """
 zoo compare ppo trpo lspi --mdp CartPole-v1 --seeds 10
 zoo compare ppo dqn --mdp CartPole-v1 --mdp Acrobot-v1 --steps 100000
@@ -99,11 +125,17 @@ OUT_HELP = "The page; by default report.html, in the folder if one is given and 
 @click.command(cls=Subcommand, examples=REPORT_EXAMPLES)
 @click.argument("runs", type=PATH, nargs=-1, required=True, metavar="RUN...", help=RUN_HELP)
 @click.option("--out", type=PATH, metavar="FILE", help=OUT_HELP)
+@click.option("--dataset", type=PATH, metavar="FILE", help="The run's log, if it has moved")
 @click.option("--no-track", is_flag=True, help="Do not attach it in MLflow")
-def report(runs: tuple[str, ...], out: str | None, no_track: bool) -> Output:
-    """Write a page of curves, diagnosis and maps."""
-    page = zoo_lab.report(list(runs), out=out, track=not no_track)
-    return Output({"report": str(page)}, f"Wrote {shown(page)}. Open it in any browser.")
+def report(runs: tuple[str, ...], out: str | None, dataset: str | None, no_track: bool) -> Output:
+    """Write a page: the decision from a log, curves and maps."""
+    from zoo_lab.reporting.api import write_report
+
+    page, found = write_report(list(runs), out, not no_track, dataset)
+    text = f"Wrote {shown(page)}. Open it in any browser."
+    if found and found["tree"] and found["tree"]["policy"]:
+        text += f"\nIts rules are a policy too: {shown(Path(found['tree']['policy']))}"
+    return Output({"report": str(page), "explanation": found}, text)
 
 
 PLAY_EXAMPLES = """

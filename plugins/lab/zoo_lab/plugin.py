@@ -74,7 +74,9 @@ def zoo_commands() -> list[Command]:
         Command("advise", "zoo_lab.cli:advise", "From a log to a decision, with a verdict on it"),
         Command("compare", "zoo_lab.cli:compare", "Rank algorithms over seeds, at one budget"),
         Command("tune", "zoo_lab.cli:tune", "Search an algorithm's settings, and confirm the best"),
-        Command("report", "zoo_lab.cli:report", "Write a page of curves, diagnosis and maps"),
+        Command(
+            "report", "zoo_lab.cli:report", "Write a page: the decision from a log, curves and maps"
+        ),
         Command("play", "zoo_lab.cli:play", "Watch a policy, or write a GIF of it"),
     ]
 
@@ -82,6 +84,10 @@ def zoo_commands() -> list[Command]:
 @hookimpl
 def zoo_run_started(training: Training) -> None:
     """Start the diagnosis."""
+    if training.plan.split:
+        from zoo_lab.explanation.api import forget
+
+        forget(training)
     if training.plan.config.diagnose:
         from zoo_lab.diagnosis.observer import Observer
 
@@ -97,6 +103,10 @@ def zoo_run_progress(training: Training, metrics: Mapping[str, float]) -> None:
 
 @hookimpl
 def zoo_run_finished(training: Training) -> None:
-    """Let it conclude."""
+    """Let it conclude, and say what a policy from a log would change."""
     if observer := _observers.pop(training, None):
         observer.finish(training)
+    if training.plan.split:
+        from zoo_lab.explanation.api import conclude
+
+        conclude(training)

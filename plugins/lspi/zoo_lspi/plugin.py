@@ -39,6 +39,7 @@ ALGORITHMS = [
             },
         },
         quick={"steps": 1200, "samples": 300},
+        reserve=True,
     ),
 ]
 

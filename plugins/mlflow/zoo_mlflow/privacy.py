@@ -35,6 +35,7 @@ def shareable_record(run: Run) -> dict[str, Any]:
     if "estimates" in result:
         sizes = result.get("dataset") or {}
         held_out = sizes.get("held_out_groups", sizes.get("held_out_episodes", 0))
+        held_out = sizes.get("cross_fitted_groups", held_out)
         enough = held_out >= max(FEWEST_EPISODES, run.config.get("min_episodes", 1))
         record["result"]["estimates"] = result["estimates"] if enough else None
     return record

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo_approx import Mixed, Probe, Regressor, Stack
+from zoo_approx import Mixed, Probe, Regressor, Stack, leaf_episodes
 from zoo_core import Dataset
 from zoo_core.arrays import Array, Rng
 from zoo_core.functions import Function
-from zoo_pessimistic.support import leaf_episodes
 
 EVIDENCE = 2.0
 """The standard errors that a slope must exceed to count at all."""

@@ -13,6 +13,7 @@ neural = partial(
     actions=("discrete", "continuous"),
     devices=("cpu", "cuda"),
     quick=QUICK | {"tau": 0.3},
+    reserve=True,
 )
 
 ALGORITHMS = [
@@ -20,12 +21,14 @@ ALGORITHMS = [
         "vi-lcb",
         "zoo_pessimistic.vi_lcb:VILCB",
         "Value iteration on a log's counts, with a penalty on what was rarely tried",
+        pessimism={"penalty": (0.5, 2.0)},
     ),
     pessimistic(
         "pevi",
         "zoo_pessimistic.pevi:PEVI",
         "Linear fitted value iteration, with a penalty on what lies outside the log's features",
         access={"dataset": Budget(iterations=100_000)},
+        pessimism={"penalty": (0.2, 1.5)},
     ),
     pessimistic(
         "fqi-lcb",
@@ -33,21 +36,25 @@ ALGORITHMS = [
         "Fitted Q-iteration by boosted trees or any regressor, less a penalty for thin evidence",
         access={"dataset": Budget(iterations=40)},
         quick={"regressor": {"kind": "boosted-trees", "rounds": 5, "shrinkage": 0.8}},
+        pessimism={"penalty": (0.4, 2.5)},
     ),
     tabular(
         "spibb",
         "zoo_pessimistic.spibb:SPIBB",
         "Improves on the logged policy only where the log has enough evidence",
+        pessimism={"min_count": (7, 60)},
     ),
     neural(
         "cql",
         "zoo_pessimistic.cql:CQL",
         "Q-learning that pushes down the values of actions that the log lacks",
+        pessimism={"conservatism": (0.05, 0.5)},
     ),
     neural(
         "iql",
         "zoo_pessimistic.iql:IQL",
         "Learns values from logged actions alone, and clones the better ones",
+        pessimism={"sharpness": (0.5, 3.0)},
         quick=QUICK | {"tau": 0.3, "expectile": 0.9, "sharpness": 5.0},
     ),
     neural(
@@ -55,6 +62,7 @@ ALGORITHMS = [
         "zoo_pessimistic.td3_bc:TD3BC",
         "A deterministic actor that maximises its critics while held near the logged actions",
         actions=("continuous",),
+        pessimism={"boldness": (0.4, 1.3)},
     ),
     neural(
         "bc",

@@ -1,18 +1,14 @@
 """What a log can vouch for: how many samples of an action lie near a state."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from zoo_approx import BoostedTrees, Forest
+from zoo_approx import Forest, behaviour_trees
 from zoo_core import Dataset
 from zoo_core.arrays import Array, Rng
-from zoo_core.experience import min_episodes, parts_of
+from zoo_core.experience import parts_of
 from zoo_core.functions import Function, Table
-
-MOST_ROWS, LEAVES, SIGNIFICANCE = 30_000, 64, 25.0
-"""Of the tree that finds where an action is taken. Noise reaches that χ² in few columns."""
 
 
 @dataclass(eq=False)
@@ -40,11 +36,6 @@ class Penalised(Function):
         return np.asarray(self.noise / np.sqrt(counts) + self.scale / counts)
 
 
-def leaf_episodes(data: Dataset) -> int:
-    """The episodes that a tree's leaf must hold; one, if that would leave hardly any splits."""
-    return min_episodes(data) if data.n_groups >= 5 * min_episodes(data) else 1
-
-
 def local_counts(data: Dataset, rng: Rng) -> tuple[Function, list[int]]:
     """n(s, a), and the columns that it reads. For one column of labels, it is the plain count.
 
@@ -57,10 +48,7 @@ def local_counts(data: Dataset, rng: Rng) -> tuple[Function, list[int]]:
         pairs = encoder.indices(steps.observations) * n_actions + steps.actions
         table = np.bincount(pairs, None, encoder.n_states * n_actions).reshape(-1, n_actions)
         return Table(encoder, table), [0]
-    some = rng.permutation(len(steps))[:MOST_ROWS]
-    tree = BoostedTrees(encoder.categorical, 1, LEAVES, math.isqrt(len(some)), 1.0, SIGNIFICANCE)
-    tree = tree.on_episodes(data.group_numbers()[some], leaf_episodes(data))
-    taken = steps.actions[some, None] == np.arange(n_actions)
-    counts = tree.prepare(steps.observations[some])(taken * len(steps) ** (2 / 3), rng)
+    taken = steps.actions[:, None] == np.arange(n_actions)
+    counts = behaviour_trees(data, taken * len(steps) ** (2 / 3), rng)
     forests = [part for part in parts_of(counts) if isinstance(part, Forest)]
     return counts, [column for forest in forests for column in forest.columns]

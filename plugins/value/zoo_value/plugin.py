@@ -45,6 +45,7 @@ ALGORITHMS = [
         "fqi",
         "zoo_value.fqi:FQI",
         "Fitted Q-iteration: Bellman backups through any regressor",
+        reserve=True,
         access={
             "generative": Budget(iterations=10_000),
             "online": Budget(20_000),
@@ -106,6 +107,7 @@ ALGORITHMS = [
         "dqn",
         "zoo_value.dqn:DQN",
         "Deep Q-learning with replay, double Q, n-step returns and dueling heads",
+        reserve=True,
         access={"online": Budget(100_000), "dataset": Budget(iterations=300)},
         devices=("cpu", "cuda"),
         quick={

@@ -48,7 +48,7 @@ def findings(evidence: Evidence) -> dict[str, str]:
     if plan.algorithm.goal == "control" and (symptom := overestimation(evidence)):
         advice = ("" if plan.split else "a longer run, or ") + remedies(plan, step=False)
         found["overestimation"] = f"Overestimation: {symptom}. Try {advice}."
-    if plan.algorithm.goal != "prediction" and (symptom := oscillation(evidence)):
+    if plan.algorithm.goal in ("control", "imitation") and (symptom := oscillation(evidence)):
         found["oscillation"] = f"Oscillation: {symptom}. Try {remedies(plan, step=True)}."
     if symptom := poor_coverage(evidence):
         advice = f"more data, or {remedies(plan, step=False)}"

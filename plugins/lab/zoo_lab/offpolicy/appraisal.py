@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from zoo_core.arrays import Array
 from zoo_core.cli import table
 from zoo_core.runs import counted, number
 from zoo_lab.offpolicy.bootstrap import CONFIDENCE, Estimate
@@ -19,6 +20,9 @@ ROUNDING = 1e-7
 """A gain below this share of the value may be no more than rounding."""
 LEAST_FOLLOWING = 0.1
 """The effective share of the episodes below which per-decision weights are only a last resort."""
+DEPENDENCE = math.sqrt(2)
+"""Each fold's policy learned on the other folds' noise. That can double a gain's variance, as it
+does for a degenerate U-statistic, and resampling with the policies held fixed cannot see it."""
 WIDTH = 100
 
 
@@ -40,6 +44,14 @@ class Constant:
 
     action: Any
     appraisal: "Appraisal"
+    encoded: Array
+    """The action as a learner gives it."""
+
+    @property
+    def label(self) -> str:
+        """The action, for people."""
+        parts = self.action if isinstance(self.action, list) else [self.action]
+        return ", ".join(number(each) if isinstance(each, float) else str(each) for each in parts)
 
 
 @dataclass(frozen=True)
@@ -62,8 +74,10 @@ class Appraisal:
     remarks: Sequence[str]
     overturning_factor: float | None = None
     constant: Constant | None = None
-    candidates: int = 1
-    """How many policies it is the best of. The gain's interval then holds for all at once."""
+    candidates: float = 1
+    """The gain's interval gets one part in so many of the error rate, to hold for all at once."""
+    folds: int = 0
+    """If it is cross-fitted: how many policies were each judged on what they did not learn on."""
 
     def as_reported(self) -> "Appraisal":
         """With estimates of the whole objective, where the recorded steps tell another story."""
@@ -117,18 +131,20 @@ class Appraisal:
         return self._sign(self.whole_gain) if self.reliable else "cannot tell"
 
     def _sign(self, gain: Estimate) -> str:
-        low, high = self._interval(gain)
+        low, high = self.gain_interval(gain)
         least = ROUNDING * abs(self.logged.value)
         return "better" if low > least else "worse" if high < -least else "cannot tell"
 
-    def _interval(self, gain: Estimate) -> tuple[float, float]:
+    def gain_interval(self, gain: Estimate) -> tuple[float, float]:
+        """Allowing for the other candidates, and for cross-fitting."""
+        gain = gain.widened(DEPENDENCE) if self.folds else gain
         return gain.interval(1 - (1 - CONFIDENCE) / self.candidates)
 
     def worded(self, gain: Estimate) -> str:
         """A gain with its interval."""
-        figures = (gain.value, *self._interval(gain))
+        figures = (gain.value, *self.gain_interval(gain))
         rounding = max(map(abs, figures)) <= 1e-12 * abs(self.logged.value)
-        value, low, high = _figures(*(0.0 if rounding else each for each in figures))
+        value, low, high = rounded(*(0.0 if rounding else each for each in figures))
         return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
 
     @property
@@ -210,14 +226,14 @@ class Appraisal:
             "reliable": self.reliable,
             **_plain(self.estimate),
             "gain": self.gain.value,
-            "gain_interval": list(self._interval(self.gain)),
+            "gain_interval": list(self.gain_interval(self.gain)),
             "horizon": self.horizon,
             "weight_beyond": self.beyond.share if self.beyond else 0.0,
             "whole_horizon": self.horizon + (self.beyond.steps if self.beyond else 0),
             "whole_value": whole.value,
             "whole_interval": list(whole.interval()),
             "whole_gain": self.whole_gain.value,
-            "whole_gain_interval": list(self._interval(self.whole_gain)),
+            "whole_gain_interval": list(self.gain_interval(self.whole_gain)),
             "episodes": self.episodes,
         }
 
@@ -236,16 +252,16 @@ class Appraisal:
         unit = counted(self.episodes, "transition" if self.scattered else "episode")
         steps = f" over {counted(self.horizon, 'step')}" if self.beyond else ""
         heading = f"Discounted return (gamma {self.discount:g}){steps}, from {unit}"
+        heading += f", cross-fitted in {self.folds} folds" * bool(self.folds)
         heading += " that it did not learn on" * (self.episodes < self.available)
-        lines = [f"Verdict: {verdict}.", _wrapped(self.reason), _wrapped(self._beside()), ""]
-        notes = [_wrapped(note, "  - ") for note in self.notes]
+        lines = [f"Verdict: {verdict}.", wrapped(self.reason), wrapped(self._beside()), ""]
+        notes = [wrapped(note, "  - ") for note in self.notes]
         return "\n".join([*lines, heading, table(rows, "  "), *notes])
 
     def _beside(self) -> str:
         if self.constant is None:
             return "No action is common enough to judge it as a constant one."
-        action, found = self.constant.action, self.constant.appraisal
-        shown = ", ".join(map(number, action)) if isinstance(action, list) else action
+        shown, found = self.constant.label, self.constant.appraisal
         if not found.reliable:
             return f"The best constant action seems to be {shown}, but the data cannot judge it."
         verdict = "may be no different from" if found.verdict == "cannot tell" else None
@@ -263,7 +279,7 @@ def percent(share: float) -> str:
 def _row(title: str, estimate: Estimate | None, remark: str = "") -> tuple[str, str, str, str]:
     if estimate is None:
         return title, "none", "", ""
-    value, low, high = _figures(estimate.value, *estimate.interval())
+    value, low, high = rounded(estimate.value, *estimate.interval())
     return title, value, f"{low} to {high}", remark
 
 
@@ -271,7 +287,7 @@ def _plain(estimate: Estimate) -> dict[str, Any]:
     return {"value": estimate.value, "interval": list(estimate.interval())}
 
 
-def _figures(value: float, low: float, high: float) -> list[str]:
+def rounded(value: float, low: float, high: float) -> list[str]:
     """A value and its bounds, to the two digits in which they differ."""
     if not 1e-6 < high - low < 1e9:
         return [number(each) for each in (value, low, high)]
@@ -279,5 +295,6 @@ def _figures(value: float, low: float, high: float) -> list[str]:
     return [f"{each:z,.{decimals}f}" for each in (value, low, high)]
 
 
-def _wrapped(text: str, indent: str = "") -> str:
+def wrapped(text: str, indent: str = "") -> str:
+    """To the width of a summary."""
     return textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent))

@@ -10,6 +10,8 @@ from zoo_core.arrays import Array, Rng
 CONFIDENCE = 0.9
 DRAWS = 1000
 MOST_GROUPS = 500
+FURTHEST = 2.6
+"""So many draws show no percentile beyond this z-score, so an arm grows in proportion there."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,17 @@ class Estimate:
         """
         size = max(self.size, 2.0)
         z = np.sqrt(size / (size - 1)) * stdtrit(size - 1, (1 - confidence) / 2)
-        ends = np.quantile(self.draws, [ndtr(z), ndtr(-z)])
+        shown = min(-z, FURTHEST) if confidence > CONFIDENCE else -z
+        ends = np.quantile(self.draws, [ndtr(-shown), ndtr(shown)])
         spread = float(self.draws.std())
         skew = abs(np.mean(((self.draws - self.draws.mean()) / spread) ** 3)) if spread else 0.0
-        arm = float(abs(ends - self.value).max() + spread * skew * (z**2 + 2) / 6) + self.bias_bound
+        arm = abs(ends - self.value).max() * (-z / shown) + spread * skew * (z**2 + 2) / 6
+        arm = float(arm) + self.bias_bound
         return self.value - arm, self.value + arm
+
+    def widened(self, factor: float) -> "Estimate":
+        """With that many times the standard error."""
+        return replace(self, draws=self.value + factor * (self.draws - self.value))
 
     def __add__(self, other: "Estimate") -> "Estimate":
         return self - replace(other, value=-other.value, draws=-other.draws)

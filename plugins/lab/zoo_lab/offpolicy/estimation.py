@@ -11,7 +11,7 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.envs import translate
 from zoo_core.experience import action_slots
 from zoo_lab.offpolicy import weighting
-from zoo_lab.offpolicy.appraisal import Appraisal, Beyond, Constant, percent
+from zoo_lab.offpolicy.appraisal import NAMES, Appraisal, Beyond, Constant, percent
 from zoo_lab.offpolicy.behaviour import Behaviour
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.columns import Columns
@@ -68,7 +68,7 @@ class Estimator:
     def __init__(self, dataset: Dataset, discount: float, rng: Rng) -> None:
         self.log = Log(evenly_censored(dataset), discount)
         self.seed, self.rng = int(rng.integers(2**63)), rng
-        units = _units(self.log.dataset)
+        units = units_of(self.log.dataset)
         self.columns = Columns(self.log, rng.permutation(units.max() + 1)[units] % 2)
         self.behaviour = Behaviour(self.columns)
         self.tail = heavy_tail(self.log.steps.rewards)
@@ -76,7 +76,7 @@ class Estimator:
     def sample(self, episodes: Array) -> Sample:
         """Of these episodes."""
         log = self.log if episodes.all() else self.log.part(episodes)
-        bootstrap = Bootstrap(_units(log.dataset), np.random.default_rng(self.seed))
+        bootstrap = Bootstrap(units_of(log.dataset), np.random.default_rng(self.seed))
         logged = weighting.weighted_mean(Weights.of(log, np.ones(len(log.here))), bootstrap)
         return Sample(log, bootstrap, logged)
 
@@ -84,8 +84,15 @@ class Estimator:
         """What a policy does in the log's states."""
         return Choices.of(policy, self.log, self.columns.states, self.columns.table, self.rng)
 
-    def appraise(self, choices: Choices, sample: Sample, boosted: bool = True) -> Appraisal:
-        """Of a policy that makes these choices."""
+    def appraise(
+        self,
+        choices: Choices,
+        sample: Sample,
+        boosted: bool = True,
+        candidates: float = 1,
+        folds: int = 0,
+    ) -> Appraisal:
+        """Of a policy that makes these choices. The last two are as in an `Appraisal`."""
         log, bootstrap, behaviour = sample.log, sample.bootstrap, self.behaviour
         overlap = behaviour.overlap(choices)
         model = Model(behaviour, choices, overlap, log, bootstrap, boosted)
@@ -110,7 +117,7 @@ class Estimator:
                     estimate, size=size, bias_bound=missing * recorded.spread
                 )
             caveats["dr"] = _weights_caveat(size, missing) or model.impossible(estimators["dr"], 0)
-        fatal = self._fatal(bootstrap, overlap.untried)
+        fatal = self.fatal(bootstrap, overlap.untried)
         if not fatal and (column := model.confounder(recorded)):
             fatal = (
                 f"actions and outcomes both depend on {column}, which has too few rows for each "
@@ -139,11 +146,13 @@ class Estimator:
             scattered=log.scattered,
             beyond=beyond,
             remarks=self._remarks(),
+            candidates=candidates,
+            folds=folds,
         )
         if appraisal.verdict == "cannot tell" or self.log.steps.propensities is not None:
             return appraisal
         sign = 1 if appraisal.verdict == "better" else -1
-        margin = min(abs(end) for end in appraisal.whole_gain.interval())
+        margin = min(abs(end) for end in appraisal.gain_interval(appraisal.whole_gain))
         rows, valuation = model.fitted.rows, whole.valuation
         others = 1 if behaviour.propensities is None else 1 - behaviour.propensities[rows]
         factor = overturning_factor(
@@ -151,8 +160,29 @@ class Estimator:
         )
         return replace(appraisal, overturning_factor=factor)
 
-    def best_constant(self) -> Constant | None:
-        """Among the commonest actions. Nothing was learned for it, so every episode counts."""
+    def appraise_logged(self) -> Appraisal:
+        """Of the logged policy itself, which gains nothing."""
+        log, count = self.log, self.log.dataset.n_episodes
+        logged = self.sample(np.ones(count, bool)).logged
+        caveat = "single transitions give no returns" if log.scattered else None
+        return Appraisal(
+            estimators={"dr": logged},
+            caveats=dict.fromkeys(NAMES, caveat),
+            logged=logged,
+            effective_size=count,
+            propensities=None,
+            unsupported=0.0,
+            episodes=count,
+            available=count,
+            discount=log.discount,
+            horizon=log.horizon,
+            scattered=log.scattered,
+            beyond=None,
+            remarks=self._remarks(),
+        )
+
+    def common_actions(self) -> Array:
+        """Those that can be judged as constant policies: the commonest, or a few quantiles."""
         log, columns, decoder = self.log, self.columns, self.log.dataset.spaces.actions
         counts = np.bincount(columns.actions)
         if decoder.continuous:
@@ -165,7 +195,13 @@ class Estimator:
         if decoder.sort == "multi-discrete" and log.steps.masks is not None:
             always = np.flatnonzero(log.steps.masks.all(axis=0))
             actions = actions[np.isin(action_slots(decoder, actions), always).all(axis=1)]
-        if len(actions) == 0 or log.dataset.n_episodes < MIN_EPISODES:
+        return actions if log.dataset.n_episodes >= MIN_EPISODES else actions[:0]
+
+    def best_constant(self, actions: Array | None = None, share: float = 1) -> Constant | None:
+        """Nothing was learned for it, so every episode counts. They `share` the error rate."""
+        log, columns, decoder = self.log, self.columns, self.log.dataset.spaces.actions
+        actions = self.common_actions() if actions is None else actions
+        if len(actions) == 0:
             return None
         sample = self.sample(np.ones(log.dataset.n_episodes, bool))
         choices = [Choices.constant(action, log, columns.states) for action in actions]
@@ -173,11 +209,11 @@ class Estimator:
         some = self.sample(np.arange(log.dataset.n_episodes) % every == 0) if every > 1 else sample
         rough = [self.appraise(each, some, boosted=False) for each in choices]
         at = max(range(len(rough)), key=lambda at: (rough[at].reliable, rough[at].whole_gain.value))
-        best = rough[at] if columns.table and every == 1 else self.appraise(choices[at], sample)
+        best = self.appraise(choices[at], sample, candidates=len(actions) / share)
         label = decoder.decode_batch(actions[at : at + 1]).tolist()[0]
-        return Constant(label, replace(best, candidates=len(actions)))
+        return Constant(label, best, actions[at])
 
-    def _fatal(self, bootstrap: Bootstrap, untried: float) -> str | None:
+    def fatal(self, bootstrap: Bootstrap, untried: float = 0.0) -> str | None:
         """What no estimator can make up for."""
         if untried > MOST_UNTRIED:
             return f"{percent(untried)} of its actions were never taken in these episodes"
@@ -222,7 +258,7 @@ class Estimator:
         return remarks
 
 
-def _units(dataset: Dataset) -> Array:
+def units_of(dataset: Dataset) -> Array:
     """The pieces of one named episode go together, unless the names are too few."""
     if dataset.n_groups < MIN_EPISODES:
         return np.arange(dataset.n_episodes)

@@ -181,12 +181,17 @@ class Choices:
         count, decoder = len(states.rows), log.dataset.spaces.actions
         actions = np.broadcast_to(action, (count, *decoder.shape))
         if states.masks is not None and decoder.sort == "discrete":
-            ranks = 1 + np.bincount(log.steps.actions, minlength=decoder.n_actions)
-            ranks[action] += ranks.max()
-            actions = (ranks * states.masks).argmax(axis=1)
+            actions = (preferences(action, log) * states.masks).argmax(axis=1)
         same = (actions[states.numbers[log.here]] == log.steps.actions).reshape(len(log.here), -1)
         logs = None if decoder.continuous else np.where(same.all(axis=1), 0.0, -np.inf)
         return cls(np.arange(count), actions, np.ones(count), logs)
+
+
+def preferences(action: Array, log: Log) -> Array:
+    """A rank from 1 for each discrete action: highest for this one, and then by frequency."""
+    counts = np.bincount(log.steps.actions, minlength=log.dataset.spaces.actions.n_actions)
+    counts[action] = counts.max() + 1
+    return len(counts) - np.argsort(np.argsort(-counts, kind="stable"))
 
 
 def _log_likelihoods(policy: Policy, log: Log) -> Array | None:
