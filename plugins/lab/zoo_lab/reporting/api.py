@@ -4,12 +4,15 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from zoo_core import InputError, Run
 from zoo_core.errors import CannotWrite
 from zoo_core.runs import RECORD, RunLike, counted, find_runs, open_run, run_hooks
 from zoo_core.storage import write_atomically
 from zoo_lab.arguments import output_path
+from zoo_lab.explanation.api import explain, is_explainable
+from zoo_lab.reporting.decision import decision
 from zoo_lab.reporting.groups import sort_runs
 from zoo_lab.reporting.page import render
 from zoo_lab.results import Parent
@@ -19,12 +22,24 @@ MARK = b'<meta name="generator" content="zoo report'
 
 
 def report(
-    runs: RunLike | Sequence[RunLike], *, out: RunLike | None = None, track: bool = True
+    runs: RunLike | Sequence[RunLike],
+    *,
+    out: RunLike | None = None,
+    track: bool = True,
+    dataset: object = None,
 ) -> Path:
     """Write one page on runs, comparisons or tunings, and give its path.
 
-    Runs that differ only in their seeds share a curve. Each tracked run gets a copy.
+    Runs that differ only in their seeds share a curve. Each tracked run gets a copy. The page of
+    one run from a log is for the person who decides; `dataset` is then as for `explain`.
     """
+    return write_report(runs, out, track, dataset)[0]
+
+
+def write_report(
+    runs: RunLike | Sequence[RunLike], out: RunLike | None, track: bool, dataset: object
+) -> tuple[Path, dict[str, Any] | None]:
+    """The page, and any explanation on it."""
     named = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     given = list({run.path: run for each in named for run in _open(each)}.values())
     if not given:
@@ -42,7 +57,13 @@ def report(
             members |= {run.path: run for run in group}
             labels |= {run.path: label for run in group}
     title = given[0].name if len(given) == 1 else f"A report on {counted(len(members), 'run')}"
-    page = render(title, parents, sort_runs(list(members.values()), labels))
+    found = explain(given[0], dataset) if len(given) == 1 and is_explainable(given[0]) else None
+    if found is None and dataset is not None:
+        raise InputError("--dataset is for a report on one finished run from a log.")
+    if found and found["lacking"]:
+        logging.getLogger("zoo").warning(f"The report is not complete. {found['lacking']}")
+    view = decision(given[0], found) if found else None
+    page = render(title, parents, sort_runs(list(members.values()), labels), view)
     write_atomically(path, page)
     for copy in copies - {path}:
         try:
@@ -51,7 +72,7 @@ def report(
             logging.getLogger("zoo").warning(f"{refusal} That run gets no copy in MLflow.")
             tracked.remove(copy.parent)
     run_hooks().zoo_runs_changed(runs=[run for run in given if run.path in tracked])
-    return path
+    return path, found
 
 
 def _open(name: RunLike) -> list[Run]:

@@ -29,7 +29,12 @@ MEASURES = {
 MOST_MAPS = 12
 
 
-def render(title: str, parents: Sequence[Run], problems: Sequence[Problem]) -> str:
+def render(
+    title: str,
+    parents: Sequence[Run],
+    problems: Sequence[Problem],
+    decision: Mapping[str, Any] | None,
+) -> str:
     """The whole page. The template escapes every value."""
     colours = {group.label: group.colour for problem in problems for group in problem.groups}
     mapped = [group for problem in problems for group in problem.groups][:MOST_MAPS]
@@ -42,6 +47,7 @@ def render(title: str, parents: Sequence[Run], problems: Sequence[Problem]) -> s
     with matplotlib.style.context(["default", charts.STYLE]):
         return templates.get_template("page.html").render(
             title=title,
+            decision=decision,
             version=core_version(),
             parents=[_parent(parent, colours) for parent in parents],
             problems=[_problem(problem, mapped) for problem in problems],

@@ -73,10 +73,12 @@ class Binned:
         return Question(self.column, float(threshold), None, self.flag, bool(split[-1]))
 
 
-def binned(encoder: Encoder, rows: Array, least: int) -> list[Binned]:
-    """Every column that varies. A label needs `least` rows to be named."""
+def binned(
+    encoder: Encoder, rows: Array, least: int, only: list[int] | None = None
+) -> list[Binned]:
+    """Every column that varies, or `only` these. A label needs `least` rows to be named."""
     columns, pooled = [], encoder.pooled(rows)
-    for at in encoder.value_columns.tolist():
+    for at in encoder.value_columns.tolist() if only is None else only:
         if encoder.categorical[at]:
             values = rows[:, at].astype(np.int64)
             counts = np.bincount(values, ~pooled[:, at])

@@ -1,0 +1,1 @@
+"""What a policy from a log would change, for whom and by which rules, as plain values."""
