@@ -41,7 +41,7 @@ def run_summary(result: Mapping[str, Any], dataset: str | None, links: list[Link
     lines = [("error", result["error"])] if result["error"] else []
     lines += _measurements(result)
     if change := (result.get("action_mix") or {}).get("summary"):
-        lines.append(("actions", change))
+        lines.append(("actions", f"{change}. `zoo report` says for whom."))
     lines += [("note", finding) for finding in result["findings"]]
     if (folder / "policy.safetensors").exists():
         last_good = " (the last good one)" if result["status"] == "failed" else ""

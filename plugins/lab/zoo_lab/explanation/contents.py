@@ -41,7 +41,7 @@ def contents(decisions: Decisions, simple: Policy) -> dict[str, Any]:
     differences = decisions.distance(own, decisions.advised)
     columns = influences(decisions, tree)
     used = [at for at, about in columns.items() if about["influence"]][:MOST_COLUMNS]
-    bins = binned(data.spaces.observations, rows, min_episodes(data), used)
+    bins = binned(data, min_episodes(data), used)
     return {
         "followed": None if followed is None else followed.tolist(),
         "changes": [

@@ -87,6 +87,11 @@ class Decisions:
         found = self.among()
         mix = {"discrete": self.discrete, "actions": self.names} | found
         del mix["share"]
+        if not self.discrete:
+            mix["ranges"] = {
+                key: np.quantile(values, [0.1, 0.9], axis=0).T.tolist()
+                for key, values in (("today", self.today), ("advised", self.advised))
+            }
         today, advised = np.array(found["today"]), np.array(found["advised"])
         gaps = abs(advised - today)
         if self.discrete:
@@ -125,5 +130,5 @@ class Decisions:
         return [
             (about | {"share": float(rows.mean())}, among, rows)
             for about, among, rows in found[:MOST_CHANGES]
-            if self.common(rows > 0)
+            if rows.any()
         ]

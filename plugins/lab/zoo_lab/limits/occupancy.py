@@ -6,6 +6,7 @@ the log's first states.
 """
 
 import warnings
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,8 @@ from zoo_core.arrays import Array
 CELL_ROWS, MOST_CELLS, MOST_SAMPLED = 300, 300, 20_000
 REPLICATES, SURE = 12, 1.0
 MOST_STEPS = 1000
+_known: WeakKeyDictionary[Dataset, Array] = WeakKeyDictionary()
+"""The cells of each log in use. They serve every policy, and finding them costs the most."""
 
 
 class Occupancy:
@@ -28,8 +31,8 @@ class Occupancy:
         self.steps = min(int(data.lengths.max()), MOST_STEPS)
         self.usable = np.flatnonzero(steps.terminated | ~steps.truncated)
         """The steps whose successor is the next row, or the end."""
-        if self.steps > 1:
-            self.clusters = _clusters(data)
+        if self.steps > 1 and data not in _known:
+            _known[data] = _clusters(data)
 
     def shares(self, chosen: Array, weights: Array | None = None) -> Array:
         """Over as many steps as the longest record has. `chosen` are the probabilities by row."""
@@ -38,7 +41,7 @@ class Occupancy:
         steps, at = self.data.transitions, self.usable
         weights = np.ones(len(chosen)) if weights is None else weights
         n_actions = chosen.shape[1]
-        cells = np.unique(self.clusters * n_actions + chosen.argmax(axis=1), False, True)[1]
+        cells = np.unique(_known[self.data] * n_actions + chosen.argmax(axis=1), False, True)[1]
         size = int(cells.max()) + 1
         sizes = np.bincount(cells, weights, size)
         mix = np.stack([np.bincount(cells, weights * each, size) for each in chosen.T], 1)

@@ -93,6 +93,7 @@ def _mix(found: Mapping[str, Any], palette: Palette, kept: bool) -> dict[str, An
         part
         | {"bars": {key: each[at]["value"] for key, each in parts.items()}}
         | {"limit": limits.get(part["name"])}
+        | {"ranges": {key: each[palette.shown[at]] for key, each in mix.get("ranges", {}).items()}}
         for at, part in enumerate(parts["today"])
     ]
     return {"rows": rows, "series": list(series)}
@@ -124,5 +125,7 @@ def _tree(found: Mapping[str, Any]) -> dict[str, Any]:
     rows = []
     if tree["estimate"] and full and not tree["is_the_policy"]:
         rows = [("These rules", tree["estimate"], True), ("The full policy", full, False)]
+        if (best := full.get("constant")) and not found["advice"] and len(tree["rules"]) > 1:
+            rows.append((f"Always {action_name(best['action'])}", best, False))
     file = tree["policy"] and shown(Path(tree["policy"]))
     return {**tree, "gains": rows and verdict.intervals(rows), "file": file}

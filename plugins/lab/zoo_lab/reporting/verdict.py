@@ -1,5 +1,7 @@
 """The verdict on a policy from a log and what it rests on, in words for the person who decides."""
 
+import re
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +22,11 @@ HEADLINES = {
     "none": "This policy has not been judged",
 }
 VERDICTS = {"better": "better", "worse": "worse", "cannot tell": "may be no different"}
-KINDS = {"tree": "A few rules", "learner": "Learned by {}", "variant": "Learned by {}"}
+KINDS = {
+    "tree": "A small tree, as a candidate of its own",
+    "learner": "Learned by {}",
+    "variant": "Learned by {}",
+}
 METHODS = {
     "dr": "The cases in which today's decisions happened to agree with the policy are weighted "
     "up, and a model of the outcomes fills in the rest (doubly robust estimation).",
@@ -32,6 +38,11 @@ PROPENSITIES = {
     "estimated": "The log does not record how likely each decision was, so that is estimated. "
     "This assumes that the columns hold everything that swayed both a decision and its outcome.",
 }
+BEYOND = re.compile(r"(\S+) of the discounted weight lies beyond the ([\d,]+) recorded steps?, .*")
+UNVALUED = (
+    r"\1 of what counts would happen after the \2 steps that the log shows of an episode, and the "
+    "log cannot say how that goes. A shorter view, with a lower --gamma, may let it."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class Terms:
         named = "held_out_groups" not in sizes and columns.get("episode")
         unit = "decision" if single else named or "episode"
         outcome = columns.get("cost") or columns.get("reward") or "reward"
+        outcome = outcome if outcome in ("cost", "reward") else f"“{outcome}”"
         return cls(outcome, unit, bool(columns.get("cost")))
 
     @property
@@ -84,9 +96,12 @@ def verdict(run: Run, found: Mapping[str, Any], terms: Terms) -> dict[str, Any]:
             "No alternative that was tried is shown to beat them. That does not prove them the "
             "best: more episodes, or a trial that varies the decisions, could show more."
         )
-        return view | {"sentences": [first if tried else advice["reason"]], "figures": []}
+        doubts = [_plainly(each["doubt"]) for each in advice["candidates"] if not tried]
+        why = [advice["reason"], *statistics.multimode(doubts)[:1]]
+        return view | {"sentences": [first] if tried else why, "figures": []}
     if not estimate["reliable"]:
-        return view | {"sentences": ["The log cannot judge it.", estimate["reason"]], "figures": []}
+        why = ["The log cannot judge it.", _plainly(estimate["reason"])]
+        return view | {"sentences": why, "figures": []}
     ends, sign = whole(estimate, "gain_interval"), -1 if terms.is_cost else 1
     gain, low, high = rounded(whole(estimate, "gain"), *ends)
     today, value = (whole(estimate, key) for key in ("logged_value", "value"))
@@ -96,7 +111,7 @@ def verdict(run: Run, found: Mapping[str, Any], terms: Terms) -> dict[str, Any]:
     moved = "raise" if (value > today) != terms.is_cost else "lower"
     by = f", or by {percent(abs(relative))}" if relative else ""
     sentences = [
-        f"Following it is estimated to {moved} the {terms.outcome} per {terms.unit} from "
+        f"Following it is estimated to {moved} {terms.outcome} per {terms.unit} from "
         f"{today_text} to {value_text}{by}."
     ]
     if estimate["verdict"] == "cannot tell":
@@ -108,6 +123,11 @@ def verdict(run: Run, found: Mapping[str, Any], terms: Terms) -> dict[str, Any]:
     judged = f"{'Decisions' if terms.unit == 'decision' else 'Episodes'} it was judged on"
     figures.append((judged, f"{estimate['episodes']:,}", f"of {sizes['episodes']:,} in the log"))
     return view | {"sentences": sentences, "figures": figures}
+
+
+def _plainly(reason: str) -> str:
+    """The analyst's part has the estimator's own words."""
+    return BEYOND.sub(UNVALUED, reason)
 
 
 def basis(run: Run, found: Mapping[str, Any], terms: Terms) -> list[tuple[str, str]]:
@@ -124,7 +144,8 @@ def basis(run: Run, found: Mapping[str, Any], terms: Terms) -> list[tuple[str, s
     if (steps := whole(estimate, "horizon")) > 1:
         discount = run.config["gamma"]
         fading = f" Each step counts {discount:g} times as much as the one before." * (discount < 1)
-        total = f"The total {terms.outcome} of each {terms.unit}, over up to {steps:,} steps."
+        span = "" if advice and advice["keep"] else f", over up to {steps:,} steps"
+        total = f"The total {terms.outcome} of each {terms.unit}{span}."
         points.append(("What counts", total + fading))
     if advice is None:
         held = f"{estimate['episodes']:,} of them were kept from the learner"
@@ -159,20 +180,20 @@ def intervals(rows: Sequence[tuple[str, Mapping[str, Any], bool]]) -> dict[str, 
     def place(value: float) -> float:
         return round(2 + 96 * (value - least) / (most - least or 1), 2)
 
-    lines = []
+    lines, doubts = [], dict[str, list[str]]()
     for name, estimate, marked in rows:
-        line = {"name": name, "marked": marked, "verdict": VERDICTS.get(estimate["verdict"])}
         if not estimate["reliable"]:
-            why = estimate.get("doubt") or estimate.get("reason") or ""
-            lines.append(line | {"gain": None, "why": why})
+            why = estimate.get("doubt") or estimate.get("reason") or "The log cannot judge it."
+            doubts.setdefault(_plainly(why), []).append(name)
             continue
+        line = {"name": name, "marked": marked, "verdict": VERDICTS[estimate["verdict"]]}
         figures = (whole(estimate, "gain"), *whole(estimate, "gain_interval"))
         gain, low, high = rounded(*figures)
         at, start, end = map(place, figures)
         lines.append(
             line | {"gain": gain, "range": f"{low} to {high}", "at": at, "start": start, "end": end}
         )
-    return {"zero": place(0), "lines": lines}
+    return {"zero": place(0), "lines": lines, "doubts": doubts}
 
 
 def candidates(advice: Mapping[str, Any] | None) -> dict[str, Any] | None:
@@ -183,7 +204,7 @@ def candidates(advice: Mapping[str, Any] | None) -> dict[str, Any] | None:
     for each in advice["candidates"]:
         name = KINDS.get(each["kind"], "{}").format(each["name"].replace(",", ", "))
         rows.append((name[0].upper() + name[1:], each, each["chosen"]))
-    return intervals(rows) | {"reason": None if advice["keep"] else advice["reason"]}
+    return intervals(rows)
 
 
 def limits(advice: Mapping[str, Any] | None) -> dict[str, Any] | None:

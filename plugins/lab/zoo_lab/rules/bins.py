@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zoo_core import Dataset
 from zoo_core.arrays import Array
-from zoo_core.spaces import Encoder
+from zoo_core.experience import min_episodes, reached_range
 from zoo_lab.rules.tree import Question
 
 BINS, TAIL = 36, 2.5
@@ -73,11 +74,11 @@ class Binned:
         return Question(self.column, float(threshold), None, self.flag, bool(split[-1]))
 
 
-def binned(
-    encoder: Encoder, rows: Array, least: int, only: list[int] | None = None
-) -> list[Binned]:
+def binned(data: Dataset, least: int, only: list[int] | None = None) -> list[Binned]:
     """Every column that varies, or `only` these. A label needs `least` rows to be named."""
+    encoder, rows = data.spaces.observations, data.transitions.observations
     columns, pooled = [], encoder.pooled(rows)
+    reach = np.array(reached_range(rows, data.group_starts, min_episodes(data)))
     for at in encoder.value_columns.tolist() if only is None else only:
         if encoder.categorical[at]:
             values = rows[:, at].astype(np.int64)
@@ -89,14 +90,17 @@ def binned(
             columns.append(Binned(at, codes[values], labels=labels))
         else:
             values, missing = rows[:, at].astype(np.float64), encoder.missing(rows, at)
-            edges = round_edges(values[~missing], least)
+            edges = _edges(values[~missing].clip(*np.sort(reach[:, at])), least)
             codes = np.where(missing, len(edges) + 1, edges.searchsorted(values)).astype(np.uint8)
             columns.append(Binned(at, codes, edges, flag=encoder.flags.get(at)))
     return [each for each in columns if np.ptp(each.codes)]
 
 
-def round_edges(values: Array, least: int) -> Array:
-    """Round numbers near the quantiles. A bin includes its upper edge."""
+def _edges(values: Array, least: int) -> Array:
+    """Round numbers near the quantiles. A bin includes its upper edge.
+
+    The values stop where too few episodes go, so a rule can begin there and no further out.
+    """
     sample = np.sort(values)
     points = np.unique(sample)
     if len(points) > BINS:

@@ -45,10 +45,12 @@ def fit_tree(
     return GreedyPolicy(data.spaces, _fit(data, _gaining(data, gains), most_rules, significance))
 
 
-def distil(policy: Policy, data: Dataset, most_rules: int = MOST_RULES) -> Policy:
+def distil(
+    policy: Policy, data: Dataset, most_rules: int = MOST_RULES, losses: Array | None = None
+) -> Policy:
     """The tree that acts most like a policy in the rows of `data`.
 
-    Where the policy has action values, a disagreement counts by what they say it loses.
+    A disagreement counts by its entry of `losses`, which are the policy's `regrets` by default.
     """
     steps, decoder = data.transitions, data.spaces.actions
     if decoder.continuous:
@@ -60,7 +62,7 @@ def distil(policy: Policy, data: Dataset, most_rules: int = MOST_RULES) -> Polic
 
         goal = Goal(actions - actions.mean(axis=0), explained, leaf)
         return DeterministicPolicy(data.spaces, _fit(data, goal, most_rules, 0))
-    losses = regrets(policy, steps.observations, steps.masks)
+    losses = regrets(policy, steps.observations, steps.masks) if losses is None else losses
     at_stake = np.take_along_axis(losses, action_slots(decoder, steps.actions), 1).sum(1).mean()
     return GreedyPolicy(data.spaces, _fit(data, _gaining(data, -losses), most_rules, 0, at_stake))
 
@@ -142,15 +144,12 @@ def _fit(
         raise InputError(f"most_rules is {most_rules}: it should be at least 1.")
     observations, targets = data.transitions.observations, goal.targets
     every = 1 + len(data) * (targets.shape[1] + observations.shape[1]) // MOST_CELLS
-    some = np.random.default_rng(0).permutation(len(data))[::every] if every > 1 else slice(None)
-    statistics = np.vstack([np.ones(len(targets[some])), targets[some].T])
-    count = statistics.shape[1]
+    some = np.sort(np.random.default_rng(0).permutation(len(data))[::every])
+    statistics, count = np.vstack([np.ones(len(data)), targets.T]), len(some)
     least = max(int(LEAST_SHARE * count) * (significance > 0), LEAST_ROWS, min_episodes(data))
-    columns = binned(data.spaces.observations, observations[some], least)
-    search = Search(
-        screened(columns, statistics, least), statistics, goal.objective, least, most_rules
-    )
-    found = search.best(np.arange(count), min(math.ceil(math.log2(most_rules)) + 1, 4))
+    columns = screened(binned(data, least), some, statistics, least)
+    search = Search(columns, statistics, goal.objective, least, most_rules)
+    found = search.best(some, min(math.ceil(math.log2(most_rules)) + 1, 4))
     added = {size: found[size][0] - found[1][0] for size in sorted(found)}
     price = TOLERANCE * max(*added.values(), at_stake * count)
     # A rare action may be what keeps a policy safe, so most of what rules can add stays.

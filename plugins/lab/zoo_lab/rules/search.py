@@ -130,11 +130,13 @@ Options = Sequence[tuple[Binned, Array, Array]]
 """Columns, each with its splits and its histogram."""
 
 
-def screened(columns: Sequence[Binned], statistics: Array, least: int) -> list[Binned]:
+def screened(
+    columns: Sequence[Binned], sample: Array, statistics: Array, least: int
+) -> list[Binned]:
     """All if they are few. Else those that a regression tree splits on beyond chance, by effect."""
     if len(columns) <= MOST_COLUMNS:
         return list(columns)
-    effects, nodes = np.zeros(len(columns)), [np.arange(statistics.shape[1])]
+    effects, nodes = np.zeros(len(columns)), [sample]
     for _ in range(SCREEN_DEPTH):
         parents, nodes = nodes, []
         for rows in parents:
