@@ -16,6 +16,7 @@ from zoo_lab.limits import limit_policy
 from zoo_lab.limits.parsing import action_names
 from zoo_lab.offpolicy.appraisal import Constant
 from zoo_lab.offpolicy.cross_fitting import CrossFitting
+from zoo_lab.rules.simplifying import simplified
 
 
 class Contest:
@@ -36,7 +37,7 @@ class Contest:
             return Entry.of(named, replace(best.appraisal, constant=best))
         try:
             fits = [self._fit(candidate, fold, imitating) for fold in range(self.folds.count)]
-            share = 1 if imitating else self.roster.share(candidate.sort)
+            share = self.roster.share(((imitating and candidate.teacher) or candidate).sort)
             found = self.folds.appraise([each.policy for each in fits], 1 / share)
         except (Exception, SystemExit) as error:
             return Entry(candidate, error=_cause(error))
@@ -84,8 +85,10 @@ class Contest:
             policy = simple.constant(self.constant.encoded, self.folds.estimator.log)
         elif candidate.sort == TREE:
             teacher = self._learned(candidate.teacher, fold).policy if candidate.teacher else None
+            if imitating and teacher:  # As the report shows it.
+                return Fit(simplified(teacher, self.folds.without(fold)), [])
             propensities = None
-            if simple.single_decisions(self.data) and not imitating:
+            if simple.single_decisions(self.data):
                 known = self.folds.estimator.behaviour.propensities
                 propensities = known if known is None else known[self.folds.folds != fold]
             policy = simple.tree(self.folds.without(fold), teacher, propensities)
