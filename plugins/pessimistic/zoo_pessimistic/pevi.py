@@ -35,6 +35,8 @@ HORIZONS = 7
 """After this many effective horizons, less than a thousandth of the first guess is left."""
 TOLERANCE, UNSETTLED = 1e-6, 0.05
 """Changes in a backup, as shares of the rewards' unit."""
+SLOW, ALIKE = 1000, 0.01
+"""After so many backups, a change is shared if it varies by this part of its mean."""
 
 
 class PEVISettings(EdgeSettings):
@@ -154,12 +156,23 @@ class PEVI(Learner[PEVISettings, DatasetSource]):
         for _ in range(min(BACKUPS, self.limit - self.backups)):
             self.bounds = [backup(self._targets(steps, self.next_values))]
             values = self._best(backup.at_successors(self.bounds[0]), steps)
-            residual = float(np.sqrt(np.mean((values - self.next_values) ** 2)))
+            changes = values - self.next_values
+            residual = float(np.sqrt(np.mean(changes**2)))
             self.next_values, self.backups = values, self.backups + 1
+        if self.endless and self.backups >= SLOW and not steps.terminated.any():
+            self._extrapolate(changes)
         self.converged = self.endless and residual <= TOLERANCE * self.scale.unit
         if self.endless and self.backups == self.limit and residual > UNSETTLED * self.scale.unit:
             self.remark = "The values kept moving. A larger penalty or other features may help."
         return {"residual": residual}
+
+    def _extrapolate(self, changes: Array) -> None:
+        """A change that all states share only shrinks by γ, so add its whole series (Porteus)."""
+        shared, discount = changes.mean(), self.range.discount
+        if changes.std() < ALIKE * abs(shared):
+            self.next_values = self.range.clip(
+                self.next_values + shared * discount / (1 - discount)
+            )
 
     def _stage(self, clock: Clock) -> dict[str, float]:
         log = self.steps

@@ -6,7 +6,7 @@ from typing import Any
 
 from zoo_core import Part
 from zoo_core.arrays import Array
-from zoo_lab.advice.candidates import CONSTANT, LEARNER, SORTS, Candidate, Roster
+from zoo_lab.advice.candidates import CONSTANT, LEARNER, SORTS, TREE, Candidate, Roster
 from zoo_lab.offpolicy.appraisal import DEPENDENCE, Appraisal
 from zoo_lab.offpolicy.bootstrap import Estimate
 
@@ -75,8 +75,15 @@ def choose(entries: Sequence[Entry], must_change: bool = False) -> Entry | None:
     eligible = eligible or [each for each in entries if each.reliable and must_change]
     if (best := leader(eligible)) is None:
         return None
-    least = best.score - ROUNDING * abs(best.score)
-    level = [each for each in eligible if each.score + best.over(each).draws.std() >= least]
+
+    def is_level(entry: Entry) -> bool:
+        """A constant or a tree is held to its gain too: it is not passed over for a wider bound."""
+        lead, behind = best.over(entry), best.score - entry.score
+        if entry.candidate.sort in (CONSTANT, TREE):
+            behind = min(behind, lead.value)
+        return bool(behind <= lead.draws.std() + ROUNDING * abs(best.score))
+
+    level = filter(is_level, eligible)
     return min(level, key=lambda each: (SORTS.index(each.candidate.sort), -each.score))
 
 

@@ -21,6 +21,7 @@ from zoo_lab.advice.contest import Contest
 from zoo_lab.advice.fitting import Fitter
 from zoo_lab.limits import parse_limits
 from zoo_lab.offpolicy.cross_fitting import CrossFitting, one_thread
+from zoo_lab.offpolicy.estimation import MIN_EPISODES
 
 UNFINISHED = "This advice is unfinished. Its policy only imitates today's decisions."
 
@@ -83,7 +84,8 @@ class Advisor(Learner[AdviceSettings, DatasetSource]):
     def step(self) -> Metrics:
         """Try the next candidate; or, after the last, conclude."""
         waiting = agenda(self.entries, self.roster, simple.single_decisions(self.source.data))
-        self._look_ahead(waiting)
+        if self.source.data.n_episodes >= MIN_EPISODES:
+            self._look_ahead(waiting)
         with one_thread():
             if self._obstacle or not waiting:
                 self._conclude()
@@ -102,6 +104,9 @@ class Advisor(Learner[AdviceSettings, DatasetSource]):
     @cached_property
     def _obstacle(self) -> str | None:
         """Why this log can show no policy to be better. No candidate is then tried."""
+        actions = self.source.data.transitions.actions
+        if len(actions) >= MIN_EPISODES and (actions == actions[0]).all():
+            return "every decision in it is the same"
         return self.folds.estimator.fatal(self.folds.sample.bootstrap)
 
     def _look_ahead(self, waiting: list[Candidate]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from zoo_core.cli import table
 from zoo_lab.advice.candidates import CONSTANT, SORTS, TREE
 from zoo_lab.advice.choice import Entry, choose, leader
-from zoo_lab.offpolicy.appraisal import Appraisal, rounded, wrapped
+from zoo_lab.offpolicy.appraisal import Appraisal, rounded, worded, wrapped
 from zoo_lab.offpolicy.bootstrap import CONFIDENCE
 
 TODAY = "today's decisions"
@@ -100,7 +100,7 @@ class Outcome:
             )
         reason = f"It beats {TODAY}, by {_worded(chosen)}."
         best = max((e for e in self.entries if e.reliable), key=lambda e: e.gain.value)
-        if _figures(best)[0] == _figures(chosen)[0]:
+        if best.gain.value <= chosen.gain.value + 0.01 * abs(chosen.gain.value):
             return reason
         if (
             SORTS.index(best.candidate.sort) <= SORTS.index(chosen.candidate.sort)
@@ -134,13 +134,8 @@ class Outcome:
                 wrapped(f"Today's decisions exceed the limit on {', '.join(self.exceeded)}.")
             )
         if cost:
-            value, low, high = rounded(cost["cost"], *cost["cost_interval"])
-            lines.append(
-                wrapped(
-                    f"The limits cost {value} ({CONFIDENCE:.0%} interval {low} to {high}), against "
-                    f"{cost['choice_without']} without them."
-                )
-            )
+            amount, other = worded(cost["cost"], *cost["cost_interval"]), cost["choice_without"]
+            lines.append(wrapped(f"The limits cost {amount}, against {other} without them."))
         if not self.entries:
             return "\n".join(lines)
         rows = [("", "gain", f"{CONFIDENCE:.0%} interval", "")]
@@ -203,14 +198,15 @@ def _doubt(entry: Entry) -> str:
     return str(entry.report["reason"])
 
 
-def _figures(entry: Entry) -> list[str]:
-    assert entry.report is not None
-    return rounded(entry.report["whole_gain"], *entry.report["whole_gain_interval"])
+def _figures(entry: Entry) -> tuple[float, float, float, float]:
+    report = entry.report
+    assert report is not None
+    low, high = report["whole_gain_interval"]
+    return report["whole_gain"], low, high, report["logged_value"]
 
 
 def _worded(entry: Entry) -> str:
-    value, low, high = _figures(entry)
-    return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
+    return worded(*_figures(entry))
 
 
 def _cells(entry: Entry, chosen: bool) -> tuple[str, str, str, str]:
@@ -221,7 +217,7 @@ def _cells(entry: Entry, chosen: bool) -> tuple[str, str, str, str]:
             "",
             "set aside" if entry.error else "the log cannot judge it",
         )
-    value, low, high = _figures(entry)
+    value, low, high = rounded(*_figures(entry))
     return (
         entry.candidate.name,
         value,

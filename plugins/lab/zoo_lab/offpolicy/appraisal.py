@@ -142,10 +142,7 @@ class Appraisal:
 
     def worded(self, gain: Estimate) -> str:
         """A gain with its interval."""
-        figures = (gain.value, *self.gain_interval(gain))
-        rounding = max(map(abs, figures)) <= 1e-12 * abs(self.logged.value)
-        value, low, high = rounded(*(0.0 if rounding else each for each in figures))
-        return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
+        return worded(gain.value, *self.gain_interval(gain), self.logged.value)
 
     @property
     def reason(self) -> str:
@@ -287,8 +284,16 @@ def _plain(estimate: Estimate) -> dict[str, Any]:
     return {"value": estimate.value, "interval": list(estimate.interval())}
 
 
-def rounded(value: float, low: float, high: float) -> list[str]:
-    """A value and its bounds, to the two digits in which they differ."""
+def worded(value: float, low: float, high: float, size: float = 0.0) -> str:
+    """A value with its interval, as `rounded` gives them."""
+    middle, least, most = rounded(value, low, high, size)
+    return f"{middle} ({CONFIDENCE:.0%} interval {least} to {most})"
+
+
+def rounded(value: float, low: float, high: float, size: float = 0.0) -> list[str]:
+    """To the two digits in which they differ; zero if they are only the rounding of `size`."""
+    if max(map(abs, (value, low, high))) <= 1e-12 * abs(size):
+        return ["0"] * 3
     if not 1e-6 < high - low < 1e9:
         return [number(each) for each in (value, low, high)]
     decimals = max(1 - math.floor(math.log10(high - low)), 0)

@@ -43,6 +43,8 @@ class CrossFitting:
         self.data, self.discount, self.seed = data, discount, seed
         self.unseen = np.ones(data.n_episodes, bool) if unseen is None else unseen
         self.count = next((count for count, most in FOLDS.items() if work_of(data) <= most), 2)
+        if data.spaces.actions.continuous:  # Networks take as long on a small log.
+            self.count = 2
         units = units_of(data)
         self.folds = np.random.default_rng([seed, 1]).permutation(units.max() + 1)[units]
         self.folds %= self.count
