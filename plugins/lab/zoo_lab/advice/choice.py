@@ -10,7 +10,8 @@ from zoo_lab.advice.candidates import CONSTANT, LEARNER, SORTS, TREE, Candidate,
 from zoo_lab.offpolicy.appraisal import DEPENDENCE, Appraisal
 from zoo_lab.offpolicy.bootstrap import Estimate
 
-ROUNDING = 1e-6
+NEGLIGIBLE = 0.02
+"""So small a share of the gain is not worth a more complex policy, however sure it is."""
 
 
 @dataclass
@@ -81,7 +82,7 @@ def choose(entries: Sequence[Entry], must_change: bool = False) -> Entry | None:
         lead, behind = best.over(entry), best.score - entry.score
         if entry.candidate.sort in (CONSTANT, TREE):
             behind = min(behind, lead.value)
-        return bool(behind <= lead.draws.std() + ROUNDING * abs(best.score))
+        return bool(behind <= max(lead.draws.std(), NEGLIGIBLE * abs(best.score)))
 
     level = filter(is_level, eligible)
     return min(level, key=lambda each: (SORTS.index(each.candidate.sort), -each.score))

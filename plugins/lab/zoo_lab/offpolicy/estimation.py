@@ -218,7 +218,8 @@ class Estimator:
         if untried > MOST_UNTRIED:
             return f"{percent(untried)} of its actions were never taken in these episodes"
         if (count := bootstrap.size) < MIN_EPISODES:
-            return f"{count} episodes are too few to evaluate on, and {MIN_EPISODES} are needed"
+            episodes = "one episode is" if count == 1 else f"{count} episodes are"
+            return f"{episodes} too few to evaluate on, and {MIN_EPISODES} are needed"
         steps = self.log.steps
         usual = np.median(steps.rewards)
         ends = steps.terminated & (usual != 0 and not steps.terminated.all())
