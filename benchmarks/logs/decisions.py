@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from benchmarks.logs.simulator import Outcome, Simulator
 from zoo_core.arrays import Array, Rng
@@ -69,3 +70,37 @@ class Trial(Randomised):
         """The noise dwarfs the arms' differences."""
         mean = np.take([-17, 54, 19, 27], actions) - 40 * s.lab0
         return Outcome(mean, rng.normal(mean, 115))
+
+
+class Placebo(Trial):
+    """No arm does anything, and doctors give the first to those who will do well anyway."""
+
+    def behaviour(self, s: Any, rng: Rng) -> Array:
+        """By the one measurement that matters."""
+        return np.asarray(softmax(np.outer(s.lab0, [-0.6, 0.3, 0.3, 0]), axis=1))
+
+    def step(self, s: Any, actions: Array, rng: Rng) -> Outcome:
+        """As in the trial."""
+        return Outcome(-40 * s.lab0, rng.normal(-40 * s.lab0, 115))
+
+
+class Coupons(Randomised):
+    """A coupon wins the lapsed outside towns, and is wasted on the rest. On average it is even."""
+
+    actions, observed = ("coupon", "nothing"), ("idle_days", "area", "basket", "age")
+    episodes, scored, logs_propensities = 4000, 50_000, False
+
+    def start(self, n: int, rng: Rng) -> dict[str, Array]:
+        """Some baskets are not known."""
+        return {
+            "idle_days": rng.exponential(60, n).round(),
+            "area": rng.choice(["rural", "suburb", "town"], n),
+            "basket": np.where(rng.random(n) < 0.2, np.nan, rng.lognormal(3, 0.5, n).round(2)),
+            "age": rng.integers(18, 90, n),
+        }
+
+    def step(self, s: Any, actions: Array, rng: Rng) -> Outcome:
+        """A third of the customers gain 8, and the others lose 4."""
+        lift = np.where((s.idle_days > 41) & (s.area != "town"), 8, -4)
+        mean = 30 - s.idle_days / 20 + lift * (actions == 0)
+        return Outcome(mean, rng.normal(mean, 20))

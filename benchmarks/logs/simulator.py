@@ -58,9 +58,9 @@ class Simulator(ABC):
         """How to read the log."""
         return {"obs": list(self.observed)} | ({"ends": "terminated"} if self.truly_ends else {})
 
-    def log(self, seed: int, episodes: int | None = None) -> pd.DataFrame:
-        """A row for each step."""
-        steps = self._play(episodes or self.episodes, self.rows, np.random.default_rng(seed), None)
+    def log(self, seed: int, episodes: int | None = None, rule: Rule | None = None) -> pd.DataFrame:
+        """A row for each step, under a `rule` or else the logged policy."""
+        steps = self._play(episodes or self.episodes, self.rows, np.random.default_rng(seed), rule)
         return pd.concat([rows for rows, _ in steps], ignore_index=True)
 
     def value(self, rule: Rule | None, steps: int) -> float:
@@ -90,7 +90,7 @@ class Simulator(ABC):
             actions, propensities = self.draw(self.behaviour(state, rng), rng)
             rows = pd.DataFrame({"episode": np.arange(n), **self.observe(state, rng)})
             if rule:
-                chosen = np.broadcast_to(rule(rows), n)
+                chosen = np.broadcast_to(np.ravel(rule(rows)), n)
                 actions = labels.get_indexer(chosen) if len(labels) else chosen.astype(float)
             outcome = self.step(state, actions, rng)
             rows["action"] = labels[actions] if len(labels) else actions

@@ -101,7 +101,8 @@ def _is_state(log: Dataset, at: int) -> bool:
 def _features(values: Array, categorical: bool) -> Array:
     """A centred number, or indicators of the commonest labels."""
     if not categorical:
-        return ((values - values.mean(dtype=np.float64)) / (values.std() or 1.0))[:, None]
+        centred: Array = values - values.mean(dtype=np.float64)
+        return centred[:, None] / (float(centred.std()) or 1.0)
     labels, counts = np.unique(values, return_counts=True)
     return np.asarray(values[:, None] == labels[np.argsort(-counts)[:MOST_LEVELS]], np.float64)
 

@@ -137,7 +137,7 @@ class Leaf:
         return batch.astype(np.int64) - self.start if self.categorical else batch
 
     def numbers(self, values: Any) -> Array:
-        """Stacked values as a row of numbers each, with NaN for a missing one."""
+        """Stacked `values` as a row of numbers each, with NaN for a missing one."""
         try:
             batch = np.asarray(values)
             if self.stand_ins is not None and batch.dtype.kind in "OU":

@@ -116,8 +116,7 @@ def test_a_limit_holds_in_the_states_that_the_policy_leads_to(seed):
     data = zoo_core.load_dataset(world.log(seed, 2000), Columns(**world.columns))
     values = MLP(data.spaces.observations, [np.array([[1.0, 0]])], [np.zeros(2)])
     limited = limit_policy(GreedyPolicy(data.spaces, values), data, "help=20%")
-    played = world._play(4000, 19, np.random.default_rng(9), world.rule(limited))  # noqa: SLF001
-    truth = np.mean([(rows.action == "help").mean() for rows, _ in played])
+    truth = np.mean(world.log(9, 4000, world.rule(limited)).action == "help")
     assert shares(limited, data)[0] < 0.13, "a cap on the log's rows alone would be exceeded"
     assert 0.15 < truth <= 0.205
     assert own_shares(limited, data)[0] == pytest.approx(truth, abs=0.03)

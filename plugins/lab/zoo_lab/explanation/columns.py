@@ -26,10 +26,10 @@ def influences(decisions: Decisions, tree: Rules) -> dict[int, dict[str, Any]]:
     rows, masks = steps.observations[some], None if steps.masks is None else steps.masks[some]
     own, others = decided(decisions.policy, rows, masks), rng.permutation(len(some))
     predicting = set(relevant_columns(data))
-    found = []
+    found: list[tuple[int, dict[str, Any]]] = []
     for column in encoder.value_columns.tolist():
         together, shuffled = [column, encoder.flags.get(column, column)], rows.copy()
-        shuffled[:, together] = rows[np.ix_(others, together)]
+        shuffled[:, together] = rows[:, together][others]
         changed = decisions.distance(own, decided(decisions.policy, shuffled, masks))
         about = {"name": data.column_name(column), "influence": float(changed.mean())}
         found.append((column, about | {"predicts": bool(predicting & {*together}), "bands": []}))

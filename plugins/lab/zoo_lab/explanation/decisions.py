@@ -56,9 +56,7 @@ class Decisions:
             self.names = list(data.notes.get("columns", {}).get("action") or [])
             if len(self.names) != decoder.width:
                 self.names = [f"action {at}" for at in range(decoder.width)]
-            values = decoder.leaf.decode(steps.actions) if not decoder.continuous else None
-            if values is None:  # Unclipped, since the policy's bounds may be narrower.
-                values = decoder.centre + decoder.radius * steps.actions
+            values = decoder.decode_batch(steps.actions)  # Within bounds that are no one's own.
             self.today = values.reshape(len(data), -1).astype(np.float64)
         self.slack = SAME * self.today.std(axis=0) * decoder.continuous
         self.changed = self.distance(self.today, self.advised)
@@ -99,8 +97,9 @@ class Decisions:
             much, show = (gaps >= POINTS) | (apart & (gaps >= LEAST_POINTS)), percent
         else:
             much, show = gaps > 0.5 * self.today.std(axis=0), "{:.3g}".format
+        stem = "" if self.discrete else "mean "
         moves = [
-            f"{'mean ' * (not self.discrete)}{self.names[at]} {show(today[at])} to {show(advised[at])}"
+            f"{stem}{self.names[at]} {show(today[at])} to {show(advised[at])}"
             for at in np.argsort(today - advised, kind="stable")
             if much[at]
         ]
@@ -116,7 +115,7 @@ class Decisions:
             np.fill_diagonal(shares, 0)
             for at in np.argsort(-shares, axis=None, kind="stable")[:MOST_CHANGES]:
                 old, new = np.divmod(at, len(self.names))
-                about = {"from": self.names[old], "to": self.names[new]}
+                about: dict[str, Any] = {"from": self.names[old], "to": self.names[new]}
                 among = self.today[:, old] > 0
                 found.append((about, among, among * self.advised[:, new] * (old != new)))
         else:

@@ -44,8 +44,7 @@ class Occupancy:
         cells = np.unique(_known[self.data] * n_actions + chosen.argmax(axis=1), False, True)[1]
         size = int(cells.max()) + 1
         sizes = np.bincount(cells, weights, size)
-        mix = np.stack([np.bincount(cells, weights * each, size) for each in chosen.T], 1)
-        mix = mix / sizes[:, None]
+        mix = np.stack([np.bincount(cells, weights * each, size) / sizes for each in chosen.T], 1)
         # Where a cell never shows an action, all the steps with that action stand in for it.
         pairs, ends = cells[at] * n_actions + steps.actions[at], steps.terminated[at]
         counts = weights[at] * (chosen[at, steps.actions[at]] + 1e-6)

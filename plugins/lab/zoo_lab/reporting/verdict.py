@@ -106,7 +106,10 @@ def verdict(run: Run, found: Mapping[str, Any], terms: Terms) -> dict[str, Any]:
     gain, low, high = rounded(whole(estimate, "gain"), *ends)
     today, value = (whole(estimate, key) for key in ("logged_value", "value"))
     today_text, value_text = (rounded(sign * each, *ends)[0] for each in (today, value))
-    relative = (value - today) / abs(today) if sign * today > 0 and sign * value > 0 else None
+    # A percentage of something that may be near zero says nothing.
+    least, most = estimate["logged_interval"]
+    firm = sign * today > 2 * (most - least) and sign * value > 0
+    relative = (value - today) / abs(today) if firm else None
     confidence = f"{estimate['confidence']:.0%} interval"
     moved = "raise" if (value > today) != terms.is_cost else "lower"
     by = f", or by {percent(abs(relative))}" if relative else ""
@@ -114,7 +117,9 @@ def verdict(run: Run, found: Mapping[str, Any], terms: Terms) -> dict[str, Any]:
         f"Following it is estimated to {moved} {terms.outcome} per {terms.unit} from "
         f"{today_text} to {value_text}{by}."
     ]
-    if estimate["verdict"] == "cannot tell":
+    if today_text == value_text:
+        sentences = [f"It is estimated to leave {terms.outcome} per {terms.unit} at {today_text}."]
+    elif estimate["verdict"] == "cannot tell":
         sentences.append("A difference of that size could be chance.")
     figures = [(terms.gain, gain, f"{confidence}: {low} to {high}")]
     if found["mix"]:
