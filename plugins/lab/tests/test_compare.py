@@ -85,16 +85,18 @@ class TestRanking:
         assert [row["label"] for row in problem["rows"]] == ["lstd", "td,learning_rate=1e-6"]
         assert 0 < problem["rows"][0]["iqm"] < problem["rows"][1]["iqm"]
 
-    def test_a_log_ranks_by_estimates_on_held_out_episodes(self, zoo):
+    @pytest.mark.parametrize(
+        ("flags", "how"),
+        [("--seeds 1", "by cross-fitting"), ("--seeds 4 --holdout 0.2", "on held-out episodes")],
+    )
+    def test_a_log_ranks_by_estimates(self, zoo, flags, how):
         zoo_data.save_dataset(zoo_data.collect("toys.py:Coin", episodes=400), "log.csv")
         right, wrong = (f"toys.py:Script,actions=[{action}]" for action in (1, 0))
-        found = zoo.json(
-            "compare",
-            wrong,
-            right,
-            "--dataset log.csv --gamma 1 --iterations 1 --seeds 4 --no-track",
-        )
+        words = ("compare", wrong, right, "--dataset log.csv --gamma 1 --iterations 1 --no-track")
+        found = zoo.json(*words, flags, "--out work")
         [problem] = found["problems"]
+        assert how in problem["measure"]
+        assert zoo.json(*words, flags.removesuffix("--holdout 0.2"), "--out work") == found
         assert found["winner"] == right
         assert [row["iqm"] for row in problem["rows"]] == pytest.approx([5, 0], abs=0.5)
         assert problem["logged_value"] == pytest.approx(2.5, abs=0.4)

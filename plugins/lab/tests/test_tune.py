@@ -104,7 +104,7 @@ def test_whole_numbers_lists_and_nested_settings_can_be_searched(zoo):
         ("toys.py:Coin --search skill=0:1:log", "LOW > 0"),
         ("toys.py:Coin --search skill=high", "LOW:HIGH"),
         ("toys.py:Coin --search skill=[]", "give a Range or a list"),
-        ("--dataset toys.py", "Tuning needs an MDP"),
+        ("--dataset toys.py", "is in no known format"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(zoo, words, message):

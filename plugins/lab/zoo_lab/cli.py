@@ -43,8 +43,9 @@ NOT_FOR_ADVICE = [
 @click.option("--learners", metavar="A,B", help=LEARNERS_HELP)
 @click.option("--jobs", type=int, metavar="N", help="Local processes; by default one for each core")
 @cli.run_options(leave_out=NOT_FOR_ADVICE)
-def advise(**options: Any) -> Output:
+def advise(learners: str | None, **options: Any) -> Output:
     """From a log to a decision, with a verdict on it."""
+    options["learners"] = tuple(filter(None, map(str.strip, (learners or "").split(","))))
     given = {name: value for name, value in options.items() if value not in (None, ())}
     return cli.summarise(zoo_lab.advise, **given)
 
@@ -53,7 +54,7 @@ COMPARE_EXAMPLES = """
 zoo compare ppo trpo lspi --mdp CartPole-v1 --seeds 10
 zoo compare ppo dqn --mdp CartPole-v1 --mdp Acrobot-v1 --steps 100000
 zoo compare ppo ppo,learning_rate=0.003,hidden=32,32 best.toml --mdp my_env.py:make_env
-zoo compare bc fqi cql iql --dataset log.csv
+zoo compare fqi-lcb pevi cql iql --dataset log.csv --seeds 1
 zoo compare ppo trpo --mdp Hopper-v5 --seeds 20 --cluster tcp://scheduler:8786
 """
 ALGO_HELP = "A name, NAME,KEY=VALUE,... for settings of its own, or a TOML file"
@@ -75,6 +76,7 @@ def compare(contestants: tuple[str, ...], mdp: tuple[str, ...], **options: Any) 
 TUNE_EXAMPLES = """
 zoo tune ppo Acrobot-v1 --trials 40 --steps 100000
 zoo tune ppo my_env.py:make_env --set epochs=10 --search learning_rate=1e-5:1e-2:log
+zoo tune fqi-lcb --dataset log.csv --gamma 0.95 --seeds 1
 zoo tune dqn CartPole-v1 --search 'hidden=[[64,64],[256,256]]' --cluster tcp://host:8786 --jobs 16
 """
 SEEDS_HELP = "Fresh seeds on which the winner is confirmed"

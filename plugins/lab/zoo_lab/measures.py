@@ -38,6 +38,7 @@ class Measure:
     label: str
     sign: int = 1
     """-1 where less is better."""
+    cross_fitted: bool = False
 
     @classmethod
     def of(cls, plans: Sequence[Plan]) -> "Measure":
@@ -57,14 +58,18 @@ class Measure:
             return cls("value", f"exact value (gamma {first.discount:g})")
         if first.mdp is not None:
             return cls("return_mean", "return")
-        if first.split is None or first.split.held_out is None:
+        assert first.split is not None
+        judged = first.split.whole if first.config.holdout else first.split.training
+        if judged.n_episodes < MIN_EPISODES_TO_SPLIT:
             raise InputError(
-                "With no MDP, policies are ranked on held-out episodes. That needs a --holdout "
-                f"above 0, and a log of at least {MIN_EPISODES_TO_SPLIT} episodes."
+                "With no MDP, policies are ranked on episodes that they did not learn on. That "
+                f"needs a log of at least {MIN_EPISODES_TO_SPLIT} episodes."
             )
         if not one_discount:
             raise InputError("Estimates from a log compare only at one gamma: give it as --gamma.")
-        return cls("estimates", f"value estimated on held-out episodes (gamma {first.discount:g})")
+        how = "on held-out episodes" if first.config.holdout else "by cross-fitting"
+        label = f"value estimated {how} (gamma {first.discount:g})"
+        return cls("estimates", label, cross_fitted=not first.config.holdout)
 
     def score(self, run: Run) -> tuple[float, float, float]:
         """A finished run's score, higher being better, then the least and most that it may be.

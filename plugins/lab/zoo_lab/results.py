@@ -10,6 +10,7 @@ from zoo_core.runs import counted, link_values, number, shown
 from zoo_core.storage import IN_MEMORY
 
 MOST_FAILURES_SHOWN = 10
+STATES = ("pruned", "unreliable", "failed")
 
 
 class Parent(Run):
@@ -58,14 +59,18 @@ class Tuning(Parent):
         result, file = self.result, shown(Path(self.result["file"]))
         trials = result["trials"]
         states = [trial["state"] for trial in trials]
-        others = "".join(f", {states.count(s)} {s}" for s in ("pruned", "failed") if s in states)
+        others = "".join(f", {states.count(s)} {s}" for s in STATES if s in states)
         complete = [trial for trial in trials if trial["state"] == "complete"]
         best = sorted(complete, key=lambda trial: trial["rank"])[:5]
         rows = [(t["number"], number(t["score"]), settings_text(t["settings"])) for t in best]
         title = f"{counted(len(trials), 'trial')}{others}; the best, on one seed each:"
         search = f"{title}\n{table([('trial', 'score', 'settings'), *rows], '  ')}"
+        search = search if rows else f"{counted(len(trials), 'trial')}{others}."
         confirmation = ranking_text(result["confirmation"], result["seeds"], "fresh seed")
-        ending = self._ending(("next", f"zoo train --config {file}"))
+        steps = [("next", f"zoo train --config {file}")]
+        if policy := result.get("policy"):
+            steps = [("settings", file), ("next", f"zoo eval {shown(Path(policy))}")]
+        ending = self._ending(*steps)
         return "\n\n".join([search, confirmation, ending])
 
 
@@ -94,6 +99,7 @@ def heading(ranking: Mapping[str, Any], seeds: int, noun: str = "seed") -> str:
 def cells(row: Mapping[str, Any]) -> list[str]:
     """A contestant's line: label, IQM, interval, samples, learning time and remarks."""
     counts = {"diverged": row["diverged"], "failed": row["lost"]} | row["flags"]
+    counts["better than the logged policy"] = row.get("better", 0)
     counts.pop("divergence" if row["diverged"] else "", None)
     remarks = [f"{what} in {count} of {row['runs']}" for what, count in counts.items() if count]
     remarks += [] if row["reliable"] else ["a guess: the log does not support it"]

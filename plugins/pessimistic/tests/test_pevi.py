@@ -130,3 +130,16 @@ def test_a_horizon_without_a_clock_plans_the_first_step(table_log, learn, horizo
 def test_what_cannot_work_is_refused(learn, options, message):
     with pytest.raises(InputError, match=message):
         learn("pevi", harvest_log(), **options)
+
+
+def test_a_discount_near_one_takes_few_backups_and_reaches_the_same_values(random_log, learn):
+    log, gamma = random_log(0, count=1000), 0.9999
+    fitted, steps = learn("pevi", log, gamma, penalty=0), log.transitions
+    assert fitted.converged
+    assert fitted.backups < 2000
+    chosen = fitted.policy.act(STATES)
+    own = steps[steps.actions == chosen[steps.observations[:, 0]]]
+    counts, rewards = np.zeros((5, 5)), np.bincount(own.observations[:, 0], own.rewards)
+    np.add.at(counts, (own.observations[:, 0], own.next_observations[:, 0]), 1)
+    exact = np.linalg.solve(np.diag(counts.sum(axis=1)) - gamma * counts, rewards)
+    assert fitted.critic.v(STATES) == pytest.approx(exact, rel=1e-3)

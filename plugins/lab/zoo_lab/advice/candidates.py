@@ -43,14 +43,20 @@ class Candidate(Part):
 class Roster:
     """The learners for one log. `wanted` may name them, or say `all`."""
 
-    def __init__(self, data: Dataset, wanted: Sequence[str]) -> None:
+    def __init__(self, data: Dataset, wanted: Sequence[object]) -> None:
         installed = {
             each.name: each
             for each in registry().algorithms.all()
             if "dataset" in each.access and each.goal == "control"
         }
         self.algorithms = dict(installed) if not wanted or "all" in wanted else {}
-        self.algorithms |= {name: _named(name) for name in wanted if name != "all"}
+        self.given: dict[str, object] = {name: name for name in self.algorithms}
+        """By which another process finds each."""
+        for each in (each for each in wanted if each != "all"):
+            algorithm = _named(each)
+            if self.algorithms.setdefault(algorithm.name, algorithm).target != algorithm.target:
+                raise InputError(f"Two of the learners are called {algorithm.name}. Rename one.")
+            self.given[algorithm.name] = each
         self.skipped: dict[str, str] = {}
         """Why each of the others is not tried."""
         for name, algorithm in self.algorithms.items():
@@ -90,10 +96,10 @@ class Roster:
         return shares[sort] / total
 
 
-def _named(name: str) -> Algorithm:
-    algorithm = find_algorithm(name)
+def _named(wanted: object) -> Algorithm:
+    algorithm = find_algorithm(wanted)
     if algorithm.goal in ("prediction", "selection"):
-        raise InputError(f"{name} learns no policy of its own, so it cannot be a candidate.")
+        raise InputError(f"{algorithm.name} learns no policy of its own, so it is no candidate.")
     return algorithm
 
 

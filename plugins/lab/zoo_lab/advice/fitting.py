@@ -1,24 +1,22 @@
 """Runs a learner on a part of a log, here or on other cores. The policy is the same either way."""
 
 import contextlib
-import copy
-import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from zoo_core import Dataset, DatasetSource, Learner, Policy, load_policy
+from zoo_core import Dataset, DatasetSource, Policy, load_policy
 from zoo_core.plugin import Budget
 from zoo_core.registry import load_target
-from zoo_core.runs import DivergenceGuard, find_algorithm
+from zoo_core.runs import find_algorithm
 from zoo_core.settings import validate
-from zoo_lab.advice.candidates import Candidate
+from zoo_lab.advice.candidates import Candidate, Roster
 from zoo_lab.jobs.processes import open_pool
-from zoo_lab.offpolicy.cross_fitting import CrossFitting, one_thread, work_of
+from zoo_lab.offpolicy.cross_fitting import CrossFitting, learned, one_thread, work_of
 
 LEAST_WORK = 50_000
 """On a smaller log, starting processes would take longer than the fits."""
@@ -32,35 +30,27 @@ class Fit:
     notes: list[str]
 
 
-def learned(learner: Learner[Any, Any]) -> Fit:
-    """Step a learner to its end, with no run around it."""
-    source, guard = learner.source, DivergenceGuard(learner)
-    with contextlib.closing(learner), np.errstate(over="ignore", invalid="ignore"):
-        while not learner.converged and source.iterations < (source.budget.iterations or math.inf):
-            guard.check(learner.step(), learner.policy, learner.critic)
-            source.iterations += 1
-    policy = copy.copy(learner.policy)
-    policy.critic = learner.critic
-    return Fit(policy, [*filter(None, [learner.remark]), *source.notes])
-
-
-def fit(candidate: Candidate, data: Dataset, discount: float, seed: list[int]) -> Fit:
+def fit(
+    wanted: object, values: Mapping[str, Any], data: Dataset, discount: float, seed: list[int]
+) -> Fit:
     """With the learner's own budget. All strengths of one learner draw the same random numbers."""
-    algorithm = find_algorithm(candidate.algorithm)
+    algorithm = find_algorithm(wanted)
     kind, budget = load_target(algorithm.target), algorithm.access["dataset"]
-    settings = validate(kind.settings_class, candidate.settings, f"setting for {algorithm.name}")
+    settings = validate(kind.settings_class, values, f"setting for {algorithm.name}")
     source = DatasetSource(data, None, discount, Budget(None, budget.iterations or 100))
     source.load_policy = load_policy
     rng = np.random.default_rng([*seed, zlib.crc32(algorithm.name.encode())])
     with one_thread():
-        return learned(kind(settings, source, rng))
+        policy = learned(learner := kind(settings, source, rng))
+    return Fit(policy, [*filter(None, [learner.remark]), *source.notes])
 
 
 class Fitter:
     """The fits of each learner: one without each fold, and one, for None, to the whole log."""
 
-    def __init__(self, folds: CrossFitting, jobs: int) -> None:
+    def __init__(self, folds: CrossFitting, roster: Roster, jobs: int) -> None:
         self.folds, self.jobs = folds, jobs if work_of(folds.data) >= LEAST_WORK else 1
+        self.roster = roster
         self._stack = contextlib.ExitStack()
         self._pool: Any = None
         self._results: dict[tuple[Candidate, int | None], Callable[[], Fit]] = {}
@@ -69,7 +59,11 @@ class Fitter:
         """Let spare cores begin."""
         for fold in (each for each in folds if (candidate, each) not in self._results):
             seed = [self.folds.seed, 0 if fold is None else 1 + fold]
-            job = partial(fit, candidate, self.folds.without(fold), self.folds.discount, seed)
+            # Never by a name from a checkpoint alone, which nobody has allowed to run.
+            wanted = self.roster.given[str(candidate.algorithm)]
+            job = partial(
+                fit, wanted, candidate.settings, self.folds.without(fold), self.folds.discount, seed
+            )
             if self.jobs > 1:
                 self._pool = self._pool or self._stack.enter_context(open_pool(None, self.jobs))
             self._results[candidate, fold] = (

@@ -14,6 +14,7 @@ from zoo_core import Critic, DatasetSource, Learner, Policy, Settings, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.plugin import Budget
+from zoo_core.storage import name_of
 from zoo_lab.advice import simple, summary
 from zoo_lab.advice.candidates import LEARNER, VARIANT, Candidate, Roster
 from zoo_lab.advice.choice import Entry, agenda, choose, leader
@@ -29,7 +30,7 @@ UNFINISHED = "This advice is unfinished. Its policy only imitates today's decisi
 class AdviceSettings(Settings):
     """The candidates, and the limits on them."""
 
-    learners: tuple[str, ...] = setting(
+    learners: tuple[Any, ...] = setting(
         (), "The learners to try, or `all`; by default those that suit the log"
     )
     limit: tuple[str, ...] = setting((), "Caps on an action's share of the decisions, as call=10%")
@@ -40,9 +41,10 @@ class AdviceSettings(Settings):
     @pydantic.field_validator("learners", "limit", mode="before")
     @classmethod
     def _listed(cls, value: Any, about: pydantic.ValidationInfo) -> Any:
-        if isinstance(value, str):  # An action's label may hold a comma.
-            return [value] if about.field_name == "limit" else value.replace(",", " ").split()
-        return value
+        values = [value] if isinstance(value, str | type) else value
+        if about.field_name == "limit" or not isinstance(values, list | tuple):
+            return values
+        return [name_of(each) if isinstance(each, str) else each for each in values]
 
 
 class Advisor(Learner[AdviceSettings, DatasetSource]):
@@ -58,7 +60,7 @@ class Advisor(Learner[AdviceSettings, DatasetSource]):
         self.limits = parse_limits(settings.limit, data.spaces.actions)
         self.roster = roster = Roster(data, settings.learners)
         self.folds = CrossFitting(data, source.discount, int(rng.integers(2**63)))
-        self.fitter = Fitter(self.folds, settings.jobs or int(loky.cpu_count()))
+        self.fitter = Fitter(self.folds, roster, settings.jobs or int(loky.cpu_count()))
         self.contest, self.free = (Contest(roster, self.fitter, each) for each in (self.limits, {}))
         self.entries: list[Entry] = []
         self.unlimited: list[Entry] = []

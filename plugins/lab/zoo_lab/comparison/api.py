@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from zoo_core import InputError
+from zoo_core import InputError, Run
 from zoo_core.envs import MDPLike
-from zoo_core.runs import RunLike, counted
+from zoo_core.runs import RECORD, RunLike, counted
 from zoo_lab.arguments import require_count
 from zoo_lab.comparison.contestants import Contestants, enter, read_contestants, share_settings
 from zoo_lab.comparison.ranking import ProblemRuns, rank
+from zoo_lab.jobs.cross_fitted import CrossFitted
 from zoo_lab.jobs.files import find_files
 from zoo_lab.jobs.identity import Work
 from zoo_lab.jobs.job import Job, common_options
@@ -36,11 +38,14 @@ def compare(
     A contestant is a name, `"name,setting=value"`, a TOML file or a `Learner` class. A dict
     gives each a label, and there a contestant may be a config too. `config` and `options` are
     those of `zoo_core.train`, and hold for all. `send` names files that the code opens itself.
+    On a log alone, each run is cross-fitted, unless a `holdout` is given.
     """
     require_count(seeds, "--seeds")
     common = common_options(config, options)
     common.pop("algorithm", None)
     mdps = list(mdp) if isinstance(mdp, list | tuple) else [mdp or common.get("mdp")]
+    if common.get("dataset") is not None and not any(mdps):
+        common.setdefault("holdout", _earlier_holdout(out))
     configs = share_settings(read_contestants(contestants), common)
     problems = [enter(configs, each) for each in mdps or [None]]
     plans = [[entry.plan for entry in problem.values()] for problem in problems]
@@ -58,9 +63,12 @@ def compare(
     def run_name(name: str, label: str, seed: int) -> str:
         return f"{folder_name(label)}-{folder_name(name)}-seed{seed}"
 
+    def listeners(seed: int) -> list[CrossFitted]:
+        return [CrossFitted(len(configs), seed)] if measures[0].cross_fitted else []
+
     # Seed by seed, so that a fault of one contestant shows at once.
     work = {
-        run_name(*key, seed): Job(entry.options | {"seed": seed})
+        run_name(*key, seed): Job(entry.options | {"seed": seed}, listeners(seed))
         for seed in range(seeds)
         for key, entry in entries.items()
     }
@@ -83,3 +91,9 @@ def compare(
         error = f"{len(failures)} of {counted(len(work), 'run')} failed." if failures else None
         runner.conclude(result, error)
     return Comparison(runner.parent.path)
+
+
+def _earlier_holdout(out: RunLike | None) -> float:
+    """None is held out, for cross-fitting; but work that began with some goes on as it began."""
+    records = sorted(Path(out).expanduser().glob(f"*/{RECORD}")) if out else []
+    return float(Run(records[0].parent).config.get("holdout", 0)) if records else 0

@@ -8,8 +8,11 @@ import numpy as np
 
 from zoo_core.arrays import Array
 from zoo_lab.comparison import statistics
+from zoo_lab.jobs.cross_fitted import stored_gain
 from zoo_lab.jobs.runner import Outcome
 from zoo_lab.measures import Measure, estimate_in, flag_counts
+from zoo_lab.offpolicy.appraisal import DEPENDENCE, ROUNDING
+from zoo_lab.offpolicy.bootstrap import CONFIDENCE
 
 SEEDS_FOR_A_WINNER = 4
 
@@ -23,6 +26,25 @@ class ProblemRuns:
     steps: int | None
     outcomes: Mapping[str, Sequence[Outcome]]
     """Of the seeds of each contestant."""
+    comparisons: int = 0
+    """How many were made on this log, if that is more than there are pairs of contestants."""
+
+    def leads(self, label: str, other: str) -> bool:
+        """Whether cross-fitted runs differ on the same resampled episodes, in most seeds.
+
+        Seeds share their log, so more of them are no more evidence.
+        """
+        count, lows = len(self.outcomes), []
+        comparisons = max(self.comparisons, count * (count - 1) // 2)
+        for pair in zip(self.outcomes[label], self.outcomes[other], strict=True):
+            ours, theirs = (None if e.error or not e.run else stored_gain(e.run) for e in pair)
+            if ours is None or theirs is None:
+                lows.append(-1.0 if ours is None else 1.0)
+            else:
+                lead = (ours - theirs).widened(DEPENDENCE)
+                low = lead.interval(1 - (1 - CONFIDENCE) / comparisons)[0]
+                lows.append(low - ROUNDING * abs(ours.value))
+        return bool(np.mean(np.array(lows) > 0) > 0.5)
 
     def scores(self) -> dict[str, Array]:
         """For each contestant, a row for each seed: its score and the two ends of its own interval.
@@ -87,14 +109,14 @@ def _table(
             high = statistics.interval([each[label][:, 2] for each in scores])[1]
             every = np.concatenate(points[label])
             row["iqm"] = sign * float(statistics.interquartile_mean(every))
-            if len(every) > len(problems):
+            if len(every) > len(problems) or problems[0].measure.cross_fitted:
                 row["interval"] = sorted([sign * low, sign * high])
             row["scores"] = (sign * every).tolist()
         rows.append(row)
     rows.sort(key=lambda row: (row["iqm"] is None, not row["reliable"], -sign * (row["iqm"] or 0)))
     improves = statistics.probability_of_improvement
     beats = {a: {b: improves(points[a], points[b]) for b in labels if b != a} for a in labels}
-    return {"rows": rows, "beats": beats} | _verdict(rows, points, sign)
+    return {"rows": rows, "beats": beats} | _verdict(rows, points, sign, problems[0])
 
 
 def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
@@ -110,6 +132,7 @@ def _effort(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "seconds": float(np.mean([each["learn_seconds"] for each in results])) if results else None,
         "reads_model": any(run.config["access"] == "model" for run in finished),
         "reliable": all(each.get("reliable") for each in estimates),
+        "better": sum(each.get("verdict") == "better" for each in estimates),
         "flags": flag_counts(each.run for each in outcomes if each.run),
     }
 
@@ -122,13 +145,18 @@ def _logged_value(problem: ProblemRuns) -> float | None:
 
 
 def _verdict(
-    rows: Sequence[Mapping[str, Any]], points: Mapping[str, statistics.Scores], sign: int
+    rows: Sequence[Mapping[str, Any]],
+    points: Mapping[str, statistics.Scores],
+    sign: int,
+    problem: ProblemRuns,
 ) -> dict[str, Any]:
     """A winner's interval is clear of every other, and its lead is significant."""
     leader, *rivals = rows
-    name = leader["label"]
+    name, paired = leader["label"], problem.measure.cross_fitted
 
     def is_behind(rival: Mapping[str, Any]) -> bool:
+        if paired:
+            return problem.leads(name, rival["label"])
         ahead, behind = (sign * np.array(row["interval"] or np.nan) for row in (leader, rival))
         consistent = statistics.is_significant(points[name], points[rival["label"]])
         return bool(ahead.min() > behind.max()) and consistent
@@ -145,10 +173,11 @@ def _verdict(
         reason = f"the log cannot tell what {_listed(unsure)} would earn"
     elif level := [row["label"] for row in rivals if not is_behind(row)]:
         reason = f"the results do not tell {name} from {_listed(level)}"
-        if leader["runs"] < SEEDS_FOR_A_WINNER:
+        if leader["runs"] < SEEDS_FOR_A_WINNER and not paired:
             reason += f"; that takes at least {SEEDS_FOR_A_WINNER} seeds"
     else:
-        verdict = f"{name} wins: its interval is clear of the rest, by more than noise."
+        how = "on the same episodes it is ahead" if paired else "its interval is clear"
+        verdict = f"{name} wins: {how} of the rest, by more than noise."
         return {"winner": name, "verdict": verdict}
     return {"winner": None, "verdict": f"No winner: {reason}."}
 

@@ -1,15 +1,19 @@
 """Judges a way of learning on every episode: each by a policy that learned on the other folds."""
 
+import contextlib
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from zoo_core import Dataset, Policy
+from zoo_core import Dataset, Learner, Policy
 from zoo_core.arrays import Array
+from zoo_core.runs import DivergenceGuard
 from zoo_lab.offpolicy.appraisal import Appraisal
 from zoo_lab.offpolicy.estimation import Estimator, Sample, units_of
 from zoo_lab.offpolicy.log import Choices, States
@@ -17,6 +21,8 @@ from zoo_lab.offpolicy.log import Choices, States
 FOLDS = {5: 10_000, 3: 100_000}
 """The most work at which a log gets so many folds. Any larger log gets two."""
 BACKUPS = 10
+CELL_STEPS = 10
+"""What each fold should have in a cell of a table, on average."""
 
 
 def work_of(data: Dataset) -> int:
@@ -31,6 +37,18 @@ def one_thread() -> threadpool_limits:
     return threadpool_limits(1)
 
 
+def learned(learner: Learner[Any, Any]) -> Policy:
+    """Step a learner to its end, with no run around it. The policy carries its critic."""
+    source, guard = learner.source, DivergenceGuard(learner)
+    with contextlib.closing(learner), np.errstate(over="ignore", invalid="ignore"):
+        while not learner.converged and source.iterations < (source.budget.iterations or math.inf):
+            guard.check(learner.step(), learner.policy, learner.critic)
+            source.iterations += 1
+    policy = copy.copy(learner.policy)
+    policy.critic = learner.critic
+    return policy
+
+
 class CrossFitting:
     """The folds of a log, and its estimator. Equal seeds give estimates that can be paired.
 
@@ -42,12 +60,25 @@ class CrossFitting:
     ) -> None:
         self.data, self.discount, self.seed = data, discount, seed
         self.unseen = np.ones(data.n_episodes, bool) if unseen is None else unseen
-        self.count = next((count for count, most in FOLDS.items() if work_of(data) <= most), 2)
+
+    @cached_property
+    def count(self) -> int:
+        """More folds leave each policy more to learn from, and cost more fits."""
+        data = self.data
+        count = next((count for count, most in FOLDS.items() if work_of(data) <= most), 2)
         if data.spaces.actions.continuous:  # Networks take as long on a small log.
-            self.count = 2
-        units = units_of(data)
-        self.folds = np.random.default_rng([seed, 1]).permutation(units.max() + 1)[units]
-        self.folds %= self.count
+            return 2
+        if count > 2 and (columns := self.estimator.columns).table:
+            return int(np.clip(len(data) // (CELL_STEPS * (columns.cells.max() + 1)), 2, count))
+        return count
+
+    @cached_property
+    def folds(self) -> Array:
+        """That of each episode. The pieces of one person's record stay together."""
+        units = units_of(self.data)
+        return (
+            np.random.default_rng([self.seed, 1]).permutation(units.max() + 1)[units] % self.count
+        )
 
     def without(self, fold: int | None) -> Dataset:
         """The episodes of the other folds; for None, all."""
@@ -114,5 +145,5 @@ class CrossFitting:
         estimator.columns.states = replace(
             states, rows=states.rows[at], masks=masks, numbers=numbers
         )
-        estimator.behaviour.columns = estimator.columns
+        estimator.behaviour.columns, estimator.merged = estimator.columns, at
         return estimator, owners

@@ -15,6 +15,7 @@ from zoo_lab.offpolicy.appraisal import NAMES, Appraisal, Beyond, Constant, perc
 from zoo_lab.offpolicy.behaviour import Behaviour
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.columns import Columns
+from zoo_lab.offpolicy.fitted_q import FEW
 from zoo_lab.offpolicy.history import MOST_HISTORIES
 from zoo_lab.offpolicy.log import Choices, Log
 from zoo_lab.offpolicy.model import MIN_EFFECTIVE, MOST_UNSUPPORTED, Model
@@ -72,6 +73,8 @@ class Estimator:
         self.columns = Columns(self.log, rng.permutation(units.max() + 1)[units] % 2)
         self.behaviour = Behaviour(self.columns)
         self.tail = heavy_tail(self.log.steps.rewards)
+        self.merged: Array | None = None
+        """If a table's states are divided between folds: which state of the whole log each is."""
 
     def sample(self, episodes: Array) -> Sample:
         """Of these episodes."""
@@ -107,7 +110,10 @@ class Estimator:
             caveats["dr"] = "the log has no densities of its real actions, so there are no weights"
         else:
             weights = Weights.of(log, overlap.ratios[log.here])
-            size, missing = weights.effective_size(), _missing(weights, recorded.unsupported)
+            lacking = recorded.unsupported
+            if self.merged is not None:  # Weights need an action only somewhere in the log.
+                lacking = min(lacking, self._rare(choices, weights, self.merged))
+            size, missing = weights.effective_size(), _missing(weights, lacking)
             found = {
                 "wpdis": weighting.weighted_mean(weights, bootstrap),
                 "dr": weighting.doubly_robust(weights, model.design, bootstrap),
@@ -159,6 +165,16 @@ class Estimator:
             abs(valuation.weights) * others, sign * valuation.residuals, margin
         )
         return replace(appraisal, overturning_factor=factor)
+
+    def _rare(self, choices: Choices, weights: Weights, merged: Array) -> float:
+        """The discounted probability of choosing what the whole log hardly has in that state."""
+        columns, log = self.columns, weights.log
+        size, here = len(columns.logged_actions) + 1, columns.states.numbers[self.log.here]
+        cells, counts = np.unique(merged[here] * size + columns.actions + 1, return_counts=True)
+        wanted = merged[choices.states] * size + self.behaviour.numbers(choices.actions) + 1
+        rare = choices.probabilities * ~np.isin(wanted, cells[counts >= FEW])
+        by_step = np.bincount(choices.states, rare, len(merged))[here[log.here]]
+        return float(log.per_episode(log.discounts * weights.before * by_step).mean())
 
     def appraise_logged(self) -> Appraisal:
         """Of the logged policy itself, which gains nothing."""

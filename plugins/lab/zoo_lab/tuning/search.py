@@ -25,7 +25,7 @@ class Trial:
     number: int
     settings: dict[str, Any]
     state: str = "running"
-    """Or complete, pruned or failed."""
+    """Or complete, pruned, unreliable or failed."""
     score: float | None = None
     stages: list[float] = field(default_factory=list)
     """The scores along the way."""
