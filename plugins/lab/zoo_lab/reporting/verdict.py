@@ -11,6 +11,7 @@ from zoo_core import Run
 from zoo_core.runs import counted
 from zoo_core.storage import IN_MEMORY
 from zoo_lab.offpolicy.appraisal import percent, rounded
+from zoo_lab.rules.wording import action_name
 
 HEADLINES = {
     "better": "This policy beats today's decisions",
@@ -87,6 +88,11 @@ def verdict(run: Run, found: Mapping[str, Any], terms: Terms) -> dict[str, Any]:
     if advice and state != "better":
         state = "keep" if advice["keep"] else "costly" if state == "worse" else "unproven"
     view: dict[str, Any] = {"state": state.replace(" ", "-"), "headline": HEADLINES[state]}
+    if state == "better" and (tree := found["tree"]) and tree["agreement"] == 1:
+        first, *others = tree["rules"]
+        if not (others or first["capped"]):
+            only = action_name(first["action"])
+            view["headline"] = f"Always choosing “{only}” beats today's decisions"
     if estimate is None:
         why = [each for each in run.record["findings"] if each.startswith("There is no verdict")]
         return view | {"sentences": [*why, "Do not act on it yet."], "figures": []}
