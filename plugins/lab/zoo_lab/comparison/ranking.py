@@ -116,6 +116,8 @@ def _table(
     rows.sort(key=lambda row: (row["iqm"] is None, not row["reliable"], -sign * (row["iqm"] or 0)))
     improves = statistics.probability_of_improvement
     beats = {a: {b: improves(points[a], points[b]) for b in labels if b != a} for a in labels}
+    if problems[0].measure.cross_fitted:  # All runs share the log's noise, so it would mislead.
+        beats = {}
     return {"rows": rows, "beats": beats} | _verdict(rows, points, sign, problems[0])
 
 
