@@ -159,7 +159,8 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
 def _load_inputs(config: Config, algorithm: Algorithm) -> tuple[MDP | None, Dataset | None]:
     if config.mdp is None and config.dataset is None:
         needs = " or ".join(NEEDS[access] for access in algorithm.access)
-        raise InputError(f"{algorithm.name} needs {needs}. `zoo list mdps` shows some MDPs.")
+        hint = " `zoo list mdps` shows some MDPs." * (list(algorithm.access) != ["dataset"])
+        raise InputError(f"{algorithm.name} needs {needs}.{hint}")
     if config.mdp is None and config.mdp_args:
         raise InputError("MDP arguments were given, and no MDP.")
     mdp = None if config.mdp is None else load_mdp(config.mdp, config.mdp_args)
