@@ -247,6 +247,17 @@ class TestAdvice:
         low, high = advice["cost_of_limits"]["cost_interval"]
         assert 0 < low < simulator.value(free, 1) - simulator.value(rule, 1) < high
 
+    def test_masks_hold_and_a_limit_that_they_rule_out_is_refused(self):
+        data = decisions(0, [2.0, 2.0, 2.0])
+        steps, states = data.transitions[:], data.transitions.observations[:, 0]
+        steps.masks = steps.next_masks = np.c_[states != 0, states != 1]
+        data = Dataset(steps[steps.masks[np.arange(len(steps)), steps.actions]], data.spaces)
+        run = advise(data, learners="vi-lcb", **QUIET)
+        assert run.estimates["advice"]["choice"] == "always 1"
+        assert run.policy.predict([0, 1, 2]) == [1, 0, 1]
+        with pytest.raises(InputError, match="cannot be kept"):
+            advise(data, limit="1=10%", **QUIET)
+
     @pytest.mark.parametrize(
         ("words", "message"),
         [

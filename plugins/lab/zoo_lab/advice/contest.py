@@ -70,6 +70,13 @@ class Contest:
             actions = actions[np.array([not self.exceeded(each) for each in taken], bool)]
         return estimator.best_constant(actions, self.roster.share(CONSTANT))
 
+    def require_feasible(self, policy: Policy) -> None:
+        """Refuse limits that the masks rule out for any policy, such as this one."""
+        if self.limits and (masks := self.data.transitions.masks) is not None:
+            free = [name not in self.limits for name in action_names(self.data.spaces.actions)]
+            if not masks[:, free].any(axis=1).all():
+                self._limited(policy, self.data)
+
     def exceeded(self, actions: Array) -> list[str]:
         """The limits that these decisions break."""
         if not self.limits:

@@ -66,6 +66,7 @@ class Advisor(Learner[AdviceSettings, DatasetSource]):
         self.unlimited: list[Entry] = []
         """The same candidates without the limits, if there are any."""
         self.advised = simple.imitation(data, rng)
+        self.contest.require_feasible(self.advised)
         self.advised_critic: Critic | None = None
         self.caution = UNFINISHED
         # For the progress bar: a constant, the learners, one's variants, a tree and the refit.

@@ -75,7 +75,7 @@ class Outcome:
         verdict = self.logged.plain() | {
             "reason": advice["reason"],
             "constant": next(constants, None),
-            "summary": "Verdict: the data cannot tell of any policy that it beats the logged one.",
+            "summary": "Verdict: the data cannot tell. No candidate is shown to be better.",
         }
         return {"advice": advice | {"next": "zoo report {}"}, "off-policy": verdict}
 
@@ -102,14 +102,10 @@ class Outcome:
         best = max((e for e in self.entries if e.reliable), key=lambda e: e.gain.value)
         if best.gain.value <= chosen.gain.value + 0.01 * abs(chosen.gain.value):
             return reason
-        if (
-            SORTS.index(best.candidate.sort) <= SORTS.index(chosen.candidate.sort)
-            or not best.better
-        ):
-            return f"{reason} The larger gain of {best.candidate.name} is less certain."
-        return (
-            f"{reason} The data do not separate it from {best.candidate.name}, and it is simpler."
-        )
+        name = best.candidate.name
+        if best.better and SORTS.index(chosen.candidate.sort) < SORTS.index(best.candidate.sort):
+            return f"{reason} The data do not separate it from {name}, and it is simpler."
+        return f"{reason} The larger gain of {name} is less certain."
 
     def _cost(self) -> dict[str, Any] | None:
         """What would have been advised without the limits, against what is advised."""
@@ -210,17 +206,8 @@ def _worded(entry: Entry) -> str:
 
 
 def _cells(entry: Entry, chosen: bool) -> tuple[str, str, str, str]:
+    name = entry.candidate.name
     if not entry.reliable or entry.report is None:
-        return (
-            entry.candidate.name,
-            "-",
-            "",
-            "set aside" if entry.error else "the log cannot judge it",
-        )
+        return name, "-", "", "set aside" if entry.error else "the log cannot judge it"
     value, low, high = rounded(*_figures(entry))
-    return (
-        entry.candidate.name,
-        value,
-        f"{low} to {high}",
-        entry.report["verdict"] + ", advised" * chosen,
-    )
+    return name, value, f"{low} to {high}", entry.report["verdict"] + ", advised" * chosen

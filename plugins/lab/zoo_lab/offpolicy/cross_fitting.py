@@ -75,10 +75,8 @@ class CrossFitting:
     @cached_property
     def folds(self) -> Array:
         """That of each episode. The pieces of one person's record stay together."""
-        units = units_of(self.data)
-        return (
-            np.random.default_rng([self.seed, 1]).permutation(units.max() + 1)[units] % self.count
-        )
+        units, rng = units_of(self.data), np.random.default_rng([self.seed, 1])
+        return np.asarray(rng.permutation(units.max() + 1)[units] % self.count)
 
     def without(self, fold: int | None) -> Dataset:
         """The episodes of the other folds; for None, all."""
