@@ -78,7 +78,8 @@ def test_the_wheels_hold_every_source_file(dist):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_installs_alone_lists_only_itself_and_trains(install, family):
     install(f"{ROOT}[{family}]")
-    own = {name for name, extra in first_party("algorithm").items() if extra == family}
+    extras = (family, "lab") if family == "pessimistic" else (family,)
+    own = {name for name, extra in first_party("algorithm").items() if extra in extras}
     assert {each["name"] for each in zoo("list")} == own
     assert ("torch" in installed()) == (family != "lspi")
     if family == "pessimistic":
