@@ -19,7 +19,7 @@ from zoo_core.runs.events import run_hooks
 from zoo_core.runs.folder import CONFIG, GIVEN_POLICY, POLICY, Run, refuse_occupied
 from zoo_core.runs.journal import Journal, read_checkpoint
 from zoo_core.runs.loading import RunLike, load_config, load_policy, open_run
-from zoo_core.runs.loop import Training
+from zoo_core.runs.loop import Training, require_storable
 from zoo_core.runs.permission import allow_own, code_in, require_allowed
 from zoo_core.runs.plan import Plan, make_plan
 from zoo_core.runs.policy_file import read_policy, save_policy, stored_spaces
@@ -58,6 +58,7 @@ def train(
         )
         with _learner(plan, {}) as (learner, given):
             signals.raise_if_received()
+            require_storable(learner)
             values = plan.plain()
             with Run.create(out, _run_name(plan, values), values, track) as run:
                 with signals.deferred():

@@ -26,10 +26,20 @@ from zoo_core.runs.plan import Plan
 from zoo_core.runs.policy_file import save_policy, try_out
 from zoo_core.runs.signals import Signals
 from zoo_core.runs.summary import shown
-from zoo_core.storage.parts import restore
+from zoo_core.storage.parts import pack, restore
 
 CHECKPOINT_SHARE = 0.01
 """The most of a run's time that checkpoints before evaluations may take."""
+
+
+def require_storable(learner: Learner[Any, Any]) -> None:
+    """Refuse now what a checkpoint or the policy file would refuse after all the learning."""
+    try:
+        pack([learner.policy, learner.critic])
+        with contextlib.suppress(AttributeError):  # The first step may set what is remembered.
+            learner.state()
+    except TypeError as error:
+        raise InputError(f"This learner could not be saved. {error}.") from error
 
 
 class Training:
@@ -153,6 +163,8 @@ class Training:
             return False
         finally:
             self.learn_seconds += time.perf_counter() - began
+        if source.iterations == 0:
+            require_storable(self.learner)
         source.iterations += 1
         self._row = metrics | source.drain_metrics() | self._position()
         self._evaluating = self._evaluation_is_due(before)

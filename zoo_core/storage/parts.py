@@ -12,6 +12,7 @@ import numpy as np
 from zoo_core.arrays import Tree
 from zoo_core.errors import InputError
 from zoo_core.registry import load_target, registry
+from zoo_core.storage import state_dicts
 from zoo_core.storage.code import load_code, name_of
 from zoo_core.storage.migrations import Migration, migrate, stamp
 
@@ -104,8 +105,9 @@ def _find_kind(kind: str) -> type[Part]:
 class Stateful:
     """Gives and takes back the attributes named in `remembers`.
 
-    They may be trees, parts, random generators or other stateful objects. The last two are
-    restored in place, so they must exist once the constructor has run.
+    They may be trees or parts. They may also be other stateful objects, random generators,
+    tensors, anything with a `state_dict`, or lists and dicts of these, which are restored in place
+    and so must exist once the constructor has run.
     """
 
     remembers: ClassVar[tuple[str, ...]] = ()
@@ -117,21 +119,22 @@ class Stateful:
 
     def state(self) -> dict[str, Tree]:
         """An independent copy of everything that changes."""
-        state = {name: _state_of(getattr(self, name)) for name in self._remembered()}
+        state = {}
+        for name in self._remembered():
+            try:
+                state[name] = _state_of(getattr(self, name))
+            except TypeError as error:
+                raise TypeError(f"{type(self).__name__}.{name}: {error}") from error
         return state | stamp(type(self))
 
     def restore(self, state: Mapping[str, Tree]) -> None:
         """Continue exactly where the object that gave `state` was."""
         for name in self._remembered():
             current = getattr(self, name, None)
-            if isinstance(current, Stateful):
-                restore(current, state[name])
-            elif isinstance(current, np.random.Generator):
-                current.bit_generator.state = state[name]
-            else:
-                if name in self.fixed_shapes:
-                    _check_like(name, state[name], current)
-                setattr(self, name, unpack(copy.deepcopy(state[name])))
+            if name in self.fixed_shapes:
+                _check_like(name, state[name], current)
+            if (restored := _restored(current, state[name])) is not current:
+                setattr(self, name, restored)
 
     def _remembered(self) -> list[str]:
         classes = reversed(type(self).__mro__)
@@ -149,12 +152,53 @@ def _check_like(name: str, stored: object, current: object) -> None:
         raise ValueError(f"it has {name} as {found}, where this run has {needed}")
 
 
-def _state_of(value: object) -> Tree:
+def _is_live(value: object) -> bool:
+    """Whether it is restored in place."""
+    if isinstance(value, list | tuple | dict):
+        return any(map(_is_live, value.values() if isinstance(value, dict) else value))
+    torchs = state_dicts.has_state_dict(value) or state_dicts.is_tensor(value)
+    return torchs or isinstance(value, Stateful | np.random.Generator)
+
+
+def _state_of(value: Any) -> Tree:
     if isinstance(value, Stateful):
         return value.state()
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
-    return copy.deepcopy(pack(value))
+    if state_dicts.has_state_dict(value):
+        return {"$state_dict": state_dicts.to_tree(value.state_dict())}
+    if state_dicts.is_tensor(value):
+        return state_dicts.to_tree(value)
+    if not _is_live(value):
+        return copy.deepcopy(pack(value))
+    if isinstance(value, dict):
+        return pack({key: _state_of(item) for key, item in value.items()})
+    return list(map(_state_of, value))
+
+
+def _restored(current: Any, state: Tree) -> Any:
+    if isinstance(current, Stateful):
+        restore(current, state)
+    elif isinstance(current, np.random.Generator):
+        current.bit_generator.state = state
+    elif isinstance(state, dict) and "$state_dict" in state:
+        if not state_dicts.has_state_dict(current):
+            raise TypeError("a module or an optimiser must exist once the constructor has run")
+        current.load_state_dict(state_dicts.from_tree(state["$state_dict"]))
+    elif isinstance(state, dict) and state_dicts.TENSOR in state:
+        tensor = state_dicts.from_tree(state)
+        if not state_dicts.is_tensor(current) or not current.requires_grad:
+            return tensor.to(getattr(current, "device", "cpu"))
+        current.detach().copy_(tensor)  # An optimiser holds this very tensor.
+    elif isinstance(state, dict) and "$kind" not in state:
+        own = current if isinstance(current, dict) else {}
+        return {key: _restored(own.get(key), item) for key, item in state.items()}
+    elif isinstance(state, list):
+        own = dict(enumerate(current)) if isinstance(current, list | tuple) else {}
+        return [_restored(own.get(at), item) for at, item in enumerate(state)]
+    else:
+        return unpack(copy.deepcopy(state))
+    return current
 
 
 class UserCode(Part):
