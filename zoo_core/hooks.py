@@ -48,6 +48,10 @@ class Hooks(Protocol):
         """Places to run jobs."""
 
     @hookspec
+    def zoo_checks(self, learner: type) -> Iterable[str]:
+        """More checks of a learner's class for `zoo check`: `module:function`, given a `Trial`."""
+
+    @hookspec
     def zoo_run_started(self, training: Training) -> None:
         """The folder is open and learning is about to start or resume."""
 

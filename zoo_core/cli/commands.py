@@ -109,16 +109,23 @@ def check(algorithm: str) -> Output:
     from zoo_core.testing.checks import checks_for
     from zoo_core.testing.trial import CheckFailed
 
-    outcomes, lines = [], []
+    outcomes, lines, failures = [], [], dict[str, tuple[str, list[str]]]()
     for each in tqdm(checks_for(algorithm), leave=False, disable=None, unit="check"):
         problem = None
         try:
             each()
+            lines.append(f"ok      {each.name}")
         except CheckFailed as failure:
             problem = str(failure)
+            failures.setdefault(failure.place or problem, (problem, []))[1].append(each.name)
         outcomes.append({"name": each.name, "passed": problem is None, "problem": problem})
-        lines.append(f"{'FAILED' if problem else 'ok':8}{each.name}")
-        lines += [" " * 8 + line for line in textwrap.wrap(problem or "", 92)]
+    for problem, (first, *others) in failures.values():
+        lines.append(f"FAILED  {first}" + f", and {len(others)} more in this way" * bool(others))
+        wrapped = (
+            textwrap.wrap(text, 92, break_long_words=False, break_on_hyphens=False)
+            for text in problem.splitlines()
+        )
+        lines += [" " * 8 + line for text in wrapped for line in text]
     failed = sum(not outcome["passed"] for outcome in outcomes)
     lines.append(f"{counted(len(outcomes), 'check')}, {failed} failed")
     data = {"algorithm": algorithm, "passed": not failed, "checks": outcomes}

@@ -51,7 +51,8 @@ def same_seed_gives_same_policy(trial: Trial) -> None:
     if trial.second[0].file != trial.first.file:
         raise CheckFailed(
             "Two runs with one seed gave different policies. Draw all randomness from `self.rng`, "
-            "also in `policy.act(..., rng=self.rng)`, and keep no state in the class or module."
+            "also in `policy.act(..., rng=self.rng)`, and keep no state in the class or module. "
+            "Build torch's modules `with seeded(rng)`, from `zoo_neural.tracing`."
         )
 
 

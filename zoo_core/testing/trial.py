@@ -33,6 +33,11 @@ SHORT_RUN = 12
 class CheckFailed(AssertionError):
     """An algorithm broke a promise. The message says what to fix."""
 
+    def __init__(self, message: str, place: str | None = None) -> None:
+        super().__init__(f"{message}\n{place}" if place else message)
+        self.place = place
+        """The file, the line and its code, if the algorithm raised an error."""
+
 
 class Recorder:
     """Watches a run, and may stop it early."""
