@@ -1,0 +1,84 @@
+"""out = x @ y + z, over the axes (matrices, terms, rows, columns).
+
+BLAS clears the result and copies both factors into a layout of its own, which small matrices do
+not repay. Here y is copied a *panel* of columns at a time, x is read where it lies, and a *tile*
+of the result stays in registers.
+"""
+
+import functools
+
+from llvmlite import ir
+
+from zoo_neural.loop.row import Row
+from zoo_neural.loop.table import DEPTH
+from zoo_neural.loop.vectors import FLOAT, LANES, WIDTH, Code, Value
+
+TILE_ROWS = 8 if LANES == 16 else 6
+"""With its factors, a tile fits the 32 registers of AVX-512 or the 16 of AVX2."""
+FEW_ROWS = 4
+"""Fewer repay no copy."""
+
+
+def product(code: Code, row: Row) -> None:
+    """z may be `out` itself."""
+    matrices, terms, rows, columns = row.sizes
+    panel = code.address_of(code.alloca(ir.VectorType(FLOAT, WIDTH), DEPTH))
+    with code.each(matrices) as matrix, code.each(columns, WIDTH) as start:
+        places, count = row.at(matrix, 0, 0, start), (columns - start).at_most(WIDTH)
+
+        def packed() -> None:
+            _pack(code, places[2], row.strides[2][1], row.steps[2], terms, count, panel)
+            tiles = functools.partial(_tiles, code, row, places, count, panel)
+            narrow = [(count <= n, functools.partial(tiles, 8, n)) for n in sorted({8, LANES})]
+            code.choose(*narrow, (None, lambda: tiles(TILE_ROWS)))
+
+        direct = (rows < FEW_ROWS) & (row.steps[2] == 4)
+        code.choose((direct, lambda: _tiles(code, row, places, count, None, 1)), (None, packed))
+
+
+def _pack(
+    code: Code, y: Value, down: Value, across: Value, terms: Value, count: Value, panel: Value
+) -> None:
+    """Copy `count` columns of y. Those of a transposed y are turned a square at a time."""
+    turned = ((down == 4) & (count == WIDTH)).where(terms & -LANES, 0)
+    with code.each(turned, LANES) as top, code.each(WIDTH, LANES) as left:
+        corner, kind = y + 4 * top + left * across, ir.VectorType(FLOAT, LANES)
+        lines, half = [(corner + at * across).read(kind) for at in range(LANES)], LANES // 2
+        zips = [[at + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for at in (0, half)]
+        for _ in range(half.bit_length()):
+            lines = [lines[at].shuffled(z, lines[at + half]) for at in range(half) for z in zips]
+        for at, line in enumerate(lines):
+            (panel + 4 * ((top + at) * WIDTH + left)).write(line)
+    with code.each(terms, start=turned) as term:
+        (panel + term * (4 * WIDTH)).write(code.gather(y + term * down, across, count))
+
+
+def _tiles(
+    code: Code,
+    row: Row,
+    places: list[Value],
+    count: Value,
+    panel: Value | None,
+    height: int,
+    width: int = WIDTH,
+) -> None:
+    """All rows of `count` columns, from the panel or else from y itself."""
+    (out, x, y, z), (_, terms, rows, _), four = places, row.sizes, code.long(4)
+    out_down, x_down, _, z_down = (strides[2] for strides in row.strides)
+    with code.each(rows, height) as top:
+        # Past the end of the matrix, its last row is done again.
+        tile = [(top + at).at_most(rows - 1) for at in range(height)]
+        starts = [x + at * x_down for at in tile]
+        sums = [
+            code.variable(code.gather(z + at * z_down, row.steps[3], count, width)) for at in tile
+        ]
+        with code.each(terms) as term:
+            if panel is None:
+                line = code.gather(y + term * row.strides[2][1], four, count, width)
+            else:
+                line = (panel + term * (4 * WIDTH)).read(ir.VectorType(FLOAT, width))
+            offset = term * row.strides[1][1]
+            for start, total in zip(starts, sums, strict=True):
+                code.set(total, code.get(total) + (start + offset).read().spread(width) * line)
+        for at, total in zip(tile, sums, strict=True):
+            code.scatter(out + at * out_down, row.steps[0], count, code.get(total))

@@ -1,0 +1,161 @@
+"""A tape, laid out in memory as a table for the compiled loop."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo_core.arrays import Array
+from zoo_neural.loop.compiling import compiled_loop
+from zoo_neural.loop.table import AXES, CODES, ELEMENTWISE, ROW
+from zoo_neural.tracing.tape import Buffer, Step, Tape
+
+LINE = 16
+"""The floats in a line of the cache."""
+OUT, X = 1 + AXES, 2 * (1 + AXES)
+"""Where the addresses of a row's first two operands lie."""
+SUBNORMAL = 5e-324
+
+
+class Program:
+    """Reads `inputs`, fills `outputs`, and changes tensors from outside where they lie."""
+
+    def __init__(self, tape: Tape, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self._loop, self.draws = compiled_loop(), [draw for _, draw in tape.draws]
+        inputs = [*inputs, *(slot for slot, _ in tape.draws)]
+        tape.constants.size = len(tape.numbers)
+        steps = _needed(tape.steps, list(map(tape.own, outputs)))
+        offsets, size = _layout(steps, [tape.constants, *map(tape.own, [*inputs, *outputs])])
+        spare = np.zeros(size + LINE, np.float32)
+        self.memory = spare[-spare.ctypes.data // 4 % LINE :]
+        self.memory[: len(tape.numbers)] = list(map(float, tape.numbers))
+        self._inputs, self._outputs = (
+            [self.memory[offsets[tape.own(t)] :][: t.numel()].reshape(t.shape) for t in tensors]
+            for tensors in (inputs, outputs)
+        )
+        self._dtypes = [each.numpy().dtype for each in outputs]
+        start = self.memory.ctypes.data
+        self._kept = {b: b.tensor for s in steps for b, _ in s.places if b.tensor is not None}
+        addresses = {buffer: start + 4 * offset for buffer, offset in offsets.items()}
+        addresses |= {buffer: tensor.data_ptr() for buffer, tensor in self._kept.items()}
+        rows = [*map(_move, self._inputs), *(_row(s, addresses) for s in steps)]
+        self._table = np.array([*rows, *map(_move, self._outputs)], np.int64).reshape(-1, ROW)
+        self.stepped = {addresses[s.places[0][0]] for s in steps if s.operation == "adam"}
+        """The addresses of the weights that Adam moves."""
+        self._errors = [step.error for step in steps]
+        self._body = (self._table.ctypes.data + 8 * ROW * len(self._inputs), len(steps), 1)
+        self.signature = _signature(steps, tape)
+        """Equal for two programs that compute the same."""
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Array]:
+        """One run. `arrays` are the inputs and then the draws."""
+        for slot, array in zip(self._inputs, arrays, strict=True):
+            slot[...] = array
+        self._run(*self._body, skipped=0)
+        return list(map(np.ndarray.astype, self._outputs, self._dtypes))
+
+    def repeat(self, arrays: Sequence[Any], count: int) -> list[Array]:
+        """`count` runs in one call. Each array holds their inputs end to end, or one for all."""
+        sources = [np.ascontiguousarray(array, np.float32) for array in arrays]
+        results = [np.empty((count, *slot.shape), np.float32) for slot in self._outputs]
+        for row, slot, source in zip(self._table, self._inputs, sources, strict=False):
+            assert source.size in (slot.size, count * slot.size)
+            row[X : X + 2] = source.ctypes.data, slot.nbytes * (source.size > slot.size)
+        for row, result in zip(self._table[::-1], results[::-1], strict=False):
+            row[OUT : OUT + 2] = result.ctypes.data, result.nbytes // count
+        self._run(self._table.ctypes.data, len(self._table), count, skipped=len(sources))
+        return results
+
+    def _run(self, table: int, rows: int, count: int, skipped: int) -> None:
+        # Arithmetic on subnormal numbers, to which Adam's moments decay, is many times slower.
+        flushing = SUBNORMAL == 0
+        torch.set_flush_denormal(True)
+        try:
+            stopped = self._loop(table, rows, count)
+        finally:
+            torch.set_flush_denormal(flushing)
+        if stopped >= 0:
+            raise self._errors[stopped - skipped]  # type: ignore[misc]
+
+
+def _needed(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
+    """Those that lead to an output, to a tensor from outside, or to a check."""
+    wanted, kept = set(outputs), []
+    for step in reversed(steps):
+        written = step.places[0][0]
+        if written in wanted or written.tensor is not None or step.error:
+            wanted.update(buffer for buffer, _ in step.places)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _layout(steps: list[Step], pinned: list[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """An offset for each buffer. One that is no longer read makes room for the next."""
+    last = {buffer: at for at, step in enumerate(steps) for buffer, _ in step.places}
+    offsets: dict[Buffer, int] = {}
+    free, size = defaultdict[int, list[int]](list), 0
+
+    def place(buffer: Buffer) -> None:
+        nonlocal size
+        if buffer not in offsets and buffer.tensor is None:
+            offsets[buffer] = free[buffer.size].pop() if free[buffer.size] else size
+            # A spare line keeps large buffers from competing for the same sets of the cache.
+            size = max(size, offsets[buffer] + (buffer.size // LINE + 1) * LINE)
+
+    for buffer in pinned:
+        place(buffer)
+        last[buffer] = len(steps)
+    for at, step in enumerate(steps):
+        buffers = dict.fromkeys(buffer for buffer, _ in step.places)
+        ending = [b for b in buffers if last[b] == at and b.tensor is None]
+        out = step.places[0][0]
+        for buffer in ending:
+            if out not in offsets and buffer in offsets and _may_overwrite(step, buffer):
+                offsets[out] = offsets[buffer]
+                ending.remove(buffer)
+        for buffer in buffers:
+            place(buffer)
+        for buffer in ending:
+            free[buffer.size].append(offsets[buffer])
+    return offsets, size
+
+
+def _may_overwrite(step: Step, buffer: Buffer) -> bool:
+    """Whether the result can lie where this operand does, number for number."""
+    (out, start), reads = step.places[0], [n for n, p in enumerate(step.places) if p[0] is buffer]
+    alike = step.operation in ELEMENTWISE and out.tensor is None and out.size == buffer.size
+    return alike and all(
+        step.places[n][1] == start and all(steps[n] == steps[0] for _, steps in step.axes)
+        for n in reads
+    )
+
+
+def _row(step: Step, addresses: dict[Buffer, int]) -> list[int]:
+    places = [addresses[buffer] + 4 * offset for buffer, offset in step.places]
+    sizes, strides = zip(*step.axes, strict=True)
+    row = [CODES[step.operation], *places[4:], *sizes[len(places) - 4 :]]
+    for address, own in zip(places, zip(*strides, strict=True), strict=False):
+        row += [address, *(4 * stride for stride in own)]
+    return row
+
+
+def _move(slot: Array) -> list[int]:
+    """`repeat` fills in the other end."""
+    row = [CODES["move"], 1, 1, 1, slot.nbytes] + [0] * (ROW - OUT)
+    row[OUT] = row[X] = slot.ctypes.data
+    return row
+
+
+def _signature(steps: list[Step], tape: Tape) -> int:
+    names: dict[Buffer, Any] = {}
+    for buffer in (buffer for step in steps for buffer, _ in step.places if buffer not in names):
+        tensor = buffer.tensor
+        if tensor is None:
+            names[buffer] = len(names)
+        else:
+            names[buffer] = tensor.numpy().tobytes() if buffer.read_only else tensor.data_ptr()
+    rows = [(s.operation, s.axes, *((names[b], at) for b, at in s.places)) for s in steps]
+    return hash((*rows, *tape.numbers))

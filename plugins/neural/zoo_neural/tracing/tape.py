@@ -1,0 +1,215 @@
+"""The steps that a function took, on strided views of float32 buffers.
+
+A tensor is known by its storage and strides, so torch's views need no step. Whole numbers and
+booleans are held as float32 too.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from zoo_neural.loop.table import AXES, DEPTH
+
+EXACT = 2**24 - 1
+"""The largest whole number that float32 tells from the next."""
+BLOCK = 512
+"""Rows of a product that stay in the cache together."""
+Axis = tuple[int, tuple[int, ...]]
+"""A size, and each operand's stride."""
+
+
+class NotTraceable(Exception):
+    """Why a function runs in eager torch."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory of the program's own, or that of a `tensor` which outlives the call."""
+
+    size: int
+    tensor: Tensor | None = None
+    read_only: bool = False
+
+
+class View(NamedTuple):
+    """A part of a buffer."""
+
+    buffer: Buffer
+    offset: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+
+    def strides_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Broadcast."""
+        own = [step * (size > 1) for size, step in zip(self.shape, self.strides, strict=True)]
+        return (0,) * (len(shape) - len(own)) + tuple(own)
+
+
+class Step(NamedTuple):
+    """A row of the table, whose buffers have no addresses yet. It changes the first place."""
+
+    operation: str
+    places: tuple[tuple[Buffer, int], ...]
+    axes: tuple[Axis, ...]
+    error: Exception | None = None
+
+
+class Tape:
+    """Collects steps."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.numbers: dict[str, int] = {}
+        self.constants = Buffer(0, read_only=True)
+        self.outside: list[Tensor] = []
+        """Tensors that the function did not make."""
+        self.frozen: list[Tensor] = []
+        """Those of them that were copied, since they are not float32."""
+        self.draws: list[tuple[Tensor, Callable[[], Tensor]]] = []
+        """Inputs that torch draws at random, each with how."""
+        self._buffers: dict[int, tuple[Buffer, Tensor]] = {}
+
+    def own(self, tensor: Tensor) -> Buffer:
+        """The buffer of a new tensor. It is kept alive, so that no other gets its address."""
+        _require_plain(tensor)
+        storage = tensor.untyped_storage()
+        new = Buffer(storage.nbytes() // tensor.element_size())
+        return self._buffers.setdefault(storage.data_ptr(), (new, tensor))[0]
+
+    def knows(self, tensor: Tensor) -> bool:
+        """Whether it has a buffer."""
+        return tensor.untyped_storage().data_ptr() in self._buffers
+
+    def adopt(self, tensor: Tensor) -> Buffer:
+        """The buffer of a tensor from outside, which is read where it lies if it is float32."""
+        if not self.knows(tensor):
+            if tensor.grad_fn is not None:
+                raise NotTraceable("a tensor from outside carries the graph of a gradient")
+            buffer = self.own(tensor)
+            buffer.tensor = tensor.detach().as_strided([buffer.size], [1], 0)
+            self.outside.append(tensor)
+            if tensor.dtype != torch.float32:
+                if buffer.size and buffer.tensor.double().abs().max() > EXACT:
+                    raise NotTraceable(f"a tensor holds whole numbers beyond {EXACT:,}")
+                buffer.tensor, buffer.read_only = buffer.tensor.float(), True
+                self.frozen.append(tensor)
+        return self.own(tensor)
+
+    def view(self, value: Any) -> View:
+        """Of a tensor or a number."""
+        if isinstance(value, View):
+            return value
+        if isinstance(value, Tensor):
+            if value.dtype != torch.float64 or value.ndim:
+                return View(self.adopt(value), value.storage_offset(), value.shape, value.stride())  # type: ignore[arg-type]
+            # Autograd saves Python's numbers like this.
+            self.frozen.append(value)
+        at = self.numbers.setdefault(repr(float(value)), len(self.numbers))
+        return View(self.constants, at)
+
+    def emit(self, operation: str, *operands: Any, error: Exception | None = None) -> None:
+        """`out = operation(x, y, z)`, with broadcasting. Missing operands are zero."""
+        views, axes = self._arrange(operands)
+        self._append(operation, views, axes, error)
+
+    def reduce(self, along_last: str, out: View, x: Tensor, y: Any = 1.0) -> None:
+        """The `dot` of x and y, or the `largest` x, over the axes on which `out` is broadcast."""
+        summing = along_last == "dot"
+        views, axes = self._arrange([out, x, y])
+        (terms, (down, xk, yk, _)), (columns, (across, xj, yj, _)) = axes[0], axes[-1]
+        if summing and len(axes) == 2 and (down, xj, yj) == (0, 1, 0) and across:
+            # The sums of columns stay in registers as a product with one row.
+            forms = [
+                ((1, columns), (0, across)),
+                ((terms, columns), (xk, 1)),
+                ((1, terms), (0, yk)),
+            ]
+            out, right, left = (View(*v[:2], *form) for v, form in zip(views, forms, strict=False))
+            self.product(out, left, right)
+            return
+        self.emit("copy", out, 0.0 if summing else -math.inf)
+        if not across:
+            self._append(along_last, views, axes)
+        else:
+            axes = [(size, (steps[0], *steps[:3])) for size, steps in axes]
+            self._append("add_product" if summing else "maximum", [out, *views[:3]], axes)
+
+    def require(self, x: Any, low: float, high: float, error: Exception) -> None:
+        """Stop the program unless every number of x is within the bounds."""
+        self.emit("within", View(self.constants), x, low, high, error=error)
+
+    def product(self, out: Any, x: Any, y: Any, z: Any = 0.0) -> None:
+        """`out = x @ y + z`, for matrices or stacks of them."""
+        (count, rows, columns), terms = (1, *out.shape)[-3:], x.shape[-1]
+        views = list(map(self.view, (out, x, y, z)))
+        (om, oi, oj), (xm, xi, xk), (ym, yk, yj), added = (v.strides_for((0,) * 3) for v in views)
+        if columns < 4 < rows and xi == 1:  # Then the transposed product fills its vectors.
+            views[1:3], rows, columns, added = (
+                views[2:0:-1],
+                columns,
+                rows,
+                (added[0], *added[:0:-1]),
+            )
+            (oi, oj), (xm, xi, xk), (ym, yk, yj) = (oj, oi), (ym, yj, yk), (xm, xk, xi)
+        for top, first in itertools.product(range(0, rows, BLOCK), range(0, terms or 1, DEPTH)):
+            last, (zm, zi, zj) = (views[0], (om, oi, oj)) if first else (views[3], added)
+            shifts = (top * oi, top * xi + first * xk, first * yk, top * zi)
+            axes = (
+                (count, (om, xm, ym, zm)),
+                (min(DEPTH, terms - first), (0, xk, yk, 0)),
+                (min(BLOCK, rows - top), (oi, xi, 0, zi)),
+                (columns, (oj, 0, yj, zj)),
+            )
+            self.steps.append(Step("product", _places([*views[:3], last], shifts), axes))
+
+    def _arrange(self, operands: Any) -> tuple[list[View], list[Axis]]:
+        """Join the axes that are contiguous in every operand, and put the cheapest last."""
+        views = list(map(self.view, [*operands, 0.0, 0.0][:4]))
+        sizes = itertools.zip_longest(*(view.shape[::-1] for view in views), fillvalue=1)
+        shape = tuple(max(each) if all(each) else 0 for each in sizes)[::-1]
+        strides = zip(*(view.strides_for(shape) for view in views), strict=True)
+        axes: list[Axis] = []
+        for size, steps in sorted(zip(shape, strides, strict=True), key=lambda axis: sum(axis[1])):
+            if axes and steps == tuple(axes[0][0] * step for step in axes[0][1]):
+                axes[0] = (size * axes[0][0], axes[0][1])
+            elif size != 1:
+                axes.insert(0, (size, steps))
+        axes = axes or [(1, (0,) * 4)]
+        axes.append(axes.pop(axes.index(min(reversed(axes), key=_cycles_for_each))))
+        return views, axes
+
+    def _append(
+        self, operation: str, views: list[View], axes: list[Axis], error: Exception | None = None
+    ) -> None:
+        if views[0].buffer.read_only and error is None:
+            raise NotTraceable("an argument, a constant or a tensor of whole numbers is changed")
+        extra = sorted(axes[:-1])[: max(len(axes) - AXES, 0)]
+        for axis in extra:
+            axes.remove(axis)
+        axes = [(1, (0,) * 4)] * (AXES - len(axes)) + axes
+        for indices in itertools.product(*(range(size) for size, _ in extra)):
+            pairs = list(zip(indices, extra, strict=True))
+            shifts = [sum(index * axis[1][n] for index, axis in pairs) for n in range(4)]
+            self.steps.append(Step(operation, _places(views, shifts), tuple(axes), error))
+
+
+def _places(views: list[View], shifts: Any) -> tuple[tuple[Buffer, int], ...]:
+    return tuple((v.buffer, v.offset + shift) for v, shift in zip(views, shifts, strict=True))
+
+
+def _cycles_for_each(axis: Axis) -> float:
+    """Roughly, were this the last axis: a line, a vector and a scattered number each cost."""
+    size, steps = axis
+    return (10 + 14 * math.ceil(size / 32)) / max(size, 1) + 1.5 * sum(step > 1 for step in steps)
+
+
+def _require_plain(tensor: Tensor) -> None:
+    if tensor.dtype != torch.float32 and (tensor.is_floating_point() or tensor.is_complex()):
+        raise NotTraceable(f"a tensor is {tensor.dtype}, and not float32")
+    if tensor.layout != torch.strided or not tensor.is_cpu:
+        raise NotTraceable("a tensor is sparse, or not on the CPU")
