@@ -37,6 +37,15 @@ def test_a_new_plugin_installs_passes_its_tests_and_learns(zoo):
     assert answer_of(environment, words)["return_mean"] > 100
 
 
+def test_a_new_neural_plugin_passes_its_checks_and_learns(zoo):
+    zoo.json("plugin new my-network --neural")
+    environment = install("./my-network")
+    checks = answer_of(environment, "check my-network")["checks"]
+    assert any("paths agree" in each["name"] for each in checks)
+    words = "train my-network CartPole-v1 --steps 15000 --eval-episodes 10 --no-track"
+    assert answer_of(environment, words)["return_mean"] > 100
+
+
 @pytest.mark.parametrize("name", ["ppo", "../up", "2fast", 'a"b', "mine"])
 def test_a_new_plugin_needs_a_free_and_plain_name(zoo, name):
     Path("mine").write_text("kept")

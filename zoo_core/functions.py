@@ -73,10 +73,12 @@ class MLP(Function):
         if self.shift is None or self.scale is None:
             return self.encoder.vectors(observations)
         # Shifting in the wider type keeps the detail of large numbers, such as timestamps.
-        inputs = (self.encoder.vectors(observations, np.float64) - self.shift) * self.scale
+        dtype = np.float32 if observations.itemsize == 1 else np.float64
+        inputs = self.encoder.vectors(observations, dtype) - self.shift.astype(dtype, copy=False)
+        inputs *= self.scale.astype(dtype, copy=False)
+        narrow: Array = inputs.astype(np.float32, copy=False)
         if self.clip is not None:
-            inputs = np.minimum(np.maximum(inputs, -self.clip), self.clip)
-        narrow: Array = inputs.astype(np.float32)
+            np.minimum(np.maximum(narrow, -self.clip, out=narrow), self.clip, out=narrow)
         return narrow
 
     def forward(self, inputs: Array) -> Array:

@@ -1,8 +1,10 @@
 """Finds plugins and what they offer. A broken plugin is reported, and the rest work."""
 
 import functools
+import gc
 import json
 import pkgutil
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib import metadata
@@ -21,7 +23,7 @@ OFFERS = {
         "algorithm": "value-iteration policy-iteration fqi api td gtd2 tdc q-learning sarsa gq dqn"
     },
     "lspi": {"algorithm": "lstd lspi"},
-    "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac finite-difference cem"},
+    "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac td3 finite-difference cem"},
     "conservative": {"algorithm": "cpi npg trpo ppo"},
     "pessimistic": {"algorithm": "vi-lcb pevi fqi-lcb spibb cql iql td3-bc bc"},
     "problems": {
@@ -181,10 +183,18 @@ def registry() -> Registry:
     return Registry()
 
 
+freeze_imports = False
+"""The command sets it. Then no collection, and no exit, walks the objects that torch is made of."""
+
+
 def load_target(target: str | type) -> Any:
     """Import the `module:name` that a plugin gives as a `target`. A class comes back as it is."""
     try:
-        return pkgutil.resolve_name(target) if isinstance(target, str) else target
+        count = len(sys.modules)
+        found = pkgutil.resolve_name(target) if isinstance(target, str) else target
+        if freeze_imports and len(sys.modules) > count:
+            gc.freeze()
+        return found
     except (ImportError, AttributeError) as error:
         raise InputError(f"A plugin's {target} could not be imported: {error}") from error
 

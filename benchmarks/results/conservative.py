@@ -55,12 +55,9 @@ def plateau_ratio(share: float, _: int) -> float:
     steps = [npg.step()]
     while steps[-1]["exact_value"] < threshold and len(steps) < PATIENCE:
         steps.append(npg.step())
-    fisher_gradient = npg.agent.head.fisher(logits, now.logit_gradient)
-    size = math.sqrt(
-        2
-        * steps[0]["kl"]
-        / (now.state_distribution @ (fisher_gradient * now.logit_gradient).sum(axis=1))
-    )
+    # g F g is the variance of g over the actions of each state.
+    centred = now.logit_gradient - (now.policy * now.logit_gradient).sum(axis=1, keepdims=True)
+    size = math.sqrt(2 * steps[0]["kl"] / (now.pair_distribution * centred**2).sum())
     taken = 0
     while now.value < threshold and taken < PATIENCE:
         logits = log_softmax(logits + size * now.logit_gradient)

@@ -1,7 +1,7 @@
 """Returns are means over 30 episodes, with the policy taking its most probable action. The CartPole
 rows have no preset. `sac`'s preset for Pendulum narrows the networks to 64-64. The defaults were
 chosen on CartPole, Pendulum, Acrobot and FrozenLake, with other seeds. Pendulum's return depends
-much on the start, so `sac` is scored on 100 episodes.
+much on the start, so `sac` and `td3` are scored on 100 episodes.
 """
 
 from benchmarks.results import Case
@@ -35,6 +35,13 @@ CASES = [
         {"steps": 20_000, "eval_episodes": 100},
         at_least=-170,
         published="-157",
+    ),
+    Case(
+        "td3",
+        "Pendulum-v1",
+        "20k steps, no preset",
+        {"steps": 20_000, "eval_episodes": 100},
+        at_least=-200,
     ),
     *(variant("actor-critic", "critic", c) for c in ("q", "advantage", "compatible", "natural")),
     variant("actor-critic", "behaviour", "uniform"),

@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, by default the process's own, and give its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     if argv is None:  # The process is ours, and its imports make many objects that last.
-        gc.set_threshold(20_000)
+        gc.set_threshold(50_000)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("zoo"), logging.StreamHandler()
@@ -23,8 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         with Signals().watching():
-            from zoo_core.cli.group import run  # Here, so that Ctrl-C during imports is handled.
+            # Here, so that Ctrl-C during imports is handled.
+            from zoo_core import registry
+            from zoo_core.cli.group import run
 
+            registry.freeze_imports = argv is None
             status = run(words)
             print(end="", flush=True)  # A closed pipe must show now, and not at exit.
             return status

@@ -1,5 +1,6 @@
 """`zoo plugin new`."""
 
+import json
 import re
 import string
 from importlib import resources
@@ -14,6 +15,7 @@ from zoo_core.registry import core_version, first_party, registry
 
 EXAMPLES = """
 zoo plugin new my-method
+zoo plugin new my-network --neural
 pip install -e ./my-method && zoo check my-method
 """
 FILES = {
@@ -23,6 +25,19 @@ FILES = {
     "$package/learner.py": "learner.py.txt",
     "tests/test_contract.py": "test.py.txt",
 }
+NEURAL_FILES = {"$package/learner.py": "neural.py.txt"}
+LINEAR = {
+    "summary": "A linear softmax policy, moved along its gradient",
+    "requires": "zoo-core",
+    "devices": '("cpu",)',
+    "quick": '{"steps": 3_000, "rollout_steps": 200}',
+}
+NEURAL = {
+    "summary": "Q-learning with a network, a replay and a target",
+    "requires": "zoo-core zoo-neural",
+    "devices": '("cpu", "cuda")',
+    "quick": '{"steps": 1_500, "rollout_steps": 50, "learning_rate": 0.01, "tau": 0.1}',
+}
 
 
 @click.command(cls=Subcommand, examples=EXAMPLES)
@@ -30,7 +45,8 @@ FILES = {
     "action", type=click.Choice(["new"]), metavar="new", expose_value=False, help="The only action"
 )
 @click.argument("name", help="Of the folder and of its algorithm")
-def main(name: str) -> Output:
+@click.option("--neural", is_flag=True, help="Start from networks in torch, and not from NumPy")
+def main(name: str, neural: bool) -> Output:
     """Start a plugin with a working algorithm."""
     folder = Path(name)
     if len(name) > 60 or not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
@@ -51,9 +67,10 @@ def main(name: str) -> Output:
         "package": "_".join(["zoo", "plugin", *words]).lower(),
         "Name": "".join(word[0].upper() + word[1:] for word in words),
         "core": f">={major}.{minor},<{major + 1}",
-    }
+    } | (NEURAL if neural else LINEAR)
+    names["requires"] = json.dumps([each + names["core"] for each in names["requires"].split()])
     written = []
-    for target, template in FILES.items():
+    for target, template in (FILES | (NEURAL_FILES if neural else {})).items():
         text = (resources.files("zoo_core.cli") / "template" / template).read_text("utf-8")
         path = folder / string.Template(target).substitute(names)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -201,14 +201,14 @@ def test_init_imitates_any_other_policy(train):
     assert run.result["return_mean"] > 300
 
 
-def test_ppo_needs_no_torch_and_its_policy_needs_only_the_core():
+def test_ppo_needs_no_numba_and_its_policy_needs_only_the_core():
     without = "import sys; sys.modules.update(dict.fromkeys({})); import zoo_core, numpy; "
     act = "p = zoo_core.load_policy('run'); print(p.predict(numpy.mgrid[-1:1:99j, 1:5].prod(0)))"
     learn = (
         "zoo_core.train('ppo', 'CartPole-v1', steps=999, out='run', track=False, evaluations=0);"
     )
     scripts = [
-        without.format(["torch"]) + learn + act,
+        without.format(["numba", "torch._dynamo", "sympy"]) + learn + act,
         without.format(["torch", "numba", "zoo_neural", "zoo_conservative", "zoo_approx"]) + act,
     ]
     first, second = (

@@ -1,18 +1,18 @@
-"""On a model: what a step gains, and the policy gradient and Fisher matrix of an actor."""
+"""On a model: what a step gains, and the policy gradient of an actor."""
 
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from zoo_conservative.settings import OnPolicySettings
 from zoo_core import ModelSource, Policy, Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_core.exact import ALMOST_ONE, PolicyEvaluation
+from zoo_neural.gradients import gradient_of
 from zoo_neural.heads import Categorical
 from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import Loss, Tensor
-from zoo_neural.surrogate import Product, fisher_product
 
 
 def evaluate_exactly(source: ModelSource, policy: Array) -> PolicyEvaluation:
@@ -29,18 +29,6 @@ def improvement(before: PolicyEvaluation, after: PolicyEvaluation) -> dict[str, 
     }
 
 
-class LinearLoss(Loss):
-    """Σ gradients · outputs, which has exactly the given gradients."""
-
-    def definition(self, outputs: Tensor, gradients: Tensor) -> Tensor:
-        """The sum."""
-        return (outputs * gradients).sum()
-
-    def derivative(self, outputs: Array, gradients: Array) -> tuple[float, Array]:
-        """The gradients themselves."""
-        return float(np.vdot(outputs, gradients)), gradients
-
-
 class ExactAgent(Stateful):
     """A softmax actor that sees every state of a model, and needs no samples and no critic."""
 
@@ -48,7 +36,7 @@ class ExactAgent(Stateful):
     critic = None
 
     def __init__(self, settings: OnPolicySettings, source: ModelSource, rng: Rng) -> None:
-        self.source, self.rng = source, rng
+        self.source, self.rng, self.masks = source, rng, source.model.masks
         self.head = Categorical(source.spaces)
         self.rows = source.spaces.observations.rows()
         self.inputs = Inputs(source.spaces.observations, settings.build_features(source, rng))
@@ -57,6 +45,7 @@ class ExactAgent(Stateful):
         if settings.normalise_observations:
             self.inputs.refresh()
         self.actor = self.head.actor(settings, self.inputs, rng, source.device)
+        self._gradient = self.actor.traced(self._surrogate_gradient)
 
     @cached_property
     def states(self) -> Array:
@@ -66,20 +55,21 @@ class ExactAgent(Stateful):
     def distribution(self) -> Array:
         """The log-probabilities in every state."""
         logits = self.actor(self.states).astype(np.float64)
-        return np.asarray(self.head.distribution(logits, self.source.model.masks))
+        return np.asarray(self.head.distribution(logits, self.masks))
 
     def evaluation(self) -> PolicyEvaluation:
         """The exact values and visits of the actor."""
         return evaluate_exactly(self.source, np.exp(self.distribution()))
 
     def gradient(self, now: PolicyEvaluation) -> Array:
-        """∇J = Σ_s ρ(s) Σ_a ∇π(a|s) A(s, a), by the chain rule through the logits."""
-        return self.actor.gradient(LinearLoss(), self.states, now.logit_gradient)[1]
+        """∇J = ∇ Σ_s ρ(s) Σ_a π(a|s) A(s, a), with ρ and A held as they are."""
+        weighted = now.occupancy[:, None] * now.advantages
+        return self._gradient(self.states, self.masks, weighted)  # type: ignore[no-any-return]
 
-    def fisher(self, now: PolicyEvaluation) -> Product:
-        """Under the actor's own visits."""
-        masks = self.source.model.masks
-        return fisher_product(self.actor, self.head, self.states, masks, now.state_distribution)
+    def _surrogate_gradient(self, states: Tensor, masks: Tensor | None, weighted: Tensor) -> Tensor:
+        with self.actor.twice_differentiable():
+            policy = self.head.distribution(self.actor(states), masks).exp()
+        return gradient_of((policy * weighted).sum(), self.actor.trained)
 
     @property
     def policy(self) -> Policy:
@@ -88,7 +78,7 @@ class ExactAgent(Stateful):
 
     def start_from(self, policy: Policy) -> None:
         """Take the policy's weights if they fit, and otherwise imitate it in every state."""
-        head, masks = self.head, self.source.model.masks
+        head, masks = self.head, self.masks
         if not head.adopt(self.actor, policy):
             targets = teacher_distribution(policy, head, self.rows, masks, 1.0, self.rng)
             imitate(self.actor, head, self.states, targets, self.rng)

@@ -1,17 +1,23 @@
 """The natural gradient, scaled to a KL radius: the direction that NPG and TRPO share."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
+from torch import Tensor
 
 from zoo_conservative.settings import OnPolicySettings
 from zoo_core import Range, setting
 from zoo_core.arrays import Array
 from zoo_neural.advantages import standardised
-from zoo_neural.agent import Agent, Rollout
-from zoo_neural.surrogate import Product, Surrogate, fisher_product
+from zoo_neural.agent import Rollout, Steps
+from zoo_neural.gradients import fisher_product, gradient_of
+from zoo_neural.heads import Head
+from zoo_neural.network import Network
 
+Product = Callable[[Array], Array]
+"""A matrix, known only by what it does to a vector."""
 SAMPLED_DAMPING, EXACT_DAMPING = 0.1, 0.01
 """Samples need more, or their noise decides the step wherever the policy is nearly certain."""
 
@@ -76,9 +82,37 @@ def natural_step(
     return direction * (math.sqrt(2 * settings.kl_radius / curvature) if curvature > 0 else 0)
 
 
-def sampled_step(agent: Agent, rollout: Rollout, settings: NaturalSettings) -> Array:
-    """`natural_step`, with the gradient and the Fisher matrix of a rollout."""
-    data = (rollout.inputs, rollout.old, rollout.taken, standardised(rollout.advantages))
-    _, loss_gradient = agent.actor.gradient(Surrogate(agent.head), *data)
-    fisher = fisher_product(agent.actor, agent.head, rollout.inputs, rollout.batch.masks)
-    return natural_step(-loss_gradient, fisher, settings)
+class NaturalGradient:
+    """An actor's policy gradient and Fisher matrix. Both are of the policy that acts."""
+
+    def __init__(self, actor: Network, head: Head) -> None:
+        self.actor, self.head = actor, head
+        self.gradient = actor.traced(self._gradient)
+        self._product = actor.traced(self._fisher_product)
+
+    def sampled_step(self, rollout: Rollout, settings: NaturalSettings) -> Array:
+        """`natural_step`, from a rollout."""
+        steps, count = rollout.steps(standardised(rollout.advantages)), len(rollout)
+        fisher = self.fisher(steps.states, steps.masks, np.full(count, 1 / count))
+        return natural_step(self.gradient(steps), fisher, settings)
+
+    def fisher(self, states: Array, masks: Array | None, shares: Array) -> Product:
+        """v -> F v, where F is the Hessian of the KL, with these shares of the states."""
+        return lambda vector: self._product(vector, states, masks, shares)
+
+    def _gradient(self, steps: Steps) -> Tensor:
+        """∇ mean[A log π(a|s)]."""
+        with self.actor.twice_differentiable():
+            new = self.head.distribution(self.actor(steps.states), steps.masks)
+        gain = (steps.advantages * self.head.log_probability(new, steps.taken)).mean()
+        return gradient_of(gain, self.actor.trained)
+
+    def _fisher_product(
+        self, vector: Tensor, states: Tensor, masks: Tensor, shares: Tensor
+    ) -> Tensor:
+        def mean_kl(outputs: Tensor) -> Tensor:
+            new = self.head.distribution(outputs, masks)
+            return shares.dot(self.head.kl(new.detach(), new))
+
+        with self.actor.twice_differentiable():
+            return fisher_product(vector, self.actor(states), self.actor.trained, mean_kl)

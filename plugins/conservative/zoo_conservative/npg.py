@@ -3,32 +3,12 @@
 from typing import Any
 
 from zoo_conservative.exact import ExactAgent, improvement
-from zoo_conservative.natural import NaturalSettings, natural_step, sampled_step
+from zoo_conservative.natural import NaturalGradient, NaturalSettings, natural_step
 from zoo_core import Source
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_neural.agent import Agent
 from zoo_neural.learner import AgentLearner
-
-
-def step_from_samples(agent: Agent, settings: NaturalSettings) -> Metrics:
-    """With the gradient and the Fisher matrix of a rollout."""
-    rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
-    agent.actor.values = agent.actor.values + sampled_step(agent, rollout, settings)
-    agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
-    return agent.diagnostics(rollout)
-
-
-def step_on_model(agent: ExactAgent, settings: NaturalSettings) -> Metrics:
-    """With the exact ones."""
-    old, before = agent.distribution(), agent.evaluation()
-    step = natural_step(agent.gradient(before), agent.fisher(before), settings, exact=True)
-    agent.actor.values = agent.actor.values + step
-    new = agent.distribution()
-    return improvement(before, agent.evaluation()) | {
-        "kl": float(before.state_distribution @ agent.head.kl(old, new)),
-        "entropy": float(before.state_distribution @ agent.head.entropy(new)),
-    }
 
 
 class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
@@ -42,9 +22,26 @@ class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
             self.agent = ExactAgent(settings, source, rng)
         else:
             self.agent = settings.build_agent(source, rng)
+        self.natural = NaturalGradient(self.agent.actor, self.agent.head)
 
     def step(self) -> Metrics:
-        """One step of the policy."""
-        if isinstance(self.agent, ExactAgent):
-            return step_on_model(self.agent, self.settings)
-        return step_from_samples(self.agent, self.settings)
+        """One step of the policy, with the gradient and the Fisher matrix of a rollout."""
+        settings, agent = self.settings, self.agent
+        if isinstance(agent, ExactAgent):
+            return self._step_on_model(agent)
+        rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
+        agent.actor.values = agent.actor.values + self.natural.sampled_step(rollout, settings)
+        agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
+        return agent.diagnostics(rollout)
+
+    def _step_on_model(self, agent: ExactAgent) -> Metrics:
+        """With the exact ones."""
+        old, before = agent.distribution(), agent.evaluation()
+        fisher = self.natural.fisher(agent.states, agent.masks, before.state_distribution)
+        step = natural_step(agent.gradient(before), fisher, self.settings, exact=True)
+        agent.actor.values = agent.actor.values + step
+        new = agent.distribution()
+        return improvement(before, agent.evaluation()) | {
+            "kl": float(before.state_distribution @ agent.head.kl(old, new)),
+            "entropy": float(before.state_distribution @ agent.head.entropy(new)),
+        }

@@ -2,15 +2,18 @@
 
 from typing import Literal
 
+import torch
+from torch import Tensor
+
 from zoo_conservative.settings import OnPolicySettings
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
-from zoo_neural.adam import Adam, batches_of
+from zoo_neural.adam import Adam
 from zoo_neural.advantages import standardised
-from zoo_neural.agent import Agent
+from zoo_neural.agent import Agent, Steps
 from zoo_neural.learner import AgentLearner
-from zoo_neural.surrogate import Surrogate
+from zoo_neural.tracing import traced
 
 PENALTY_RANGE = (1e-4, 1e6)
 ADAM_EPSILON = 1e-5
@@ -52,22 +55,38 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm, ADAM_EPSILON)
         self.penalty = 1.0
 
+    def loss(self, steps: Steps, penalty: Tensor) -> Tensor:
+        """The objective, negated. ρ = π(a|s) / π_old(a|s)."""
+        settings, head, advantages = self.settings, self.agent.head, steps.advantages
+        new, old = self.agent.distribution(steps.states, steps.masks), steps.old
+        ratio = (
+            head.log_probability(new, steps.taken) - head.log_probability(old, steps.taken)
+        ).exp()
+        if settings.objective == "clip":
+            clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+            gain = torch.minimum(ratio * advantages, clipped * advantages)
+        else:
+            gain = ratio * advantages - penalty * head.kl(old, new)
+        if settings.entropy_bonus:
+            gain = gain + settings.entropy_bonus * head.entropy(new)
+        return -gain.mean()
+
+    @traced
+    def update(self, steps: Steps, penalty: Tensor, learning_rate: Tensor) -> None:
+        """One step of the actor, on a minibatch."""
+        self.adam.minimise(self.loss(steps, penalty), learning_rate)
+
     def step(self) -> Metrics:
         """A rollout, and the epochs on it."""
         settings, agent = self.settings, self.agent
         rate = settings.learning_rate * (1 - settings.anneal * self.source.progress)
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
-
-        clipped = settings.objective == "clip"
-        limit = {"clip": settings.clip} if clipped else {"kl_penalty": self.penalty}
-        loss = Surrogate(agent.head, entropy_bonus=settings.entropy_bonus, **limit)
-        data = (rollout.inputs, rollout.old, rollout.taken, standardised(rollout.advantages))
-        for batch in batches_of(data, settings.batch_size, settings.epochs, self.rng):
-            self.adam.descend(loss, *batch, learning_rate=rate)
+        steps = rollout.steps(standardised(rollout.advantages))
+        self.update.epochs(settings.epochs, settings.batch_size, steps, self.penalty, rate)
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
 
         metrics = agent.diagnostics(rollout)
-        if not clipped:
+        if settings.objective == "kl-penalty":
             metrics["kl_penalty"] = self.penalty
             self.penalty = adapted_penalty(self.penalty, metrics["kl"], settings.kl_radius)
         return metrics

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar, Literal
 
-from zoo_conservative.natural import NaturalSettings, sampled_step
+from zoo_conservative.natural import NaturalGradient, NaturalSettings
 from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
@@ -28,7 +28,7 @@ class TRPOSettings(NaturalSettings):
 
 def line_search(weights: Weights, step: Array, acceptable: Callable[[], bool], tries: int) -> float:
     """Take the longest acceptable share of a step. If there is none, restore the weights."""
-    start = weights.values.copy()
+    start = weights.values
     for attempt in range(tries):
         weights.values = start + SHRINK**attempt * step
         if acceptable():
@@ -48,6 +48,7 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
         super().__init__(settings, source, rng)
         self.agent = settings.build_agent(source, rng)
         self.episodes = EpisodeCollector(self.agent)
+        self.natural = NaturalGradient(self.agent.actor, self.agent.head)
 
     def step(self) -> Metrics:
         """A rollout, one step of the policy, and the critic's fit."""
@@ -59,11 +60,11 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
         advantages = standardised(rollout.advantages)
 
         def acceptable() -> bool:
-            new = agent.distribution(rollout)
+            new = agent.distribution(rollout.inputs, rollout.batch.masks)
             within = float(agent.head.kl(rollout.old, new).mean()) <= settings.kl_radius
             return within and bool((agent.ratios(rollout, new) - 1) @ advantages > 0)
 
-        step = sampled_step(agent, rollout, settings)
+        step = self.natural.sampled_step(rollout, settings)
         share = line_search(agent.actor, step, acceptable, settings.backtracks)
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
         return agent.diagnostics(rollout) | {"step_share": share}

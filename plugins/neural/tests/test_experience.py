@@ -14,7 +14,6 @@ from zoo_core.plugin import Budget
 from zoo_core.spaces import Encoder
 from zoo_core.storage.parts import restore
 from zoo_data import collect
-from zoo_neural.adam import batches_of
 from zoo_neural.advantages import RewardScale, gae, standardised
 from zoo_neural.agent import Agent, AgentSettings
 from zoo_neural.inputs import Inputs
@@ -76,16 +75,6 @@ def test_the_reward_scale_follows_episodes_across_batches(stride, cut, seed):
 @pytest.mark.parametrize("advantages", [[0.0, 0.0], [5.0], [0.1] * 7])
 def test_equal_advantages_push_nowhere(advantages):
     assert not standardised(np.array(advantages, np.float32)).any()
-
-
-@given(st.integers(1, 50), st.integers(1, 60))
-def test_minibatches_cover_each_epoch_evenly(count, batch_size):
-    numbers = np.arange(count)
-    batches = list(batches_of((numbers, -numbers), batch_size, 2, np.random.default_rng(0)))
-    sizes = [len(first) for first, _ in batches]
-    assert max(sizes) <= min(batch_size, min(sizes) + 1)
-    assert all(np.array_equal(first, -second) for first, second in batches)
-    assert (np.bincount(np.concatenate([first for first, _ in batches])) == 2).all()
 
 
 @given(st.integers(1, 3), st.integers(1, 40), st.integers(1, 4), st.integers(0, 99))

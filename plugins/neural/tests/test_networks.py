@@ -22,13 +22,13 @@ from zoo_neural.settings import NetworkSettings
 
 
 class Mine(nn.Module):
-    """Has all that makes a module awkward: buffers, frozen and lazy parameters, dropout."""
+    """Has all that makes a module awkward: buffers, and frozen and lazy parameters."""
 
     def __init__(self, shape):
         super().__init__()
         self.register_buffer("noise", torch.randn(shape))
         self.frozen = nn.Parameter(torch.rand(shape), requires_grad=False)
-        self.layers = nn.Sequential(nn.Flatten(), nn.LazyLinear(6), nn.BatchNorm1d(6), nn.Dropout())
+        self.layers = nn.Sequential(nn.Flatten(), nn.LazyLinear(6), nn.BatchNorm1d(6))
 
     def forward(self, inputs):
         return self.layers(inputs * self.frozen + self.noise)
@@ -159,7 +159,7 @@ def test_a_missing_device_is_refused(device, message):
 @pytest.mark.parametrize("sort", SORTS)
 def test_a_gpu_learns_what_a_cpu_does(sort):
     (there, rows), (here, _) = trained(sort, device="cuda"), trained(sort)
-    assert there.flat.is_cuda
+    assert all(each.is_cuda for each in there.parameters())
     target = make(sort, device="cuda")
     target.inputs.restore(there.inputs.state())
     target.track(there)

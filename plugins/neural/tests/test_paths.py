@@ -1,4 +1,4 @@
-"""The compiled path gives what the definition in torch gives."""
+"""Networks, Adam and Fisher products, on both paths, against what they should be."""
 
 import math
 import os
@@ -7,19 +7,19 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo_core.spaces import Encoder
 from zoo_neural.adam import Adam
+from zoo_neural.gradients import derivative_along, fisher_product
 from zoo_neural.heads import head_for
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import ActionValueError, SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
-from zoo_neural.surrogate import Surrogate, fisher_product
+from zoo_neural.tracing import Traced
 from zoo_neural.weights import Weights
 
 ENCODER = Encoder(spaces.Box(-9, 9, (5,)))
@@ -60,48 +60,48 @@ def states_and_masks(head, rng):
     return inputs, masks
 
 
-def assert_learn_alike(pair, loss, inputs, *data, max_norm=None, **named):
-    (value, gradient), (defined, expected) = (
-        n.gradient(loss, inputs, *data, **named) for n in pair
-    )
-    assert value == pytest.approx(defined, rel=1e-4, abs=1e-6)
-    assert abs(expected).max() > 1e-3
-    close(gradient, expected)
-    start = pair[0].values.copy()
+def assert_learn_alike(pair, loss, inputs, *data, **named):
+    start, losses = pair[0].values, []
     for network in pair:
-        adam = Adam(network, max_norm, epsilon=1e-5)
-        for _ in range(5):
-            adam.descend(loss, inputs, *data, learning_rate=0.01, **named)
+        adam = Adam(network, epsilon=1e-5)
+        losses.append(
+            [adam.descend(loss, inputs, *data, learning_rate=0.01, **named) for _ in range(5)]
+        )
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4, abs=1e-6)
     assert abs(pair[0].values - start).max() > 0.02
     np.testing.assert_allclose(pair[0].values, pair[1].values, atol=2e-4)
 
 
-@pytest.mark.parametrize(
-    "terms",
-    [{}, {"clip": 0.1}, {"kl_penalty": 2.0}, {"entropy_bonus": 0.5}],
-    ids=lambda terms: "".join(terms) or "plain",
-)
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_the_surrogate(any_spaces, terms, activation, rng):
-    head = head_for(any_spaces)
-    pair = actors(head, activation=activation)
-    inputs, masks = states_and_masks(head, rng)
-    outputs = pair[0](inputs)
-    old, taken = head.distribution(outputs, masks), head.encode(head.sample(outputs, masks, rng))
-    for network in pair:
-        nudge(network, 0.05, seed=2)
-    data = (old, taken, rng.normal(size=COUNT))
-    assert_learn_alike(pair, Surrogate(head, **terms), inputs, *data, max_norm=0.1)
-
-
 @pytest.mark.parametrize("hidden", [(), (8, 7)])
-def test_fisher_products_and_directional_derivatives(any_spaces, hidden, rng):
+def test_fisher_products_and_directional_derivatives_are_finite_differences(
+    any_spaces, hidden, rng
+):
     head = head_for(any_spaces)
-    pair = actors(head, hidden=hidden)
     inputs, masks = states_and_masks(head, rng)
-    shares, vector = rng.dirichlet(np.ones(COUNT)), rng.normal(size=len(pair[0].values))
-    close(*(fisher_product(actor, head, inputs, masks, shares)(vector) for actor in pair))
-    close(*(actor.directional_derivative(inputs, vector) for actor in pair))
+    for actor in actors(head, hidden=hidden):
+
+        def both(states, masks, vector, actor=actor):
+            def mean_kl(outputs):
+                new = head.distribution(outputs, masks)
+                return head.kl(new.detach(), new).mean()
+
+            outputs, weights = actor(states), actor.trained
+            return fisher_product(vector, outputs, weights, mean_kl), derivative_along(
+                vector, outputs, weights
+            )
+
+        start, vector = (
+            actor.values,
+            actor.layout.hold_constants(rng.normal(size=actor.layout.size)),
+        )
+        product, derivative = actor.traced(both)(inputs, masks, vector)
+        moved = []
+        for step in (-0.002, 0.002):
+            actor.values = start + step * vector
+            moved.append(actor(inputs).astype(float))
+        np.testing.assert_allclose(derivative, (moved[1] - moved[0]) / 0.004, atol=0.02)
+        kl = head.kl(*(head.distribution(each, masks) for each in moved)).mean()
+        assert vector @ product / 2 == pytest.approx(kl / 0.004**2, rel=0.02)
 
 
 @pytest.mark.parametrize("threshold", [0.5, math.inf])
@@ -132,33 +132,15 @@ def test_regression_of_any_shape(hidden, count, members, outputs):
     assert_learn_alike(pair, SquaredError(), inputs, targets, actions=actions)
 
 
-def test_gradients_at_the_inputs(rng):
-    compiled, defined = on_both_paths(
-        lambda *a: Network(*a, 1, np.random.default_rng(0), members=2)
-    )
-    inputs, gradients = rng.normal(size=(COUNT, 5)), rng.normal(size=(2, COUNT, 1))
-    leaf = defined.put(inputs).requires_grad_()
-    [expected] = torch.autograd.grad(
-        defined.tensor(leaf, frozen=True), leaf, defined.put(gradients)
-    )
-    close(compiled.input_gradients(compiled.forward(inputs)[1], gradients), expected.numpy())
-
-
-def test_the_compiled_tanh_is_close_everywhere_and_keeps_nan(rng):
-    network = Network(NetworkSettings(hidden=[1]), Inputs(Encoder(spaces.Box(-9, 9, (1,)))), 1, rng)
-    network.values = np.array([1, 0, 1, 0])
-    points = np.append(np.linspace(-12, 12, 5001), [-np.inf, 1e30, np.nan])[:, None]
-    np.testing.assert_allclose(network(points), np.tanh(points), atol=1e-6)
-
-
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("max_norm", [None, 2.0])
 def test_adam_is_the_published_algorithm(compiled, max_norm, rng):
-    weights = Weights(expected := rng.normal(size=20), compiled=compiled)
+    weights = Weights(expected := rng.normal(size=20))
     adam, mean, square = Adam(weights, max_norm, epsilon=1e-3), 0, 0
+    step_against = Traced(lambda g: adam.minimise(weights.flat @ g, 0.01), rng, compiled=compiled)
     for count in range(1, 71):
         gradient = rng.normal(size=20) * rng.choice([0.01, 3])
-        adam.step(gradient, 0.01)
+        step_against(gradient)
         gradient *= min((max_norm or np.inf) / np.linalg.norm(gradient), 1)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         step = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-3)

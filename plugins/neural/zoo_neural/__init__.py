@@ -1,25 +1,22 @@
-"""Networks, action heads and compiled updates, for every family that learns with a network.
+"""Networks, action heads and traced updates, for every family that learns with a network.
 
-Import from the modules. None imports torch or numba until a run needs it, and a plain MLP on a CPU
-that is trained through a `Loss` never imports torch.
+Import from the modules. An algorithm is modules and a loss, in plain torch:
 
-Q-learning, which is compiled where it can be and runs on torch elsewhere:
+    self.inputs = Inputs(spaces.observations)
+    self.q = Network(settings, self.inputs, spaces.actions.n_actions, rng, source.device)
+    self.target, self.adam = self.q.clone(), Adam(self.q, max_norm=10)
 
-    inputs = Inputs(spaces.observations)
-    q = Network(settings, inputs, spaces.actions.n_actions, rng, source.device)
-    target, adam, loss = q.clone(), Adam(q, max_norm=10), ActionValueError()
+    @traced
+    def update(self, batch, learning_rate):
+        targets = batch.rewards + batch.discounts * self.target(batch.next_observations).amax(1)
+        values = self.q(batch.observations).gather(1, batch.actions[:, None])[:, 0]
+        self.adam.minimise((values - targets).square().mean(), learning_rate)
+        self.target.track(self.q, 0.005)
 
-    batch = replay.sample(64, rng).encoded(inputs)
-    targets = batch.rewards + batch.discounts * target(batch.next_observations).max(axis=1)
-    adam.descend(loss, batch.observations, batch.actions, targets, learning_rate=1e-3)
-    target.track(q, 0.005)
+    self.update(replay.sample(64, rng).encoded(self.inputs), 1e-3)   # arrays in, at compiled speed
+    self.q.act(rows)                                                 # outputs for rows
+    GreedyPolicy(spaces, self.q.function())                          # a frozen copy, with no torch
 
-    q.act(rows)                              # outputs for rows, with no torch
-    GreedyPolicy(spaces, q.function())       # a frozen copy, for the policy file
-
-A loss over several networks may be written in torch alone, with `Network.tensor` and
-`Adam.minimise`; or by hand where `network.compiled`, with `forward`, `backward` and `Adam.step`.
-
-`Inputs`, `Network`, `Weights`, `Adam`, `Replay`, `RewardScale` and `Agent` are `Stateful`: name
-them in the learner's `remembers`. Declare `devices=("cpu", "cuda")` on the `Algorithm`.
+Name the `Inputs`, modules, optimisers, `Replay`, `RewardScale` and `Agent` in the learner's
+`remembers`. Declare `devices=("cpu", "cuda")` on the `Algorithm`.
 """

@@ -1,130 +1,95 @@
-"""Adam (Kingma and Ba 2015) on one flat buffer, after clipping the gradient's norm."""
+"""Adam (Kingma and Ba 2015), after clipping the gradient's norm, in a form that can be traced."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import math
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+import torch
+from torch import Tensor, nn
 
 from zoo_core import Stateful
-from zoo_core.arrays import Array, Rng
-from zoo_neural.kernels import kernel
-from zoo_neural.losses import Loss, Tensor
+from zoo_core.arrays import Array
+from zoo_neural.gradients import gradient_of
 from zoo_neural.network import Network
-from zoo_neural.weights import Weights
+from zoo_neural.weights import Weights, shaped_like
 
-__all__ = ["Adam", "batches_of"]
+__all__ = ["Adam"]
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.999
-TINY = 1e-30
-"""Moments below this become zero: arithmetic on subnormal numbers is many times slower."""
-
-
-def batches_of(
-    data: Sequence[Array], batch_size: int, epochs: int, rng: Rng
-) -> Iterator[Sequence[Array]]:
-    """The same rows of each array, `epochs` times over, in shuffled and nearly equal parts."""
-    count = len(data[0])
-    parts = math.ceil(count / batch_size)
-    for _ in range(epochs):
-        if parts == 1:
-            yield data
-            continue
-        order = rng.permutation(count)
-        shuffled = [array.take(order, axis=0) for array in data]
-        for part in range(parts):
-            start, stop = part * count // parts, (part + 1) * count // parts
-            yield [array[start:stop] for array in shuffled]
+fused_step: Any = torch._fused_adam_
+"""The step of `torch.optim.Adam(fused=True)`, whose first use takes seconds of imports."""
 
 
 class Adam(Stateful):
-    """Trains one network, or one vector of `Weights`."""
+    """Trains the `weights` of a module, or any parameters."""
 
     remembers = ("mean", "square", "count")
 
     def __init__(
-        self, weights: Weights, max_norm: float | None = None, epsilon: float = 1e-8
+        self,
+        weights: nn.Module | Iterable[Tensor],
+        max_norm: float | None = None,
+        epsilon: float = 1e-8,
     ) -> None:
-        self.weights = weights
-        self.max_norm = math.inf if max_norm is None else float(max_norm)
-        self.epsilon = epsilon
-        self.mean = Weights(np.zeros_like(weights.values), weights.device)
-        self.square = Weights(np.zeros_like(weights.values), weights.device)
-        self.count = 0
+        self.weights, self.max_norm, self.epsilon = weights, max_norm, epsilon
+        given = weights.parameters() if isinstance(weights, nn.Module) else weights
+        self._trained = [each for each in given if each.requires_grad]
+        if not self._trained or not all(each.is_contiguous() for each in self._trained):
+            raise ValueError("Adam needs contiguous parameters that require gradients")
+        size, device = sum(map(Tensor.numel, self._trained)), self._trained[0].device
+        self.mean, self.square = (Weights(torch.zeros(size).numpy(), str(device)) for _ in range(2))
+        self._moments = [
+            shaped_like(m.flat.detach(), self._trained) for m in (self.mean, self.square)
+        ]
+        self._steps = torch.zeros((), device=device)
+        if isinstance(weights, Network):
+            self._descend = weights.traced(self._descent)
+
+    @property
+    def count(self) -> int:
+        """The steps so far. It stops at 2²⁴, long after it has ceased to matter."""
+        return int(self._steps)
+
+    @count.setter
+    def count(self, count: int) -> None:
+        self._steps.fill_(count)
+
+    def minimise(self, loss: Tensor, learning_rate: float | Tensor) -> None:
+        """One step down a scalar. No other weights get a gradient, and its graph stays usable."""
+        gradient, scale = gradient_of(loss, self._trained), None
+        if self.max_norm is not None:
+            scale = ((gradient.norm() + 1e-6) / self.max_norm).clamp_min(1)
+        self._steps += 1
+        fused_step(
+            [each.detach() for each in self._trained],
+            shaped_like(gradient, self._trained),
+            *self._moments,
+            [],
+            [self._steps] * len(self._trained),
+            lr=learning_rate,
+            beta1=MEAN_DECAY,
+            beta2=SQUARE_DECAY,
+            weight_decay=0.0,
+            eps=self.epsilon,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=scale,
+        )
 
     def descend(
         self,
-        loss: Loss,
+        loss: Callable[..., Tensor],
         inputs: Array,
-        *data: Array,
+        *data: Any,
         learning_rate: float,
         actions: Array | None = None,
     ) -> float:
-        """One step down `loss(network(inputs, actions), *data)`. Gives the loss before the step."""
-        network = self.weights
-        assert isinstance(network, Network)
-        if not network.compiled:
-            defined = network.loss_tensor(loss, inputs, *data, actions=actions)
-            self.minimise(defined, learning_rate)
-            return defined.item()
-        value, gradient = network.gradient(loss, inputs, *data, actions=actions)
-        self.step(gradient, learning_rate)
+        """From arrays, a traced step of a `Network` down `loss(network(inputs, actions), *data)`.
+
+        Gives the loss before the step.
+        """
+        return float(self._descend(loss, inputs, actions, data, float(learning_rate)))
+
+    def _descent(self, loss: Any, inputs: Tensor, actions: Any, data: Any, rate: Tensor) -> Any:
+        value = loss(self.weights(inputs, actions), *data)  # type: ignore[operator]
+        self.minimise(value, rate)
         return value
-
-    def minimise(self, loss: Tensor, learning_rate: float) -> None:
-        """One step down a torch scalar. No other network's gradient is computed."""
-        import torch
-
-        [gradient] = torch.autograd.grad(loss, self.weights.flat)
-        self.step(gradient.contiguous(), learning_rate)
-
-    def step(self, gradient: Array | Tensor, learning_rate: float) -> None:
-        """One step against a flat gradient."""
-        self.count += 1
-        # The corrections of both moments' bias, folded into the step size and epsilon.
-        root = math.sqrt(1 - SQUARE_DECAY**self.count)
-        size, epsilon = learning_rate * root / (1 - MEAN_DECAY**self.count), self.epsilon * root
-        weights = self.weights
-        if weights.compiled:
-            flat = np.asarray(gradient, np.float32).reshape(weights.values.shape)
-            moments = (self.mean.values, self.square.values)
-            _step(weights.values, flat, *moments, size, epsilon, self.max_norm)
-            return
-        clipped = weights.put(gradient) if isinstance(gradient, np.ndarray) else gradient
-        if self.max_norm < math.inf:
-            clipped = clipped * (self.max_norm / (clipped.norm() + 1e-6)).clamp(max=1)
-        mean = self.mean.writable().lerp_(clipped, 1 - MEAN_DECAY)
-        square = self.square.writable().mul_(SQUARE_DECAY)
-        square.addcmul_(clipped, clipped, value=1 - SQUARE_DECAY)
-        weights.writable().addcdiv_(mean, square.sqrt().add_(epsilon), value=-size)
-        if self.count % 64 == 0:
-            for moment in (mean, square):
-                moment.masked_fill_(moment.abs() < TINY, 0)
-
-
-@kernel
-def _step(
-    weights: Array,
-    gradient: Array,
-    mean: Array,
-    square: Array,
-    size: float,
-    epsilon: float,
-    max_norm: float,
-) -> None:
-    f32 = np.float32
-    shrink = f32(1)
-    if max_norm < math.inf:
-        total = f32(0)
-        for at in range(len(gradient)):
-            total += gradient[at] * gradient[at]
-        if math.sqrt(total) + 1e-6 > max_norm:
-            shrink = f32(max_norm / (math.sqrt(total) + 1e-6))
-    for at in range(len(weights)):
-        clipped = shrink * gradient[at]
-        first = mean[at] + f32(1 - MEAN_DECAY) * (clipped - mean[at])
-        second = f32(SQUARE_DECAY) * square[at] + f32(1 - SQUARE_DECAY) * (clipped * clipped)
-        mean[at] = f32(0) if abs(first) < f32(TINY) else first
-        square[at] = f32(0) if second < f32(TINY) else second
-        weights[at] -= f32(size) * first / (math.sqrt(second) + f32(epsilon))

@@ -5,15 +5,16 @@ Row `i + stride` of a batch follows row `i` in time. `stride` is `n_envs` for a 
 """
 
 import math
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from zoo_core import Stateful, Transitions
 from zoo_core.arrays import Array
 from zoo_core.experience import steps_to_forget
-from zoo_neural.kernels import kernel
-from zoo_neural.network import Network
+
+if TYPE_CHECKING:
+    from zoo_neural.network import Network
 
 __all__ = ["RewardScale", "discounted_sums", "gae", "horizon", "standardised"]
 
@@ -26,16 +27,16 @@ def horizon(discount: float) -> int | None:
     return steps_to_forget(discount, NEGLIGIBLE)
 
 
-@kernel
-def _accumulate(sums: Array, decays: Array, stride: int) -> None:
-    for at in range(len(sums) - stride - 1, -1, -1):
-        sums[at] += decays[at] * sums[at + stride]
-
-
 def discounted_sums(terms: Array, decays: Array, stride: int = 1) -> Array:
     """S_t = terms_t + decays_t · S_{t+1}, with nothing after the end of the batch."""
     sums = np.array(terms, np.float64)
-    _accumulate(sums, np.array(decays, np.float64).reshape(sums.shape), stride)
+    decays = np.array(decays, np.float64).reshape(sums.shape)
+    # Each pass doubles the number of steps that a sum covers.
+    while stride < len(sums) and decays.any():
+        sums[:-stride] += decays[:-stride] * sums[stride:]
+        decays[:-stride] *= decays[stride:]
+        decays[-stride:] = 0
+        stride *= 2
     return sums
 
 

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pydantic
+from torch import Tensor
 
 from zoo_core import Critic, OnlineSource, Policy, Range, Stateful, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
 from zoo_core.functions import Function
 from zoo_core.storage import renamed
-from zoo_neural.adam import Adam, batches_of
+from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale, gae, horizon
 from zoo_neural.heads import head_for
 from zoo_neural.imitation import imitate, teacher_distribution
@@ -21,8 +22,9 @@ from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
+from zoo_neural.tracing import traced
 
-__all__ = ["Agent", "AgentSettings", "Rollout", "RolloutSettings"]
+__all__ = ["Agent", "AgentSettings", "Rollout", "RolloutSettings", "Steps"]
 
 IMITATION_STEPS = 8192
 """The transitions spent on learning to act like a policy whose weights do not fit."""
@@ -64,6 +66,19 @@ class RolloutSettings(AgentSettings):
         return self
 
 
+class Steps(NamedTuple):
+    """What a policy's loss reads, with a row for each step: arrays, or tensors within `traced`."""
+
+    states: Any
+    """The networks' inputs."""
+    masks: Any
+    old: Any
+    """The distribution that acted."""
+    taken: Any
+    """The actions, encoded for the head."""
+    advantages: Any
+
+
 @dataclass(eq=False)
 class Rollout:
     """A batch, ready for an update. Values are in the critic's unit, `Agent.rewards.unit`."""
@@ -81,6 +96,10 @@ class Rollout:
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    def steps(self, advantages: Array) -> Steps:
+        """With these weights for its actions."""
+        return Steps(self.inputs, self.batch.masks, self.old, self.taken, advantages)
 
 
 class Agent(Stateful):
@@ -127,9 +146,10 @@ class Agent(Stateful):
     def collect(self, rounds: int, gae_lambda: float) -> Rollout:
         """Step every environment `rounds` times."""
         self.prepare()
-        source, actor, head, noises = self.source, self.actor, self.head, self._noises(rounds)
+        source, head, noises = self.source, self.head, self._noises(rounds)
+        act = self.actor.acting(source.n_envs)
         batch = source.collect(
-            lambda rows, masks: head.choose(actor.act(rows), masks, next(noises)), rounds
+            lambda rows, masks: head.choose(act(rows), masks, next(noises)), rounds
         )
         return self.assess(batch, gae_lambda, source.n_envs)
 
@@ -142,9 +162,9 @@ class Agent(Stateful):
             batches.append(source.collect_episodes(self.act, limit=horizon(source.discount)))
         return self.assess(Transitions.concatenate(batches), gae_lambda=1.0, stride=1)
 
-    def distribution(self, rollout: Rollout) -> Array:
-        """The actor's present distribution in the states of a rollout."""
-        return np.asarray(self.head.distribution(self.actor(rollout.inputs), rollout.batch.masks))
+    def distribution(self, states: Any, masks: Any) -> Any:
+        """The actor's present distribution, from arrays or from tensors."""
+        return self.head.distribution(self.actor(states), masks)
 
     def ratios(self, rollout: Rollout, new: Array) -> Array:
         """How much likelier each action is under `new` than when it was taken."""
@@ -155,9 +175,12 @@ class Agent(Stateful):
         self, rollout: Rollout, epochs: int, batch_size: int, learning_rate: float
     ) -> None:
         """Regress the values on the returns."""
-        loss, data = SquaredError(), (rollout.inputs, rollout.returns)
-        for batch in batches_of(data, batch_size, epochs * self.baseline, self.rng):
-            self.value_adam.descend(loss, *batch, learning_rate=learning_rate)
+        data = (rollout.inputs, rollout.returns, learning_rate)
+        self._update_critic.epochs(epochs * self.baseline, batch_size, *data)
+
+    @traced
+    def _update_critic(self, states: Tensor, returns: Tensor, learning_rate: Tensor) -> None:
+        self.value_adam.minimise(SquaredError()(self.value(states), returns), learning_rate)
 
     def diagnostics(self, rollout: Rollout) -> dict[str, float]:
         """What the update did. Call it once, at the end of an iteration.
@@ -165,7 +188,7 @@ class Agent(Stateful):
         Whenever episodes have ended, `realised_improvement` is the change in their mean return,
         and `predicted_improvement` is what the surrogates of the updates in between predicted.
         """
-        new = self.distribution(rollout)
+        new = self.distribution(rollout.inputs, rollout.batch.masks)
         metrics = {
             "kl": float(self.head.kl(rollout.old, new).mean()),
             "entropy": float(self.head.entropy(new).mean()),
@@ -229,7 +252,7 @@ class Agent(Stateful):
         discount = self.source.discount
         advantages = gae(batch, values * unit, next_values * unit, discount, gae_lambda, stride)
         advantages /= unit
-        old = self.head.distribution(self.actor(inputs), batch.masks)
+        old = self.distribution(inputs, batch.masks)
         estimates = (
             array.astype(np.float32) for array in (values, advantages, values + advantages)
         )

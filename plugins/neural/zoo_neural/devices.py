@@ -1,5 +1,6 @@
-"""Where torch computes, and with how many threads."""
+"""Where torch computes, with how many threads, and what a run is told about it."""
 
+import logging
 import re
 
 from zoo_core import InputError
@@ -9,6 +10,7 @@ WORK_PER_THREAD = 10**8
 MAX_THREADS = 4
 
 _callers_choices: list[tuple[int, bool]] = []
+_said: set[str] = set()
 
 
 def check_device(device: str) -> None:
@@ -42,8 +44,16 @@ def claim(work: int) -> None:
         torch.set_num_threads(threads)
 
 
+def say(notice: str, cause: str | None = None) -> None:
+    """Once in a run, for each cause."""
+    if (cause := cause or notice) not in _said:
+        _said.add(cause)
+        logging.getLogger("zoo").warning(notice)
+
+
 def release() -> None:
-    """Undo `claim`."""
+    """Undo `claim`, at the end of a run."""
+    _said.clear()
     if _callers_choices:
         import torch
 

@@ -77,9 +77,10 @@ class UserModule(Function):
 
         trunk = Trunk(self.code, self.reader.encoder, seed=0)
         trunk.load(self.tensors)
-        return trunk
+        return trunk.eval().requires_grad_(False)
 
     def __call__(self, observations: Array) -> Array:
         """Run the module on a CPU."""
-        outputs: Array = self._trunk.evaluate(self.reader.inputs(observations))
-        return outputs
+        import torch
+
+        return np.asarray(self._trunk(torch.tensor(self.reader.inputs(observations))))

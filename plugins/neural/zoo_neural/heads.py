@@ -5,14 +5,14 @@ means followed by log standard deviations for continuous ones.
 """
 
 import math
-import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import torch
 
 from zoo_core import Policy
-from zoo_core.arrays import Array, Rng, masked
+from zoo_core.arrays import Array, Rng, log_softmax, masked
 from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
 from zoo_core.spaces import Spaces
 from zoo_neural.inputs import Inputs
@@ -27,7 +27,7 @@ HALF_LOG_TAU = math.log(math.tau) / 2
 
 
 def _library(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+    return np if isinstance(array, np.ndarray) else torch
 
 
 class Head(ABC):
@@ -64,7 +64,7 @@ class Head(ABC):
         return self.choose(outputs, masks, self.noise(len(outputs), rng))
 
     @abstractmethod
-    def encode(self, actions: Array) -> Array:
+    def encode(self, actions: Any) -> Any:
         """Learner actions as the float32 rows that `log_probability` takes."""
 
     @abstractmethod
@@ -83,21 +83,9 @@ class Head(ABC):
     def kl(self, old: Any, new: Any) -> Any:
         """KL(old ‖ new) in each state."""
 
-    @abstractmethod
-    def score(self, distribution: Array, taken: Array) -> Array:
-        """The gradient of `log_probability` at each output."""
-
-    @abstractmethod
-    def fisher(self, distribution: Array, changes: Array) -> Array:
-        """The Fisher matrix of each state's outputs, times that state's row of `changes`."""
-
 
 class Categorical(Head):
     """An independent softmax for each choice: Discrete, MultiDiscrete and MultiBinary."""
-
-    def __init__(self, spaces: Spaces) -> None:
-        super().__init__(spaces)
-        self.edges = np.cumsum([0, *self.decoder.sizes])
 
     def actor(
         self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
@@ -124,20 +112,21 @@ class Categorical(Head):
             return np.asarray(noisy.argmax(1))
         return np.stack([noisy[:, block].argmax(1) for block in self.decoder.blocks], axis=1)
 
-    def encode(self, actions: Array) -> Array:
+    def encode(self, actions: Any) -> Any:
         """A one at each choice."""
-        taken = np.zeros((len(actions), self.decoder.n_actions), np.float32)
-        positions = actions.reshape(len(actions), -1) + self.edges[:-1]
-        taken[np.arange(len(actions))[:, None], positions] = 1
-        return taken
+        xp, choices = _library(actions), actions.reshape(len(actions), -1)
+        options = (xp.arange(size, device=actions.device) for size in self.decoder.sizes)
+        taken = xp.hstack([choices[:, at, None] == each for at, each in enumerate(options)])
+        return xp.asarray(taken, dtype=xp.float32)
 
     def distribution(self, outputs: Any, masks: Any = None) -> Any:
         """The log-softmax of each choice."""
         xp = _library(outputs)
         logits = outputs if masks is None else xp.where(masks, outputs, FORBIDDEN)
-        blocks = [logits[:, block] for block in self.decoder.blocks]
-        blocks = [block - xp.amax(block, 1)[:, None] for block in blocks]
-        return xp.hstack([block - xp.log(xp.exp(block).sum(1))[:, None] for block in blocks])
+        normalised: Any = log_softmax if xp is np else lambda block: block.log_softmax(1)
+        if len(self.decoder.blocks) == 1:
+            return normalised(logits)
+        return xp.hstack([normalised(logits[:, block]) for block in self.decoder.blocks])
 
     def log_probability(self, distribution: Any, taken: Any) -> Any:
         """Summed over the choices."""
@@ -150,18 +139,6 @@ class Categorical(Head):
     def kl(self, old: Any, new: Any) -> Any:
         """Σ p (log p - log q)."""
         return (_library(old).exp(old) * (old - new)).sum(1)
-
-    def score(self, distribution: Array, taken: Array) -> Array:
-        """One at the action, less the probabilities."""
-        return np.asarray(taken - np.exp(distribution))
-
-    def fisher(self, distribution: Array, changes: Array) -> Array:
-        """diag(p) - p pᵀ within each choice."""
-        probabilities = np.exp(distribution)
-        product: Array = probabilities * changes
-        for block in self.decoder.blocks:
-            product[:, block] -= probabilities[:, block] * product[:, block].sum(1, keepdims=True)
-        return product
 
 
 class Gaussian(Head):
@@ -198,9 +175,9 @@ class Gaussian(Head):
         mean, log_std = self._moments(outputs)
         return np.asarray(mean + np.exp(log_std) * noise)
 
-    def encode(self, actions: Array) -> Array:
+    def encode(self, actions: Any) -> Any:
         """The actions themselves."""
-        return np.ascontiguousarray(actions, np.float32)
+        return _library(actions).asarray(actions, dtype=_library(actions).float32)
 
     def distribution(self, outputs: Any, masks: Any = None) -> Any:
         """The outputs themselves."""
@@ -222,17 +199,6 @@ class Gaussian(Head):
         (old_mean, old_log_std), (mean, log_std) = self._moments(old), self._moments(new)
         log_ratio, distance = log_std - old_log_std, (old_mean - mean) * xp.exp(-log_std)
         return (log_ratio + (xp.expm1(-2 * log_ratio) + distance**2) / 2).sum(1)
-
-    def score(self, distribution: Array, taken: Array) -> Array:
-        """z/σ for the mean and z² - 1 for log σ, where z = (a - μ)/σ."""
-        mean, log_std = self._moments(distribution)
-        distance = (taken - mean) * np.exp(-log_std)
-        return np.hstack([distance * np.exp(-log_std), distance**2 - 1])
-
-    def fisher(self, distribution: Array, changes: Array) -> Array:
-        """1/σ² for the mean and 2 for log σ."""
-        of_mean, of_log_std = self._moments(changes)
-        return np.hstack([of_mean * np.exp(-2 * self._moments(distribution)[1]), 2 * of_log_std])
 
     def _moments(self, distribution: Any) -> tuple[Any, Any]:
         return distribution[:, : self.decoder.width], distribution[:, self.decoder.width :]

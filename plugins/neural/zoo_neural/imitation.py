@@ -1,17 +1,18 @@
 """Makes an actor act like a policy of another shape, or from another family."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from torch import Tensor
 
 from zoo_core import Policy
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
-from zoo_neural.heads import Head
+from zoo_neural.heads import FORBIDDEN, Head
 from zoo_neural.network import Network
-from zoo_neural.surrogate import Surrogate
 
-__all__ = ["imitate", "teacher_distribution"]
+__all__ = ["imitate", "regress", "teacher_distribution"]
 
 UPDATES = 2000
 BATCH_SIZE = 128
@@ -38,13 +39,22 @@ def teacher_distribution(
 
 def imitate(actor: Network, head: Head, inputs: Array, targets: Array, rng: Rng) -> None:
     """Minimise KL(target ‖ actor) over these inputs, for `targets` from `teacher_distribution`."""
-    adam, divergence = Adam(actor, max_norm=1.0), Surrogate(head, kl_penalty=1.0)
-    # With no advantages, the surrogate is its penalty alone.
-    taken = np.zeros((BATCH_SIZE, head.decoder.n_actions or head.decoder.width), np.float32)
-    advantages = np.zeros(BATCH_SIZE, np.float32)
+
+    def divergence(outputs: Tensor, wanted: Tensor) -> Tensor:
+        masks = wanted > FORBIDDEN / 2
+        return head.kl(wanted, head.distribution(outputs, masks)).mean()  # type: ignore[no-any-return]
+
+    regress(actor, divergence, inputs, targets, rng)
+
+
+def regress(
+    actor: Network, loss: Callable[..., Tensor], inputs: Array, targets: Array, rng: Rng
+) -> None:
+    """Minimise `loss(actor(inputs), targets)`."""
+    adam = Adam(actor, max_norm=1.0)
     first_rate = 0.1 if len(actor.layout.widths) == 2 and actor.trunk is None else 0.005
     updates = min(UPDATES, 200 + 4 * len(inputs))
     for done in range(updates):
         rows = rng.integers(len(inputs), size=BATCH_SIZE)
         rate = first_rate * (1 - done / updates)
-        adam.descend(divergence, inputs[rows], targets[rows], taken, advantages, learning_rate=rate)
+        adam.descend(loss, inputs[rows], targets[rows], learning_rate=rate)

@@ -8,7 +8,6 @@ from zoo_core import Stateful
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import MLP, Function
 from zoo_core.spaces import Encoder
-from zoo_neural.kernels import kernel
 
 __all__ = ["Inputs"]
 
@@ -48,15 +47,9 @@ class Inputs(Stateful):
 
     def __call__(self, observations: Array) -> Array:
         """The inputs for some rows."""
-        reader = self.reader
         if self.features is not None:
             return np.asarray(self.features(observations), np.float32)
-        if reader.shift is None or reader.scale is None or reader.clip is None:
-            return reader.inputs(observations)
-        vectors = self.encoder.vectors(observations, np.float64)
-        inputs = np.empty((len(vectors), self.size), np.float32)
-        _normalise(vectors, reader.shift, reader.scale, reader.clip, inputs)
-        return inputs
+        return self.reader.inputs(observations)
 
     @property
     def features_unscaled(self) -> bool:
@@ -116,14 +109,3 @@ class Inputs(Stateful):
             return False
         self.adapts = False
         return True
-
-
-@kernel
-def _normalise(vectors: Array, shift: Array, scale: Array, clip: float, inputs: Array) -> None:
-    """`MLP.inputs`, in one pass."""
-    if not vectors.shape[1] == len(shift) == len(scale) == inputs.shape[1]:
-        raise ValueError("the observations do not have the width that was normalised")
-    for row in range(len(vectors)):
-        for at in range(len(shift)):
-            value = (vectors[row, at] - shift[at]) * scale[at]
-            inputs[row, at] = clip if value > clip else -clip if value < -clip else value

@@ -1,15 +1,17 @@
-"""An MLP in a flat vector: where its layers lie, how they start, and their definition in torch."""
+"""An MLP in a flat vector: where its layers lie, how they start, and their module."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from zoo_core.arrays import Array, Rng
 from zoo_core.functions import MLP
-from zoo_neural.losses import Tensor
 
-__all__ = ["Layout"]
+__all__ = ["Layers", "Layout"]
 
 
 class Layout:
@@ -79,23 +81,34 @@ class Layout:
                 bias[:] = rng.uniform(-limit, limit, bias.shape)
         return self.hold_constants(flat)
 
-    def definition(self, members: Tensor, inputs: Tensor) -> Tensor:
-        """Outputs of shape `(members, n, outputs)`, from a row of weights for each member."""
-        import torch
 
-        pieces = torch.split(members, self._lengths, dim=1)
-        *hidden, (matrix, bias) = [
-            (flat.view(-1, *shape), bias[:, None])
-            for flat, bias, shape in zip(pieces[::2], pieces[1::2], self._shapes, strict=True)
-        ]
-        units = inputs.expand(len(members), -1, -1)
-        for lower_matrix, lower_bias in hidden:
-            units = torch.baddbmm(lower_bias, units, lower_matrix)
-            units = units.tanh_() if self.activation == "tanh" else units.relu_()
-        if self.varying is not None:
-            matrix = matrix * (torch.arange(self.widths[-1], device=units.device) < self.varying)
-        outputs = torch.baddbmm(bias, units, matrix)
-        return outputs if self.mix is None else outputs @ outputs.new_tensor(self.mix)
+class Layers(nn.Module):
+    """The MLP of a layout, whose parameters are in the order of its flat vector."""
+
+    varying: Tensor | None
+    """Ones for the outputs that depend on the input, unless all do."""
+    mix: Tensor | None
+
+    def __init__(self, layout: Layout, flat: Array) -> None:
+        super().__init__()
+        self.activation = getattr(torch, layout.activation)
+        for at, (matrix, bias) in enumerate(zip(*layout.views(flat), strict=True)):
+            self.register_parameter(f"matrix{at}", nn.Parameter(torch.tensor(matrix)))
+            self.register_parameter(f"bias{at}", nn.Parameter(torch.tensor(bias)))
+        varying = np.arange(layout.widths[-1]) < (layout.varying or 0)
+        for name, fixed in (("varying", varying if layout.varying else None), ("mix", layout.mix)):
+            tensor = None if fixed is None else torch.tensor(fixed, dtype=torch.float32)
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, units: Tensor) -> Tensor:
+        """From `(n, inputs)` to `(n, outputs)`."""
+        *hidden, matrix, bias = cast(Iterable[Tensor], self._parameters.values())
+        for lower_matrix, lower_bias in zip(hidden[::2], hidden[1::2], strict=True):
+            units = self.activation(torch.addmm(lower_bias, units, lower_matrix))
+        outputs = torch.addmm(
+            bias, units, matrix if self.varying is None else matrix * self.varying
+        )
+        return outputs if self.mix is None else outputs @ self.mix
 
 
 def _orthogonal(shape: tuple[int, ...], rng: Rng) -> Array:

@@ -1,57 +1,40 @@
-"""Losses on the outputs of a network: each is defined in torch, and derived in closed form."""
+"""Losses and targets that several algorithms share."""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
-import numpy as np
+from torch import Tensor
 
-from zoo_core.arrays import Array
-from zoo_neural.kernels import kernel
+__all__ = ["ActionValueError", "Loss", "SquaredError", "greedy_values"]
 
-if TYPE_CHECKING:
-    import torch
 
-__all__ = ["ActionValueError", "Loss", "SquaredError", "Tensor"]
-
-Tensor: TypeAlias = "torch.Tensor"
-"""For annotations, without the seconds that importing torch takes."""
+def greedy_values(values: Tensor, choosing: Tensor, masks: Tensor | None = None) -> Tensor:
+    """`values` at the allowed action that is best by `choosing`, as in double Q-learning."""
+    allowed = choosing if masks is None else choosing.masked_fill(~masks, -math.inf)
+    return values.gather(1, allowed.argmax(1, keepdim=True))[:, 0]
 
 
 class Loss(ABC):
-    """A number to minimise, from a network's outputs and arrays of data with a row for each."""
+    """A function of a network's outputs and of data, with settings of its own."""
 
     @abstractmethod
     def definition(self, outputs: Tensor, *data: Any, **named: Any) -> Tensor:
-        """The loss, on tensors. Tensor methods alone need no import of torch."""
+        """The number to minimise."""
 
-    @abstractmethod
-    def derivative(self, outputs: Array, *data: Any, **named: Any) -> tuple[float, Array]:
-        """The loss, and its gradient at each output: in NumPy or a `kernel`."""
+    def __call__(self, outputs: Tensor, *data: Any) -> Tensor:
+        """Its `definition`, so that it can stand for a plain function."""
+        return self.definition(outputs, *data)
 
 
+@dataclass(frozen=True)
 class SquaredError(Loss):
     """The mean of (output - target)² / 2. Targets are `(n,)` or `(n, outputs)`."""
 
     def definition(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The loss."""
         return (outputs - targets.reshape(len(targets), -1)).square().mean() / 2
-
-    def derivative(self, outputs: Array, targets: Array) -> tuple[float, Array]:
-        """The errors, averaged."""
-        gradients = np.subtract(outputs, targets.reshape(len(targets), -1), order="C")
-        return _averaged(gradients.ravel()), gradients
-
-
-@kernel
-def _averaged(errors: Array) -> float:
-    """Divides the errors by their number, and gives half their mean square."""
-    total = 0.0
-    for at in range(len(errors)):
-        total += np.float64(errors[at]) ** 2
-        errors[at] /= len(errors)
-    return total / (2 * len(errors))
 
 
 @dataclass(frozen=True)
@@ -64,26 +47,5 @@ class ActionValueError(Loss):
     def definition(self, outputs: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         """The loss."""
         errors = outputs.gather(1, actions[:, None])[:, 0] - targets
-        clipped = errors.clamp(-self.threshold, self.threshold)
+        clipped = errors.detach().clamp(-self.threshold, self.threshold)
         return (clipped * (errors - clipped / 2)).mean()
-
-    def derivative(self, outputs: Array, actions: Array, targets: Array) -> tuple[float, Array]:
-        """The clipped errors, at the actions taken."""
-        gradients = np.zeros(outputs.shape, np.float32)
-        targets = np.ascontiguousarray(targets, np.float32)
-        return _huber(outputs, actions, targets, float(self.threshold), gradients), gradients
-
-
-@kernel
-def _huber(
-    outputs: Array, actions: Array, targets: Array, threshold: float, gradients: Array
-) -> float:
-    total = 0.0
-    for row in range(len(outputs)):
-        if not 0 <= actions[row] < outputs.shape[1]:
-            raise IndexError("an action is outside the network's outputs")
-        error = outputs[row, actions[row]] - targets[row]
-        clipped = math.copysign(threshold, error) if abs(error) > threshold else error
-        total += clipped * (error - clipped / 2)
-        gradients[row, actions[row]] = clipped / len(outputs)
-    return total / len(outputs)

@@ -1,7 +1,8 @@
 """Minibatches from a ring of transitions, which is allocated once, or from a log."""
 
+from collections import Counter
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,21 +10,25 @@ from zoo_core import Source, Stateful, Transitions
 from zoo_core.arrays import Array, Rng, Tree, require_memory
 from zoo_core.storage import renamed
 from zoo_neural.inputs import Inputs
+from zoo_neural.tracing.calls import BLOCK_NUMBERS, Traced
 
 __all__ = ["Replay", "Sample"]
 
 
 class Sample(NamedTuple):
-    """Transitions of one or more steps: the target is `rewards + discounts * V(next)`."""
+    """Transitions of one or more steps: the target is `rewards + discounts * V(next)`.
 
-    observations: Array
-    actions: Array
-    rewards: Array
-    next_observations: Array
-    discounts: Array
+    They are arrays, and tensors within a traced function.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    discounts: Any
     """The discount to the power of the steps taken, and zero after a termination."""
-    masks: Array | None
-    next_masks: Array | None
+    masks: Any
+    next_masks: Any
 
     def encoded(self, inputs: Inputs) -> "Sample":
         """With a network's `inputs` in place of both kinds of observations."""
@@ -45,7 +50,7 @@ class Replay(Stateful):
     def __init__(
         self, source: Source, capacity: int = 1_000_000, weights: Array | None = None
     ) -> None:
-        self._edges = None if weights is None else np.cumsum(weights)[:-1] / weights.sum()
+        self.weigh(weights)
         self.source, self.discount, self.stride = source, source.discount, source.n_envs
         if source.log is not None:
             self.data, self.added, self.capacity = source.log, len(source.log), len(source.log)
@@ -61,6 +66,10 @@ class Replay(Stateful):
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
+
+    def weigh(self, weights: Array | None) -> None:
+        """From now on, draw a log's steps in proportion to these, or else uniformly."""
+        self._edges = None if weights is None else np.cumsum(weights)[:-1] / weights.sum()
 
     def add(self, batch: Transitions, exploratory: Array | None = None) -> None:
         """Write over the oldest transitions. `exploratory` marks actions that were not greedy."""
@@ -78,8 +87,12 @@ class Replay(Stateful):
         if self._edges is None:
             times = rng.integers(self.added - len(self), self.added, count)
         else:
-            times = self._edges.searchsorted(rng.random(count))
-        data = self.data
+            times = self._edges.searchsorted(rng.random(count), "right")
+        return self.rows(times, n_step)
+
+    def rows(self, times: Array, n_step: int = 1) -> Sample:
+        """The transitions that began at these steps, counted from the first that was added."""
+        data, count = self.data, len(times)
         first = last = times % self.capacity
         rewards, discounts = data.rewards[first], np.full(count, self.discount)
         for _ in range(n_step - 1):
@@ -99,6 +112,24 @@ class Replay(Stateful):
             None if data.masks is None else data.masks.take(first, axis=0),
             None if data.next_masks is None else data.next_masks.take(last, axis=0),
         )
+
+    def train(
+        self,
+        update: Traced,
+        count: int,
+        batch_size: int,
+        inputs: Inputs,
+        *numbers: float,
+        n_step: int = 1,
+    ) -> dict[str, float]:
+        """`update(batch, *numbers)` on `count` encoded samples. Gives the mean of its metrics."""
+        most, totals = max(BLOCK_NUMBERS // (batch_size * inputs.size), 1), Counter[str]()
+        for done in range(0, count, most):
+            block = min(most, count - done)
+            batch = self.sample(block * batch_size, update.rng, n_step).encoded(inputs)
+            metrics = update.minibatches(batch_size, batch, *numbers) or {}
+            totals.update({name: float(mean) * block / count for name, mean in metrics.items()})
+        return dict(totals)
 
     def state(self) -> dict[str, Tree]:
         """Only the part that is filled, and nothing of a log."""

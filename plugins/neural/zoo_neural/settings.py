@@ -42,7 +42,9 @@ class NetworkSettings(Settings):
         "What comes before the hidden layers: mlp (nothing), cnn, auto (cnn for pictures), "
         "or path.py:name, which makes an nn.Module from the input's shape",
     )
-    compiled: bool = setting(True, "Use the compiled kernels where they apply; false forces torch")
+    compiled: bool = setting(
+        True, "Trace updates for the compiled loop; false runs them in eager torch"
+    )
 
     @pydantic.field_validator("network", mode="before")
     @classmethod

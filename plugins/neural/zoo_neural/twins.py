@@ -1,11 +1,12 @@
-"""Stacked critics Q(s, a) of continuous actions, with their targets, on either path."""
+"""Stacked critics Q(s, a) of continuous actions, with their targets."""
 
 from typing import cast
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from zoo_core import Policy, Stateful
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Rng
 from zoo_core.critic import ContinuousCritic
 from zoo_core.functions import MLP
 from zoo_neural.adam import Adam
@@ -31,28 +32,22 @@ class TwinCritics(Stateful):
         self.target = self.network.clone()
         self.adam = Adam(self.network)
 
-    def target_values(self, states: Array, actions: Array) -> Array:
-        """The lesser of the target networks' values."""
-        return np.asarray(self.target(states, actions).min(axis=0)[:, 0])
+    def values(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The lesser of the two values."""
+        return torch.minimum(*self.network(states, actions)[..., 0])
 
-    def fit(self, states: Array, actions: Array, targets: Array, learning_rate: float) -> float:
+    @torch.no_grad()
+    def target_values(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The same of the target networks, with no gradient."""
+        return torch.minimum(*self.target(states, actions)[..., 0])
+
+    def fit(
+        self, states: Tensor, actions: Tensor, targets: Tensor, learning_rate: float | Tensor
+    ) -> Tensor:
         """One step of both critics towards the `targets`. Gives half their mean squared error."""
-        data = (SquaredError(), states, targets)
-        return self.adam.descend(*data, actions=actions, learning_rate=learning_rate)
-
-    def action_gradients(self, states: Array, actions: Array, first: bool = False) -> Array:
-        """∂Q/∂a for each pair: of the lesser critic, or with `first` always of the first."""
-        network = self.network
-        if network.compiled:
-            outputs, record = network.forward(states, actions)
-            chosen = np.arange(2)[:, None, None] == outputs.argmin(axis=0) * (not first)
-            return network.input_gradients(record, chosen)[:, -actions.shape[1] :]
-        import torch
-
-        leaf = network.put(actions).requires_grad_()
-        both = network.tensor(network.put(states), leaf, frozen=True)
-        values = both[0] if first else both.min(dim=0).values
-        return torch.autograd.grad(values.sum(), leaf)[0].cpu().numpy()
+        loss = SquaredError()(self.network(states, actions), targets)
+        self.adam.minimise(loss, learning_rate)
+        return loss
 
     def frozen(self, policy: Policy, scale: float = 1.0, shift: float = 0.0) -> ContinuousCritic:
         """A copy for the policy file. `scale` and `shift` turn the outputs into reward."""

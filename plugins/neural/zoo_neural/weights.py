@@ -1,75 +1,89 @@
-"""One flat buffer of numbers, shared by NumPy and torch."""
+"""A module whose weights can be read, stored and followed as one vector."""
 
-from __future__ import annotations
-
-from functools import cached_property
+import copy
+import itertools
+from collections.abc import Iterable
+from typing import ClassVar, Self
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from zoo_core import Stateful
 from zoo_core.arrays import Array
-from zoo_neural import devices, kernels
-from zoo_neural.losses import Tensor
+from zoo_core.storage import added
+from zoo_neural import devices
 
-__all__ = ["Weights"]
+__all__ = ["Weights", "flattened", "track"]
 
 
-class Weights(Stateful):
-    """A float32 vector. On a CPU `values` and `flat` are the same memory."""
+def flattened(tensors: Iterable[Tensor]) -> Tensor:
+    """End to end, as one vector."""
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
-    remembers = ("values",)
 
-    def __init__(self, values: Array, device: str = "cpu", compiled: bool = False) -> None:
+def shaped_like(vector: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+    """The inverse of `flattened`, as views."""
+    pieces = vector.split([tensor.numel() for tensor in tensors])  # type: ignore[no-untyped-call]
+    return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+
+
+@torch.no_grad()
+def track(target: nn.Module, source: nn.Module, rate: float | Tensor = 1.0) -> None:
+    """Polyak averaging: move `target` the share `rate` of the way to `source`, statistics too."""
+    tensors = (itertools.chain(each.parameters(), each.buffers()) for each in (target, source))
+    for own, theirs in zip(*tensors, strict=True):
+        if own.is_floating_point():
+            own.lerp_(theirs, rate)
+
+
+class Weights(nn.Module, Stateful):
+    """Given `values`, a bare vector `flat` that `Adam` can train, such as a temperature."""
+
+    remembers = ("values", "statistics")
+    migrations: ClassVar = {"statistics": added(statistics={})}
+
+    def __init__(self, values: Array | None = None, device: str = "cpu") -> None:
         devices.check_device(device)
+        super().__init__()
         self.device = device
-        self.compiled = compiled and device == "cpu"
-        """Whether the kernels work on it, and not torch."""
-        self._host = np.array(values, np.float32).ravel()
-        self._host_is_stale = False
+        if values is not None:
+            self.flat = nn.Parameter(
+                torch.tensor(np.ravel(values), dtype=torch.float32, device=device)
+            )
+
+    @property
+    def trained(self) -> list[Tensor]:
+        """The parameters that learn, in the order of `values`."""
+        return [each for each in self.parameters() if each.requires_grad]
 
     @property
     def values(self) -> Array:
-        """The live numbers: copy what you keep, and change them only by assigning to this."""
-        if self._host_is_stale:
-            self._host[:] = self.flat.detach().cpu().numpy()
-            self._host_is_stale = False
-        return self._host
+        """A float32 copy of them. It can be assigned to."""
+        return flattened(each.detach() for each in self.trained).cpu().numpy()
 
     @values.setter
     def values(self, values: Array) -> None:
-        self._host[:] = np.reshape(values, self._host.shape)
-        self._host_is_stale = False
-        if self.device != "cpu":
-            self.flat.detach().copy_(self.put(self._host))
+        trained, vector = self.trained, torch.tensor(np.ravel(values), dtype=torch.float32)
+        if len(vector) != (size := sum(map(Tensor.numel, trained))):
+            raise ValueError(f"{len(vector)} weights do not fit a network of {size}")
+        for own, piece in zip(trained, shaped_like(vector.to(self.device), trained), strict=True):
+            own.detach().copy_(piece)
 
-    @cached_property
-    def flat(self) -> Tensor:
-        """The numbers on the device, as a leaf of autograd."""
-        return self.put(self._host).requires_grad_()
+    @property
+    def statistics(self) -> dict[str, Array]:
+        """A copy of the buffers, such as those of batch normalisation. It can be assigned to."""
+        return {name: each.cpu().numpy().copy() for name, each in self.named_buffers()}
 
-    def writable(self) -> Tensor:
-        """`flat`, for a change in place that follows at once."""
-        self._host_is_stale = self.device != "cpu"
-        return self.flat.detach()
+    @statistics.setter
+    def statistics(self, arrays: dict[str, Array]) -> None:
+        for name, array in arrays.items():
+            self.get_buffer(name).detach().copy_(torch.tensor(array))
 
-    def put(self, array: Array) -> Tensor:
-        """An array on this device. Floats become float32."""
-        import torch
+    def track(self, source: "Weights", rate: float | Tensor = 1.0) -> None:
+        """Move the share `rate` of the way to `source`, as a target network does."""
+        track(self, source, rate)
 
-        dtype = np.float32 if array.dtype.kind == "f" else None
-        return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(self.device)
-
-    def track(self, source: Weights, rate: float = 1.0) -> None:
-        """Polyak averaging: move the share `rate` of the way to `source`, as a target does."""
-        if not self.compiled:
-            self.writable().lerp_(source.flat.detach(), rate)
-        elif rate == 1:
-            self.values = source.values
-        else:
-            _interpolate(self._host, source.values, np.float32(rate))
-
-
-@kernels.kernel
-def _interpolate(values: Array, source: Array, rate: np.float32) -> None:
-    for at in range(len(values)):
-        values[at] += rate * (source[at] - values[at])
+    def clone(self) -> Self:
+        """An independent copy in evaluation mode, such as a target network."""
+        return copy.deepcopy(self).eval()

@@ -13,15 +13,16 @@ import zoo_core
 from zoo_core import Dataset, DatasetSource, InputError, Transitions
 from zoo_core.plugin import Budget
 from zoo_core.spaces import Spaces
+from zoo_neural.tracing import seeded
 from zoo_pessimistic.cql import CQL
 from zoo_pessimistic.td3_bc import TD3BC
 
 ROWS, BATCH, UPDATES, GAMMA, RATE, TAU = 200, 16, 24, 0.9, 0.02, 0.2
-SMALL = {"hidden": [8], "activation": "tanh", "batch_size": BATCH, "updates": UPDATES // 2}
+SMALL = {"hidden": [8], "activation": "tanh", "batch_size": BATCH, "updates": 1}
 SMALL |= {"learning_rate": RATE, "tau": TAU}
 RAW = {"normalise_rewards": False, "clip_targets": False, "anneal": False}
 PAPER_TD3_BC = RAW | {"q_weight": 2.5, "delay_targets": True}
-PAPER_CQL = RAW | {"normalise_observations": False, "conservatism": 1.0}
+PAPER_CQL = RAW | {"normalise_observations": False, "conservatism": 1.0, "patience": 0}
 PAPER_DISCRETE = PAPER_CQL | {"double": False}
 PAPER_CONTINUOUS = PAPER_CQL | {"anchor": 0, "initial_temperature": 1, "actor_learning_rate": 0.005}
 
@@ -75,7 +76,8 @@ def td3_bc(learner, rng, _):
     for done in range(1, UPDATES + 1):
         s, a, r, t = draw(TORQUES, rng)
         s, t = ((each - rows.mean(0)) / rows.std(0, correction=0) for each in (s, t))
-        noise = (0.2 * torch.tensor(rng.standard_normal(a.shape, np.float32))).clamp(-0.5, 0.5)
+        with seeded(rng):
+            noise = (0.2 * torch.randn(a.shape)).clamp(-0.5, 0.5)
         b = (actor(t, target=True).tanh() + noise).clamp(-1, 1)
         y = r + GAMMA * torch.minimum(*(q(t, b, target=True) for q in critics))
         for q in critics:
@@ -111,17 +113,16 @@ def continuous_cql(learner, rng, threshold):
 
     def sample(states, *draws):
         mean, log_std = actor(states).chunk(2, 1)
-        noise = torch.tensor(rng.standard_normal((*draws, *mean.shape), np.float32))
+        noise = torch.randn(*draws, *mean.shape)
         tanh = TanhTransform(cache_size=1)
         actions = tanh(mean + log_std.exp() * noise)
         density = TransformedDistribution(Normal(mean, log_std.exp()), tanh)
         return actions, density.log_prob(actions).sum(-1, True)
 
-    for _ in range(UPDATES):
-        s, a, r, t = draw(TORQUES, rng)
+    def update(s, a, r, t):
         with torch.no_grad():
             here, there = sample(s, 2), sample(t, 2)
-            uniform = 2 * torch.tensor(rng.random(here[0].shape, np.float32)) - 1
+            uniform = 2 * torch.rand(here[0].shape) - 1
             b = torch.cat([here[0], there[0], uniform])
             log_p = torch.cat([here[1], there[1], torch.full_like(here[1], math.log(0.5**3))])
             y = r + GAMMA * torch.minimum(*(q(t, there[0][0], target=True) for q in critics))
@@ -141,17 +142,22 @@ def continuous_cql(learner, rng, threshold):
         duals.zero_grad()
         loss.backward()
         duals.step()
+
+    for _ in range(UPDATES):
+        batch = draw(TORQUES, rng)
+        with seeded(rng):
+            update(*batch)
     return [(learner.actor.network, [actor]), (learner.q.network, critics)]
 
 
 def distance(algorithm, log, reference, settings):
     """The largest difference between a weight of the learner and the reference's."""
-    source = DatasetSource(log, None, GAMMA, Budget(iterations=2))
+    source = DatasetSource(log, None, GAMMA, Budget(iterations=UPDATES))
     learner = algorithm(
         algorithm.settings_class(**SMALL, **settings), source, np.random.default_rng(0)
     )
     pairs = reference(learner, copy.deepcopy(learner.rng), settings.get("lagrange_threshold"))
-    for source.iterations in range(2):
+    for source.iterations in range(UPDATES):
         learner.step()
     return max(
         abs(
@@ -197,13 +203,15 @@ def test_the_papers_weight_of_q_does_not_depend_on_the_networks_units(learn):
     step = np.float32([0.01, 0, 0])
     derivative = (first.q(rows, actions + step) - first.q(rows, actions - step)) / 0.02
     expected = 2.5 / abs(first.q(rows, actions)).mean() * 3 / 2 * derivative
-    found = learner._weighted_gradients(learner.inputs(rows), actions, actions)  # noqa: SLF001
+    leaf = torch.tensor(actions, requires_grad=True)
+    values = learner._weighted_values(torch.tensor(learner.inputs(rows)), leaf, leaf)  # noqa: SLF001
+    found = torch.autograd.grad(values.sum(), leaf)[0].numpy()
     assert found[:, 0] == pytest.approx(expected, abs=0.02 * float(abs(expected).max()))
 
 
 def test_a_learned_alpha_resumes_exactly(tmp_path):
     options = SMALL | PAPER_CONTINUOUS | {"lagrange_threshold": 5, "gamma": GAMMA, "holdout": 0}
-    options |= {"dataset": TORQUES, "track": False, "diagnose": False}
+    options |= {"updates": 12, "dataset": TORQUES, "track": False, "diagnose": False}
     whole = zoo_core.train("cql", iterations=3, out=tmp_path / "whole", **options)
     first = zoo_core.train("cql", iterations=1, out=tmp_path / "parts", **options)
     parts = zoo_core.resume(first, dataset=TORQUES, iterations=3)

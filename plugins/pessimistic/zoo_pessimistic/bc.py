@@ -1,41 +1,16 @@
 """Behaviour cloning: maximum likelihood of the logged actions, which IQL also weighs."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from torch import Tensor
 
 from zoo_core import DatasetSource, Policy, Stateful
-from zoo_core.arrays import Array, Rng
-from zoo_core.learner import Metrics
+from zoo_core.arrays import Rng
 from zoo_neural.adam import Adam
-from zoo_neural.heads import Head, head_for
-from zoo_neural.losses import Loss, Tensor
+from zoo_neural.heads import head_for
 from zoo_neural.replay import Sample
-from zoo_pessimistic.offline import OfflineLearner, OfflineSettings, masks_of
-
-
-@dataclass(frozen=True)
-class Likelihood(Loss):
-    """-mean[w log π(a | s)]."""
-
-    head: Head
-
-    def definition(self, outputs: Tensor, taken: Tensor, weights: Tensor, *masks: Tensor) -> Tensor:
-        """The loss."""
-        loss: Tensor = self._loss(self.head.distribution(outputs, *masks), taken, weights)
-        return loss
-
-    def derivative(
-        self, outputs: Array, taken: Array, weights: Array, *masks: Array
-    ) -> tuple[float, Array]:
-        """The weighted score."""
-        distribution = self.head.distribution(outputs, *masks)
-        gradients = self.head.score(distribution, taken) * (weights[:, None] / -len(weights))
-        return float(self._loss(distribution, taken, weights)), gradients
-
-    def _loss(self, distribution: Any, taken: Any, weights: Any) -> Any:
-        return -(weights * self.head.log_probability(distribution, taken)).mean()
+from zoo_neural.tracing import traced
+from zoo_pessimistic.offline import OfflineLearner, OfflineSettings
 
 
 class CloningActor(Stateful):
@@ -48,11 +23,13 @@ class CloningActor(Stateful):
         self.network = self.head.actor(learner.settings, learner.inputs, learner.rng, device, 0.5)
         self.adam = Adam(self.network)
 
-    def fit(self, batch: Sample, learning_rate: float, weights: Array | None = None) -> float:
-        """One step up the likelihood of the batch's actions. Gives the loss."""
-        weights = np.ones(len(batch.actions), np.float32) if weights is None else weights
-        data = (batch.observations, self.head.encode(batch.actions), weights, *masks_of(batch))
-        return self.adam.descend(Likelihood(self.head), *data, learning_rate=learning_rate)
+    def fit(self, batch: Sample, learning_rate: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+        """One step down -mean[w log π(a | s)]. Gives that loss."""
+        policy = self.head.distribution(self.network(batch.observations), batch.masks)
+        likelihoods = self.head.log_probability(policy, self.head.encode(batch.actions))
+        loss: Tensor = -(weights * likelihoods).mean()
+        self.adam.minimise(loss, learning_rate)
+        return loss
 
     @property
     def policy(self) -> Policy:
@@ -70,11 +47,13 @@ class BC(OfflineLearner[OfflineSettings]):
         super().__init__(settings, source, rng)
         self.actor = CloningActor(self)
 
-    def update(self, batch: Sample, learning_rate: float) -> Metrics:
+    @traced
+    def update(self, batch: Sample, learning_rate: Tensor) -> dict[str, Tensor]:
         """One step of the actor."""
         return {"actor_loss": self.actor.fit(batch, learning_rate)}
 
-    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
+    @traced
+    def imitate(self, batch: Sample, values: Tensor | None, learning_rate: Tensor) -> None:
         """An ordinary update, since there is no critic."""
         self.update(batch, learning_rate)
 

@@ -1,38 +1,34 @@
 """Conservative Q-learning (Kumar et al. 2020), in its log-sum-exp form."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from zoo_core import DatasetSource, InputError, Policy, Range, setting
-from zoo_core.arrays import Array, Rng, log_softmax, masked
+from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_core.storage import added
 from zoo_neural.adam import Adam
 from zoo_neural.learner import margin_with_bonus
-from zoo_neural.losses import Loss, Tensor
+from zoo_neural.losses import greedy_values
 from zoo_neural.replay import Sample
-from zoo_neural.soft_actor import SoftActor, SoftActorLoss, squash
+from zoo_neural.soft_actor import SoftActor
+from zoo_neural.tracing import traced
 from zoo_neural.weights import Weights
-from zoo_pessimistic.critics import (
-    SMALL_LOG,
-    SQUARED,
-    CriticLearner,
-    CriticSettings,
-    unwrap_twins,
-    with_norm_of,
-)
+from zoo_pessimistic.critics import SMALL_LOG, CriticLearner, CriticSettings, balance, unwrap_twins
 from zoo_pessimistic.edges import Edges, EdgeSettings
-from zoo_pessimistic.offline import LEARNING_RATE, masks_of
+from zoo_pessimistic.offline import LEARNING_RATE
 from zoo_pessimistic.screening import Screening, ScreenSettings
+from zoo_pessimistic.validation import OFF, Validation, ValidationSettings
 
 MOST_ALPHA = 1e6
 
 
-class CQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
+class CQLSettings(ValidationSettings, ScreenSettings, EdgeSettings, CriticSettings):
     """The weight of the penalty, and how it is estimated."""
 
     learning_rate: float | None = setting(  # type: ignore[assignment]
@@ -69,57 +65,11 @@ class CQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
     )
 
 
-@dataclass(frozen=True)
-class DiscreteLoss(Loss):
+def discrete_loss(q: Tensor, batch: Sample, targets: Tensor, alpha: float) -> Tensor:
     """mean[(Q(s, a) - y)² / 2 + α (log Σ_b exp Q(s, b) - Q(s, a))], over the allowed b."""
-
-    conservatism: float
-
-    def definition(self, outputs: Tensor, actions: Tensor, y: Tensor, *masks: Tensor) -> Tensor:
-        """The loss."""
-        allowed = outputs.masked_fill(~masks[0], -math.inf) if masks else outputs
-        gaps = allowed.logsumexp(1) - outputs.gather(1, actions[:, None])[:, 0]
-        return SQUARED.definition(outputs, actions, y) + self.conservatism * gaps.mean()
-
-    def derivative(
-        self, outputs: Array, actions: Array, y: Array, *masks: Array
-    ) -> tuple[float, Array]:
-        """The penalty pushes down in proportion to the softmax, and up at the logged action."""
-        error, gradients = SQUARED.derivative(outputs, actions, y)
-        logs = log_softmax(masked(outputs, masks[0] if masks else None))
-        logged, weight = (np.arange(len(actions)), actions), self.conservatism / len(actions)
-        gradients += weight * np.exp(logs)
-        gradients[logged] -= weight
-        return error - weight * float(logs[logged].sum()), gradients
-
-
-@dataclass(frozen=True)
-class ContinuousLoss(Loss):
-    """That loss for each twin, with the sum estimated as Σ_b exp Q(s, b) / density(b).
-
-    The outputs are those of the logged actions and then of each draw. The log densities have
-    shape `(draws, n)`.
-    """
-
-    conservatism: float
-
-    def definition(self, outputs: Tensor, y: Tensor, log_densities: Tensor) -> Tensor:
-        """The loss."""
-        values = outputs.reshape(2, -1, len(y))
-        gaps = (values[:, 1:] - log_densities).logsumexp(1) - values[:, 0]
-        return ((values[:, 0] - y).square() / 2 + self.conservatism * gaps).mean()
-
-    def derivative(self, outputs: Array, y: Array, log_densities: Array) -> tuple[float, Array]:
-        """As for discrete actions."""
-        values, alpha = outputs.reshape(2, -1, len(y)), self.conservatism
-        errors, scores = values[:, 0] - y, values[:, 1:] - log_densities
-        top = scores.max(axis=1, keepdims=True)
-        shares = np.exp(scores - top)
-        totals = shares.sum(axis=1, keepdims=True)
-        gaps = (top + np.log(totals))[:, 0] - values[:, 0]
-        gradients = np.concatenate([errors[:, None] - alpha, alpha * shares / totals], axis=1)
-        value = float(np.mean(errors**2 / 2 + alpha * gaps))
-        return value, gradients.reshape(outputs.shape) / errors.size
+    logged = q.gather(1, batch.actions[:, None])[:, 0]
+    allowed = q if batch.masks is None else q.masked_fill(~batch.masks, -math.inf)
+    return ((logged - targets).square() / 2 + alpha * (allowed.logsumexp(1) - logged)).mean()
 
 
 def _flatten(old: dict[str, Any]) -> dict[str, Any]:
@@ -130,8 +80,12 @@ class CQL(CriticLearner[CQLSettings]):
     """Q-learning, or SAC, that pushes down the value of every action and up that of the logged."""
 
     settings_class = CQLSettings
-    remembers = ("actor", "log_alpha", "alpha_adam", "screening")
-    migrations: ClassVar = {"bare-twins": _flatten, "screen": added(screening={"columns": None})}
+    remembers = ("actor", "log_alpha", "alpha_adam", "screening", "validation")
+    migrations: ClassVar = {
+        "bare-twins": _flatten,
+        "screen": added(screening={"columns": None}),
+        "validation": added(validation=OFF),
+    }
 
     def __init__(self, settings: CQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -155,79 +109,105 @@ class CQL(CriticLearner[CQLSettings]):
                     "lagrange_threshold needs continuous actions, and a conservatism above 0 "
                     "for α to start from."
                 )
-            self.log_alpha = Weights(np.log([self.conservatism]), compiled=settings.compiled)
+            self.log_alpha = Weights(np.log([self.conservatism]), source.device)
             self.alpha_adam = Adam(self.log_alpha)
+        self.validation = Validation(
+            self, [self.q.network, *([self.actor.network] if self.actor else [])]
+        )
 
-    def update(self, batch: Sample, learning_rate: float) -> Metrics:
+    def step(self) -> Metrics:
+        """Many updates, and then the critic's validation."""
+        return {**super().step(), **self.validation.judge(self.held_out)}
+
+    @traced
+    def update(self, batch: Sample, learning_rate: Tensor) -> dict[str, Tensor]:
         """With discrete actions, a step of Q-learning on the penalised loss."""
         if self.actor:
-            return self._update_continuous(self.actor, batch, learning_rate)
-        chooser = self.q.network if self.settings.double else self.q.target
-        best = masked(chooser(batch.next_observations), batch.next_masks).argmax(axis=1)
-        targets = self.targets(batch, self.q.target_values(batch.next_observations, best))
-        loss = self._fit_discrete(batch, targets, self.conservatism, learning_rate)
-        return {"critic_loss": loss}
+            metrics = self._update_critics(self.actor, batch, learning_rate)
+            return metrics | self._update_actor(self.actor, batch, learning_rate)
+        targets = self.targets(batch, self.next_values(batch))
+        return {"critic_loss": self._fit_discrete(batch, targets, self.conservatism, learning_rate)}
 
-    def _fit_discrete(self, batch: Sample, targets: Array, alpha: float, rate: float) -> float:
-        data = (batch.observations, batch.actions, targets, *masks_of(batch))
-        loss: float = self.q.adam.descend(DiscreteLoss(alpha), *data, learning_rate=rate)
+    @torch.no_grad()
+    def next_values(self, batch: Sample) -> Tensor:
+        """The target's Q of the best allowed action, or of one that the actor draws."""
+        after, q = batch.next_observations, self.q
+        if self.actor:
+            return q.target_values(after, self.actor.sample(after)[0])  # type: ignore[no-any-return]
+        target_q = q.target(after)
+        return greedy_values(
+            target_q, q.network(after) if self.settings.double else target_q, batch.next_masks
+        )
+
+    def _fit_discrete(self, batch: Sample, targets: Tensor, alpha: float, rate: Tensor) -> Tensor:
+        loss = discrete_loss(self.q.network(batch.observations), batch, targets, alpha)
+        self.q.adam.minimise(loss, rate)
         self.update_target()
         return loss
 
-    def _update_continuous(self, actor: SoftActor, batch: Sample, rate: float) -> Metrics:
-        """The penalty's proposals are the actor here, the actor in the next state, and uniform."""
-        settings, draws = self.settings, self.settings.action_samples
-        here = actor.sample(batch.observations, draws)
-        there = actor.sample(batch.next_observations, draws)
-        targets = self.targets(batch, self.q.target_values(batch.next_observations, there[0][0]))
-        uniform = 2 * self.rng.random(here[0].shape, np.float32) - 1
-        flat = np.full_like(here[1], -actor.width * math.log(2))
-        actions = np.concatenate([batch.actions, *here[0], *there[0], *uniform])
-        states = np.concatenate([batch.observations] * (1 + 3 * draws))
-        log_densities = np.concatenate([here[1], there[1], flat])
-        metrics = self._adapt_alpha(states, actions, log_densities, rate)
-        loss = ContinuousLoss(metrics.get("conservatism", self.conservatism))
-        metrics["critic_loss"] = self.q.adam.descend(
-            loss, states, targets, log_densities, actions=actions, learning_rate=rate
+    def _update_critics(self, actor: SoftActor, batch: Sample, rate: Tensor) -> dict[str, Tensor]:
+        """That loss for each twin, with the sum estimated as Σ_b exp Q(s, b) / density(b).
+
+        The proposals are the actor here, the actor in the next state, and uniform.
+        """
+        draws, count = self.settings.action_samples, len(batch.actions)
+        with torch.no_grad():
+            here, there = (
+                actor.sample(s, draws) for s in (batch.observations, batch.next_observations)
+            )
+            targets = self.targets(
+                batch, self.q.target_values(batch.next_observations, there[0][0])
+            )
+            uniform = (
+                2 * torch.rand_like(here[0]) - 1,
+                torch.full_like(here[1], -actor.width * math.log(2)),
+            )
+            drawn, log_densities = map(torch.cat, zip(here, there, uniform, strict=True))
+        actions = torch.cat([batch.actions, drawn.flatten(0, 1)])
+        q = self.q.network(torch.cat([batch.observations] * (1 + 3 * draws)), actions).view(
+            2, -1, count
         )
+        gap = ((q[:, 1:] - log_densities).logsumexp(1) - q[:, 0]).mean()
+        metrics = self._adapt_alpha(gap.detach() - math.log(3 * draws), rate)
+        alpha = metrics.get("conservatism", self.conservatism)
+        loss = (q[:, 0] - targets).square().mean() / 2 + alpha * gap
+        self.q.adam.minimise(loss, rate)
         self.update_target()
+        return metrics | {"critic_loss": loss}
 
-        def anchored(drawn: Array, gradients: Array) -> Array:
-            # ∂Q/∂a alone can leave the actor on a lesser peak of Q, far from any logged action.
-            cloning = with_norm_of(batch.actions - drawn, gradients)
-            return np.asarray(gradients + settings.anchor * cloning)
-
-        rate *= (settings.actor_learning_rate or self.learning_rate) / self.learning_rate
-        entropy = actor.improve(self.q, batch.observations, rate, rate, anchored)
-        return metrics | {"entropy": entropy, "temperature": actor.temperature}
-
-    def _adapt_alpha(
-        self, states: Array, actions: Array, log_densities: Array, rate: float
-    ) -> dict[str, float]:
+    def _adapt_alpha(self, penalty: Tensor, rate: Tensor) -> dict[str, Tensor]:
         """If asked, one step of log α up α (penalty - threshold). Gives the α from before it."""
-        threshold = self.settings.lagrange_threshold
-        if threshold is None or self.log_alpha is None or self.alpha_adam is None:
+        if self.log_alpha is None or self.alpha_adam is None:
             return {}
-        alpha, (draws, count) = math.exp(self.log_alpha.values[0]), log_densities.shape
-        values = self.q.network(states, actions).reshape(2, -1, count)
-        integrals = np.logaddexp.reduce(values[:, 1:] - log_densities, axis=1) - math.log(draws)
-        penalty = float((integrals - values[:, 0]).mean())
-        self.alpha_adam.step(np.array([alpha * (threshold - penalty)], np.float32), rate)
-        self.log_alpha.values = self.log_alpha.values.clip(max=math.log(MOST_ALPHA))
-        return {"conservatism": alpha, "penalty": penalty}
+        alpha = self.log_alpha.flat[0].exp()
+        self.alpha_adam.minimise(alpha * (self.settings.lagrange_threshold - penalty), rate)  # type: ignore[operator]
+        self.log_alpha.flat.detach().clamp_(max=math.log(MOST_ALPHA))
+        return {"conservatism": alpha.detach(), "penalty": penalty}
 
-    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
+    def _update_actor(self, actor: SoftActor, batch: Sample, rate: Tensor) -> dict[str, Tensor]:
+        """SAC's, with a cloning term: Q alone can leave it on a lesser peak, far from the log."""
+        actions, log_density = actor.sample(batch.observations)
+        values, gaps = self.q.values(batch.observations, actions), actions - batch.actions
+        cloning = self.settings.anchor / balance(values, actions, gaps) * gaps.square().sum(1) / 2
+        rate = rate * (
+            (self.settings.actor_learning_rate or self.learning_rate) / self.learning_rate
+        )
+        actor.adam.minimise((actor.temperature * log_density - values + cloning).mean(), rate)
+        actor.adapt_temperature(entropy := -log_density.mean(), rate)
+        return {"entropy": entropy, "temperature": actor.temperature}
+
+    @traced
+    def imitate(self, batch: Sample, values: Tensor | None, learning_rate: Tensor) -> None:
         """The penalty makes discrete actions greedy. An actor takes -|a - batch's|² / 2 for Q."""
-        targets = np.zeros(len(batch.actions)) if values is None else self.standardise(values)
         if self.actor is None:
+            targets = torch.zeros_like(batch.rewards) if values is None else values
             self._fit_discrete(batch, targets, 1.0, learning_rate)
             return
-        noise = self.rng.standard_normal(batch.actions.shape, np.float32)
-        gradients = batch.actions - squash(self.actor.network(batch.observations), noise)[0]
-        data = (batch.observations, noise, gradients)
-        self.actor.adam.descend(SoftActorLoss(0.01), *data, learning_rate=learning_rate)
+        actions, log_density = self.actor.sample(batch.observations)
+        loss = 0.01 * log_density + (actions - batch.actions).square().sum(1) / 2
+        self.actor.adam.minimise(loss.mean(), learning_rate)
         if values is not None:
-            self.fit_q(batch, targets, learning_rate)
+            self.fit_q(batch, values, learning_rate)
 
     @property
     def divergence_margin(self) -> float:  # type: ignore[override]

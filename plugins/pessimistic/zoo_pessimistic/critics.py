@@ -1,8 +1,11 @@
 """What CQL, IQL and TD3+BC share: action values with a target copy, in the log's units."""
 
+from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from zoo_approx import step_weights
 from zoo_core import Critic, DatasetSource, Policy, Range, Stateful, setting
@@ -14,12 +17,14 @@ from zoo_neural.advantages import RewardScale
 from zoo_neural.losses import ActionValueError
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
+from zoo_neural.tracing import traced
 from zoo_neural.twins import TwinCritics
 from zoo_pessimistic.offline import OfflineLearner, OfflineSettings
 from zoo_pessimistic.ranges import ValueRange
 
 SMALL_LOG = 20_000
 """Beyond this many steps of discrete actions, the default pessimism falls."""
+TINY = 1e-12
 SQUARED = ActionValueError(threshold=np.inf)
 """A Huber loss would play down rare disasters, which are what a log is asked about."""
 
@@ -34,9 +39,10 @@ class CriticSettings(OfflineSettings):
     clip_targets: bool = setting(True, "Hold next values to what the log's rewards make possible")
 
 
-def with_norm_of(vector: Array, other: Array) -> Array:
-    """One batch of action gradients, scaled to the norm of another."""
-    return vector * (float(np.linalg.norm(other)) / (float(np.linalg.norm(vector)) or 1.0))
+def balance(values: Tensor, actions: Tensor, gaps: Tensor) -> Tensor:
+    """‖gaps‖ / ‖∂Q/∂a‖ over a batch: the weight at which Q pulls as hard as cloning does."""
+    [gradients] = torch.autograd.grad(values.sum(), actions, retain_graph=True)
+    return (gaps.norm() + TINY).detach() / (gradients.norm() + TINY)  # type: ignore[no-any-return]
 
 
 class DiscreteCritic(Stateful):
@@ -47,13 +53,22 @@ class DiscreteCritic(Stateful):
     def __init__(self, network: Network) -> None:
         self.network, self.target, self.adam = network, network.clone(), Adam(network)
 
-    def target_values(self, states: Array, actions: Array) -> Array:
-        """The target network's values."""
-        return np.asarray(self.target(states)[np.arange(len(actions)), actions])
+    def values(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Q(s, a)."""
+        return self.network(states).gather(1, actions[:, None])[:, 0]  # type: ignore[no-any-return]
 
-    def fit(self, states: Array, actions: Array, targets: Array, learning_rate: float) -> float:
+    @torch.no_grad()
+    def target_values(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The target network's values."""
+        return self.target(states).gather(1, actions[:, None])[:, 0]  # type: ignore[no-any-return]
+
+    def fit(
+        self, states: Tensor, actions: Tensor, targets: Tensor, learning_rate: Tensor
+    ) -> Tensor:
         """One step down the squared error."""
-        return self.adam.descend(SQUARED, states, actions, targets, learning_rate=learning_rate)
+        loss = SQUARED(self.network(states), actions, targets)
+        self.adam.minimise(loss, learning_rate)
+        return loss
 
     def frozen(self, policy: Policy, scale: float, shift: float) -> Critic:
         """A copy for the policy file."""
@@ -96,13 +111,24 @@ class CriticLearner(OfflineLearner[SettingsT]):
         possible = self.range.clip(values) if self.settings.clip_targets else values
         return (possible - self.scale.centre) / self.scale.unit
 
-    def targets(self, batch: Sample, next_values: Array) -> Array:
+    def targets(self, batch: Sample, next_values: Tensor) -> Tensor:
         """r + γ V(s'), with V held to the limits."""
-        return np.asarray(batch.rewards + batch.discounts * next_values.clip(*self.limits))
+        return batch.rewards + batch.discounts * next_values.detach().clamp(*self.limits)  # type: ignore[no-any-return]
 
-    def fit_q(self, batch: Sample, targets: Array, learning_rate: float) -> float:
+    @abstractmethod
+    def next_values(self, batch: Sample) -> Tensor:
+        """V(s')."""
+
+    @traced
+    def held_out(self, batch: Sample) -> tuple[Tensor, Tensor]:
+        """Q of the logged actions, and their targets."""
+        with torch.no_grad(), self.q.network.evaluating():
+            values = self.q.values(batch.observations, batch.actions)
+            return values, self.targets(batch, self.next_values(batch))
+
+    def fit_q(self, batch: Sample, targets: Tensor, learning_rate: Tensor) -> Tensor:
         """One step down the squared error at the batch's actions, and one of the target copy."""
-        loss: float = self.q.fit(batch.observations, batch.actions, targets, learning_rate)
+        loss: Tensor = self.q.fit(batch.observations, batch.actions, targets, learning_rate)
         self.update_target()
         return loss
 

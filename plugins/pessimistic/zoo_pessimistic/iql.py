@@ -1,27 +1,29 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine 2022)."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import ClassVar
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from zoo_core import DatasetSource, Policy, Range, setting
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.policies import SoftmaxPolicy
 from zoo_core.storage import added
 from zoo_neural.adam import Adam
-from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
+from zoo_neural.tracing import traced
 from zoo_pessimistic.bc import CloningActor
 from zoo_pessimistic.critics import SMALL_LOG, CriticLearner, CriticSettings
 from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.screening import Screening, ScreenSettings
+from zoo_pessimistic.validation import OFF, Validation, ValidationSettings
 
 
-class IQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
+class IQLSettings(ValidationSettings, ScreenSettings, EdgeSettings, CriticSettings):
     """How far the values and the policy lean towards the better logged actions."""
 
     expectile: float = setting(
@@ -41,39 +43,25 @@ class IQLSettings(ScreenSettings, EdgeSettings, CriticSettings):
     max_weight: float = setting(100.0, "The most that one logged action can count", ge=1, le=1e6)
 
 
-@dataclass(frozen=True)
-class ExpectileError(Loss):
+def expectile_loss(gaps: Tensor, expectile: float) -> Tensor:
     """mean[|τ - 1(u < 0)| u²], with u = Q(s, a) - V(s)."""
-
-    expectile: float
-
-    def definition(self, outputs: Tensor, q: Tensor) -> Tensor:
-        """The loss."""
-        gaps = q - outputs[:, 0]
-        loss: Tensor = (self._weights(gaps) * gaps.square()).mean()
-        return loss
-
-    def derivative(self, outputs: Array, q: Array) -> tuple[float, Array]:
-        """The weighted gaps."""
-        gaps = q - outputs[:, 0]
-        weighted = self._weights(gaps) * gaps / len(gaps)
-        return float(weighted @ gaps), -2 * weighted[:, None]
-
-    def _weights(self, gaps: Any) -> Any:
-        return self.expectile + (1 - 2 * self.expectile) * (gaps < 0)
+    return (torch.where(gaps < 0, 1 - expectile, expectile) * gaps.square()).mean()
 
 
-def advantage_weights(advantages: Array, sharpness: float, max_weight: float) -> Array:
+def advantage_weights(advantages: Tensor, sharpness: float, max_weight: float) -> Tensor:
     """min(exp(β A), max_weight)."""
-    return np.asarray(np.exp(np.minimum(sharpness * advantages, math.log(max_weight))))
+    return (sharpness * advantages).clamp(max=math.log(max_weight)).exp()
 
 
 class IQL(CriticLearner[IQLSettings]):
     """V is an upper expectile of Q, Q fits r + γ V(s'), and π clones what has an advantage."""
 
     settings_class = IQLSettings
-    remembers = ("value", "value_adam", "actor", "screening")
-    migrations: ClassVar = {"screen": added(screening={"columns": None})}
+    remembers = ("value", "value_adam", "actor", "screening", "validation")
+    migrations: ClassVar = {
+        "screen": added(screening={"columns": None}),
+        "validation": added(validation=OFF),
+    }
 
     def __init__(self, settings: IQLSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -87,39 +75,47 @@ class IQL(CriticLearner[IQLSettings]):
         self.screening = Screening(source, self.inputs, settings.screen)
         self.edges = Edges(source, wanted=not settings.extrapolate)
         self.replay.data = self.edges.restrict(self.replay.data)
+        self.validation = Validation(self, [self.q.network, self.value, self.actor.network])
 
-    def update(self, batch: Sample, learning_rate: float) -> Metrics:
+    def step(self) -> Metrics:
+        """Many updates, and then the critic's validation."""
+        return {**super().step(), **self.validation.judge(self.held_out)}
+
+    @traced
+    def update(self, batch: Sample, learning_rate: Tensor) -> dict[str, Tensor]:
         """No network is ever asked about an action that the log lacks."""
         q = self.q.target_values(batch.observations, batch.actions)
         value_loss = self._fit_value(batch, q, learning_rate)
-        values = self.value(batch.observations)[:, 0]
-        targets = self.targets(batch, self._next_values(batch))
-        weights = advantage_weights(q - values, self.sharpness, self.settings.max_weight)
+        with torch.no_grad():
+            advantages = q - self.value(batch.observations)[:, 0]
+            weights = advantage_weights(advantages, self.sharpness, self.settings.max_weight)
+            targets = self.targets(batch, self.next_values(batch))
         return {
             "value_loss": value_loss,
             "critic_loss": self.fit_q(batch, targets, learning_rate),
             "actor_loss": self.actor.fit(batch, learning_rate, weights),
         }
 
-    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
+    @traced
+    def imitate(self, batch: Sample, values: Tensor | None, learning_rate: Tensor) -> None:
         """The actor, and both kinds of value."""
         self.actor.fit(batch, learning_rate)
         if values is not None:
-            values = self.standardise(values)
             self.fit_q(batch, values, learning_rate)
             self._fit_value(batch, values, learning_rate)
 
-    def _next_values(self, batch: Sample) -> Array:
+    def next_values(self, batch: Sample) -> Tensor:
         """V(s'); or Q of the one action that is left, as beyond an edge of the log."""
-        values, masks = self.value(batch.next_observations)[:, 0], batch.next_masks
-        if self.edges and masks is not None and (forced := masks.sum(axis=1) == 1).any():
-            q = self.q.target_values(batch.next_observations, masks.argmax(axis=1))
-            values = np.where(forced, q, values)
-        return np.asarray(values)
+        values: Tensor = self.value(batch.next_observations)[:, 0]
+        if self.edges and (masks := batch.next_masks) is not None:
+            q = self.q.target_values(batch.next_observations, masks.float().argmax(1))
+            values = torch.where(masks.sum(1) == 1, q, values)
+        return values
 
-    def _fit_value(self, batch: Sample, q: Array, learning_rate: float) -> float:
-        loss = ExpectileError(self.settings.expectile)
-        return self.value_adam.descend(loss, batch.observations, q, learning_rate=learning_rate)
+    def _fit_value(self, batch: Sample, q: Tensor, learning_rate: Tensor) -> Tensor:
+        loss = expectile_loss(q - self.value(batch.observations)[:, 0], self.settings.expectile)
+        self.value_adam.minimise(loss, learning_rate)
+        return loss
 
     @property
     def policy(self) -> Policy:

@@ -1,9 +1,7 @@
 """What the neural methods share: minibatches of the log, the loop over them, and `--init`."""
 
 import math
-from abc import abstractmethod
-from collections import Counter
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -11,8 +9,9 @@ from zoo_core import DatasetSource, Learner, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.learner import Metrics
 from zoo_neural.inputs import Inputs
-from zoo_neural.replay import Replay, Sample
+from zoo_neural.replay import Replay
 from zoo_neural.settings import ReluSettings
+from zoo_neural.tracing import traced
 
 LEAST_UPDATES, MOST_UPDATES = 100, 2000
 IMITATION_UPDATES, LEARNING_RATE = 500, 2e-3
@@ -34,23 +33,23 @@ class OfflineSettings(ReluSettings):
     )
 
 
-def masks_of(batch: Sample) -> tuple[Array, ...]:
-    """The masks, if any, as data for a loss, which takes only arrays."""
-    return () if batch.masks is None else (batch.masks,)
-
-
 SettingsT = TypeVar("SettingsT", bound=OfflineSettings)
 
 
 class OfflineLearner(Learner[SettingsT, DatasetSource]):
     """Calls `update` on minibatches, whose observations are the networks' inputs."""
 
+    update: ClassVar[traced]
+    """`(batch, learning_rate)`: one step of each network. Gives metrics."""
+    imitate: ClassVar[traced]
+    """`(batch, values, learning_rate)`: a step towards the batch's actions, and any values."""
+
     def __init__(
         self, settings: SettingsT, source: DatasetSource, rng: Rng, weights: Array | None = None
     ) -> None:
         super().__init__(settings, source, rng)
         self.inputs = Inputs(source.spaces.observations)
-        self.replay = Replay(source, weights=weights)
+        self.weights, self.replay = weights, Replay(source, weights=weights)
         self.replay.data = steps = source.data.transitions[:]
         if source.spaces.actions.continuous:
             steps.actions = steps.actions.clip(-1, 1)
@@ -69,25 +68,19 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
         units = self.inputs.size + sum(self.settings.hidden)
         require_memory(16 * rows * units, f"An update on {rows:,} rows")
 
-    @abstractmethod
-    def update(self, batch: Sample, learning_rate: float) -> Metrics:
-        """One step of each network."""
-
-    @abstractmethod
-    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
-        """One step towards taking the batch's actions, and towards these values of them."""
+    def train(self, count: int, learning_rate: float) -> dict[str, float]:
+        """So many updates, and the mean of what they report."""
+        size = self.settings.batch_size
+        return self.replay.train(self.update, count, size, self.inputs, learning_rate)
 
     def step(self) -> Metrics:
-        """Many updates, and the mean of what they report."""
-        settings, angle = self.settings, math.pi * self.source.progress * self.settings.anneal
-        rate = self.learning_rate * (1 + math.cos(angle)) / 2
-        totals, counts = Counter[str](), Counter[str]()
-        for _ in range(self.updates):
-            batch = self.replay.sample(settings.batch_size, self.rng)
-            metrics = self.update(batch.encoded(self.inputs), rate)
-            totals.update(metrics)
-            counts.update(metrics.keys())
-        return {name: total / counts[name] for name, total in totals.items()}
+        """Many updates, at one step size."""
+        angle = math.pi * self.source.progress * self.settings.anneal
+        return self.train(self.updates, self.learning_rate * (1 + math.cos(angle)) / 2)
+
+    def standardise(self, values: Array) -> Array:
+        """From the MDP's units to the networks'."""
+        return values
 
     def start_from(self, policy: Policy) -> None:
         """Learn the policy's actions in the log's states, and its critic's values of them."""
@@ -95,5 +88,6 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
             batch = self.replay.sample(self.settings.batch_size, self.rng)
             actions = policy.act(batch.observations, batch.masks, self.rng)
             values = policy.critic.q(batch.observations, actions) if policy.critic else None
+            values = None if values is None else self.standardise(values)
             rate = self.learning_rate * (1 - done / IMITATION_UPDATES)
             self.imitate(batch._replace(actions=actions).encoded(self.inputs), values, rate)

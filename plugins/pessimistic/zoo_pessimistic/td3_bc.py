@@ -1,16 +1,20 @@
 """TD3 with behaviour cloning (Fujimoto and Gu 2021)."""
 
-import numpy as np
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from zoo_core import DatasetSource, Policy, Range, setting
-from zoo_core.arrays import Array, Rng
-from zoo_core.learner import Metrics
+from zoo_core.arrays import Rng
 from zoo_core.policies import DeterministicPolicy
 from zoo_neural.adam import Adam
-from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
-from zoo_pessimistic.critics import CriticLearner, CriticSettings, with_norm_of
+from zoo_neural.tracing import traced
+from zoo_pessimistic.critics import TINY, CriticLearner, CriticSettings, balance
 
 
 class TD3BCSettings(CriticSettings):
@@ -31,25 +35,6 @@ class TD3BCSettings(CriticSettings):
     delay_targets: bool = setting(False, "Move the target critics only when the actor moves")
 
 
-class ActorLoss(Loss):
-    """mean[|π(s) - a|² / 2 - g · π(s)], with π = tanh of the outputs.
-
-    With λ ∂Q/∂a for g, it has the gradient of mean[|π(s) - a|² / 2 - λ Q(s, π(s))].
-    """
-
-    def definition(self, outputs: Tensor, logged: Tensor, q_gradients: Tensor) -> Tensor:
-        """The loss."""
-        actions = outputs.tanh()
-        return ((actions - logged).square() / 2 - q_gradients * actions).sum(1).mean()
-
-    def derivative(self, outputs: Array, logged: Array, q_gradients: Array) -> tuple[float, Array]:
-        """Both terms, through the tanh."""
-        actions = np.tanh(outputs)
-        gaps, count = actions - logged, len(actions)
-        value = np.vdot(gaps, gaps) / 2 - np.vdot(q_gradients, actions)
-        return float(value) / count, (gaps - q_gradients) * (1 - actions**2) / count
-
-
 class TD3BC(CriticLearner[TD3BCSettings]):
     """A deterministic actor maximises λ Q(s, π(s)) while it is held near the logged actions."""
 
@@ -63,48 +48,63 @@ class TD3BC(CriticLearner[TD3BCSettings]):
         self.target_actor, self.adam = self.actor.clone(), Adam(self.actor)
         self.count = 0
 
-    def update(self, batch: Sample, learning_rate: float) -> Metrics:
-        """The critics, and every few times the actor."""
-        settings, states, next_states = self.settings, batch.observations, batch.next_observations
-        noise = settings.target_noise * self.rng.standard_normal(batch.actions.shape, np.float32)
-        noise = noise.clip(-settings.noise_clip, settings.noise_clip)
-        next_actions = (np.tanh(self.target_actor(next_states)) + noise).clip(-1, 1)
-        targets = self.targets(batch, self.q.target_values(next_states, next_actions))
+    def train(self, count: int, learning_rate: float) -> dict[str, float]:
+        """The actor moves in one of every few updates."""
+        reports = defaultdict[str, list[float]](list)
+        for _ in range(count):
+            self.count += 1
+            batch = self.replay.sample(self.settings.batch_size, self.rng).encoded(self.inputs)
+            actor_is_due = self.count % self.settings.policy_delay == 0
+            for name, value in self.update(batch, learning_rate, actor_is_due).items():
+                reports[name].append(float(value))
+        return {name: fmean(values) for name, values in reports.items()}
+
+    @traced
+    def update(self, batch: Sample, learning_rate: Tensor, actor_is_due: bool) -> dict[str, Tensor]:
+        """The actor minimises mean[|π(s) - a|² / 2 - λ Q(s, π(s))]."""
+        settings, states = self.settings, batch.observations
+        targets = self.targets(batch, self.next_values(batch))
         metrics = {"critic_loss": self.q.fit(states, batch.actions, targets, learning_rate)}
-        self.count += 1
-        actor_is_due = self.count % settings.policy_delay == 0
         if actor_is_due or not settings.delay_targets:
             self.update_target()
         if actor_is_due:
-            actions = np.tanh(self.actor(states))
+            actions = self.actor(states).tanh()
             gaps = actions - batch.actions
-            self._fit_actor(batch, self._weighted_gradients(states, actions, gaps), learning_rate)
-            metrics["distance_from_log"] = float(np.sqrt(np.mean(gaps**2)))
+            self._fit_actor(gaps, self._weighted_values(states, actions, gaps), learning_rate)
+            metrics["distance_from_log"] = gaps.square().mean().sqrt()
         return metrics
 
-    def _weighted_gradients(self, states: Array, actions: Array, gaps: Array) -> Array:
-        """λ ∂Q/∂a, with λ = boldness · ‖π(s) - a‖ / ‖∂Q/∂a‖, or the paper's α / mean|Q₁|.
+    @torch.no_grad()
+    def next_values(self, batch: Sample) -> Tensor:
+        """The targets' lesser Q of the target actor's action, smoothed by noise."""
+        limit = self.settings.noise_clip
+        noise = (self.settings.target_noise * torch.randn_like(batch.actions)).clamp(-limit, limit)
+        actions = (self.target_actor(batch.next_observations).tanh() + noise).clamp(-1, 1)
+        return self.q.target_values(batch.next_observations, actions)  # type: ignore[no-any-return]
+
+    def _weighted_values(self, states: Tensor, actions: Tensor, gaps: Tensor) -> Any:
+        """λ Q, with λ = boldness · ‖π(s) - a‖ / ‖∂Q/∂a‖, or the paper's α / mean|Q₁|.
 
         The first does not change with a constant added to the rewards, and lets the policy stray
         only as far as the logged actions themselves vary.
         """
-        alpha, scale = self.settings.q_weight, self.scale
-        gradients: Array = self.q.action_gradients(states, actions, first=alpha is not None)
-        if alpha is None:
-            return self.settings.boldness * with_norm_of(gradients, gaps)
-        size = float(abs(self.q.network(states, actions)[0] + scale.centre / scale.unit).mean())
+        if (alpha := self.settings.q_weight) is None:
+            values = self.q.values(states, actions)
+            return self.settings.boldness * balance(values, actions, gaps) * values
+        values = self.q.network(states, actions, member=0)[:, 0]
+        size = (values.detach() + self.scale.centre / self.scale.unit).abs().mean() + TINY
         # The paper's cloning term is the mean square of the gaps, where ours is half their sum.
-        return np.asarray(alpha / (size or 1.0) * gaps.shape[1] / 2 * gradients)
+        return alpha / size * gaps.shape[1] / 2 * values
 
-    def imitate(self, batch: Sample, values: Array | None, learning_rate: float) -> None:
+    @traced
+    def imitate(self, batch: Sample, values: Tensor | None, learning_rate: Tensor) -> None:
         """The actor with λ = 0, and the critics."""
-        self._fit_actor(batch, np.zeros_like(batch.actions), learning_rate)
+        self._fit_actor(self.actor(batch.observations).tanh() - batch.actions, 0, learning_rate)
         if values is not None:
-            self.fit_q(batch, self.standardise(values), learning_rate)
+            self.fit_q(batch, values, learning_rate)
 
-    def _fit_actor(self, batch: Sample, q_gradients: Array, learning_rate: float) -> None:
-        data = (batch.observations, batch.actions, q_gradients)
-        self.adam.descend(ActorLoss(), *data, learning_rate=learning_rate)
+    def _fit_actor(self, gaps: Tensor, values: Tensor | float, learning_rate: Tensor) -> None:
+        self.adam.minimise((gaps.square().sum(1) / 2 - values).mean(), learning_rate)
         self.target_actor.track(self.actor, self.settings.tau)
 
     @property

@@ -6,6 +6,7 @@ from zoo_core import OnlineSource, TabularMDP, exact
 from zoo_core.arrays import log_softmax, masked
 from zoo_core.model import Model
 from zoo_core.plugin import Budget
+from zoo_neural.gradients import gradient_of
 
 
 class Small:
@@ -58,7 +59,13 @@ class Small:
         learner = kind(kind.settings_class(**plain | settings), source, np.random.default_rng(2))
         learner.agent.actor.values = self.weights
         learner.taken = []
-        learner.adam.step = lambda gradient, rate: learner.taken.append(-np.array(gradient))
+        actor = learner.agent.actor
+        gradient = actor.traced(lambda steps: -gradient_of(learner.loss(steps), actor.trained))
+
+        def ascend(steps, rate):
+            learner.taken.append(gradient(steps))
+
+        learner.gradient, learner.ascend, ascend.once = gradient.once, ascend, ascend
         return learner
 
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zoo_core import exact
+from zoo_neural.agent import Steps
 from zoo_policy_gradient.a2c import A2C
 from zoo_policy_gradient.actor_critic import ActorCritic
-from zoo_policy_gradient.critics import ActorBatch
 from zoo_policy_gradient.finite_difference import central_differences
 from zoo_policy_gradient.reinforce import Reinforce, weights
 
@@ -25,8 +25,8 @@ def episode_gradients(learner, rollout, each):
     """The sum of weight · ∇log π in each episode, through the learner's own loss."""
     ends = np.flatnonzero(rollout.batch.ended) + 1
     for start, stop in zip([0, *ends], ends, strict=False):
-        data = (array[start:stop] for array in (rollout.inputs, rollout.old, rollout.taken, each))
-        yield -(stop - start) * learner.agent.actor.gradient(learner.surrogate, *data)[1]
+        steps = (None if array is None else array[start:stop] for array in rollout.steps(each))
+        yield (stop - start) * learner.gradient(Steps(*steps))
 
 
 @pytest.mark.parametrize("discount", [0.6, 1.0])
@@ -108,14 +108,13 @@ def test_compatible_weights_fitted_to_exact_values_are_the_natural_gradient(smal
     agent, compatible = learner.agent, learner.compatible
     states, actions = np.divmod(np.arange(problem.visits.size), problem.actions)
     inputs, shares = agent.inputs(states[:, None]), problem.visits.ravel() / problem.visits.mean()
-    distribution = agent.head.distribution(agent.actor(inputs))
-    choices = ActorBatch(inputs, distribution, agent.head.encode(actions), shares)
+    choices = Steps(inputs, None, None, agent.head.encode(actions), None)
     q = problem.model.backup(problem.values, discount).ravel()
     for _ in range(1500):
-        compatible.learn(choices, q, rate=1.0)
+        compatible.learn(choices, shares, q, rate=1.0)
     assert error(compatible.weights, natural_gradient(problem, 1e-9)) < 0.01
-    through_critic = (choices.inputs, distribution, choices.taken, shares * compatible.of(choices))
-    gradient = -agent.actor.gradient(learner.surrogate, *through_critic)[1] * problem.visits.sum()
+    through_critic = choices._replace(advantages=shares * compatible.of(choices))
+    gradient = learner.gradient(through_critic) * problem.visits.sum()
     assert error(gradient, problem.gradient) < 0.01
 
 

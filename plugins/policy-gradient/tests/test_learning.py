@@ -74,10 +74,10 @@ def test_every_critic_learns_every_sort_of_action(train, critic, actions):
     assert Match(actions).miss(run) < 0.45
 
 
-@pytest.mark.parametrize("algorithm", [*GRADIENTS, *SEARCHES, "sac"])
+@pytest.mark.parametrize("algorithm", [*GRADIENTS, *SEARCHES, "sac", "td3"])
 @pytest.mark.parametrize(("unit", "offset"), [(1e-5, 3.0), (1e5, 0.0)])
 def test_the_units_of_rewards_and_observations_do_not_matter(train, algorithm, unit, offset):
-    actions = "box" if algorithm == "sac" else "discrete"
+    actions = "box" if algorithm in ("sac", "td3") else "discrete"
     run = train(algorithm, lambda: Match(actions, unit, offset), **quick(algorithm))
     assert Match(actions, unit, offset).miss(run) < 0.3
 
@@ -178,7 +178,15 @@ def test_resuming_keeps_every_critic_and_the_behaviour(train, critic):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("sac", "sac"), ("a2c", "sac"), ("sac", "a2c"), ("sac", "cem"), ("cem", "finite-difference")],
+    [
+        ("sac", "sac"),
+        ("td3", "td3"),
+        ("sac", "td3"),
+        ("a2c", "sac"),
+        ("sac", "a2c"),
+        ("sac", "cem"),
+        ("cem", "finite-difference"),
+    ],
 )
 def test_a_run_starts_from_a_saved_policy(train, first, second):
     def make():
@@ -215,7 +223,8 @@ def test_endless_episodes_are_cut_where_the_discount_has_faded(train, algorithm)
 def test_a_critic_that_runs_away_stops_the_run(train, algorithm):
     rate = "learning_rate" if algorithm == "sac" else "critic_learning_rate"
     options = quick(algorithm, hidden=[], gamma=0.5, **{rate: 1e6})
-    with pytest.raises(Diverged, match="where the rewards explain at most"):
+    # Such a step may also make SAC's temperature infinite.
+    with pytest.raises(Diverged, match=r"where the rewards explain at most|critic_loss is nan"):
         train(algorithm, lambda: Match("box"), **options)
 
 

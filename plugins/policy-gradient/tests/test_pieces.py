@@ -9,17 +9,18 @@ from hypothesis import strategies as st
 from zoo_core import Transitions
 from zoo_core.spaces import Spaces
 from zoo_neural.advantages import horizon
+from zoo_neural.agent import Steps
 from zoo_neural.episodes import episode_returns, episode_times
 from zoo_neural.heads import head_for
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
+from zoo_neural.soft_actor import SoftActor
 from zoo_policy_gradient.a2c import A2CSettings
 from zoo_policy_gradient.actor_critic import ActorCritic
 from zoo_policy_gradient.cem import elites
-from zoo_policy_gradient.critics import ActionValues, ActorBatch, WeightedError
+from zoo_policy_gradient.critics import ActionValues
 from zoo_policy_gradient.population import StackedCandidates
-from zoo_policy_gradient.sac import soft_targets
 
 EPISODES = st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=5), min_size=1, max_size=5)
 
@@ -52,10 +53,15 @@ def test_elites_include_ties_and_never_the_worst(scores, expected):
     assert np.flatnonzero(elites(np.array(scores), 0.5)).tolist() == expected
 
 
-def test_soft_targets_pay_for_entropy_only_where_the_episode_goes_on():
-    ones = np.ones(2)
-    targets = soft_targets(ones, np.array([0.5, 0]), 10 * ones, -4 * ones, temperature=0.5)
-    assert targets.tolist() == [7, 1]
+def test_a_squashed_draw_has_the_density_of_the_saved_policy():
+    rng, spaces = np.random.default_rng(0), Spaces.of(Box(-9, 9, (3,)), Box(-1, 1, (2,)))
+    actor = SoftActor(NetworkSettings(hidden=[]), Inputs(spaces.observations), spaces, rng, "cpu")
+    actor.network.values = rng.normal(0, 0.2, len(actor.network.values))
+    rows = rng.standard_normal((6, 3), np.float32)
+    actions, log_density = actor.network.traced(actor.sample)(rows)
+    assert log_density == pytest.approx(
+        actor.policy.sampling().log_likelihood(rows, actions), abs=1e-3
+    )
 
 
 @given(st.lists(st.integers(1, 4), max_size=2), st.sampled_from(["tanh", "relu"]))
@@ -81,21 +87,9 @@ def test_the_expected_action_value_is_the_mean_over_draws(actions):
     outputs = np.tile(rng.uniform(-1, 0.5, head.decoder.n_actions or 4), (len(inputs), 1))
     distribution, taken = head.distribution(outputs), head.encode(head.sample(outputs, None, rng))
     q = ActionValues(network, head)
-    draws = q.of(ActorBatch(inputs, distribution, taken, inputs[:, 0]))
+    draws = q.of(Steps(inputs, None, None, taken, None))
     margin = 4 * float(draws.std()) / len(draws) ** 0.5
     assert q.expected(inputs, distribution)[0] == pytest.approx(draws.mean(), abs=margin)
-
-
-def test_the_weighted_error_is_derived_as_torch_would():
-    import torch
-
-    rng = np.random.default_rng(0)
-    data = [rng.normal(size=shape) for shape in [(5, 3), (5, 3), 5, 5]]
-    outputs, *rest = map(torch.tensor, data)
-    defined = WeightedError().definition(outputs.requires_grad_(), *rest)
-    value, gradients = WeightedError().derivative(*data)
-    assert value == pytest.approx(defined.item())
-    assert gradients == pytest.approx(torch.autograd.grad(defined, outputs)[0].numpy())
 
 
 def test_linear_policies_take_larger_steps_unless_told_otherwise():

@@ -28,7 +28,7 @@ class A2C(Ascent[A2CSettings]):
         """One rollout, and one step of the actor."""
         settings, agent = self.settings, self.agent
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
-        self.ascend(rollout.inputs, rollout.old, rollout.taken, standardised(rollout.advantages))
+        self.ascend(rollout.steps(standardised(rollout.advantages)), self.rate)
         agent.fit_critic(
             rollout, settings.critic_epochs, len(rollout), settings.critic_learning_rate
         )

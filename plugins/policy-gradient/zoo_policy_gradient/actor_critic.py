@@ -11,15 +11,15 @@ from zoo_core import Critic, OnlineSource, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
+from zoo_neural.agent import Steps
 from zoo_neural.network import Network
 from zoo_policy_gradient.ascent import Ascent, AscentSettings, rate_setting
 from zoo_policy_gradient.behaviour import Behaviour
 from zoo_policy_gradient.critics import (
     ActionValues,
-    ActorBatch,
     CompatibleAdvantage,
     RunningMean,
-    WeightedError,
+    weighted_error,
 )
 
 ROUNDS = 32
@@ -91,16 +91,16 @@ class ActorCritic(Ascent[ActorCriticSettings]):
             self.compatible = CompatibleAdvantage(agent.actor, head, settings.damping, rng)
         if settings.behaviour is not None:
             self.behaviour = Behaviour(settings.behaviour, settings.own_share, source, rng)
-        self.size = RunningMean()
+        self.size, self.before = RunningMean(), agent.actor.clone()
 
     def step(self) -> Metrics:
         """Some rounds, each with its update. The first iteration only measures the scales."""
         agent, source = self.agent, self.source
         agent.prepare()
-        before, learning = agent.actor.clone(), self._learn if source.steps else None
-        batch = source.collect(self._act, ROUNDS, on_round=learning)
+        self.before.track(agent.actor)
+        batch = source.collect(self._act, ROUNDS, on_round=self._learn if source.steps else None)
         rollout = agent.assess(batch, 1.0, source.n_envs)
-        rollout.old = agent.head.distribution(before(rollout.inputs), batch.masks)
+        rollout.old = agent.head.distribution(self.before(rollout.inputs), batch.masks)
         metrics = self.agent.diagnostics(rollout)
         # The other diagnostics rest on returns, which are the behaviour's.
         return {name: metrics[name] for name in ("kl", "entropy")} if self.behaviour else metrics
@@ -111,54 +111,50 @@ class ActorCritic(Ascent[ActorCriticSettings]):
 
     def _learn(self, rollout: Transitions, start: int) -> None:
         steps = rollout[start : start + self.source.n_envs]
-        batch = self._actor_batch(steps)
-        weights = self._update_critics(steps, batch)
+        agent, head = self.agent, self.agent.head
+        states, taken = agent.inputs(steps.observations), head.encode(steps.actions)
+        batch = Steps(states, steps.masks, None, taken, None)
+        ratios: Array = np.ones(len(steps), np.float32)
+        if self.behaviour:
+            ratios = self.behaviour.ratios(self._log_probabilities(batch), steps)
+        weights = self._update_critics(steps, batch, ratios)
         if self.compatible and self.settings.critic == "natural":
-            self._natural_step(self.compatible, batch, weights)
+            # θ ← θ + α w. The entropy bonus joins the errors, since ∇H = E[-log π · ∇log π].
+            bonus = self.settings.entropy_bonus * self._root_mean_square(weights)
+            weights = weights - bonus * self._log_probabilities(batch)
+            self.compatible.learn(batch, ratios, weights, self.settings.compatible_rate)
+            step = self.compatible.natural_step(batch, ratios)
+            agent.actor.values = agent.actor.values + self.rate * step
             return
         if self.compatible:
-            self.compatible.learn(batch, weights, self.settings.compatible_rate)
+            self.compatible.learn(batch, ratios, weights, self.settings.compatible_rate)
             weights = self.compatible.of(batch)
-        weights = batch.ratios * weights
-        weights /= self._root_mean_square(weights)
-        self.ascend(batch.inputs, batch.distribution, batch.taken, weights)
-
-    def _natural_step(self, critic: CompatibleAdvantage, batch: ActorBatch, errors: Array) -> None:
-        """θ ← θ + α w. The entropy bonus joins the errors, since ∇H = E[-log π · ∇log π]."""
-        settings, agent = self.settings, self.agent
-        log_probabilities = agent.head.log_probability(batch.distribution, batch.taken)
-        bonus = settings.entropy_bonus * self._root_mean_square(errors) * -log_probabilities
-        critic.learn(batch, errors + bonus, settings.compatible_rate)
-        agent.actor.values = agent.actor.values + self.rate * critic.natural_step(batch)
+        weights = ratios * weights
+        self.ascend(batch._replace(advantages=weights / self._root_mean_square(weights)), self.rate)
 
     def _root_mean_square(self, weights: Array) -> float:
         return math.sqrt(self.size.add(np.square(weights).mean())) or 1.0
 
-    def _actor_batch(self, steps: Transitions) -> ActorBatch:
-        agent, head = self.agent, self.agent.head
-        inputs, taken = agent.inputs(steps.observations), head.encode(steps.actions)
-        distribution = head.distribution(agent.actor(inputs), steps.masks)
-        ratios: Array = np.ones(len(steps), np.float32)
-        if self.behaviour:
-            ratios = self.behaviour.ratios(head.log_probability(distribution, taken), steps)
-        return ActorBatch(inputs, distribution, taken, ratios)
+    def _log_probabilities(self, batch: Steps) -> Array:
+        policy = self.agent.distribution(batch.states, batch.masks)
+        return np.asarray(self.agent.head.log_probability(policy, batch.taken))
 
-    def _update_critics(self, steps: Transitions, batch: ActorBatch) -> Array:
+    def _update_critics(self, steps: Transitions, batch: Steps, ratios: Array) -> Array:
         """Update V, and Q if there is one. Gives the TD error of V, Q - V, or Q."""
         settings, agent, rate = self.settings, self.agent, self.settings.critic_learning_rate
         next_inputs = agent.inputs(steps.next_observations)
         rewards = steps.rewards / agent.rewards.unit
         discounts = self.source.discount * ~steps.terminated
-        values = agent.value(batch.inputs)[:, 0]
+        values = agent.value(batch.states)[:, 0]
         targets = rewards + discounts * agent.value(next_inputs)[:, 0]
-        data = (np.ones((len(steps), 1), np.float32), targets, batch.ratios)
-        agent.value_adam.descend(WeightedError(), batch.inputs, *data, learning_rate=rate)
+        data = (np.ones((len(steps), 1), np.float32), targets, ratios)
+        agent.value_adam.descend(weighted_error, batch.states, *data, learning_rate=rate)
         if self.q is None:
             return np.asarray(targets - values)
         if settings.critic == "advantage":
             self.q.learn(batch, targets, rate)
             return np.asarray(self.q.of(batch) - values)
-        distribution = agent.head.distribution(agent.actor(next_inputs), steps.next_masks)
+        distribution = agent.distribution(next_inputs, steps.next_masks)
         self.q.learn(batch, rewards + discounts * self.q.expected(next_inputs, distribution), rate)
         return self.q.of(batch)
 

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import pydantic
+from torch import Tensor
 
 from zoo_approx import OptionalFeatures
 from zoo_core import OnlineSource, Range, setting
-from zoo_core.arrays import Array, Rng
+from zoo_core.arrays import Rng
 from zoo_neural.adam import Adam
-from zoo_neural.agent import Agent, AgentSettings
+from zoo_neural.agent import Agent, AgentSettings, Steps
 from zoo_neural.learner import AgentLearner
 from zoo_neural.settings import Activation, activation_setting
-from zoo_neural.surrogate import Surrogate
+from zoo_neural.tracing import traced
 
 LINEAR_BOOST = 10
 """Adam moves each weight by about its step size, and a linear model has few that add up."""
@@ -67,14 +68,19 @@ class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
         # that follows those errors stops exploring before it has seen a reward.
         self.agent.rewards.centred.append((self.agent.value, 1.0))
         self.adam = Adam(self.agent.actor, settings.max_grad_norm)
-        self.surrogate = Surrogate(self.agent.head, entropy_bonus=settings.entropy_bonus)
 
     @property
     def rate(self) -> float:
         """The actor's learning rate, now."""
         return self.settings.learning_rate * (1 - self.settings.anneal * self.source.progress)
 
-    def ascend(self, inputs: Array, distribution: Array, taken: Array, weights: Array) -> None:
-        """One step up the mean of weight · ∇log π(a|s), and of the entropy."""
-        data = (inputs, distribution, taken, weights)
-        self.adam.descend(self.surrogate, *data, learning_rate=self.rate)
+    def loss(self, steps: Steps) -> Tensor:
+        """-mean[weight · log π(a|s) + entropy_bonus · H(π)]."""
+        head, policy = self.agent.head, self.agent.distribution(steps.states, steps.masks)
+        gain: Tensor = steps.advantages * head.log_probability(policy, steps.taken)
+        return -(gain + self.settings.entropy_bonus * head.entropy(policy)).mean()  # type: ignore[no-any-return]
+
+    @traced
+    def ascend(self, steps: Steps, learning_rate: Tensor) -> None:
+        """One step up the policy gradient."""
+        self.adam.minimise(self.loss(steps), learning_rate)

@@ -1,48 +1,23 @@
 """The critics of the one-step actor-critic. Each learns from a round, and weighs its actions."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
 import numpy as np
+from torch import Tensor
 
 from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_neural.adam import Adam
+from zoo_neural.agent import Steps
+from zoo_neural.gradients import derivative_along, gradient_of
 from zoo_neural.heads import Head
-from zoo_neural.losses import Loss, Tensor
 from zoo_neural.network import Network
-from zoo_neural.surrogate import Surrogate
 
 MEMORY = 100
 """The rounds that a running mean rests on."""
 
 
-class ActorBatch(NamedTuple):
-    """The actions of one round, in the form that `Surrogate` takes, with π / b for each."""
-
-    inputs: Array
-    distribution: Array
-    taken: Array
-    ratios: Array
-
-
-@dataclass(frozen=True)
-class WeightedError(Loss):
+def weighted_error(outputs: Tensor, basis: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """The mean of weight · (outputs · basis - target)² / 2."""
-
-    def definition(
-        self, outputs: Tensor, basis: Tensor, targets: Tensor, weights: Tensor
-    ) -> Tensor:
-        """The loss."""
-        return (weights * ((outputs * basis).sum(1) - targets).square()).mean() / 2
-
-    def derivative(
-        self, outputs: Array, basis: Array, targets: Array, weights: Array
-    ) -> tuple[float, Array]:
-        """The weighted errors, along the basis."""
-        errors = (outputs * basis).sum(1) - targets
-        gradients = weights * errors / len(errors)
-        return float(gradients @ errors) / 2, gradients[:, None] * basis
+    return (weights * ((outputs * basis).sum(1) - targets).square()).mean() / 2
 
 
 class RunningMean(Stateful):
@@ -81,9 +56,9 @@ class ActionValues(Stateful):
         """The length of the basis."""
         return head.decoder.n_actions or 1 + 2 * head.decoder.width
 
-    def of(self, batch: ActorBatch) -> Array:
+    def of(self, batch: Steps) -> Array:
         """Q(s, a)."""
-        return np.asarray((self.network(batch.inputs) * self._basis(batch.taken)).sum(1))
+        return np.asarray((self.network(batch.states) * self._basis(batch.taken)).sum(1))
 
     def expected(self, inputs: Array, distribution: Array) -> Array:
         """The mean of Q(s, a) over the actions of a distribution."""
@@ -94,10 +69,10 @@ class ActionValues(Stateful):
             basis = np.exp(distribution)
         return np.asarray((self.network(inputs) * basis).sum(1))
 
-    def learn(self, batch: ActorBatch, targets: Array, rate: float) -> None:
+    def learn(self, batch: Steps, targets: Array, rate: float) -> None:
         """Move Q(s, a) towards the targets."""
         data = (self._basis(batch.taken), targets, np.ones_like(targets))
-        self.adam.descend(WeightedError(), batch.inputs, *data, learning_rate=rate)
+        self.adam.descend(weighted_error, batch.states, *data, learning_rate=rate)
 
     def _basis(self, taken: Array, variance: Array | float = 0.0) -> Array:
         if not self.continuous:
@@ -118,27 +93,34 @@ class CompatibleAdvantage(Stateful):
         self.actor, self.head, self.damping, self.rng = actor, head, damping, rng
         self.weights: Array = np.zeros_like(actor.values)
         self.curvature, self.length = RunningMean(), RunningMean()
+        self._along, self._mean_score = actor.traced(self._derivative), actor.traced(self._gradient)
 
-    def of(self, batch: ActorBatch) -> Array:
+    def of(self, batch: Steps) -> Array:
         """A(s, a)."""
-        changes = self.actor.directional_derivative(batch.inputs, self.weights)
-        return np.asarray((self.head.score(batch.distribution, batch.taken) * changes).sum(1))
+        return np.asarray(self._along(batch, self.weights))
 
-    def learn(self, batch: ActorBatch, errors: Array, rate: float) -> None:
+    def learn(self, batch: Steps, ratios: Array, errors: Array, rate: float) -> None:
         """w ← w + β (mean[ρ (δ - w · ψ) ψ] - damping · w) / (E|ψ|² + damping)."""
         # With random signs, the cross terms of a squared sum vanish on average.
         signs = 2.0 * self.rng.integers(2, size=len(errors)) - 1
-        probe = self._mean_score(batch, signs * np.sqrt(batch.ratios))
+        probe = self._mean_score(batch, signs * np.sqrt(ratios))
         curvature = self.curvature.add(len(errors) * (probe @ probe)) + self.damping
-        residual = self._mean_score(batch, batch.ratios * (errors - self.of(batch)))
+        residual = self._mean_score(batch, ratios * (errors - self.of(batch)))
         self.weights += rate / curvature * (residual - self.damping * self.weights)
 
-    def natural_step(self, batch: ActorBatch) -> Array:
+    def natural_step(self, batch: Steps, ratios: Array) -> Array:
         """w, scaled to unit length in the damped Fisher metric: a KL of at most about 1/2."""
-        fisher = (batch.ratios * self.of(batch) ** 2).mean()
+        fisher = (ratios * self.of(batch) ** 2).mean()
         squared = self.length.add(fisher + self.damping * (self.weights @ self.weights))
         return np.asarray(self.weights / (squared**0.5 or 1.0))
 
-    def _mean_score(self, batch: ActorBatch, weights: Array) -> Array:
-        data = (batch.inputs, batch.distribution, batch.taken, weights)
-        return -self.actor.gradient(Surrogate(self.head), *data)[1]
+    def _log_probabilities(self, batch: Steps) -> Tensor:
+        with self.actor.twice_differentiable():
+            policy = self.head.distribution(self.actor(batch.states), batch.masks)
+        return self.head.log_probability(policy, batch.taken)  # type: ignore[no-any-return]
+
+    def _derivative(self, batch: Steps, direction: Tensor) -> Tensor:
+        return derivative_along(direction, self._log_probabilities(batch), self.actor.trained)
+
+    def _gradient(self, batch: Steps, weights: Tensor) -> Tensor:
+        return gradient_of((weights * self._log_probabilities(batch)).mean(), self.actor.trained)

@@ -41,6 +41,15 @@ ALGORITHMS = [
         quick={"steps": 500, "hidden": [16], "batch_size": 32, "warmup_steps": 100}
         | {"learning_rate": 0.01, "tau": 0.1},
     ),
+    neural(
+        "td3",
+        "zoo_policy_gradient.td3:TD3",
+        "A deterministic actor and twin critics: continuous control from few samples",
+        access={"online": Budget(100_000)},
+        actions=("continuous",),
+        quick={"steps": 600, "hidden": [16], "batch_size": 32, "warmup_steps": 150}
+        | {"learning_rate": 0.003, "tau": 0.2, "noise": 0.6},
+    ),
     black_box(
         "finite-difference",
         "zoo_policy_gradient.finite_difference:FiniteDifference",

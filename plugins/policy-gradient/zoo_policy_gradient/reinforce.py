@@ -57,7 +57,7 @@ class Reinforce(Ascent[ReinforceSettings]):
         state_discount = source.discount if settings.discount_states else 1.0
         each = weights(rollout, settings.baseline, state_discount)
         size = np.sqrt(np.square(each).mean()) or 1.0
-        self.ascend(rollout.inputs, rollout.old, rollout.taken, each / size)
+        self.ascend.once(rollout.steps(each / size), self.rate)  # No two batches have one length.
         agent.fit_critic(
             rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, settings.critic_learning_rate
         )

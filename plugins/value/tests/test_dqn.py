@@ -3,20 +3,21 @@ import dataclasses
 import gymnasium
 import numpy as np
 import pytest
+import torch
 
 import zoo_core
 from zoo_core import InputError
 from zoo_core.errors import Diverged
 from zoo_core.model import Model
-from zoo_value.dqn import bootstrap_values
+from zoo_neural.losses import greedy_values
 
 SMALL = {"hidden": [32], "learning_rate": 0.01, "target_interval": 32, "updates": 64}
 
 
 def test_targets_by_hand():
-    target, online = np.array([[1.0, 2, 9]]), np.array([[5.0, 4, 6]])
-    masks = np.array([[True, True, False]])
-    values = [bootstrap_values(target, q, m)[0] for q in (target, online) for m in (None, masks)]
+    target, online = torch.tensor([[1.0, 2, 9]]), torch.tensor([[5.0, 4, 6]])
+    masks = torch.tensor([[True, True, False]])
+    values = [greedy_values(target, q, m)[0] for q in (target, online) for m in (None, masks)]
     assert values == [9, 2, 9, 1]
 
 

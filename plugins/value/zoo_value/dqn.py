@@ -4,6 +4,8 @@ import math
 from typing import ClassVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from zoo_approx import step_weights
 from zoo_core import Critic, InputError, Learner, Policy, Range, Source, Transitions, setting
@@ -17,16 +19,14 @@ from zoo_core.storage import renamed
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import ActionValueError, SquaredError
+from zoo_neural.losses import ActionValueError, SquaredError, greedy_values
 from zoo_neural.network import Network
-from zoo_neural.replay import Replay
+from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import ReluSettings
+from zoo_neural.tracing import traced
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 
-BLOCK_NUMBERS = 2**20
-MOST_IN_BLOCK = 16
-"""Minibatches are drawn, and passed through the target network, several at a time."""
 IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
 
 
@@ -65,20 +65,15 @@ class DQNSettings(ReluSettings):
     max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
 
 
-def bootstrap_values(target_q: Array, choosing_q: Array, masks: Array | None) -> Array:
-    """Q⁻(s', argmax Q(s', ·)). With the online Q, that is double Q (van Hasselt et al. 2016)."""
-    chosen = masked(choosing_q, masks).argmax(axis=1)
-    return np.asarray(target_q[np.arange(len(chosen)), chosen])
-
-
 class DQN(Learner[DQNSettings, Source]):
     """An iteration is a rollout into the replay, and then some updates."""
 
     settings_class = DQNSettings
-    remembers = ("inputs", "q", "target", "adam", "replay", "scale")
+    remembers = ("inputs", "q", "target", "adam", "replay", "scale", "count")
     migrations: ClassVar = {
         "reward-scale": renamed(unit="scale"),
         "replay-of-a-log": lambda old: old | {"replay": old["replay"] or {"data": {}}},
+        "count": lambda old: old | {"count": old["adam"]["count"]},
     }
     divergence_advice = "Try a smaller learning_rate; on a log, cql or iql."
 
@@ -90,14 +85,13 @@ class DQN(Learner[DQNSettings, Source]):
             settings, self.inputs, n_actions, rng, source.device, dueling=settings.dueling
         )
         self.target, self.adam = self.q.clone(), Adam(self.q, settings.max_grad_norm)
-        self.loss = ActionValueError(settings.huber_threshold or math.inf)
+        self.error, self.count = ActionValueError(settings.huber_threshold or math.inf), 0
         self.scale = RewardScale(discount=0.0, nonzero=True, slack=2.0)
         self.scale.rescaled += [self.q, self.target]
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
         batch_numbers = settings.batch_size * (self.inputs.size + sum(settings.hidden))
         require_memory(32 * batch_numbers, f"A minibatch of {settings.batch_size:,}")
-        self.block = min(max(BLOCK_NUMBERS // batch_numbers, 1), MOST_IN_BLOCK)
         source.open(settings.n_envs)
         self.replay = Replay(source, settings.buffer_size, step_weights(source))
         self.n_step = settings.n_step or (3 if source.interactive else 1)
@@ -117,34 +111,46 @@ class DQN(Learner[DQNSettings, Source]):
                 return metrics
         elif source.iterations == 0:
             self._observe(self.replay.data)
-        losses, left = [], settings.updates
+        left, means = settings.updates, {"loss": 0.0, "q_mean": 0.0}
         while left:
-            until_copy = settings.target_interval - self.adam.count % settings.target_interval
-            count = min(left, until_copy, self.block)
-            loss, values = self._update(count, rate)
-            losses.append(loss)
-            if count == until_copy:
+            count = min(left, settings.target_interval - self.count % settings.target_interval)
+            batches = (count, settings.batch_size, self.inputs, rate, float(self.scale.unit))
+            for name, mean in self.replay.train(self.update, *batches, n_step=self.n_step).items():
+                means[name] += mean * count / settings.updates
+            left, self.count = left - count, self.count + count
+            if self.count % settings.target_interval == 0:
                 self.target.track(self.q)
-            left -= count
-        return metrics | {"loss": sum(losses) / settings.updates, "q_mean": values.max(1).mean()}
+        return metrics | means
+
+    @traced
+    def update(self, batch: Sample, learning_rate: Tensor, unit: Tensor) -> dict[str, Tensor]:
+        """Regress Q(s, a) on r + γⁿ Q⁻(s', b), where the online Q chooses b if `double`."""
+        with torch.no_grad():
+            target_q = self.target(batch.next_observations)
+            choosing_q = self.q(batch.next_observations) if self.settings.double else target_q
+            next_values = greedy_values(target_q, choosing_q, batch.next_masks)
+            targets = batch.rewards / unit + batch.discounts * next_values
+        loss = self.error(self.q(batch.observations), batch.actions, targets)
+        self.adam.minimise(loss, learning_rate)
+        return {"loss": loss, "q_mean": target_q.amax(1).mean() * unit}
 
     def _explore(self) -> float:
         source = self.source
         epsilon = falling_epsilon(self.settings.epsilon, self.exploration_share, source.progress)
         if guide := guiding(self.guide, source):
             epsilon = max(epsilon, GUIDED_EPSILON)
-        choices: list[Array] = []
+        choices, act = list[Array](), self.q.acting(source.n_envs)
 
         def greedy(observations: Array, masks: Array | None) -> Array:
             if guide is None:
-                choices.append(masked(self.q.act(observations), masks).argmax(axis=1))
+                choices.append(masked(act(observations), masks).argmax(axis=1))
             else:
                 choices.append(guide.act(observations, masks, self.rng))
             return choices[-1]
 
         actor = EpsilonGreedy(greedy, source.spaces.actions, epsilon, self.rng)
         batch = source.draw(actor, self.settings.rollout_steps * source.n_envs)
-        untrained = self.adam.count == 0 and guide is None
+        untrained = self.count == 0 and guide is None
         self.replay.add(batch, exploratory=untrained | (batch.actions != np.concatenate(choices)))
         self._observe(batch)
         return epsilon
@@ -154,21 +160,6 @@ class DQN(Learner[DQNSettings, Source]):
         self.inputs.observe(batch.observations)
         self.inputs.refresh()
         self.scale.observe(batch)
-
-    def _update(self, count: int, rate: float) -> tuple[float, Array]:
-        """Regress Q(s, a) on r + γⁿ V(s'), `count` times. Gives the summed loss and some values."""
-        size = self.settings.batch_size
-        sample = self.replay.sample(count * size, self.rng, self.n_step).encoded(self.inputs)
-        states, next_states = sample.observations, sample.next_observations
-        rewards, target_q, total = sample.rewards / self.scale.unit, self.target(next_states), 0.0
-        for start in range(0, count * size, size):
-            at = slice(start, start + size)
-            choosing_q = self.q(next_states[at]) if self.settings.double else target_q[at]
-            masks = None if sample.next_masks is None else sample.next_masks[at]
-            next_values = bootstrap_values(target_q[at], choosing_q, masks)
-            data = states[at], sample.actions[at], rewards[at] + sample.discounts[at] * next_values
-            total += self.adam.descend(self.loss, *data, learning_rate=rate)
-        return total, target_q * self.scale.unit
 
     @property
     def policy(self) -> Policy:

@@ -1,9 +1,4 @@
-"""Compiling with numba: on first use, and once for each machine.
-
-numba's cache notices a change only in the file of the function that it holds. So a kernel calls
-helpers of its own file and of `products`, and Python strings kernels together, at about a
-microsecond a call.
-"""
+"""Compiles a function of arrays with numba: on first use, and once for each machine."""
 
 import functools
 import logging
@@ -60,11 +55,3 @@ def _say_uncached(cause: str | None) -> None:
         f"Cannot keep the compiled kernels ({cause}), so the next run compiles them again. "
         "NUMBA_CACHE_DIR names another folder."
     )
-
-
-def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A function that only compiled code calls. This imports numba at once."""
-    import numba
-
-    compiled = numba.njit(function, no_cpython_wrapper=True, **OPTIONS)
-    return cast(Callable[Arguments, Result], compiled)

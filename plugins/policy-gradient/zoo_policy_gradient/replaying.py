@@ -1,0 +1,148 @@
+"""What SAC and TD3 share: a replay of their own steps, twin critics, the warm-up and `--init`."""
+
+from abc import abstractmethod
+from typing import ClassVar, TypeVar
+
+from zoo_approx import OptionalFeatures
+from zoo_core import Critic, Learner, OnlineSource, Policy, Range, Transitions, setting
+from zoo_core.arrays import Array, Rng
+from zoo_core.critic import ContinuousCritic
+from zoo_core.experience import Actor
+from zoo_core.learner import Metrics
+from zoo_core.policies import UniformPolicy
+from zoo_neural.advantages import RewardScale
+from zoo_neural.inputs import Inputs
+from zoo_neural.replay import Replay
+from zoo_neural.settings import Hidden, ReluSettings, hidden_setting
+from zoo_neural.tracing import Traced, traced
+from zoo_neural.twins import TwinCritics
+
+
+class ReplaySettings(OptionalFeatures, ReluSettings):
+    """The networks, the replay and the schedule of updates."""
+
+    hidden: Hidden = hidden_setting(256, 256)
+    learning_rate: float = setting(
+        1e-3,
+        "Adam's step size, for every network",
+        gt=0,
+        search=Range(1e-4, 3e-3, log=True),
+    )
+    batch_size: int = setting(
+        256, "Transitions in an update", ge=1, le=10**6, search=[64, 128, 256]
+    )
+    n_envs: int = setting(1, "Environments side by side", ge=1)
+    rollout_steps: int = setting(20, "Steps of each environment in an iteration", ge=1)
+    updates: int | None = setting(None, "Updates in an iteration; by default one a step", ge=1)
+    buffer_size: int = setting(1_000_000, "The latest transitions that are kept for replay", ge=1)
+    warmup_steps: int = setting(
+        1000, "Random steps before the first update; at most a quarter of the budget", ge=0
+    )
+    tau: float = setting(
+        0.005,
+        "How far target networks follow in an update",
+        gt=0,
+        le=1,
+        search=Range(0.002, 0.05, log=True),
+    )
+    normalise_observations: bool = setting(True, "Standardise observations by running moments")
+    normalise_rewards: bool = setting(True, "Divide rewards by their running root mean square")
+
+
+SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
+
+
+class Replaying(Learner[SettingsT, OnlineSource]):
+    """An iteration is some steps, and then as many updates."""
+
+    remembers: ClassVar[tuple[str, ...]] = ("inputs", "rewards", "replay", "critics", "teacher")
+    update_critics: ClassVar[traced]
+    """One step of the critics alone, from a batch and the rewards' unit."""
+
+    def __init__(self, settings: SettingsT, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        source.open(settings.n_envs)
+        self.inputs = Inputs(source.spaces.observations, settings.build_features(source, rng))
+        self.rewards = RewardScale(discount=0.0)
+        self.replay = Replay(source, settings.buffer_size)
+        self.width = source.spaces.actions.width
+        self.critics = TwinCritics(settings, self.inputs, self.width, rng, source.device)
+        self.teacher: Policy | None = None
+        """The starting policy, until the first iteration has adopted it."""
+        self.teacher_critic: Critic | None = None
+
+    @abstractmethod
+    def explore(self, states: Array) -> Array:
+        """The actions to take."""
+
+    @abstractmethod
+    def learn(self, states: Array, updates: int) -> dict[str, float]:
+        """So many updates, after steps in these states."""
+
+    @abstractmethod
+    def adopt(self, teacher: Policy, rows: Array) -> bool:
+        """Take a starting policy's weights and say so, or else imitate it in these rows."""
+
+    @property
+    @abstractmethod
+    def actor_policy(self) -> Policy:
+        """The actor, frozen."""
+
+    def train(self, update: Traced, count: int) -> dict[str, float]:
+        """`update(batch, unit)` on `count` minibatches of the replay."""
+        size, unit = self.settings.batch_size, float(self.rewards.unit)
+        return self.replay.train(update, count, size, self.inputs, unit)
+
+    def step(self) -> Metrics:
+        """The first iteration is the warm-up."""
+        if self.source.steps == 0:
+            return self._warm_up()
+        rounds = self.settings.rollout_steps
+        batch = self._gather(lambda rows, _: self.explore(self.inputs(rows)), rounds)
+        metrics = self.learn(self.inputs(batch.observations), self.settings.updates or len(batch))
+        loss, variance = metrics["critic_loss"], metrics.pop("target_variance")
+        return metrics | {"explained_variance": 1 - 2 * loss / variance if variance else 0.0}
+
+    def _gather(self, actor: Actor, rounds: int) -> Transitions:
+        batch = self.source.collect(actor, rounds)
+        self.replay.add(batch)
+        self.inputs.observe(batch.observations)
+        if self.settings.normalise_observations:
+            self.inputs.refresh()
+        if self.settings.normalise_rewards:
+            self.rewards.observe(batch, self.source.n_envs)
+        return batch
+
+    def _warm_up(self) -> Metrics:
+        source, rng = self.source, self.rng
+        steps = min(self.settings.warmup_steps, source.remaining // 4)
+        behaviour = self.teacher.sampling() if self.teacher else UniformPolicy(source.spaces)
+        self._gather(lambda rows, _: behaviour.act(rows, rng=rng), max(steps // source.n_envs, 1))
+        if self.teacher:
+            self._adopt(self.teacher)
+            self.teacher = None
+        return {}
+
+    def _adopt(self, teacher: Policy) -> None:
+        """Give the starting policy critics before they train it."""
+        critics, saved = self.critics, self.teacher_critic
+        adopted = self.adopt(teacher, self.replay.data.observations[: len(self.replay)])
+        if adopted and isinstance(saved, ContinuousCritic):
+            for member, network in enumerate(saved.networks[:2]):
+                critics.network.adopt(network, self.rewards.unit, member)
+            critics.target.track(critics.network)
+        self.train(self.update_critics, self.source.steps)
+
+    @property
+    def policy(self) -> Policy:
+        """The actor, without its noise."""
+        return self.teacher or self.actor_policy
+
+    @property
+    def critic(self) -> Critic:
+        """The lesser Q."""
+        return self.critics.frozen(self.policy, self.rewards.unit)
+
+    def start_from(self, policy: Policy) -> None:
+        """The policy acts in the warm-up, at whose end the actor adopts it."""
+        self.teacher, self.teacher_critic = policy, policy.critic
