@@ -13,7 +13,7 @@ import zoo_data
 from benchmarks.logs import LOGS
 from zoo_core import Dataset, DatasetSource, InputError, Transitions
 from zoo_core.plugin import Algorithm, Budget
-from zoo_core.registry import registry
+from zoo_core.registry import load_target, registry
 from zoo_core.spaces import Spaces
 from zoo_core.storage import load_code
 from zoo_lab import advise, compare, tune
@@ -300,3 +300,13 @@ class TestOnALogAlone:
     def test_a_log_of_a_few_episodes_is_refused(self):
         with pytest.raises(InputError, match="at least 5 episodes"):
             compare(["vi-lcb"], dataset=decisions(0, MIXED, 4), **QUIET)
+
+
+@pytest.mark.parametrize(
+    "name", [each.name for each in registry().algorithms.all() if each.pessimism]
+)
+def test_each_declared_strength_is_a_valid_setting_and_not_the_default(name):
+    algorithm = registry().algorithms.get(name)
+    settings = load_target(algorithm.target).settings_class
+    for key, values in algorithm.pessimism.items():
+        assert all(settings(**{key: value}) != settings() for value in values)
