@@ -29,6 +29,8 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
 
     settings_class: ClassVar[type[Settings]] = Settings
     remembers: ClassVar[tuple[str, ...]] = ("rng", "converged", "remark")
+    declares: ClassVar[Mapping[str, Any]] = {}
+    """Fields of `Algorithm`, such as `actions` or `quick`, for a class that is not registered."""
     divergence_margin: float = 100
     """The run fails once the critic is this many times beyond what the rewards allow. Infinity
     suits a direct solve, since the next one may be sound again."""

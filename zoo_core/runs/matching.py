@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Iterator
+from dataclasses import replace
 
 from zoo_core.errors import InputError
 from zoo_core.learner import Learner
@@ -29,15 +30,22 @@ def find_algorithm(wanted: object) -> Algorithm:
         wanted = load_code(wanted)
     if not (isinstance(wanted, type) and issubclass(wanted, Learner)):
         raise InputError(f"{wanted!r} is neither an algorithm's name nor a Learner class.")
-    for known in registry().algorithms.all():
-        if known.target == name_of(wanted):
-            return known
+    registered = {known.target: known for known in registry().algorithms.all()}
+    if known := registered.get(name_of(wanted)):
+        return known
+    summary = (wanted.__doc__ or "").strip().partition("\n")[0]
     budgets = {
         access: Budget(iterations=100) if access in ("model", "dataset") else Budget(100_000)
         for access in list(_annotated_access(wanted)) or ["online"]
     }
-    summary = (wanted.__doc__ or "").strip().partition("\n")[0]
-    return Algorithm(wanted.__name__, wanted, summary, "own", budgets, ANY_ACTIONS)
+    found = Algorithm(wanted.__name__, wanted, summary, "own", budgets, ANY_ACTIONS)
+    if parent := next(filter(None, map(registered.get, map(name_of, wanted.__mro__))), None):
+        own = {"name": found.name, "target": wanted, "summary": summary, "family": "own"}
+        found = replace(parent, **own, presets={})  # type: ignore[arg-type]
+    try:
+        return replace(found, **wanted.declares)
+    except TypeError as error:
+        raise InputError(f"{found.name}.declares takes the fields of Algorithm: {error}") from error
 
 
 def _annotated_access(learner: type) -> Iterator[Access]:
