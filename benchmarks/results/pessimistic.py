@@ -182,6 +182,7 @@ CASES = [
     case("fqi-lcb", FEW, "value", statistic=min, at_least=0.775),
     case("fqi-lcb", MANY, "value"),
     *(gain("fqi-lcb", table, at_least=0) for table in ("retention", "hidden", "trial", "mailing")),
+    *(gain(name, table, at_least=0) for name in ("cql", "iql") for table in ("retention", "trial")),
     behaviour(NARROW),
     case("fqi", NARROW, "return"),
     case("fqi", NARROW, "overestimate"),

@@ -52,7 +52,7 @@ def machine() -> str:
     """The processor, and our side's libraries."""
     about = Path("/proc/cpuinfo").read_text()
     found = re.search(r"model name\s*: (.*)", about)
-    versions = [f"{name} {metadata.version(name)}" for name in ("torch", "numba", "gymnasium")]
+    versions = [f"{name} {metadata.version(name)}" for name in ("torch", "llvmlite", "gymnasium")]
     processor = found[1] if found else platform.machine()
     processor += " (AVX-512)" if "avx512f" in about else " (AVX2)" if "avx2" in about else ""
     return f"{processor}, with Python {platform.python_version()}, {', '.join(versions)}."

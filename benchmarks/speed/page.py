@@ -128,10 +128,10 @@ def scaling(measured: Measured) -> str:
 
 
 def paths(measured: Measured) -> str:
-    """Returns and speed on the compiled path and on torch's."""
+    """Returns and speed on the traced path and in eager torch."""
     rows = []
     for work in WORKS:
-        for name, side in (("compiled", works.COMPILED), ("torch", works.TORCH)):
+        for name, side in (("traced", works.COMPILED), ("eager", works.TORCH)):
             if runs := Runs.of(measured, work, side):
                 returns = [run["result"] for run in runs.runs]
                 spread = f"{figure(min(returns))} to {figure(max(returns))}"

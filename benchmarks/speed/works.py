@@ -81,6 +81,15 @@ WORKS = [
         (LONG, COMPILED, TORCH),
     ),
     Work(
+        "ppo-residual",
+        "PPO, own module",
+        "CartPole, the defaults, with the manual's residual module and no hidden layers",
+        16_384,
+        "steps",
+        ZOO,
+        variants=(COMPILED, TORCH),
+    ),
+    Work(
         "dqn",
         "DQN",
         "CartPole, 256-256, batch 64, 128 updates per 256 steps after the first 1,000",

@@ -1,5 +1,6 @@
 """The commands that run an algorithm or a policy. Each imports its work only when it is called."""
 
+import logging
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -109,6 +110,9 @@ def check(algorithm: str) -> Output:
     from zoo_core.testing.checks import checks_for
     from zoo_core.testing.trial import CheckFailed
 
+    said = set[str]()  # Every run of a check would give the same notices.
+    for handler in logging.getLogger("zoo").handlers:
+        handler.addFilter(lambda record: not (record.msg in said or said.add(record.msg)))  # type: ignore[func-returns-value]
     outcomes, lines, failures = [], [], dict[str, tuple[str, list[str]]]()
     for each in tqdm(checks_for(algorithm), leave=False, disable=None, unit="check"):
         problem = None

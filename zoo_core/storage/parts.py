@@ -195,7 +195,9 @@ def _restored(current: Any, state: Tree) -> Any:
         return {key: _restored(own.get(key), item) for key, item in state.items()}
     elif isinstance(state, list):
         own = dict(enumerate(current)) if isinstance(current, list | tuple) else {}
-        return [_restored(own.get(at), item) for at, item in enumerate(state)]
+        items = [_restored(own.get(at), item) for at, item in enumerate(state)]
+        keeps_form = isinstance(current, tuple) and _is_live(current)
+        return getattr(current, "_make", tuple)(items) if keeps_form else items
     else:
         return unpack(copy.deepcopy(state))
     return current

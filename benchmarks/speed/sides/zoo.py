@@ -84,7 +84,7 @@ def _short_run() -> Measurement:
 
 
 def command(job: Job) -> Measurement:
-    """`zoo train` with no other option, once its kernels and modules are in their caches."""
+    """`zoo train` with no other option, once its loop and modules are in their caches."""
     _short_run()
     budget = f"--steps {job.length}" if job.options.get("equal_steps") else ""
     measured = time_command(f"{COMMAND} {budget} --seed {job.seed} --out run")
@@ -96,6 +96,6 @@ def command(job: Job) -> Measurement:
 def compile_time(job: Job) -> Measurement:
     """How much longer a short run takes with an empty cache than with a full one."""
     _short_run()
-    os.environ["NUMBA_CACHE_DIR"] = str(Path("kernels").resolve())
+    os.environ["ZOO_CACHE_DIR"] = str(Path("cache").resolve())
     first, second = _short_run(), _short_run()
     return first | {key: first[key] - second[key] for key in ("seconds", "cpu_seconds")}

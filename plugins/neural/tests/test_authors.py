@@ -179,7 +179,7 @@ class Hidden(PlainTorch):
         self.adam.minimise(loss, float(os.getenv("A_RATE")))
 
     def step(self):
-        os.environ["A_RATE"] = str(0.1 / (1 + self.source.iterations * self.decay))
+        os.environ["A_RATE"] = str(0.1 / (1 + self.source.iterations // 3 * self.decay))
         self.update(*self.draw())
         return {}
 
@@ -207,6 +207,22 @@ def test_a_failing_check_shows_an_error_once_with_its_line(zoo):
     assert answer.status == 1
     assert answer.out.count("cannot be multiplied") == answer.out.count("FAILED") == 1
     assert "mine.py:5: return steps.taken @ steps.states" in answer.out
+
+
+def test_a_subclass_takes_what_its_parent_does_unless_it_declares_otherwise(zoo):
+    Path("mine.py").write_text(
+        "from zoo_pessimistic.cql import CQL\nfrom zoo_policy_gradient.td3 import TD3\n"
+        "class MyCQL(CQL): pass\nclass MyTD3(TD3): pass\n"
+        "class Typo(TD3): declares = {'action': ()}\n"
+    )
+    assert "it needs a --dataset" in zoo.refusal("train mine.py:MyCQL CartPole-v1")
+    assert "it takes continuous actions" in zoo.refusal("train mine.py:MyTD3 CartPole-v1")
+    assert "Typo.declares takes the fields" in zoo.refusal("train mine.py:Typo CartPole-v1")
+
+
+def test_a_last_batch_of_one_row_does_not_stop_batch_normalisation():
+    options = {"network": noisy, "n_envs": 1, "rollout_steps": 8, "presets": False}
+    assert zoo_core.train("ppo", "CartPole-v1", steps=9, **options, **QUIET).result["steps"] == 9
 
 
 class Absolute(Loss):

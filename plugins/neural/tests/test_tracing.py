@@ -168,6 +168,16 @@ def test_whole_numbers_booleans_and_ties():
     assert_same(function, x, rng.integers(5, size=40), rng.random((40, 5)) < 0.5)
 
 
+def test_idioms_that_read_no_value():
+    def function(x, actions, limit):
+        total = torch.tensor(0.0)
+        total += x.clamp(0, limit).sum() + x.norm(1)
+        rounded = (3 * x).round(), (3 * x).ceil(), (x.tanh() / 2).atanh()
+        return total, *rounded, functional.one_hot(actions, 4), torch.normal(1, 0.2, size=(3,))
+
+    assert_same(function, np.random.default_rng(0).normal(size=9), np.array([3, 0]), 0.5)
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
@@ -190,6 +200,11 @@ class Stepped(nn.Module):
 
 
 class Sequence(nn.GRU):
+    def forward(self, x):
+        return super().forward(x.view(-1, 3, 4))[0][:, -1]
+
+
+class LongSequence(nn.LSTM):
     def forward(self, x):
         return super().forward(x.view(-1, 3, 4))[0][:, -1]
 
@@ -242,6 +257,7 @@ MODULES = {
     "gru cell": lambda: Stepped(nn.GRUCell(4, 6)),
     "lstm cell": lambda: Stepped(nn.LSTMCell(4, 6)),
     "gru": lambda: Sequence(4, 6, batch_first=True),
+    "lstm": lambda: LongSequence(4, 6, batch_first=True),
     "embedding": Embedded,
     "stacked": Stacked,
     "attention": Attending,

@@ -50,6 +50,7 @@ class Holder(Base):
         self.tensor, self.whole, self.flag = torch.tensor(2.0), torch.tensor(2), False
         self.module = nn.Sequential(nn.Threshold(5, 2.0))
         self.method = lambda x: 2 * x
+        self.method.factor = 2.0
 
     def scaled(self, x):
         return super().scaled(x)
@@ -91,6 +92,9 @@ CHANGES = {
     "module's setting": (lambda h, x: h.module(x), "h.module[0].value = 3.0"),
     "another layer": (lambda h, x: h.module(x), "h.module.append(nn.Threshold(5, 3.0))"),
     "hook": (lambda h, x: h.module(x), "h.module.register_forward_hook(lambda m, i, o: o + 1)"),
+    "class of self": (lambda h, x: x * type(h).shared, "type(h).__base__.shared = 3.0"),
+    "function's attribute": (lambda h, x: x * h.method.factor, "h.method.factor = 3.0"),
+    "module by name": (lambda h, x: x * getattr(CONFIG, "value", 0), "CONFIG.value = 3.0"),
     "python module": (lambda h, x: x * CONFIG.value, "CONFIG.value = 3.0"),
     "class": (lambda h, x: x * Base.shared, "type(h).__base__.shared = 3.0"),
     "method's code": (lambda h, x: h.scaled(x), "type(h).scaled = lambda h, x: 3 * x"),
@@ -138,7 +142,7 @@ def test_a_number_that_keeps_changing_is_named_once(caplog):
     for holder.plain in range(6):
         assert call(ONES)[0] == holder.plain
     [message] = caplog.messages
-    assert "whenever plain changes" in message
+    assert "whenever Holder.plain changes" in message
 
 
 def counting(h, x):
@@ -186,22 +190,33 @@ def counting_in_the_class(h, x):
     return x * h.shared
 
 
+def counting_in_a_slot(h, x):
+    h.slotted.value += 1
+    return x * h.slotted.value
+
+
 EAGER = {
+    counting_in_a_slot: "it changes value",
+    (lambda h, x: torch.tensor([x.sum(), x.mean()])): "reads the value",
+    (lambda h, x: torch.Tensor([x.sum()])): "reads the value",
+    (lambda h, x: torch.linspace(0, x[0], 3)): "a range depends on a tensor",
+    (lambda h, x: x.unsqueeze_(1)): "reshaped in place",
+    (lambda h, x: x * (h.weight.grad is None)): "`grad`",
     counting: "it changes plain",
-    collecting: "it changes items",
+    collecting: "it changes Holder.items",
     keeping: "it changes tensor",
-    branching: "reads a tensor's value, as `if` and `item()` do, at test_watching.py:",
+    branching: "as `if` and `item()` do, at test_watching.py:",
     stepping: "torch's optimisers",
-    catching: "reads a tensor's value",
+    catching: "reads the value",
     counting_globally: "assigns to `FACTOR`",
     counting_in_the_class: "it changes shared",
-    (lambda h, x: x * h.rng.random()): "draws from `rng`",
-    (lambda h, x: x * next(h.counter)): "`counter` may give another value",
+    (lambda h, x: x * h.rng.random()): "draws from `Holder.rng`",
+    (lambda h, x: x * next(h.counter)): "`Holder.counter` may give another value",
     (lambda h, x: x * (time.time() > 0)): "`time` may give another value",
     (lambda h, x: x * (random.random() < 2)): "`random` may give another value",
     (lambda h, x: x * (np.random.rand() < 2)): "`numpy.random` may give another value",
-    (lambda h, x: torch.tensor(x.numpy() * 2)): "reads a tensor's value",
-    (lambda h, x: x * x.tolist()[0]): "reads a tensor's value",
+    (lambda h, x: torch.tensor(x.numpy() * 2)): "reads the value",
+    (lambda h, x: x * x.tolist()[0]): "reads the value",
     (lambda h, x: x[x > 0]): "indexed by a mask",
     (lambda h, x: x.sort().values): "the loop cannot do sort, at test_watching.py:",
     (lambda h, x: x.double() / 3): "not float32",
@@ -233,8 +248,8 @@ def test_what_cannot_be_watched_is_found_by_tracing_again(monkeypatch, caplog):
     call = traced(lambda x: x * float(os.getenv("A_FACTOR")))
     call(ONES)
     monkeypatch.setenv("A_FACTOR", "3")
-    assert [call(ONES)[0] for _ in range(40)][-1] == 3
-    assert "changed unseen" in caplog.text
+    assert [call(ONES)[0] for _ in range(70)][-1] == 3
+    assert "cannot be watched" in caplog.text
 
 
 class Noisy:
@@ -246,6 +261,21 @@ def test_a_class_that_draws_is_traced_only_if_it_is_not_used():
     named, used = traced(lambda x: x * isinstance(x, Noisy)), traced(lambda x: x * Noisy().noise)
     assert len({used(ONES)[0] + named(ONES)[0] for _ in range(4)}) == 4
     assert [bool(each.traces[0].program) for each in (named, used)] == [True, False]
+
+
+def test_tensors_within_other_objects_are_never_stale():
+    call = traced(lambda x: torch.distributions.Normal(x * 2, 1.0))
+    assert [call(ONES * n).mean[0] for n in (1, 2, 3)] == [2, 4, 6]
+
+
+def test_minibatches_give_the_mean_of_plain_numbers_too():
+    assert traced(lambda x: {"sum": x.sum().item()}).minibatches(2, np.arange(8.0)) == {"sum": 7}
+
+
+def test_a_hidden_draw_is_found_before_the_second_minibatch():
+    seen = torch.zeros(4)
+    traced(lambda row: seen.index_fill_(0, row, Noisy().noise)).minibatches(1, np.arange(4))
+    assert len(set(seen.tolist())) == 4
 
 
 def test_an_error_is_the_functions_own(caplog):
@@ -268,7 +298,8 @@ def test_an_error_is_the_functions_own(caplog):
 )
 def test_what_torch_would_refuse_later_is_refused(function, good, bad, error):
     call = traced(function)
-    call(np.array([good]))
+    for _ in range(2):
+        call(np.array([good]))
     assert call.traces[0].program
     with pytest.raises(error):
         call(np.array([bad]))

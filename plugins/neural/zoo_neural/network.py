@@ -78,7 +78,11 @@ class Network(Weights):
         self, inputs: Tensor, actions: Tensor | None = None, member: int | None = None
     ) -> Tensor:
         """The outputs, or those of one `member`."""
-        units = inputs if self.trunk is None else self.trunk(inputs)
+        units = inputs
+        if self.trunk is not None:
+            # One row, such as the last of a budget, has no batch statistics.
+            with self.evaluating() if len(inputs) == 1 else contextlib.nullcontext():
+                units = self.trunk(inputs)
         if actions is not None:
             units = torch.cat([units, actions], dim=1)
         members = self.members.children() if member is None else [self.members[member]]

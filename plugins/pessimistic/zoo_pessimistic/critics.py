@@ -122,7 +122,7 @@ class CriticLearner(OfflineLearner[SettingsT]):
     @traced
     def held_out(self, batch: Sample) -> tuple[Tensor, Tensor]:
         """Q of the logged actions, and their targets."""
-        with torch.no_grad(), self.q.network.evaluating():
+        with torch.no_grad():
             values = self.q.values(batch.observations, batch.actions)
             return values, self.targets(batch, self.next_values(batch))
 

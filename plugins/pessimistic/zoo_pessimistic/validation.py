@@ -5,6 +5,7 @@ present critic and the best earlier one are judged on the same, present targets,
 neither has learned from. That favours the present one for as long as its values still spread.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,7 +64,10 @@ class Validation(Stateful):
         if not self.wanted:
             return {}
         learner, weights = self.learner, self.weights[self._rows]
-        q, targets = predict(learner.replay.rows(self._rows).encoded(learner.inputs))
+        with contextlib.ExitStack() as modes:
+            for network in self.networks:
+                modes.enter_context(network.evaluating())
+            q, targets = predict(learner.replay.rows(self._rows).encoded(learner.inputs))
         errors = weights * (q - targets) ** 2
         excess = errors - weights * (self.best["q"] - targets) ** 2 if self.best else -errors
         if excess.sum() <= 0:

@@ -98,6 +98,7 @@ FORMULAS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "abs": lambda x, y, z: x.apply("fabs"),
     "floor": lambda x, y, z: x.apply("floor"),
     "trunc": lambda x, y, z: x.apply("trunc"),
+    "rint": lambda x, y, z: x.apply("rint"),
     "sqrt": lambda x, y, z: x.apply("sqrt"),
     "pow": lambda x, y, z: x.apply("pow", y),
     "sin": lambda x, y, z: x.apply("sin"),

@@ -11,7 +11,7 @@ DEPTH = 256
 
 ELEMENTWISE = (
     *("copy", "add_product", "mul", "div", "minimum", "maximum", "lerp", "where", "above"),
-    *("lt", "le", "eq", "ne", "abs", "floor", "trunc", "sqrt", "pow", "sin", "cos"),
+    *("lt", "le", "eq", "ne", "abs", "floor", "trunc", "rint", "sqrt", "pow", "sin", "cos"),
     *("exp", "expm1", "log", "log1p", "erf", "tanh", "sigmoid", "tanh_gradient"),
 )
 SPECIAL = ("dot", "largest", "product", "take", "put", "put_add", "within", "adam", "count", "move")

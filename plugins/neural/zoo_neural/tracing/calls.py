@@ -28,7 +28,7 @@ MOST_TRACES, MOST_BYTES = 256, 2**27
 """Of one function. Beyond these, its oldest traces are dropped."""
 BLOCK_NUMBERS = 2**16
 """Several minibatches run in one call, up to about this many numbers."""
-AUDITS = (32, 32**2, 32**3, 32**4)
+AUDITS = (2, 2**6, 2**12, 2**18)
 """The calls at which a trace is made again and compared, in case `Watch` missed something."""
 
 
@@ -92,9 +92,16 @@ class Traced:
         if rest or not count:
             raise ValueError(f"{_length(inputs)} rows do not make whole minibatches of {size}")
         trace = self._trace_for(filled(arguments, is_input, _rows(inputs, slice(size))), [])
+        if trace.calls == 1 < count:  # The first audit must come before a second minibatch.
+            trace = self._trace_for(
+                filled(arguments, is_input, _rows(inputs, slice(-size, None))), []
+            )
         if (program := trace.program) is None:
             parts = [slice(at * size, (at + 1) * size) for at in range(count)]
-            result, *_ = results = self._eagerly(trace, arguments, parts)
+            results = self._eagerly(trace, arguments, parts)
+            result, *_ = results = replaced(
+                results, lambda each: isinstance(each, float), torch.tensor
+            )
             columns = zip(*(leaves(each, is_tensor) for each in results), strict=True)
             outputs = [_as_array(torch.stack(column)) for column in columns]
         else:
@@ -158,11 +165,10 @@ class Traced:
                     "Pass a number that changes as a float argument."
                 )
         trace.calls += 1
-        doubted = trace.calls == 2 and trace.watch and trace.watch.doubtful
-        if trace.program and (doubted or trace.calls in AUDITS):
+        if trace.program and trace.calls in AUDITS:
             again = Trace(self.__wrapped__, arguments, self.compiled).program
             if again is None or again.signature != trace.program.signature:
-                trace.give_up("something that it reads has changed unseen since it was traced")
+                trace.give_up("a value that cannot be watched has changed since it was traced")
         if Traced.observer and trace.program:
             Traced.observer(self, trace, arguments)
         return trace

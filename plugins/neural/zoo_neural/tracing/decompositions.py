@@ -176,7 +176,9 @@ def _embedding_backward(
     return rows.new_zeros(size, rows.shape[1]).index_add(0, index.flatten(), rows)
 
 
-def _normal(mean: Any, std: Any = 1.0) -> Any:
+def _normal(mean: Any, std: Any = 1.0, size: Any = None, **_: Any) -> Any:
+    if size is not None:
+        return torch.empty(size).normal_(mean, std)
     return (
         mean + std * torch.empty_like(mean + std, memory_format=torch.contiguous_format).normal_()
     )
@@ -200,6 +202,11 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / x.sqrt(),
     "remainder": _remainder,
     "clamp": _clamp,
+    "ceil": lambda x: -(-x).floor(),
+    "atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
+    "linalg_vector_norm": lambda x, order=2, *rest, **_: (
+        x.abs().sum(*rest) if order == 1 else NotImplemented
+    ),
     **dict.fromkeys(["sgn", "sign"], lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype)),
     "sigmoid_backward": lambda upstream, y: upstream * (1 - y) * y,
     "logaddexp": _logaddexp,

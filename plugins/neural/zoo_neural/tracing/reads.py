@@ -8,6 +8,7 @@ import contextlib
 import copy
 import dis
 import functools
+import importlib
 import operator
 import random
 import sys
@@ -49,11 +50,11 @@ class Reads:
         self._absent: dict[tuple[int, str], Any] = {}
         """Attributes that an object may be given later."""
         self._namespaces: list[Any] = []
-        self._names = {"__init__", *UNASKED}
+        self._names = {"__init__", "forward", "backward", *UNASKED}
         self._patched: dict[type, Any] = {}
         self._listener: int | None = None
         self._guessing = False
-        """Whether the code that is being walked only may run, as a class's methods."""
+        """Whether the code in hand only may run, as a class's methods. Audits cover it."""
 
     @contextlib.contextmanager
     def listening(self, *roots: object) -> Iterator[None]:
@@ -86,7 +87,6 @@ class Reads:
     def _refuse(self, reason: str) -> None:
         if not self._guessing:
             raise NotTraceable(reason)
-        self.watch.doubtful = True
 
     def _note(self, get: Any, owner: Any, key: Any, name: str) -> None:
         if (id(owner), key) not in self._read:
@@ -97,9 +97,14 @@ class Reads:
                 self._visit(name, get(owner, key))
 
     def _visit(self, name: str, it: Any) -> None:
-        if isinstance(it, (*PLAIN, Tensor)) or id(it) in self._seen:
+        if isinstance(it, PLAIN) or id(it) in self._seen:
             return
         self._seen[id(it)] = it
+        unheard = isinstance(it, Tensor | types.FunctionType | dict | list)
+        if unheard and getattr(it, "__dict__", {}).keys() - {"__wrapped__"}:
+            self._visit(name, vars(it))
+        if isinstance(it, Tensor):
+            return
         origin = it.__name__ if isinstance(it, types.ModuleType) else getattr(it, "__module__", "")
         if isinstance(it, torch.optim.Optimizer):
             self._refuse("torch's optimisers cannot be traced, though zoo_neural's Adam can")
@@ -145,7 +150,12 @@ class Reads:
         used = _names_in(code)
         if assigned := used["STORE_GLOBAL"] | (used["STORE_DEREF"] & set(code.co_freevars)):
             self._refuse(f"it assigns to `{min(assigned)}`")
+        if "manual_seed" in used["ATTR"]:
+            self._refuse("it seeds torch")
         self._names |= used["ATTR"]
+        for name in filter(None, used["IMPORT_NAME"]):
+            with contextlib.suppress(ImportError):
+                self._visit(name, importlib.import_module(name))
         for name in used["LOAD_GLOBAL"] & space.keys():
             self._note(operator.getitem, space, name, name)
             if space[name] is np and "random" in used["ATTR"]:
@@ -158,16 +168,21 @@ class Reads:
 
     def _visit_namespace(self, it: Any, origin: str) -> None:
         """Modules and classes cannot be listened to, so the code's names are looked up in them."""
-        if not _is_library(origin):
+        if not _is_library(origin) and it not in self._namespaces:
             self._namespaces.append(it)
             self._copies[id(it)] = (it.__name__, it, dict(vars(it)))
+        if id(it) in self._seen:
             self._visit(it.__name__, getattr(it, "__bases__", None))
-            self._look_up_names()
+        self._look_up_names()
 
     def _look_up_names(self) -> None:
         for space in list(self._namespaces):
             for name in self._names & vars(space).keys():
                 if isinstance(space, type) and hasattr(type(vars(space)[name]), "__get__"):
+                    if id(space) not in self._seen and not isinstance(
+                        vars(space)[name], classmethod
+                    ):
+                        continue  # Only its instances are known, and they are listened to.
                     guessing, self._guessing = self._guessing, True
                     self._visit(name, vars(space)[name])
                     self._guessing = guessing
@@ -178,8 +193,11 @@ class Reads:
         cls = type(it)
         if isinstance(space := getattr(it, "__dict__", None), dict):
             self._copies[id(space)] = (name, space, dict(space))
+        if slots := [k for base in cls.__mro__ for k, v in vars(base).items() if _is_slot(k, v)]:
+            self._copies[id(it)] = (name, it, {key: getattr(it, key, None) for key in slots})
         for base in cls.__mro__:
             self._visit(name, tuple(map(vars(base).get, UNASKED)))
+            self._visit_namespace(base, base.__module__)  # `type(self)` does not ask either.
         if cls in self._patched:
             return
         own, usual = vars(cls).get("__getattribute__"), cast(Any, cls).__getattribute__
@@ -208,7 +226,7 @@ class Reads:
             self._copies[id(space)][2][key] = getattr(owner, key)  # Filling it is no change.
             self._note(getattr, owner, key, key)
         elif key in space and not hasattr(type(first), "__set__"):
-            self._note(operator.getitem, space, key, key)
+            self._note(operator.getitem, space, key, f"{type(owner).__name__}.{key}")
         elif key == "__dict__" or isinstance(first, types.MemberDescriptorType):
             self._note(getattr, owner, key, key)
         elif hasattr(type(first), "__get__"):
@@ -230,15 +248,21 @@ def _names_in(code: types.CodeType) -> dict[str, set[str]]:
         if isinstance(each.argval, types.CodeType):
             for kind, names in _names_in(each.argval).items():
                 used[kind] |= names
-        elif each.opname.endswith(("_ATTR", "_METHOD")):
+        elif each.opname.endswith(("_ATTR", "_METHOD", "_CONST", "IMPORT_FROM")) and isinstance(
+            each.argval, str
+        ):
             used["ATTR"].add(each.argval)
-        elif each.opname.endswith(("_GLOBAL", "_DEREF")):
+        elif each.opname.endswith(("_GLOBAL", "_DEREF", "IMPORT_NAME")):
             used[each.opname].add(each.argval)
     return used
 
 
 def _is_library(module: object) -> bool:
     return str(module).partition(".")[0] in LIBRARIES
+
+
+def _is_slot(key: str, member: object) -> bool:
+    return isinstance(member, types.MemberDescriptorType) and not key.startswith("__")
 
 
 def _wraps(it: Any) -> bool:

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from zoo_neural.tracing import rules
+from zoo_neural.tracing.arguments import is_tensor, leaves
 from zoo_neural.tracing.decompositions import DECOMPOSITIONS
 from zoo_neural.tracing.tape import Buffer, NotTraceable, Tape, View
 
@@ -28,7 +29,9 @@ DRAWS = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "ran
 DRAWS |= {"normal_", "uniform_", "bernoulli_", "exponential_", "random_"}
 VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr"}
-READS = "Python reads a tensor's value, as `if` and `item()` do"
+ESCAPES |= {"__float__", "__int__", "__index__"}
+GRAD = vars(torch._C.TensorBase)["grad"].__get__  # noqa: SLF001
+READS = "Python reads the value of a tensor or a float argument, as `if` and `item()` do"
 
 
 class Recorder(TorchDispatchMode):
@@ -52,10 +55,13 @@ class Recorder(TorchDispatchMode):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """Raises `NotTraceable` at the first operation that the loop cannot do."""
+        mkldnn: Any = torch.backends.mkldnn  # It would run an LSTM as one operation.
+        enabled, mkldnn.enabled = mkldnn.enabled, False
         try:
             with _Escapes(self), self:
                 yield
         finally:
+            mkldnn.enabled = enabled
             for tensor, before in reversed(self._before):
                 tensor.data.copy_(before)
         if any(map(self.tape.knows, self._counters)):
@@ -124,7 +130,10 @@ class Recorder(TorchDispatchMode):
     def _view(self, op: Any, name: str, given: Any, named: dict[str, Any]) -> Any:
         if name in ("resize_", "resize_as_", "set_") or op is torch.ops.aten.view.dtype:
             raise NotTraceable(f"the loop cannot do {name}")
-        self.tape.view(given[0]).buffer.read_only |= name == "lift_fresh"  # A literal.
+        buffer = self.tape.view(given[0]).buffer
+        buffer.read_only |= name == "lift_fresh"  # A literal.
+        if torch.Tag.inplace_view in op.tags and (buffer.read_only or buffer.tensor is not None):
+            raise NotTraceable("an argument, or a tensor from outside, is reshaped in place")
         return op(*given, **named)
 
     def _save(self, tensor: Tensor) -> None:
@@ -152,6 +161,10 @@ class Recorder(TorchDispatchMode):
         """torch itself draws before each run, so both paths get the same numbers."""
         if any(isinstance(each, Tensor) for each in given[1:]):
             raise NotTraceable("a random draw depends on a tensor")
+        given = [
+            each.detach() if each is not out and isinstance(each, Tensor) else each
+            for each in given
+        ]
         if given[0] is out:
             given = (torch.empty_strided(out.shape, out.stride(), dtype=out.dtype), *given[1:])
         self.tape.own(slot := torch.empty(out.shape))
@@ -179,12 +192,20 @@ class _Escapes(TorchFunctionMode):
         self.recorder = recorder
 
     def __torch_function__(self, call: Any, _: Any, given: Any = (), named: Any = None) -> Any:
-        name = getattr(call, "__name__", "")
-        if name in ESCAPES:
+        name, named = getattr(call, "__name__", ""), named or {}
+        literal = name in ("tensor", "as_tensor", "new_tensor", "asarray")
+        lists = [each for each in (*given, *named.values()) if isinstance(each, list | tuple)]
+        if name in ESCAPES or (literal and leaves(lists, is_tensor)):
             self.recorder.refuse(READS)
-        if name in ("backward", "__set__", "__delete__"):
-            self.recorder.refuse("it calls `backward`, or assigns to a tensor's attribute")
-        return call(*given, **(named or {}))
+        if name in ("backward", "__set__", "__delete__") or call == GRAD:
+            self.recorder.refuse("it uses `backward` or `grad`, or assigns to a tensor's attribute")
+        # These would read a tensor's value to check it, or to choose their form.
+        if name in ("clamp", "clip") and len(given) == 3:
+            return DECOMPOSITIONS["clamp"](*given) if leaves(given[1:], is_tensor) else call(*given)
+        if name == "one_hot" and (size := named.get("num_classes", [*given, -1][1])) > 0:
+            return given[0].new_zeros(*given[0].shape, size).scatter(-1, given[0][..., None], 1)
+        result = call(*given, **named)
+        return result.clone() if name == "tensor" and not result.requires_grad else result
 
 
 @functools.cache
@@ -197,7 +218,7 @@ def _simpler_forms(op: Any) -> list[Callable[..., Any]]:
     if name in DRAWS:
         return []
     forms = [op.decompose, DECOMPOSITIONS.get(plain)]
-    if not (
+    if torch.Tag.nondeterministic_seeded not in op.tags and not (
         plain in rules.RULES or op.is_view or name in VIEWS or torch.Tag.inplace_view in op.tags
     ):
         forms.append(op in decomposition_table and _without_promotion(decomposition_table[op]))
@@ -222,6 +243,8 @@ def _out_of_place(name: str) -> str:
 def _line() -> str:
     """The innermost line that is neither torch's nor the tracer's."""
     frame: Any = sys._getframe()  # noqa: SLF001
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch.", __package__)):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("torch.", "contextlib", __package__)
+    ):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"

@@ -3,7 +3,6 @@
 A rule gets the tape, the result and the operation's arguments. `add_` has the rule of `add`.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,6 +63,8 @@ def _logical(operation: str) -> Rule:
 
 def _reduction(kind: str, factor: Callable[[Tensor, Tensor], Any] = lambda x, out: 1.0) -> Rule:
     def rule(tape: Tape, out: Tensor, x: Tensor, dims: Any = None, *_: Any, **__: Any) -> None:
+        if not x.numel() or (x.is_floating_point() and not out.is_floating_point()):
+            raise NotTraceable("a reduction is of nothing, or changes the type")
         dims = [dim % max(x.ndim, 1) for dim in dims or range(x.ndim)]
         kept = out.view([1 if dim in dims else size for dim, size in enumerate(x.shape)])
         tape.reduce(kind, tape.view(kept), x, factor(x, out))
@@ -74,7 +75,7 @@ def _reduction(kind: str, factor: Callable[[Tensor, Tensor], Any] = lambda x, ou
 
 def _norm(tape: Tape, out: Tensor, x: Tensor, order: float = 2, *rest: Any, **_: Any) -> None:
     if order != 2:
-        raise NotTraceable("a norm is not Euclidean")
+        raise NotTraceable("a norm is neither L1 nor L2")
     _reduction("dot", lambda x, out: x)(tape, out, x, *rest)
     tape.emit("sqrt", out, out)
 
@@ -111,6 +112,8 @@ def _gather(tape: Tape, out: Tensor, x: Tensor, dim: int, index: Tensor, **_: An
 
 def _scatter(operation: str) -> Rule:
     def rule(tape: Tape, out: Tensor, x: Tensor, dim: int, index: Tensor, new: Any) -> None:
+        if out.dtype != torch.float32 and operation == "put_add":
+            raise NotTraceable("a scattered sum is of whole numbers")
         if out is not x:
             tape.emit("copy", out, x)
         start, step = _indexed(tape, out, dim, index)
@@ -121,8 +124,10 @@ def _scatter(operation: str) -> Rule:
     return rule
 
 
-def _known(tape: Tape, out: Tensor, *_: Any, **__: Any) -> None:
+def _known(tape: Tape, out: Tensor, *given: Any, **_: Any) -> None:
     """What depends on no tensor is a constant."""
+    if any(isinstance(each, Tensor) for each in given):
+        raise NotTraceable("a range depends on a tensor or on a float argument")
     tape.adopt(constant := out.clone()).read_only = True
     tape.emit("copy", out, constant)
 
@@ -139,6 +144,7 @@ RULES: dict[str, Rule] = {
     "add": _each("add_product", lambda x, y, alpha=1: (x, y, alpha)),
     "sub": _each("add_product", lambda x, y, alpha=1: (x, y, -alpha)),
     "rsub": _each("add_product", lambda x, y, alpha=1: (y, x, -alpha)),
+    "round": _each("rint", lambda x: [x]),
     "neg": _each("mul", lambda x: (x, -1)),
     "div": _each("div", _divide),
     "reciprocal": _each("div", lambda x: (1.0, x)),
@@ -174,7 +180,7 @@ RULES: dict[str, Rule] = {
         lambda *_, **__: None,
     ),
     "sum": _reduction("dot"),
-    "mean": _reduction("dot", lambda x, out: out.numel() / x.numel() if x.numel() else math.nan),
+    "mean": _reduction("dot", lambda x, out: out.numel() / x.numel()),
     "amax": _reduction("largest"),
     "linalg_vector_norm": _norm,
     "cat": _join,

@@ -1,4 +1,4 @@
-"""Puts a container, an array, or the namespace of a module or class back as it was."""
+"""Puts a container, an array, an object's slots, or a module or class back as it was."""
 
 import types
 from typing import Any
@@ -12,10 +12,11 @@ MISSING = object()
 
 def restore(name: str, it: Any, before: Any) -> str | None:
     """From a shallow copy. Gives the name of what differed, if anything did."""
-    if isinstance(it, types.ModuleType | type):
+    if isinstance(before, dict) and not isinstance(it, dict):
         # New names do not count, since a module gains its submodules as they are imported.
-        keys = [key for key in before if not same(vars(it).get(key), before[key])]
-        keys = [key for key in keys if key != "__getattribute__"]
+        namespace = isinstance(it, types.ModuleType | type)
+        now = vars(it) if namespace else {key: getattr(it, key, None) for key in before}
+        keys = [k for k in before if k != "__getattribute__" and not same(now.get(k), before[k])]
         for key in keys:
             setattr(it, key, before[key])
         return keys[0] if keys else None

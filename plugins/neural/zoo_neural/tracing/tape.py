@@ -72,24 +72,23 @@ class Tape:
         """Those of them that were copied, since they are not float32."""
         self.draws: list[tuple[Tensor, Callable[[], Tensor]]] = []
         """Inputs that torch draws at random, each with how."""
-        self._buffers: dict[int, tuple[Buffer, Tensor]] = {}
+        self._buffers: dict[tuple[int, int], tuple[Buffer, Tensor]] = {}
 
     def own(self, tensor: Tensor) -> Buffer:
         """The buffer of a new tensor. It is kept alive, so that no other gets its address."""
         _require_plain(tensor)
-        storage = tensor.untyped_storage()
-        new = Buffer(storage.nbytes() // tensor.element_size())
-        return self._buffers.setdefault(storage.data_ptr(), (new, tensor))[0]
+        key = _storage(tensor)
+        return self._buffers.setdefault(key, (Buffer(key[1] // tensor.element_size()), tensor))[0]
 
     def knows(self, tensor: Tensor) -> bool:
         """Whether it has a buffer."""
-        return tensor.untyped_storage().data_ptr() in self._buffers
+        return _storage(tensor) in self._buffers
 
     def adopt(self, tensor: Tensor) -> Buffer:
         """The buffer of a tensor from outside, which is read where it lies if it is float32."""
         if not self.knows(tensor):
-            if tensor.grad_fn is not None:
-                raise NotTraceable("a tensor from outside carries the graph of a gradient")
+            if tensor.grad_fn is not None or tensor._backward_hooks:  # noqa: SLF001
+                raise NotTraceable("a tensor from outside has a hook, or the graph of a gradient")
             buffer = self.own(tensor)
             buffer.tensor = tensor.detach().as_strided([buffer.size], [1], 0)
             self.outside.append(tensor)
@@ -196,6 +195,12 @@ class Tape:
             pairs = list(zip(indices, extra, strict=True))
             shifts = [sum(index * axis[1][n] for index, axis in pairs) for n in range(4)]
             self.steps.append(Step(operation, _places(views, shifts), tuple(axes), error))
+
+
+def _storage(tensor: Tensor) -> tuple[int, int]:
+    """Its address and its size, since two arrays of NumPy may start at one address."""
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.nbytes()
 
 
 def _places(views: list[View], shifts: Any) -> tuple[tuple[Buffer, int], ...]:

@@ -16,7 +16,7 @@ from zoo_neural.tracing.reads import Reads
 from zoo_neural.tracing.recording import Recorder
 from zoo_neural.tracing.rules import require_exact
 from zoo_neural.tracing.tape import NotTraceable
-from zoo_neural.tracing.watch import Watch
+from zoo_neural.tracing.watch import PLAIN, Watch
 
 PIXEL_WORK = 300
 """Roughly the multiply-adds that convolutions spend on each number of their input."""
@@ -77,6 +77,8 @@ class Trace:
                 recorder.recording(),
             ):
                 result = self._function(*filled(arguments, is_input, inputs))
+                if leaves(result, _is_opaque):
+                    raise NotTraceable("its result is not made of tensors, tuples, lists and dicts")
                 outputs = [
                     each.detach().clone(memory_format=torch.contiguous_format)
                     for each in leaves(result, is_tensor)
@@ -95,9 +97,14 @@ class Trace:
         elif self.program:
             for each in tape.outside:
                 same = "{0}.data_ptr() == {1} and {0}.requires_grad == {2}"
+                same += " and not {0}._backward_hooks"
                 watch.require("a tensor", same, each, each.data_ptr(), each.requires_grad)
             for array in (each.numpy() for each in tape.frozen):
                 watch.require("a tensor of integers", "{}.tobytes() == {}", array, array.tobytes())
+
+
+def _is_opaque(value: object) -> bool:
+    return not isinstance(value, (Tensor, tuple, list, dict, *PLAIN))
 
 
 def _work(owner: object, inputs: list[Any]) -> int:

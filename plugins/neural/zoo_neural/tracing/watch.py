@@ -23,8 +23,6 @@ class Watch:
     def __init__(self) -> None:
         self._conditions: list[tuple[str, str]] = []
         self._values: dict[str, Any] = {"same": same}
-        self.doubtful = False
-        """Whether code that only may have run, such as a constructor, could not be watched."""
 
     def require(self, name: str, condition: str, *values: Any) -> None:
         """Watch a condition, in which each `{}` stands for one of the values."""
