@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from zoo_conservative.exact import ExactAgent, improvement
+from zoo_conservative.exact import improvement
+from zoo_conservative.exact_agent import ExactAgent
 from zoo_conservative.natural import NaturalGradient, NaturalSettings, natural_step
 from zoo_core import Source
 from zoo_core.arrays import Rng

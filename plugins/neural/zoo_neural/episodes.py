@@ -1,11 +1,17 @@
 """Batches of whole episodes, one after another, for the methods that learn from returns."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from zoo_core import Stateful, Transitions
 from zoo_core.arrays import Array
 from zoo_neural.advantages import discounted_sums, horizon
-from zoo_neural.agent import Agent, Rollout
+
+if TYPE_CHECKING:  # It imports torch.
+    from zoo_neural.agent import Agent, Rollout
 
 __all__ = ["EpisodeCollector", "episode_returns", "episode_times"]
 
