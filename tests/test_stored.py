@@ -75,8 +75,32 @@ def test_a_finished_run_opens_and_can_be_extended(path, name, answers):
     assert extended.iterations == run.iterations + (not run.converged)
 
 
+def draw_noise_as_version_1_did(monkeypatch):
+    """From the learner's own generator, after each minibatch."""
+    import torch
+
+    from zoo_neural.tracing import Traced
+
+    construct, generators = Traced.__init__, []
+
+    def eager(self, function, rng, *_):
+        construct(self, function, rng, compiled=False)
+        generators.append(rng)
+
+    def drawn(how, shape):
+        return torch.tensor(getattr(generators[-1], how)(tuple(shape), np.float32))
+
+    monkeypatch.setattr(Traced, "__init__", eager)
+    monkeypatch.setattr("zoo_neural.replay.BLOCK_NUMBERS", 1)
+    monkeypatch.setattr(torch, "randn", lambda *shape, device: drawn("standard_normal", shape))
+    monkeypatch.setattr(torch, "randn_like", lambda like: drawn("standard_normal", like.shape))
+    monkeypatch.setattr(torch, "rand_like", lambda like: drawn("random", like.shape))
+
+
 @pytest.mark.parametrize(("path", "name", "answers"), STORED)
-def test_an_interrupted_run_ends_where_its_release_did(path, name, answers):
+def test_an_interrupted_run_ends_where_its_release_did(path, name, answers, monkeypatch):
+    if name in ("sac", "td3-bc", "cql-continuous"):
+        draw_noise_as_version_1_did(monkeypatch)
     run = extract(path, f"interrupted/{name}")
     assert run.status == "interrupted"
     assert_answers(run, answers["rows"], answers["interrupted"])
