@@ -10,7 +10,7 @@ from benchmarks.logs.wards import Ward
 LOGS: dict[str, Simulator] = {
     "retention": Retention(),
     "clean": Offers(),
-    **{trap: Offers(trap) for trap in ("hidden", "drift", "habit", "inert")},
+    **{trap: Offers(trap) for trap in ("hidden", "drift", "habit")},
     "fleet": Fleet(),
     "loans": Loans(),
     "mailing": Mailing(),

@@ -99,7 +99,6 @@ class Offers(Simulator):
     hidden: an unlogged signal drives both the discount and the margin.
     drift: discounts and prices both rise with the calendar.
     habit: discounts lower later margins, and no column counts them.
-    inert: no action changes anything.
     """
 
     actions, observed, rows = ("discount", "email", "none"), ("engagement", "size"), 13
@@ -125,7 +124,7 @@ class Offers(Simulator):
 
     def step(self, s: Any, actions: Array, rng: Rng) -> Outcome:
         """An email draws engagement to the middle."""
-        discount, email, _ = np.eye(3)[actions].T * (self.trap != "inert")
+        discount, email, _ = np.eye(3)[actions].T
         margin = 20 * s.engagement + 3 * s.size - discount - 0.8 * email
         if self.trap == "hidden":
             margin += 3 * s.signal

@@ -104,8 +104,15 @@ class TestCrossFitting:
 class TestChoice:
     def entry(self, sort, gain, verdict="better", bias=0.0, reliable=True):
         report = {"whole_gain": gain, "verdict": verdict, "reliable": reliable, "episodes": 500}
+        margin = bias + (2 if sort == VARIANT else 1.5)
+        report["whole_gain_interval"] = [gain - margin, gain + margin]
         draws = np.random.default_rng(len(sort) + int(100 * gain)).normal(gain, 0.5, 1000)
-        return Entry(Candidate(sort, sort), report, draws, bias)
+        return Entry(
+            Candidate(sort, sort, "one" if sort in (LEARNER, VARIANT) else None),
+            report,
+            draws,
+            bias,
+        )
 
     @pytest.mark.parametrize(
         ("entries", "winner"),
@@ -114,6 +121,7 @@ class TestChoice:
             ([(CONSTANT, 5), (TREE, 9.8), (LEARNER, 10)], TREE),
             ([(CONSTANT, 5), (TREE, 7), (LEARNER, 10), (VARIANT, 10.3)], LEARNER),
             ([(LEARNER, 10.5, "better", 4), (VARIANT, 10)], VARIANT),
+            ([(LEARNER, 10, "better", 0.4), (VARIANT, 10.2)], VARIANT),
             ([(CONSTANT, 5), (LEARNER, 50, "cannot tell")], CONSTANT),
             ([(CONSTANT, 1, "cannot tell"), (LEARNER, 50, "better", 0, False)], None),
         ],

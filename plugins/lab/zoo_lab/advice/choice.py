@@ -57,6 +57,12 @@ class Entry(Part):
         """Its gain, less what errors of the model could account for."""
         return self.gain.value - self.bias_bound
 
+    @property
+    def least_gain(self) -> float:
+        """The lower end of its interval."""
+        assert self.report is not None
+        return float(self.report["whole_gain_interval"][0])
+
     def over(self, other: "Entry") -> Estimate:
         """The difference of the two, on the same resampled episodes."""
         return (self.gain - other.gain).widened(DEPENDENCE)
@@ -85,7 +91,12 @@ def choose(entries: Sequence[Entry], must_change: bool = False) -> Entry | None:
         return bool(behind <= max(lead.draws.std(), NEGLIGIBLE * abs(best.score)))
 
     level = filter(is_level, eligible)
-    return min(level, key=lambda each: (SORTS.index(each.candidate.sort), -each.score))
+    chosen = min(level, key=lambda each: (SORTS.index(each.candidate.sort), -each.score))
+    if chosen.candidate.sort != LEARNER:
+        return chosen
+    # A learner's default strength is no simpler than its others, so the surest gain decides.
+    own = [each for each in eligible if each.candidate.algorithm == chosen.candidate.algorithm]
+    return max(own, key=lambda each: each.least_gain)
 
 
 def agenda(entries: Sequence[Entry], roster: Roster, single_decisions: bool) -> list[Candidate]:

@@ -103,7 +103,8 @@ class Outcome:
         if best.gain.value <= chosen.gain.value + 0.01 * abs(chosen.gain.value):
             return reason
         name = best.candidate.name
-        if best.better and SORTS.index(chosen.candidate.sort) < SORTS.index(best.candidate.sort):
+        own, other = (SORTS.index(each.candidate.sort) for each in (chosen, best))
+        if best.better and chosen.candidate.sort in (CONSTANT, TREE) and own < other:
             return f"{reason} The data do not separate it from {name}, and it is simpler."
         return f"{reason} The larger gain of {name} is less certain."
 
