@@ -1,3 +1,4 @@
+from .cache import cached as cached
 from .code import IN_MEMORY as IN_MEMORY
 from .code import load_code as load_code
 from .code import name_of as name_of

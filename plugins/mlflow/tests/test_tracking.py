@@ -533,3 +533,14 @@ def test_an_estimate_from_a_few_episodes_is_not_uploaded(held_out, shared):
     with Run.create("run", "run", {"algorithm": "bc", "dataset": "log.csv"}, True) as run:
         run.update(result={"dataset": {"held_out_episodes": held_out}, "estimates": estimates})
     assert shareable_record(run)["result"]["estimates"] == (estimates if shared else None)
+
+
+def test_new_databases_share_cached_tables_and_nothing_of_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZOO_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        prepare(tmp_path / name / "mlflow.db")
+        monkeypatch.setattr("zoo_mlflow.embedded._empty_database", None)
+        [default] = embedded().search_experiments()
+        assert Path(default.artifact_location).is_relative_to(tmp_path / name)

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import sqlite3
+import tempfile
 from pathlib import Path
 
 import filelock
 
-from zoo_core.storage import replacing
+from zoo_core.storage import cached, replacing
 
 ARTIFACTS = "mlartifacts"
 POOL = "MLFLOW_SQLALCHEMYSTORE_POOLCLASS"
@@ -27,14 +28,28 @@ def prepare(file: Path) -> None:
 
 
 def _create(file: Path) -> None:
+    from mlflow.version import VERSION
+
+    with replacing(file) as temporary:  # A half-made database would never open again.
+        temporary.write_bytes(cached(f"mlflow-{VERSION}.db", _empty_database))
+        # MLflow's default experiment keeps its artifacts under the working folder.
+        with contextlib.closing(sqlite3.connect(temporary)) as database, database:
+            place = str(Path("mlruns", "0").resolve())
+            database.execute("pragma secure_delete = on")  # The cached one names another.
+            database.execute("update experiments set artifact_location = ?", [place])
+
+
+def _empty_database() -> bytes:
+    """MLflow's migrations take a second, and give the same tables in every folder."""
     from mlflow.tracking.client import MlflowClient
 
-    # A pool would keep the file open, and Windows cannot rename an open file.
+    # A pool would keep the file open, and Windows cannot delete an open file.
     os.environ[POOL] = "NullPool"
     try:
-        with replacing(file) as temporary:  # A half-made database would never open again.
-            temporary.touch()  # MLflow would retry a folder that it cannot write, too.
-            MlflowClient(f"sqlite:///{os.path.relpath(temporary)}").search_experiments()
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "mlflow.db")
+            MlflowClient(f"sqlite:///{file}").search_experiments()
+            return file.read_bytes()
     finally:
         del os.environ[POOL]
 

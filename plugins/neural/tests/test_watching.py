@@ -324,4 +324,4 @@ def test_the_loop_is_compiled_once_says_so_and_survives_a_bad_cache(tmp_path):
     [file] = (tmp_path / "cache").iterdir()
     file.write_bytes(file.read_bytes()[:-9])
     assert "Compiling" in notices("cache")
-    assert "Cannot keep the compiled loop" in notices(file)
+    assert "Cannot keep loop-" in notices(file)

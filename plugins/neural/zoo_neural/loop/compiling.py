@@ -4,17 +4,13 @@ import ctypes
 import functools
 import hashlib
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from llvmlite import binding
 
-from zoo_core.storage import write_atomically
-
-logger = logging.getLogger("zoo")
+from zoo_core.storage import cached
 
 
 @functools.cache
@@ -27,8 +23,7 @@ def compiled_loop() -> Callable[[int, int, int], int]:
     machine = target.create_target_machine(*processor, opt=2, jit=True)
     sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
     key = repr((sources, processor, target.triple, binding.llvm_version_info)).encode()
-    folder = os.environ.get("ZOO_CACHE_DIR") or platformdirs.user_cache_dir("zoo")
-    code = _cached(Path(folder, f"loop-{hashlib.sha256(key).hexdigest()[:16]}"), machine)
+    code = cached(f"loop-{hashlib.sha256(key).hexdigest()[:16]}", lambda: _compile(machine))
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -37,30 +32,10 @@ def compiled_loop() -> Callable[[int, int, int], int]:
     return run  # type: ignore[no-any-return]
 
 
-def _cached(path: Path, machine: Any) -> bytes:
-    """The file starts with a digest, since damaged code would crash the process."""
-    try:
-        stored = path.read_bytes()
-    except OSError:
-        stored = b""
-    if stored[:32] == hashlib.sha256(stored[32:]).digest():
-        return stored[32:]
-    logger.info("Compiling the loop that runs networks, once for this machine.")
-    code = _compile(machine)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, hashlib.sha256(code).digest() + code)
-    except OSError as error:
-        logger.warning(
-            f"Cannot keep the compiled loop, so the next run compiles it again: {error} "
-            "ZOO_CACHE_DIR names another folder."
-        )
-    return code
-
-
 def _compile(machine: Any) -> bytes:
     from zoo_neural.loop.operations import module_text
 
+    logging.getLogger("zoo").info("Compiling the loop that runs networks, once for this machine.")
     module = binding.parse_assembly(module_text())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
