@@ -114,9 +114,8 @@ class Leaf:
             and value.dtype == self.dtype
         ):
             flat = value.ravel()
-            numbers = flat.tolist()
-            for at, (low, high) in enumerate(self._short_limits[strict]):
-                if not low <= numbers[at] <= high:
+            for number, (low, high) in zip(flat.tolist(), self._short_limits[strict]):  # noqa: B905
+                if not low <= number <= high:
                     break
             else:
                 return flat - self.start if self.categorical else flat

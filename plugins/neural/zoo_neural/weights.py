@@ -60,7 +60,7 @@ class Weights(nn.Module, Stateful):
     @property
     def values(self) -> Array:
         """A float32 copy of them. It can be assigned to."""
-        return flattened(each.detach() for each in self.trained).cpu().numpy()
+        return np.concatenate([each.numpy(force=True) for each in self.trained], axis=None)
 
     @values.setter
     def values(self, values: Array) -> None:

@@ -4,6 +4,7 @@ A tensor is known by its storage and strides, so torch's views need no step. Who
 booleans are held as float32 too.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -43,11 +44,6 @@ class View(NamedTuple):
     offset: int = 0
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
-
-    def strides_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Broadcast."""
-        own = [step * (size > 1) for size, step in zip(self.shape, self.strides, strict=True)]
-        return (0,) * (len(shape) - len(own)) + tuple(own)
 
 
 class Step(NamedTuple):
@@ -146,7 +142,7 @@ class Tape:
         """`out = x @ y + z`, for matrices or stacks of them."""
         (count, rows, columns), terms = (1, *out.shape)[-3:], x.shape[-1]
         views = list(map(self.view, (out, x, y, z)))
-        (om, oi, oj), (xm, xi, xk), (ym, yk, yj), added = (v.strides_for((0,) * 3) for v in views)
+        (om, oi, oj), (xm, xi, xk), (ym, yk, yj), added = (_broadcast(*v[2:], 3) for v in views)
         if columns < 4 < rows and xi == 1:  # Then the transposed product fills its vectors.
             views[1:3], rows, columns, added = (
                 views[2:0:-1],
@@ -167,20 +163,8 @@ class Tape:
             self.steps.append(Step("product", _places([*views[:3], last], shifts), axes))
 
     def _arrange(self, operands: Any) -> tuple[list[View], list[Axis]]:
-        """Join the axes that are contiguous in every operand, and put the cheapest last."""
         views = list(map(self.view, [*operands, 0.0, 0.0][:4]))
-        sizes = itertools.zip_longest(*(view.shape[::-1] for view in views), fillvalue=1)
-        shape = tuple(max(each) if all(each) else 0 for each in sizes)[::-1]
-        strides = zip(*(view.strides_for(shape) for view in views), strict=True)
-        axes: list[Axis] = []
-        for size, steps in sorted(zip(shape, strides, strict=True), key=lambda axis: sum(axis[1])):
-            if axes and steps == tuple(axes[0][0] * step for step in axes[0][1]):
-                axes[0] = (size * axes[0][0], axes[0][1])
-            elif size != 1:
-                axes.insert(0, (size, steps))
-        axes = axes or [(1, (0,) * 4)]
-        axes.append(axes.pop(axes.index(min(reversed(axes), key=_cycles_for_each))))
-        return views, axes
+        return views, list(_axes(*((view.shape, view.strides) for view in views)))
 
     def _append(
         self, operation: str, views: list[View], axes: list[Axis], error: Exception | None = None
@@ -195,6 +179,28 @@ class Tape:
             pairs = list(zip(indices, extra, strict=True))
             shifts = [sum(index * axis[1][n] for index, axis in pairs) for n in range(4)]
             self.steps.append(Step(operation, _places(views, shifts), tuple(axes), error))
+
+
+@functools.lru_cache(4096)
+def _axes(*forms: tuple[tuple[int, ...], tuple[int, ...]]) -> tuple[Axis, ...]:
+    """Join the axes that are contiguous in every operand, and put the cheapest last."""
+    sizes = itertools.zip_longest(*(shape[::-1] for shape, _ in forms), fillvalue=1)
+    shape = tuple(max(each) if all(each) else 0 for each in sizes)[::-1]
+    strides = zip(*(_broadcast(*form, len(shape)) for form in forms), strict=True)
+    axes: list[Axis] = []
+    for size, steps in sorted(zip(shape, strides, strict=True), key=lambda axis: sum(axis[1])):
+        if axes and steps == tuple(axes[0][0] * step for step in axes[0][1]):
+            axes[0] = (size * axes[0][0], axes[0][1])
+        elif size != 1:
+            axes.insert(0, (size, steps))
+    axes = axes or [(1, (0,) * 4)]
+    axes.append(axes.pop(axes.index(min(reversed(axes), key=_cycles_for_each))))
+    return tuple(axes)
+
+
+def _broadcast(shape: tuple[int, ...], strides: tuple[int, ...], axes: int) -> tuple[int, ...]:
+    own = [step * (size > 1) for size, step in zip(shape, strides, strict=True)]
+    return (0,) * (axes - len(own)) + tuple(own)
 
 
 def _storage(tensor: Tensor) -> tuple[int, int]:
