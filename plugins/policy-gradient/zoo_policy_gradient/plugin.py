@@ -47,7 +47,7 @@ ALGORITHMS = [
         "A deterministic actor and twin critics: continuous control from few samples",
         access={"online": Budget(100_000)},
         actions=("continuous",),
-        quick={"steps": 600, "hidden": [16], "batch_size": 32, "warmup_steps": 150}
+        quick={"steps": 1200, "hidden": [16], "batch_size": 32, "warmup_steps": 300}
         | {"learning_rate": 0.003, "tau": 0.2, "noise": 0.6},
     ),
     black_box(
