@@ -63,7 +63,7 @@ def spaces(algorithm: Algorithm) -> list[str]:
     """The observations and the actions that it takes."""
     return [
         algorithm.observations,
-        "any" if len(algorithm.actions) == 4 else ", ".join(algorithm.actions),
+        {4: "any but mixed", 5: "any"}.get(len(algorithm.actions), ", ".join(algorithm.actions)),
     ]
 
 

@@ -115,7 +115,7 @@ class Stub(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
-        assert np.isfinite(action).all()
+        assert np.isfinite(spaces.flatten(self.action_space, action)).all()
         self.count += 1
         reward = self.np_random.normal() if self.reward is None else self.reward
         return self.observe(), reward, self.count == self.length, False, {}

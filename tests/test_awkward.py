@@ -31,6 +31,9 @@ CASES = {
     "nested": [
         (NESTED, a) for a in (spaces.MultiDiscrete([2, 3], start=[1, -1]), SHIFTED, DOUBLES)
     ],
+    "nested actions": [
+        (DOUBLES, a) for a in (NESTED, NESTED["a"], spaces.Dict(a=DOUBLES, b=NESTED["b"]))
+    ],
     "one of each": [(spaces.Discrete(1), a) for a in (spaces.Discrete(1), spaces.Box(2, 2, (1,)))],
 }
 PLAIN = [(DOUBLES, SHIFTED), (SHIFTED, SHIFTED), (DOUBLES, DOUBLES)]

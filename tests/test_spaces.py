@@ -74,8 +74,8 @@ def test_a_bad_observation_is_named(space, observation, message):
 def test_spaces_of_no_fixed_size_are_refused():
     with pytest.raises(InputError, match="Text"):
         Encoder(spaces.Text(5))
-    with pytest.raises(InputError, match="Actions cannot be a Dict"):
-        Decoder(spaces.Dict(a=spaces.Discrete(2)))
+    with pytest.raises(InputError, match="Text"):
+        Decoder(spaces.Dict(a=spaces.Text(2)))
 
 
 def stored(space):

@@ -12,6 +12,7 @@ KINDS = {
     "softmax": "policies:SoftmaxPolicy",
     "probabilities": "policies:ProbabilityPolicy",
     "gaussian": "policies:GaussianPolicy",
+    "softmax-gaussian": "policies:MixedPolicy",
     "deterministic": "policies:DeterministicPolicy",
     "uniform": "policies:UniformPolicy",
     "translated": "envs.translation:TranslatedPolicy",

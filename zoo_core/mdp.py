@@ -191,7 +191,9 @@ class GeneratedEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> Step:
         """Draw a transition."""
-        outcome = self.mdp.transition(self.states, np.asarray([action]), self.np_random)
+        decoder, rows = self.mdp.spaces.actions, self.mdp.spaces.actions.encoder
+        batch = rows.decode_batch(rows.encode(action)) if decoder.nested else np.asarray([action])
+        outcome = self.mdp.transition(self.states, batch, self.np_random)
         self.states, rewards, terminated = outcome
         return _member(self.states), float(rewards[0]), bool(terminated[0]), False, self._info()
 

@@ -27,8 +27,9 @@ __all__ = [
 hookimpl = pluggy.HookimplMarker("zoo")
 
 Access: TypeAlias = Literal["model", "generative", "online", "dataset"]
-ActionKind: TypeAlias = Literal["discrete", "multi-discrete", "continuous", "unbounded"]
+ActionKind: TypeAlias = Literal["discrete", "multi-discrete", "continuous", "unbounded", "mixed"]
 ANY_ACTIONS: tuple[ActionKind, ...] = ("discrete", "multi-discrete", "continuous", "unbounded")
+"""Choices, or amounts. A learner that takes both in one action also declares `mixed`."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Algorithm:
     access: Mapping[Access, Budget]
     """The kinds of experience it takes, most preferred first, each with a default budget."""
     actions: tuple[ActionKind, ...] = ("discrete",)
-    """`continuous` is a bounded Box; `multi-discrete` includes MultiBinary."""
+    """`continuous` is a bounded Box; `multi-discrete` includes MultiBinary; `mixed` joins both."""
     observations: Literal["any", "finite"] = "any"
     goal: Literal["control", "prediction", "imitation", "selection"] = "control"
     """`selection` chooses among other learners by cross-fitting, so no episode is held out."""

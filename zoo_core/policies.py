@@ -16,6 +16,7 @@ __all__ = [
     "DeterministicPolicy",
     "GaussianPolicy",
     "GreedyPolicy",
+    "MixedPolicy",
     "ProbabilityPolicy",
     "SoftmaxPolicy",
     "UniformPolicy",
@@ -147,6 +148,61 @@ class GaussianPolicy(Policy):
         return sampler
 
 
+class _Unchanged(Function):
+    def __call__(self, observations: Array) -> Array:
+        return observations
+
+
+@dataclass(eq=False)
+class MixedPolicy(Policy):
+    """A softmax for each choice beside a Gaussian for the amounts, drawn independently.
+
+    The function gives the logits, and then what that of a `GaussianPolicy` gives.
+    """
+
+    kind = "softmax-gaussian"
+
+    spaces: Spaces
+    function: Function
+    log_std: Array | None = None
+    stochastic: bool = False
+
+    def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
+        """The mode, or a draw."""
+        rng = rng or self.rng
+        halves = (half.act(outputs, masks, rng) for half, outputs in self._halves(observations))
+        return self.spaces.actions.join(*halves)
+
+    def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
+        """Of the choices."""
+        softmax, logits = self._halves(observations)[0]
+        return softmax.probabilities(logits, masks)
+
+    def log_likelihood(
+        self, observations: Array, actions: Array, masks: Array | None = None
+    ) -> Array:
+        """The log-probability of the choices plus the log density of the amounts."""
+        if not self.stochastic:
+            return super().log_likelihood(observations, actions, masks)
+        halves = zip(self._halves(observations), self.spaces.actions.split(actions), strict=True)
+        return np.asarray(sum(half.log_likelihood(out, own, masks) for (half, out), own in halves))
+
+    def sampling(self) -> Self:
+        """The same distribution, drawn from."""
+        sampler = replace(self, stochastic=True)
+        sampler.attach(self)
+        return sampler
+
+    def _halves(self, observations: Array) -> list[tuple[Policy, Array]]:
+        """Two policies, each with its outputs, which it takes in place of observations."""
+        decoder, outputs = self.spaces.actions, self.function(observations)
+        choices, amounts = self.spaces.halves
+        softmax = SoftmaxPolicy(choices, _Unchanged(), self.stochastic)
+        gaussian = GaussianPolicy(amounts, _Unchanged(), self.log_std, stochastic=self.stochastic)
+        logits, moments = np.split(outputs, [decoder.n_actions], axis=1)
+        return [(softmax, logits), (gaussian, moments)]
+
+
 @dataclass(eq=False)
 class DeterministicPolicy(Policy):
     """Continuous actions straight from a function, through tanh if `squash`."""
@@ -188,6 +244,12 @@ class UniformPolicy(Policy):
         self, observations: Array, actions: Array, masks: Array | None = None
     ) -> Array:
         """For continuous actions, the density over -1 to 1."""
+        if self.spaces.actions.sort == "mixed":
+            halves = zip(self.spaces.halves, self.spaces.actions.split(actions), strict=True)
+            each = (
+                UniformPolicy(half).log_likelihood(observations, a, masks) for half, a in halves
+            )
+            return np.asarray(sum(each))
         if self.spaces.actions.continuous:
             total: Array = np.where(abs(actions) <= 1, -np.log(2), -np.inf).sum(axis=1)
             return total
@@ -203,6 +265,6 @@ def _best(scores: Array, decoder: Decoder) -> Array:
 
 def certain(actions: Array, decoder: Decoder) -> Array:
     """The probabilities of a policy that always takes these actions."""
-    choices = actions.reshape(len(actions), decoder.width).T
+    choices = decoder.split(actions)[0].T
     blocks = [one_hot(choice, size) for choice, size in zip(choices, decoder.sizes, strict=True)]
     return np.concatenate(blocks, axis=1)

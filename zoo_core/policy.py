@@ -48,9 +48,10 @@ class Policy(Part, ABC):
         self, observations: Array, actions: Array, masks: Array | None = None
     ) -> Array:
         """The log of the probability, or density, that `act` takes these actions."""
-        starts = [block.start for block in self.spaces.actions.blocks]
+        if self.spaces.actions.sort == "mixed":
+            raise InputError(f"A {self.kind} policy gives no density for {self.spaces.actions}.")
         probabilities = self.probabilities(observations, masks)
-        positions: Array = actions.reshape(len(actions), -1) + starts
+        positions = self.spaces.actions.slots(actions)
         with np.errstate(divide="ignore"):
             total: Array = np.log(np.take_along_axis(probabilities, positions, 1)).sum(axis=1)
         return total

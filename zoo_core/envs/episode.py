@@ -62,6 +62,7 @@ class Episode:
         self._choices: list[Any] = []
         self._vectors = bytearray()
         keep = self._choices.append if decoder.sort == "discrete" else self._keep_vector
+        keep = self._keep_nested if decoder.nested else keep
         self._keep = keep if replayable else None
 
     def reset(self, seed: int) -> None:
@@ -115,9 +116,18 @@ class Episode:
         # As bytes, which take no more room than the numbers, and which `env.step` cannot change.
         self._vectors += np.asarray(action, self._decoder.leaf.dtype).tobytes()
 
+    def _keep_nested(self, action: Any) -> None:
+        self._vectors += self._decoder.encoder.encode(action).tobytes()
+
     @property
     def actions(self) -> Array | list[Any]:
-        """Those taken so far, as the environment got them. Labels come as a list."""
+        """Those taken so far, as the environment got them. Labels come as a list.
+
+        A Dict or Tuple comes as rows of the decoder's `encoder`.
+        """
+        if self._decoder.nested:
+            encoder = self._decoder.encoder
+            return np.frombuffer(bytes(self._vectors), encoder.dtype).reshape(-1, encoder.width)
         leaf = self._decoder.leaf
         if self._decoder.sort != "discrete":
             return np.frombuffer(bytes(self._vectors), leaf.dtype).reshape(-1, *leaf.shape)
@@ -136,7 +146,9 @@ class Episode:
     def replay(self, position: dict[str, Tree]) -> bool:
         """Repeat an episode so far, and say whether it led to the same place."""
         decoder, actions = self._decoder, position["actions"]
-        if decoder.sort != "discrete":
+        if decoder.nested:
+            actions = map(decoder.encoder.decode, actions)
+        elif decoder.sort != "discrete":
             actions = (np.array(action, decoder.leaf.dtype) for action in actions)
         elif isinstance(actions, np.ndarray):
             actions = actions.tolist()
@@ -153,9 +165,7 @@ class Episode:
     def _forbids(self, action: Any) -> bool:
         if self.mask is None:
             return False
-        starts = [block.start for block in self._decoder.blocks]
-        positions: Array = self._decoder.encode_batch([action]).ravel() + starts
-        return not self.mask[positions].all()
+        return not self.mask[self._decoder.slots(self._decoder.encode([action]))].all()
 
 
 def masks_of(episodes: list[Episode]) -> Array | None:

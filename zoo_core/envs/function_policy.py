@@ -58,7 +58,7 @@ class FunctionPolicy(Policy):
         actions = np.empty((len(observations), *decoder.shape), decoder.dtype)
         for at in (slice(start, start + size) for start in range(0, len(actions), size)):
             actions[at] = self._act(observations[at], None if masks is None else masks[at])
-        return actions.clip(-1, 1) if decoder.sort == "continuous" else actions
+        return decoder.clip(actions)
 
     def probabilities(self, observations: Array, masks: Array | None = None) -> Array:
         """One for its answer. That would be wrong for a function that draws, so some are redone."""
@@ -82,25 +82,23 @@ class FunctionPolicy(Policy):
             except Exception as error:
                 self._refuse(rows[len(answers)], cause_of(error), error)
         try:
-            actions = decoder.encode_batch(answers).reshape(len(rows), *decoder.shape)
+            actions = decoder.encode(answers)
         except (InputError, TypeError, ValueError):
             actions = np.concatenate(list(map(self._encode, rows, answers)))
-        wrong, why = np.zeros(len(rows), bool), "which the mask forbids"
-        if decoder.sort == "continuous":
-            bounds = f"{decoder.leaf.low} to {decoder.leaf.high}"
-            wrong, why = abs(actions) > 1 + SLACK, f"and actions range from {bounds}. Clip it"
-        elif masks is not None:
-            slots = actions.reshape(len(rows), -1) + [block.start for block in decoder.blocks]
-            wrong = ~np.take_along_axis(masks, slots, 1)
-            why += "" if self._takes_mask else ". A second parameter would get the mask"
-        for at in np.argwhere(wrong)[:1, 0]:
+        for at in np.argwhere(abs(actions - decoder.clip(actions)) > SLACK)[:1, 0]:
+            why = f"and actions range from {decoder.encoder.low} to {decoder.encoder.high}. Clip it"
             self._refuse(rows[at], f"it gave {_short(answers[at])}, {why}")
+        if masks is not None:
+            why = "which the mask forbids"
+            why += "" if self._takes_mask else ". A second parameter would get the mask"
+            for at in np.argwhere(~np.take_along_axis(masks, decoder.slots(actions), 1))[:1, 0]:
+                self._refuse(rows[at], f"it gave {_short(answers[at])}, {why}")
         return actions
 
     def _encode(self, row: Array, answer: object) -> Array:
         decoder = self.spaces.actions
         try:
-            return decoder.encode_batch([answer]).reshape(1, *decoder.shape)
+            return decoder.encode([answer])
         except (InputError, TypeError, ValueError):
             self._refuse(row, f"it gave {_short(answer)}, and the actions are {decoder}")
 

@@ -60,7 +60,9 @@ def _action_masks(layer: Any, attributes: bool) -> Callable[[], Any] | None:
         found = getattr(layer, "action_masks", None)
     if callable(found):
         return found if _needs_no_argument(found) else None
-    is_mask = attributes and isinstance(found, Sized) and not isinstance(found, Mapping | str)
+    by_key = isinstance(getattr(layer, "action_space", None), gymnasium.spaces.Dict)
+    tables = str if by_key else Mapping | str
+    is_mask = attributes and isinstance(found, Sized) and not isinstance(found, tables)
     return partial(getattr, layer, "action_masks") if is_mask else None
 
 
@@ -89,14 +91,21 @@ def _may_renumber(layer: Env) -> TypeGuard[gymnasium.ActionWrapper[Any, Any, Any
 
 
 def _unchanged(layer: Any, action: Any) -> Any:
-    name, given = type(layer).__name__, np.ravel(action).tolist()
+    name, given = type(layer).__name__, _numbers(action)
     converted = type(layer).action(layer, action)
-    if np.ravel(converted).tolist() != given:
+    if _numbers(converted) != given:
         raise InputError(
             f"{name} changes the actions, and the action mask lies beneath it, so the mask is for "
             f"other actions than the policy's. Give {name} an {METHOD} of its own."
         )
     return converted
+
+
+def _numbers(action: Any) -> list[Any]:
+    if isinstance(action, Mapping | tuple):
+        items = action.values() if isinstance(action, Mapping) else action
+        return [number for item in items for number in _numbers(item)]
+    return list(np.ravel(action).tolist())
 
 
 def _needs_no_argument(method: Callable[..., Any]) -> bool:

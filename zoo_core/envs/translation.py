@@ -17,7 +17,7 @@ from zoo_core.errors import InputError, did_you_mean
 from zoo_core.policies import UniformPolicy
 from zoo_core.policy import Policy
 from zoo_core.spaces.decoder import Decoder
-from zoo_core.spaces.naming import ACTION, match_columns, match_encoders
+from zoo_core.spaces.naming import ACTION, key_names, match_columns, match_encoders
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.migrations import added
 
@@ -64,7 +64,8 @@ def translate(policy: Policy, spaces: Spaces, notes: Mapping[str, Tree] | None =
 def _names(spaces: Spaces, notes: Mapping[str, Tree] | None) -> tuple[list[str], list[str]]:
     """A log's names for the observation's columns, and for the action's if it has several."""
     logged = (notes or {}).get("columns", {})
-    parts = list(logged.get("action", []))
+    columns = [re.sub(r"^action\.(?!\d)", "", name) for name in logged.get("action", [])]
+    parts = key_names(spaces.actions.encoder) or columns
     return list(logged.get("obs", [])), parts if len(parts) == spaces.actions.width > 1 else []
 
 
@@ -92,7 +93,8 @@ class TranslatedPolicy(Policy):
         own, other = self.inner.spaces.observations, self.spaces.observations
         inner, outer = self.inner.spaces.actions, self.spaces.actions
         columns = other.value_columns[self.columns or slice(None)]
-        if (inner.width, inner.continuous) != (outer.width, outer.continuous):
+        amounts = sorted(self.parts[at] if self.parts else at for at in inner.amount_columns)
+        if inner.width != outer.width or amounts != outer.amount_columns.tolist():
             return False
         return self.from_log or (
             np.array_equal(own.categorical, other.categorical[columns])
@@ -131,14 +133,17 @@ class TranslatedPolicy(Policy):
         self, observations: Array, actions: Array, masks: Array | None = None
     ) -> Array:
         """Real actions keep their density if they keep their bounds, at which they are clipped."""
-        if not (self.spaces.actions.continuous and self._same_actions):
+        inner, outer = self.inner.spaces.actions, self.spaces.actions
+        order = self.parts or slice(None)
+        bounds = [inner.centre, inner.radius], [outer.centre[order], outer.radius[order]]
+        if not (len(outer.amount_columns) and np.array_equal(*bounds)):
             return super().log_likelihood(observations, actions, masks)
-        known, rows, _ = self.inner_view(observations, None)
+        known, rows, inner_masks = self.inner_view(observations, masks)
         result = np.zeros(len(actions))
         if not known.all():
-            result[:] = UniformPolicy(self.spaces).log_likelihood(observations, actions)
+            result[:] = UniformPolicy(self.spaces).log_likelihood(observations, actions, masks)
         if known.any():
-            result[known] = self.inner.log_likelihood(rows, actions[known])
+            result[known] = self.inner.log_likelihood(rows, actions[known][:, order], inner_masks)
         return result
 
     def sampling(self) -> Policy:
@@ -200,7 +205,7 @@ class TranslatedCritic(Critic):
         if not known.any():
             return np.zeros(len(known))
         taken = _converted(actions[known], outer, policy.inner.spaces.actions, policy.parts)
-        values = self.inner.q(rows, taken.clip(-1, 1) if outer.sort == "continuous" else taken)
+        values = self.inner.q(rows, outer.clip(taken))
         return None if values is None else _spread(known, values)
 
     def action_values(self, observations: Array) -> Array | None:
@@ -218,12 +223,12 @@ class TranslatedCritic(Critic):
 def action_positions(inner: Decoder, outer: Decoder, parts: Sequence[int] | None = None) -> Array:
     """Where each inner action lies in an outer mask. `parts` places those of an inner action."""
     positions: list[int] = []
-    for choice, size in enumerate(inner.sizes):
+    for choice, size in zip(inner.choice_columns.tolist(), inner.sizes, strict=True):
         actions = np.zeros((size, inner.width), np.int64)
         actions[:, choice] = np.arange(size)
-        outside = _converted(actions, inner, outer, _inverse(parts)).reshape(size, -1)
-        part = parts[choice] if parts else choice
-        positions.extend(outer.blocks[part].start + outside[:, part])
+        outside = _converted(actions, inner, outer, _inverse(parts))
+        part = outer.choice_columns.searchsorted(parts[choice] if parts else choice)
+        positions.extend(outer.slots(outside)[:, part])
     return np.array(positions, dtype=np.int64)
 
 
@@ -235,9 +240,8 @@ def _converted(
     actions: Array, source: Decoder, target: Decoder, order: Sequence[int] | None
 ) -> Array:
     """The same actions in another space. `order` has the source's part for each of the target's."""
-    values = source.decode_batch(actions).reshape(len(actions), -1)
-    values = values[:, order] if order else values
-    return target.encode_batch(values.reshape(len(values), *target.leaf.shape))
+    columns = source.to_columns(actions)
+    return target.from_columns([columns[at] for at in order] if order else columns)
 
 
 def _spread(known: Array, values: Array | float) -> Array:

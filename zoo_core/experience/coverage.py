@@ -174,13 +174,12 @@ class Coverage:
 
 def uncovered(sample: Transitions, visits: Transitions, spaces: Spaces) -> Array:
     """Which `visits` lie in no region of a `sample`, or take an action that it lacks there."""
-    if spaces.actions.continuous:  # They count as further columns of the state.
-        columns = Box(-np.inf, np.inf, (spaces.actions.width,), np.float64)
-        spaces = Spaces.of(Tuple((spaces.observations.space, columns)), Discrete(1))
-        sample, visits = (
-            replace(s, observations=np.c_[s.observations, s.actions], actions=np.zeros(len(s), int))
-            for s in (sample, visits)
-        )
+    decoder = spaces.actions
+    if count := len(decoder.amount_columns):  # They count as further columns of the state.
+        columns = Box(-np.inf, np.inf, (count,), np.float64)
+        choices = Discrete(1) if decoder.continuous else decoder.choices.space
+        spaces = Spaces.of(Tuple((spaces.observations.space, columns)), choices)
+        sample, visits = (_amounts_observed(each, decoder) for each in (sample, visits))
     coverage = Coverage.of(Dataset(sample, spaces), clustered=True)
     if spaces.observations.width > MOST_COLUMNS:  # Some column of most rows would be out of range.
         coverage.margins = np.full(2, np.inf)
@@ -188,11 +187,17 @@ def uncovered(sample: Transitions, visits: Transitions, spaces: Spaces) -> Array
     return np.asarray(coverage.support(spaces.actions, regions, visits.actions) == 0)
 
 
+def _amounts_observed(steps: Transitions, decoder: Decoder) -> Transitions:
+    choices, amounts = decoder.split(steps.actions)
+    actions = np.zeros(len(steps), int) if decoder.continuous else choices
+    return replace(steps, observations=np.c_[steps.observations, amounts], actions=actions)
+
+
 def action_slots(decoder: Decoder, actions: Array) -> Array:
     """Where each part of each action lies in a mask or a row of counts. Real ones share a slot."""
     if decoder.continuous:
         return np.zeros((len(actions), 1), np.int64)
-    return actions.reshape(len(actions), -1) + [block.start for block in decoder.blocks]
+    return decoder.slots(actions)
 
 
 def _renumbered(regions: Array, kept: Array) -> Array:

@@ -180,7 +180,7 @@ class OnlineSource(Source):
         actions = batch.actions[start:stop]
         actions[...] = actor(here, masks)
         decoder = self.spaces.actions
-        if decoder.continuous and not np.isfinite(actions).all():
+        if actions.dtype.kind == "f" and not np.isfinite(actions).all():
             raise Diverged("The learner diverged: its actions are no longer finite.")
         chosen = decoder.decode(actions)
         if self._pool is not None:

@@ -227,10 +227,11 @@ class Pooling:
         decoder = log.spaces.actions
         actions = log.transitions.actions.reshape(len(log), -1)
         if not decoder.continuous:
-            if any(map(self._has_rare, actions.T, decoder.sizes)):
+            if any(map(self._has_rare, decoder.split(actions)[0].T, decoder.sizes)):
                 self.kept.append("rare actions")
             return decoder
-        if not log.notes.get("columns") or decoder.sort != "continuous" or decoder.leaf.integral:
+        declared = decoder.nested or not log.notes.get("columns")
+        if declared or decoder.sort != "continuous" or decoder.leaf.integral:
             return decoder
         leaf, ends = decoder.leaf, reached_range(actions, log.group_starts, self.threshold)
         inner = round_inwards(*(decoder.centre + decoder.radius * end for end in ends))

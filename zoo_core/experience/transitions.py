@@ -77,8 +77,9 @@ class Transitions(Part):
             if array.shape != shape:
                 raise ValueError(f"its {name} have shape {array.shape}, not {shape}")
         sizes = {at: encoder.high[at] + 1 for at in np.flatnonzero(encoder.categorical).tolist()}
+        choices = dict(zip(decoder.choice_columns.tolist(), decoder.sizes, strict=True))
         for name, rows, limits in (
-            ("actions", self.actions.reshape(-1, decoder.width), dict(enumerate(decoder.sizes))),
+            ("actions", self.actions.reshape(-1, decoder.width), choices),
             ("observations", self.observations, sizes),
             ("next observations", self.next_observations, sizes),
         ):

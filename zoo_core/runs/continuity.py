@@ -47,7 +47,7 @@ def fingerprint(plan: Plan) -> dict[str, Tree]:
 
 def spaces_digest(spaces: Spaces) -> str:
     """Of the names, shapes, bounds and labels, however a release stores them."""
-    leaves = [*spaces.observations.leaves, spaces.actions.leaf]
+    leaves = [*spaces.observations.leaves, *spaces.actions.leaves]
     about = [
         [list(map(str, leaf.path)), leaf.shape, leaf.categorical, leaf.integral]
         + (leaf.space.labels if isinstance(leaf.space, Labels) else [])

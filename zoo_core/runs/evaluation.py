@@ -92,6 +92,11 @@ def evaluate_off_policy(
     policy: Policy, log: Dataset, discount: float, rng: Rng, among: Array | bool = True
 ) -> dict[str, Any]:
     """Each evaluator's estimates, from episodes that the policy and its ancestors never saw."""
+    if log.spaces.actions.sort == "mixed":
+        raise InputError(
+            f"Estimates from a log take choices or amounts, and {log.spaces.actions} has both. "
+            "Evaluate the policy in its MDP, without --dataset."
+        )
     fresh = unseen(log, policy.origin.get("episode_fingerprints", [])) & among
     if not fresh.any():
         raise InputError(

@@ -9,6 +9,8 @@ from .masks import ObservedMasks as ObservedMasks
 from .missing import MISSING_TEXTS as MISSING_TEXTS
 from .missing import OptionalBox as OptionalBox
 from .missing import is_missing as is_missing
+from .naming import ACTION as ACTION
+from .naming import OBSERVATION as OBSERVATION
 from .naming import PREFIX as PREFIX
 from .naming import key_names as key_names
 from .naming import keyed_space as keyed_space

@@ -99,21 +99,21 @@ class Encoder(SpacePart):
             rows[position] = self.from_columns(list(cells), strict)[0]
         else:
             for leaf, block in self.layout:
-                rows[position, block] = leaf.encode(_pick(observation, leaf), strict)
+                rows[position, block] = leaf.encode(pick(observation, leaf), strict)
 
     def encode_batch(self, observations: Any, strict: bool = False) -> Array:
         """Rows from a batch as Gymnasium's vector environments give it: arrays at the leaves."""
-        blocks = [leaf.encode_batch(_pick(observations, leaf), strict) for leaf in self.leaves]
+        blocks = [leaf.encode_batch(pick(observations, leaf), strict) for leaf in self.leaves]
         return np.concatenate(blocks, axis=1, dtype=self.dtype, casting="unsafe")
 
     def decode_batch(self, rows: Array) -> Any:
         """The inverse of `encode_batch`."""
-        return _assemble(self.space, self._decoded(rows))
+        return assemble(self.space, self._decoded(rows))
 
     def decode(self, row: Array) -> Any:
         """One row as the observation that it stands for."""
         decoded = zip(self.leaves, self._decoded(row[None]), strict=True)
-        return _assemble(self.space, (_single(leaf, batch) for leaf, batch in decoded))
+        return assemble(self.space, (_single(leaf, batch) for leaf, batch in decoded))
 
     def to_columns(self, rows: Array) -> list[Array]:
         """An array per value, in the user's own labels and units; NaN or None where missing."""
@@ -189,7 +189,7 @@ class Encoder(SpacePart):
 
     def with_leaves(self, leaves: Sequence[Space[Any]]) -> "Encoder":
         """The same Dicts and Tuples around other simple spaces."""
-        return Encoder(_assemble(self.space, iter(leaves), spaces.Dict, spaces.Tuple))
+        return Encoder(assemble(self.space, iter(leaves), spaces.Dict, spaces.Tuple))
 
     def some_row(self) -> Array:
         """A batch of one valid row, for trying a function out."""
@@ -295,7 +295,8 @@ def _row_dtype(leaves: list[Leaf]) -> np.dtype[Any]:
     return np.dtype(np.int64 if all(leaf.integral for leaf in leaves) else np.float64)
 
 
-def _pick(observation: Any, leaf: Leaf) -> Any:
+def pick(observation: Any, leaf: Leaf) -> Any:
+    """What a value, or a batch of them, holds at this leaf."""
     try:
         for key in leaf.path:
             observation = observation[key]
@@ -308,12 +309,12 @@ def _single(leaf: Leaf, batch: Array) -> Any:
     return batch.tolist()[0] if leaf.categorical and not leaf.shape else np.asarray(batch[0])
 
 
-def _assemble(
+def assemble(
     space: Space[Any], values: Iterator[Any], mapping: Any = dict, sequence: Any = tuple
 ) -> Any:
     """The values at the leaves of this space's Dicts and Tuples."""
     if isinstance(space, spaces.Dict):
-        return mapping([(k, _assemble(v, values, mapping, sequence)) for k, v in space.items()])
+        return mapping([(k, assemble(v, values, mapping, sequence)) for k, v in space.items()])
     if isinstance(space, spaces.Tuple):
-        return sequence([_assemble(item, values, mapping, sequence) for item in space.spaces])
+        return sequence([assemble(item, values, mapping, sequence) for item in space.spaces])
     return next(values)

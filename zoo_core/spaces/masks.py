@@ -4,39 +4,65 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
 from zoo_core.spaces.decoder import Decoder
 from zoo_core.spaces.encoder import Encoder
+from zoo_core.spaces.leaves import Path
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.migrations import added
 from zoo_core.storage.parts import Part
 
 MASK_KEY = "action_mask"
+NAME = f"observation[{MASK_KEY!r}]"
 MAX_CELLS = 10**7
 
 
 class ObservedMasks:
     """The masks that observations carry under the key `action_mask`."""
 
-    def __init__(self, decoder: Decoder, blocks: list[slice]) -> None:
+    def __init__(self, decoder: Decoder, blocks: dict[Path, slice]) -> None:
         self.decoder = decoder
-        self._blocks = blocks
-        self.columns = [column for at in blocks for column in range(at.start, at.stop)]
+        self.columns = [column for at in blocks.values() for column in range(at.start, at.stop)]
+        self.pieces = _pieces(decoder, blocks)
+        """The parts of the action, each with the columns of its mask, or none if it is free."""
 
     @classmethod
     def of(cls, spaces: Spaces) -> "ObservedMasks | None":
         """None if there is no such key, or nothing to mask."""
-        blocks = [at for leaf, at in spaces.observations.layout if leaf.path[:1] == (MASK_KEY,)]
+        layout = spaces.observations.layout
+        blocks = {leaf.path[1:]: at for leaf, at in layout if leaf.path[:1] == (MASK_KEY,)}
         return cls(spaces.actions, blocks) if blocks and not spaces.actions.continuous else None
 
     def __call__(self, observations: Array) -> Array:
         """The mask in each row."""
-        parts = tuple(observations[:, block] for block in self._blocks)
-        by_choice = len(parts) > 1 and self.decoder.sort == "multi-discrete"
-        masks = parts if by_choice else np.concatenate(parts, axis=1)
-        return self.decoder.read_masks(masks, f"observation[{MASK_KEY!r}]")
+        masks = [_read(decoder, observations, blocks) for decoder, blocks in self.pieces]
+        return masks[0] if len(masks) == 1 else np.hstack(masks)
+
+
+def _pieces(decoder: Decoder, blocks: dict[Path, slice]) -> list[tuple[Decoder, list[slice]]]:
+    """Masks go by the keys of Dict actions, whatever their order, and otherwise end to end."""
+    parts = zip(decoder.leaves, decoder.parts, strict=True)
+    choices = {leaf.path: part for leaf, (part, _) in parts if not part.continuous}
+    owners = {
+        path: next((own for own in choices if path[: len(own)] == own), None) for path in blocks
+    }
+    stray = [path for path, own in owners.items() if own is None]
+    if not stray:
+        return [(p, [blocks[b] for b in blocks if owners[b] == own]) for own, p in choices.items()]
+    if stray[0] and isinstance(decoder.space, Dict) and not isinstance(stray[0][0], int):
+        raise InputError(f"{NAME}{list(stray[0])} is for none of the choices of {decoder}.")
+    return [(decoder, list(blocks.values()))]
+
+
+def _read(decoder: Decoder, observations: Array, blocks: list[slice]) -> Array:
+    if not blocks:
+        return np.ones((len(observations), decoder.n_actions), bool)
+    parts = tuple(observations[:, block] for block in blocks)
+    by_choice = len(parts) > 1 and decoder.sort != "discrete"
+    return decoder.read_masks(parts if by_choice else np.concatenate(parts, axis=1), NAME)
 
 
 @dataclass(eq=False)

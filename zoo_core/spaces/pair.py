@@ -24,5 +24,11 @@ class Spaces(Part):
         """From Gymnasium spaces."""
         return cls(Encoder(observation_space), Decoder(action_space))
 
+    @property
+    def halves(self) -> tuple["Spaces", "Spaces"]:
+        """For mixed actions: the same observations with the choices, and with the amounts."""
+        encoder, decoder = self.observations, self.actions
+        return Spaces(encoder, decoder.choices), Spaces(encoder, decoder.amounts)
+
     def __str__(self) -> str:
         return f"observations {self.observations}, actions {self.actions}"

@@ -19,6 +19,7 @@ ACTION_SPACES: dict[ActionKind, Space[Any]] = {
     "multi-discrete": spaces.MultiDiscrete([2, 3]),
     "continuous": spaces.Box(-1, 1, (1,)),
     "unbounded": spaces.Box(-np.inf, np.inf, (1,)),
+    "mixed": spaces.Dict(choice=spaces.Discrete(2), amount=spaces.Box(-1, 1, (1,))),
 }
 
 
@@ -50,8 +51,9 @@ def random_model() -> Model:
 class Reencoded(GenerativeMDP):
     """A model with two actions, behind other spaces.
 
-    A continuous action `a` takes the second action with probability `(1 + a) / 2`. With `vectors`,
-    an observation is the state's number and a column of noise.
+    A continuous action `a` takes the second action with probability `(1 + a) / 2`. A mixed one
+    follows its choice or its amount, at random. With `vectors`, an observation is
+    the state's number and a column of noise.
     """
 
     def __init__(self, model: Model, sort: ActionKind, vectors: bool) -> None:
@@ -99,7 +101,7 @@ def make_log(mdp: MDP, count: int, expert: Array | None = None) -> Dataset:
         actions = decoder.sample(1, rng, masks)
         if expert is not None and rng.random() < 0.8:
             choice = expert[observations[0, 0]]
-            actions[...] = 1.6 * choice - 0.8 if decoder.continuous else choice
+            actions = decoder.join(np.array([[choice]]), np.array([[1.6 * choice - 0.8]]))
         return actions
 
     source = OnlineSource(mdp, rng, mdp.discount, Budget(count))
@@ -116,6 +118,9 @@ def choices(policy: Policy, n_states: int) -> Array:
     return np.stack([1 - second, second], axis=1)
 
 
-def _second_probability(actions: Array, sort: ActionKind) -> Array:
+def _second_probability(actions: Any, sort: ActionKind) -> Array:
+    if sort == "mixed":
+        amount = _second_probability(actions["amount"], "continuous")
+        return np.asarray((actions["choice"] + amount) / 2)
     first: Array = actions.reshape(len(actions), -1)[:, 0]
     return first if "discrete" in sort else (1 + first.clip(-1, 1)) / 2

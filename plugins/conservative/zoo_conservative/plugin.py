@@ -9,7 +9,7 @@ neural = partial(
     Algorithm,
     family="conservative",
     access={"online": ONLINE},
-    actions=ANY_ACTIONS,
+    actions=(*ANY_ACTIONS, "mixed"),
     devices=("cpu", "cuda"),
 )
 QUICK = {"hidden": [16], "n_envs": 4, "rollout_steps": 32, "epochs": 4, "learning_rate": 0.02}

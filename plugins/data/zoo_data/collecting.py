@@ -60,8 +60,7 @@ class Behaviour:
         """Draw actions."""
         decoder = self.policy.spaces.actions
         actions = EpsilonGreedy(self._noisy, decoder, self.epsilon, self.rng)(observations, masks)
-        inside = actions.clip(-1, 1) if decoder.sort == "continuous" else actions
-        return inside.astype(decoder.dtype)
+        return decoder.clip(actions).astype(decoder.dtype)
 
     def _noisy(self, observations: Array, masks: Array | None) -> Array:
         """Noise is a Gaussian cut at the bounds, so that it has a density."""
@@ -91,10 +90,14 @@ class Behaviour:
 
     def has_density(self, steps: Transitions) -> bool:
         """A fixed real action has none, and neither has a draw that was clipped to a bound."""
-        sort = self.policy.spaces.actions.sort
-        if sort == "continuous" and (abs(steps.actions) == 1).any():
-            return False
-        return not self.policy.spaces.actions.continuous or draws(self.policy, steps.observations)
+        decoder = self.policy.spaces.actions
+        if not len(decoder.amount_columns):
+            return True
+        clipped = (
+            decoder.amounts.sort == "continuous"
+            and (abs(decoder.split(steps.actions)[1]) == 1).any()
+        )
+        return not clipped and draws(self.policy, steps.observations)
 
     def _tails(self, centres: Array) -> tuple[Array, Array]:
         reach = 1.0 if self.policy.spaces.actions.sort == "continuous" else np.inf

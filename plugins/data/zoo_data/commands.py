@@ -159,7 +159,11 @@ def _columns(facts: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         yield "action", ", ".join(roles.get("action", [])), f"choice: {_some(labels)}"
     for at, part in enumerate(actions.get("parts", [])):
         names = roles.get("action") or [""]
-        yield "action", names[min(at, len(names) - 1)], f"real number, {_range(part)}"
+        yield (
+            "action",
+            names[min(part.get("column", at), len(names) - 1)],
+            f"real number, {_range(part)}",
+        )
     if roles.get("cost"):
         negated = {name: 0.0 - value for name, value in facts["rewards"].items()}
         costs = {"min": negated["max"], "mean": negated["mean"], "max": negated["min"]}

@@ -81,11 +81,18 @@ def _observations(dataset: Dataset, logged: list[str]) -> list[dict[str, Any]]:
 def _actions(dataset: Dataset) -> dict[str, Any]:
     decoder, actions = dataset.spaces.actions, dataset.transitions.actions
     if decoder.continuous:
-        parts = decoder.decode_batch(actions).reshape(len(actions), -1).T
+        parts = decoder.to_columns(actions)
         return {"type": decoder.sort, "parts": [_spread(part) for part in parts]}
     taken = action_slots(decoder, actions)
     counts = np.bincount(taken.ravel(), minlength=decoder.n_actions).tolist()
-    return {"type": decoder.sort, "counts": dict(zip(action_labels(decoder), counts, strict=True))}
+    facts: dict[str, Any] = {
+        "type": decoder.sort,
+        "counts": dict(zip(action_labels(decoder), counts, strict=True)),
+    }
+    if amounts := decoder.amount_columns.tolist():
+        parts = decoder.to_columns(actions)
+        facts["parts"] = [_spread(parts[at]) | {"column": at} for at in amounts]
+    return facts
 
 
 def _thin(dataset: Dataset, names: list[str]) -> list[str]:
@@ -95,7 +102,7 @@ def _thin(dataset: Dataset, names: list[str]) -> list[str]:
         return _narrow_actions(dataset, decoder)
     coverage = Coverage.of(dataset)
     counts = coverage.counts
-    lone = (counts >= ENOUGH_SAMPLES).sum(axis=1) <= decoder.width
+    lone = (counts >= ENOUGH_SAMPLES).sum(axis=1) <= len(decoder.sizes)
     findings = []
     if counts[lone].sum() > 0.01 * counts.sum() and max(decoder.sizes) > 1:
         findings.append(

@@ -106,24 +106,29 @@ def encode_observations(
 def encode_actions(table: Table, columns: list[Column], decoder: Decoder) -> Array:
     """Learner actions, with a stand-in for missing cells."""
     count, names = len(columns[0].values), [c.name for c in columns for _ in range(c.width)]
-    owners = iter(_owners(table, columns, [decoder.leaf], f"actions {decoder}"))
+    owners = iter(_owners(table, columns, decoder.leaves, f"actions {decoder}"))
     values = np.hstack([_encoded(table, c, [*islice(owners, c.width)])[0] for c in columns])
-    if not decoder.continuous:
+    if not len(decoder.amount_columns):
         return values.astype(decoder.dtype).reshape(count, *decoder.shape)
-    actions = decoder.encode_batch(values.reshape(count, *decoder.leaf.shape))
-    bounded = np.isfinite(decoder.leaf.high - decoder.leaf.low)
+    actions = np.empty((count, decoder.width), decoder.dtype)
+    for own, at in decoder.parts:
+        block = values[:, at]
+        actions[:, at] = own.from_columns(list(block.T)) if own.continuous else block
+    low, high = decoder.encoder.low, decoder.encoder.high
+    bounded = np.isfinite(high - low) & np.isin(np.arange(decoder.width), decoder.amount_columns)
     wrong = (abs(actions) > 1 + SLACK) & bounded
     if isinstance(decoder.space, InnerBox):  # Its bounds leave a log's most extreme actions out.
         wrong &= wrong.mean(axis=0) > 0.5
     for position, part in np.argwhere(wrong)[:1]:
-        bounds = f"{decoder.leaf.low[part]:g} to {decoder.leaf.high[part]:g}"
+        bounds = f"{low[part]:g} to {high[part]:g}"
         table.refuse(names[part], position, f"is outside the actions' range, {bounds}.")
     return actions
 
 
 def volume(decoder: Decoder) -> float:
     """What turns a density over the user's actions into one over learner actions."""
-    return float(np.prod(decoder.radius[decoder.radius > 0])) if decoder.continuous else 1.0
+    radius = decoder.radius[decoder.amount_columns]
+    return float(np.prod(radius[radius > 0]))
 
 
 def _as_written(leaf: Leaf) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from zoo_core import InputError
 from zoo_core.arrays import Array
-from zoo_core.spaces import Decoder
+from zoo_core.spaces import Decoder, key_names
 from zoo_data.column import Column
 from zoo_data.roles import Header, key, numbered
 from zoo_data.table import Table
@@ -17,8 +17,12 @@ def action_labels(decoder: Decoder) -> list[str]:
     """A name for each column of a mask, or of a row of probabilities."""
     if decoder.sort == "discrete":
         return [str(label) for label in decoder.decode(np.arange(decoder.n_actions))]
-    starts = np.broadcast_to(decoder.leaf.start, decoder.width)
-    return [f"{i}_{starts[i] + at}" for i, size in enumerate(decoder.sizes) for at in range(size)]
+    names, labels = key_names(decoder.encoder) or range(decoder.width), []
+    for at, size in zip(decoder.choice_columns, decoder.sizes, strict=True):
+        actions = np.zeros((size, decoder.width), np.int64)
+        actions[:, at] = np.arange(size)
+        labels += [f"{names[at]}_{label}" for label in decoder.to_columns(actions)[at].tolist()]
+    return labels
 
 
 def named_actions(names: Sequence[str], labels: Sequence[str]) -> list[str] | None:

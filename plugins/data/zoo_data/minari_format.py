@@ -17,7 +17,15 @@ from zoo_core.columns import Columns
 from zoo_core.envs import action_positions
 from zoo_core.errors import CannotWrite
 from zoo_core.experience import action_slots
-from zoo_core.spaces import MASK_KEY, ObservedMasks, Spaces, match_encoders
+from zoo_core.spaces import (
+    ACTION,
+    MASK_KEY,
+    ObservedMasks,
+    Spaces,
+    key_names,
+    match_columns,
+    match_encoders,
+)
 from zoo_data.encoding import volume
 from zoo_data.formats import minari_folder
 from zoo_data.sources import check_hdf5
@@ -93,7 +101,7 @@ class Conversion:
         infos = episode.get("infos") or {}
         if np.shape(infos.get("propensity", ())) == (count + 1,):
             given = np.asarray(infos["propensity"], np.float64)[1:]
-            most = np.inf if spaces.actions.continuous else 1 + 1e-6
+            most = np.inf if len(spaces.actions.amount_columns) else 1 + 1e-6
             _require((given > 0) & (given < most), "propensity", "is no probability")
             steps.propensities = given * volume(spaces.actions)
         if (masks := self._masks(infos, own_rows)) is not None:
@@ -108,9 +116,7 @@ class Conversion:
         own, wanted = self.own.actions, self.spaces.actions
         masks = None if self.observed is None else self.observed(own_rows)
         if (given := infos.get(MASK_KEY)) is not None and not own.continuous:
-            if isinstance(given, dict):  # How Minari stores a tuple.
-                given = tuple(given[f"_index_{at}"] for at in range(len(given)))
-            given = own.read_masks(given)
+            given = own.read_masks(_with_tuples(given))
             if len(given) != len(own_rows):
                 raise ValueError(
                     f"it has {len(given)} of {MASK_KEY}, and needs one for each of its "
@@ -119,7 +125,19 @@ class Conversion:
             masks = given if masks is None else masks & given
         if masks is None or wanted.continuous:
             return None
-        return masks if own == wanted else masks[:, action_positions(wanted, own)]
+        if own == wanted:
+            return masks
+        parts = match_columns(key_names(wanted.encoder), key_names(own.encoder), ACTION)
+        return masks[:, action_positions(wanted, own, parts)]
+
+
+def _with_tuples(stored: Any) -> Any:
+    """Minari stores a tuple as a dict."""
+    if not isinstance(stored, dict):
+        return stored
+    if "_index_0" in stored:
+        return tuple(_with_tuples(stored[f"_index_{at}"]) for at in range(len(stored)))
+    return {key: _with_tuples(item) for key, item in stored.items()}
 
 
 def _flags(values: Array, name: str, count: int) -> Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -25,9 +26,14 @@ def is_stated(text: str) -> bool:
 def stated(text: str, steps: Transitions, decoder: Decoder) -> Array:
     """The propensity of each step, as a density over learner actions if they are real."""
     if (number := _number(text)) is not None:
-        if not 0 < number <= (math.inf if decoder.continuous else 1):
+        if not 0 < number <= (math.inf if len(decoder.amount_columns) else 1):
             raise InputError(f"--propensity {text} cannot be the probability of a logged action.")
         return np.full(len(steps), number * volume(decoder))
+    if decoder.sort == "mixed":
+        halves = zip(decoder.split(steps.actions), (decoder.choices, decoder.amounts), strict=True)
+        return np.asarray(
+            np.prod([stated(text, replace(steps, actions=a), d) for a, d in halves], 0)
+        )
     if decoder.sort == "unbounded":
         raise InputError("Unbounded actions cannot be uniform. Give --propensity a column.")
     if decoder.continuous:

@@ -60,7 +60,8 @@ class Reader:
                 header.remarks.append(remark)
         else:
             self.stated = ""
-        self.roles = roles = resolve(header, given, known)
+        parts = declared_names(spaces.actions.encoder, header) if spaces else []
+        self.roles = roles = resolve(header, given, known, parts)
         if roles.time is given.time is None:
             # Dates without a header are a DataFrame's index.
             dated = (name for name in table.unnamed if table.looks_like(name, dates.DATE))
@@ -166,7 +167,7 @@ class Reader:
             found = {name: self._guess(name) for name in roles.obs + roles.action}
         else:
             found = encoding.readings(declared.observations.leaves, roles.obs, table)
-            found |= encoding.readings([declared.actions.leaf], roles.action, table)
+            found |= encoding.readings(declared.actions.leaves, roles.action, table)
         wanted = list(found.items())
         wanted += zip(roles.next_obs, (found[name] for name in roles.obs), strict=False)
         numbers = (roles.reward, roles.cost, roles.propensity)
@@ -210,7 +211,7 @@ class Reader:
             for name in (name for name in names if self.readings[name] == "label"):
                 column = fetched[name]
                 if declared:
-                    leaves = [*declared.observations.leaves, declared.actions.leaf]
+                    leaves = [*declared.observations.leaves, *declared.actions.leaves]
                     fetched[name] = encoding.drop_unknown_gaps(leaves, column)
                 elif now not in roles.categorical:
                     # A source that has types has empty cells too, so its NA may be a region.
@@ -289,7 +290,7 @@ class Reader:
             return None
         column, decoder = self._single(str(self.roles.propensity)), spaces.actions
         require(self.table, column, used)
-        most = np.inf if decoder.continuous else 1 + 1e-6
+        most = np.inf if len(decoder.amount_columns) else 1 + 1e-6
         wrong = used & ((column.values <= 0) | (column.values > most))
         complaint = "cannot be the probability of an action that was taken."
         self.table.refuse_any(column.name, wrong, complaint)

@@ -1,12 +1,13 @@
 """Finds which column plays which role, from the user's flags and from conventional headers."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from zoo_core import InputError
 from zoo_core.columns import Columns
-from zoo_core.spaces import PREFIX, Encoder, key_names, match_columns
+from zoo_core.spaces import ACTION, OBSERVATION, PREFIX, Encoder, key_names, match_columns
 from zoo_data.roles import CONVENTIONS, SEVERAL, Header, key, numbered
 
 DECLINED = ("", ("",))
@@ -14,10 +15,13 @@ DECLINED = ("", ("",))
 MEANINGS = {"obs": "observation", "reward": "reward (or a --cost)"}
 
 
-def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Columns:
+def resolve(
+    header: Header, given: Columns, known_obs: Sequence[str] = (), known_parts: Sequence[str] = ()
+) -> Columns:
     """`given` with every role filled in and spelt as in the header.
 
-    `known_obs` are the names that declared spaces have for their columns.
+    `known_obs` are the names that declared spaces have for their columns, and `known_parts` those
+    for the parts of an action.
     """
     if given.reward and given.cost:
         raise InputError("Give --reward or --cost, not both.")
@@ -27,6 +31,8 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
     roles = {role: _given(header, plain, role) for role in (*CONVENTIONS, "next_obs")}
     if not given.obs and known_obs:
         roles["obs"] = tuple(find_all(header, known_obs))
+    if not given.action and known_parts:
+        roles["action"] = tuple(find_all(header, known_parts, "action"))
     gains = (header.conventional(role, roles["obs"]) for role in ("reward", "cost"))
     if given.reward is given.cost is None and all(gains):
         raise InputError(f"{header.title} has a reward and a cost. Choose: --reward or --cost.")
@@ -49,6 +55,10 @@ def resolve(header: Header, given: Columns, known_obs: Sequence[str] = ()) -> Co
                 f"name it with --{role}.{wanted} {header.listing}"
             )
     order = known_order(header, roles["obs"], known_obs, listed=bool(given.obs) and not patterned)
+    if len(known_parts) == len(parts := roles["action"]) > 1:
+        named = [re.sub(r"^action\.(?!\d)", "", name) for name in parts]
+        places = known_order(header, named, known_parts, bool(given.action), "action")
+        roles["action"] = tuple(parts[at] for at in places)
     if roles["next_obs"]:
         roles["next_obs"] = _paired(header, roles["obs"], roles["next_obs"])
     for role in ("obs", "next_obs"):
@@ -79,10 +89,10 @@ def declared_names(encoder: Encoder, header: Header) -> list[str]:
     return found
 
 
-def find_all(header: Header, names: Sequence[str]) -> list[str]:
+def find_all(header: Header, names: Sequence[str], role: str = "obs") -> list[str]:
     """A column for each of these names, or none at all."""
     # The prefix comes first, since a key such as `step` may also be the header of another role.
-    for prefix in ("obs_", ""):
+    for prefix in (f"{role}_", ""):
         found = [header.find(prefix + name) or header.find(f"{prefix}{name}_0") for name in names]
         if len(set(found) - {None}) == len(names):
             return list(filter(None, found))
@@ -90,25 +100,27 @@ def find_all(header: Header, names: Sequence[str]) -> list[str]:
 
 
 def known_order(
-    header: Header, names: Sequence[str], known: Sequence[str], listed: bool
+    header: Header, names: Sequence[str], known: Sequence[str], listed: bool, role: str = "obs"
 ) -> list[int]:
     """Where each of the columns that a policy or an MDP knows lies among `names`.
 
     Where both have names, only columns that the user `listed` one by one can go by position.
     """
     same, keys = list(range(len(names))), list(map(key, names))
-    if len(known) < 2 or (len(names) == len(known) and find_all(header, known) == list(names)):
+    if len(known) < 2 or (
+        len(names) == len(known) and find_all(header, known, role) == list(names)
+    ):
         return same
     try:
-        order = match_columns(known, names) or same
+        order = match_columns(known, names, ACTION if role == "action" else OBSERVATION) or same
     except InputError as error:
         crossed = any(
             key(n) in keys and keys[at : at + 1] != [key(n)] for at, n in enumerate(known)
         )
         if not listed or crossed or len(names) != len(known):
-            fix = "" if listed else ", or list the columns in that order with --obs"
+            fix = "" if listed else f", or list the columns in that order with --{role}"
             raise InputError(
-                f"{header.title} does not fit the observation: {error}{fix}."
+                f"{header.title} does not fit the {MEANINGS.get(role, role)}: {error}{fix}."
             ) from None
         pairs = ", ".join(f"{a} for {b}" for a, b in zip(names[:8], known, strict=False))
         header.remarks.append(f"The columns go by position: {pairs}.")

@@ -39,12 +39,14 @@ def check_destination(path: Path, overwrite: bool, suffixes: Sequence[str] = TAB
 
 def check_spaces(spaces: Spaces, path: Path) -> None:
     """Refuse spaces that this format cannot hold."""
-    leaves = [*spaces.observations.leaves, spaces.actions.leaf]
+    leaves = [*spaces.observations.leaves, *spaces.actions.leaves]
     if not path.suffix and any(isinstance(leaf.space, Labels) for leaf in leaves):
         raise InputError("Minari cannot store labels. Write a .csv or .parquet file.")
     if not path.suffix and spaces.observations.flags:
         raise InputError("Minari cannot store missing values. Write a .csv or .parquet file.")
-    keys = [] if path.suffix else _dict_keys(spaces.observations.space)
+    keys = (
+        [] if path.suffix else _dict_keys(Tuple([spaces.observations.space, spaces.actions.space]))
+    )
     for key in (key for key in keys if not isinstance(key, str) or "/" in key or key in ("", ".")):
         raise InputError(f"Minari cannot store the key {key!r}. Write a .csv or .parquet file.")
     if path.suffix and spaces.observations.n_values > MOST_WIDTH:
@@ -85,10 +87,13 @@ def observation_names(encoder: Encoder) -> list[str]:
 
 def action_columns(spaces: Spaces, actions: Array) -> dict[str, Array]:
     """Learner actions in the user's own labels and units."""
-    values = spaces.actions.decode_batch(actions).reshape(len(actions), -1)
-    if values.shape[1] == 1:
-        return {"action": values[:, 0]}
-    return {f"action_{at}": column for at, column in enumerate(values.T)}
+    columns = spaces.actions.to_columns(actions)
+    if len(columns) == 1:
+        return {"action": columns[0]}
+    keys = key_names(spaces.actions.encoder)
+    if keys and len(set(map(loose, keys)) - {""}) == len(keys):
+        return {f"action.{key}": column for key, column in zip(keys, columns, strict=True)}
+    return {f"action_{at}": column for at, column in enumerate(columns)}
 
 
 def log_columns(dataset: Dataset) -> dict[str, Array]:

@@ -123,7 +123,7 @@ class Interface:
         unknown = known is not None and (known.table is None or not known.table.any(axis=1).all())
         if unknown and not self.observed_masks:
             self.mask = self.add(self.by_action(MASK_KEY, np.dtype(bool)), self.inputs)
-        actions = _ports(Encoder(spaces.actions.space), "action", logged.get("action"))
+        actions = _ports(spaces.actions.encoder, "action", logged.get("action"))
         self.actions = [self.add(port, self.outputs) for port in actions]
         outline = policy.origin.get("coverage")
         self.coverage = Coverage(**outline) if outline else None
@@ -164,8 +164,7 @@ class Interface:
             masks = (self.observed_masks or policy.allowed)(rows)
         if masks is not None and decoder.dead_ends(masks).any():
             raise InputError(f"{MASK_KEY} allows no action")
-        chosen = decoder.decode_batch(policy.act(rows, masks))
-        outputs = spread(self.actions, list(chosen.reshape(len(rows), decoder.width).T))
+        outputs = spread(self.actions, decoder.to_columns(policy.act(rows, masks)))
         if self.coverage and self.flag:
             strange = self.coverage.regions(policy.spaces.observations, rows) < 0
             outputs[self.flag.name] = strange | _replaced(policy.spaces.observations, columns)

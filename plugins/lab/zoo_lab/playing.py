@@ -49,7 +49,7 @@ class Rendered(MDP):
         """Show one step."""
         if self.mode in ("ansi", None):
             state = _words(self.spaces.observations.to_columns(rows))
-            action = _words([np.ravel(self.spaces.actions.decode(actions)[0])])
+            action = _words(self.spaces.actions.to_columns(actions))
             step = f"state {state}  action {action}  reward {number(outcomes[0][0])}"
             self.lines.append(f"{episodes[0].length:>4}  {step}")
         self._render()

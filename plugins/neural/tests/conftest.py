@@ -10,6 +10,7 @@ ACTIONS = {
     "multi-discrete": spaces.MultiDiscrete([2, 3]),
     "multi-binary": spaces.MultiBinary(3),
     "box": spaces.Box(-1, 1, (2,)),
+    "mixed": spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3), spaces.MultiBinary(1)]),
 }
 
 

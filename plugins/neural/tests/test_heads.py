@@ -17,18 +17,18 @@ def head(any_spaces):
 
 def outputs_and_masks(head, count, rng):
     decoder = head.decoder
-    outputs = rng.normal(size=(count, decoder.n_actions or 2 * decoder.width)).astype(np.float32)
+    outputs = rng.normal(size=(count, decoder.n_actions + 2 * len(decoder.amount_columns)))
     masks = None if decoder.continuous else np.tile(np.arange(decoder.n_actions) != 1, (count, 1))
-    return outputs, masks
+    return outputs.astype(np.float32), masks
 
 
 def references(head, outputs, masks):
     """A distribution for each number of an action."""
-    if head.decoder.continuous:
-        mean, log_std = torch.tensor(outputs).T.chunk(2)
-        return list(map(distributions.Normal, mean, log_std.exp()))
-    logits = torch.tensor(np.where(masks, outputs, -np.inf))
-    return [distributions.Categorical(logits=logits[:, block]) for block in head.decoder.blocks]
+    logits, moments = np.split(outputs, [head.decoder.n_actions], axis=1)
+    mean, log_std = map(torch.tensor, np.split(moments.T, 2))
+    logits = torch.tensor(np.where(True if masks is None else masks, logits, -np.inf))
+    choices = [distributions.Categorical(logits=logits[:, block]) for block in head.decoder.blocks]
+    return [*map(distributions.Normal, mean, log_std.exp()), *choices]
 
 
 def test_the_formulas(head, rng):
@@ -55,7 +55,7 @@ def test_scores_of_draws_have_no_mean(head, rng):
     one, masks = outputs_and_masks(head, 1, rng)
     outputs, masks = one.repeat(40_000, 0) / 2, None if masks is None else masks.repeat(40_000, 0)
     taken = head.encode(head.sample(outputs, masks, rng))
-    assert masks is None or not taken[~masks].any()
+    assert masks is None or not taken[:, : masks.shape[1]][~masks].any()
     leaf = torch.tensor(outputs, requires_grad=True)
     policy = head.distribution(leaf, None if masks is None else torch.tensor(masks))
     [scores] = torch.autograd.grad(head.log_probability(policy, torch.tensor(taken)).sum(), leaf)

@@ -1,7 +1,7 @@
 """Distributions over actions. The formulas take NumPy arrays or torch tensors alike.
 
 A *distribution* is a row of numbers for each state: log-probabilities for discrete choices, and
-means followed by log standard deviations for continuous ones.
+means followed by log standard deviations for continuous ones. Mixed actions have both.
 """
 
 import math
@@ -13,13 +13,14 @@ import torch
 
 from zoo_core import Policy
 from zoo_core.arrays import Array, Rng, log_softmax, masked
-from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
-from zoo_core.spaces import Spaces
+from zoo_core.functions import Function
+from zoo_core.policies import GaussianPolicy, MixedPolicy, SoftmaxPolicy
+from zoo_core.spaces import Decoder, Spaces
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 
-__all__ = ["Categorical", "Gaussian", "Head", "head_for"]
+__all__ = ["Categorical", "Gaussian", "Head", "Mixed", "head_for"]
 
 FORBIDDEN = -1e9
 """The logit of a masked action. Finite, so that it can be multiplied by its zero probability."""
@@ -148,10 +149,7 @@ class Gaussian(Head):
         self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
     ) -> Network:
         """The log deviations are constant outputs."""
-        width = self.decoder.width
-        actor = Network(settings, inputs, 2 * width, rng, device, output_gain=0.01, constants=width)
-        actor.output_bias = np.repeat([0, math.log(std)], width)
-        return actor
+        return _with_deviations(self.decoder, settings, inputs, rng, device, std)
 
     def policy(self, actor: Network) -> Policy:
         """A Gaussian policy."""
@@ -162,9 +160,7 @@ class Gaussian(Head):
         """Its means and its deviations."""
         if not isinstance(policy, GaussianPolicy) or policy.log_std is None or policy.squash:
             return False
-        if adopted := actor.adopt(policy.function):
-            actor.output_bias = np.hstack([actor.output_bias[: self.decoder.width], policy.log_std])
-        return adopted
+        return _adopt_with_deviations(actor, policy.function, policy.log_std)
 
     def noise(self, count: int, rng: Rng) -> Array:
         """Standard normal."""
@@ -204,6 +200,90 @@ class Gaussian(Head):
         return distribution[:, : self.decoder.width], distribution[:, self.decoder.width :]
 
 
+class Mixed(Head):
+    """`Categorical` choices beside `Gaussian` amounts. They are independent, so terms add up."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self.choices, self.amounts = Categorical(spaces.halves[0]), Gaussian(spaces.halves[1])
+
+    def actor(
+        self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
+    ) -> Network:
+        """The logits, the means and the log deviations."""
+        return _with_deviations(self.decoder, settings, inputs, rng, device, std)
+
+    def policy(self, actor: Network) -> Policy:
+        """A mixed policy."""
+        log_std = actor.output_bias[-self.amounts.decoder.width :]
+        return MixedPolicy(self.spaces, actor.function(), log_std)
+
+    def adopt(self, actor: Network, policy: Policy) -> bool:
+        """Its logits, its means and its deviations."""
+        if not isinstance(policy, MixedPolicy) or policy.log_std is None:
+            return False
+        return _adopt_with_deviations(actor, policy.function, policy.log_std)
+
+    def noise(self, count: int, rng: Rng) -> Array:
+        """Of each half."""
+        return np.hstack([self.choices.noise(count, rng), self.amounts.noise(count, rng)])
+
+    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+        """Each half chooses its own columns."""
+        halves = self._halves(outputs, noise)
+        return self.decoder.join(*(head.choose(own, masks, its) for head, own, its in halves))
+
+    def encode(self, actions: Any) -> Any:
+        """A one at each choice, and then the amounts."""
+        decoder = self.decoder
+        choices, amounts = actions[:, decoder.choice_columns], actions[:, decoder.amount_columns]
+        return _library(actions).hstack(
+            [self.choices.encode(choices), self.amounts.encode(amounts)]
+        )
+
+    def distribution(self, outputs: Any, masks: Any = None) -> Any:
+        """Of each half."""
+        halves = [head.distribution(own, masks) for head, own in self._halves(outputs)]
+        return _library(outputs).hstack(halves)
+
+    def log_probability(self, distribution: Any, taken: Any) -> Any:
+        """Of the choices, plus the log density of the amounts."""
+        return sum(head.log_probability(*own) for head, *own in self._halves(distribution, taken))
+
+    def entropy(self, distribution: Any) -> Any:
+        """The sum."""
+        return sum(head.entropy(own) for head, own in self._halves(distribution))
+
+    def kl(self, old: Any, new: Any) -> Any:
+        """The sum."""
+        return sum(head.kl(*own) for head, *own in self._halves(old, new))
+
+    def _halves(self, *arrays: Any) -> list[tuple[Any, ...]]:
+        edge = self.decoder.n_actions
+        return [
+            (self.choices, *(each[:, :edge] for each in arrays)),
+            (self.amounts, *(each[:, edge:] for each in arrays)),
+        ]
+
+
+def _with_deviations(
+    decoder: Decoder, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float
+) -> Network:
+    width = len(decoder.amount_columns)
+    outputs = decoder.n_actions + 2 * width
+    actor = Network(settings, inputs, outputs, rng, device, output_gain=0.01, constants=width)
+    actor.output_bias = np.repeat([0, math.log(std)], [outputs - width, width])
+    return actor
+
+
+def _adopt_with_deviations(actor: Network, function: Function, log_std: Array) -> bool:
+    if adopted := actor.adopt(function):
+        actor.output_bias = np.hstack([actor.output_bias[: -len(log_std)], log_std])
+    return adopted
+
+
 def head_for(spaces: Spaces) -> Head:
     """The head that suits the actions."""
+    if spaces.actions.sort == "mixed":
+        return Mixed(spaces)
     return Gaussian(spaces) if spaces.actions.continuous else Categorical(spaces)

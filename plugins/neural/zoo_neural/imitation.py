@@ -29,19 +29,22 @@ def teacher_distribution(
 
     `std` is the usual first deviation of a continuous action.
     """
-    if head.decoder.continuous:
-        means = teacher.act(observations, masks, rng)
-        return np.hstack([means, np.full_like(means, math.log(NARROWING * std))], dtype=np.float32)
-    probabilities = teacher.probabilities(observations, masks)
-    probabilities = np.where(probabilities > 0, probabilities, EXPLORATION / head.decoder.n_actions)
-    return np.asarray(head.distribution(np.log(probabilities).astype(np.float32), masks))
+    decoder, outputs = head.decoder, []
+    if decoder.n_actions:
+        probabilities = teacher.probabilities(observations, masks)
+        floor = EXPLORATION / decoder.n_actions
+        outputs.append(np.log(np.where(probabilities > 0, probabilities, floor)))
+    if len(decoder.amount_columns):
+        means = decoder.split(teacher.act(observations, masks, rng))[1]
+        outputs += [means, np.full_like(means, math.log(NARROWING * std))]
+    return np.asarray(head.distribution(np.hstack(outputs, dtype=np.float32), masks))
 
 
 def imitate(actor: Network, head: Head, inputs: Array, targets: Array, rng: Rng) -> None:
     """Minimise KL(target ‖ actor) over these inputs, for `targets` from `teacher_distribution`."""
 
     def divergence(outputs: Tensor, wanted: Tensor) -> Tensor:
-        masks = wanted > FORBIDDEN / 2
+        masks = wanted[:, : head.decoder.n_actions or None] > FORBIDDEN / 2
         return head.kl(wanted, head.distribution(outputs, masks)).mean()  # type: ignore[no-any-return]
 
     regress(actor, divergence, inputs, targets, rng)

@@ -36,7 +36,7 @@ class RunningMean(Stateful):
 
 
 class ActionValues(Stateful):
-    """Q(s, a) = network(s) · basis(a): a one at each choice, or 1, a and a² for a continuous a.
+    """Q(s, a) = network(s) · basis(a): a one at each choice, and 1, a and a² for amounts a.
 
     ∇log π lies in the span of that basis, so the policy gradient loses nothing. And the mean of Q
     under π has a closed form, so its targets need no importance ratios.
@@ -46,15 +46,17 @@ class ActionValues(Stateful):
 
     def __init__(self, network: Network, head: Head) -> None:
         self.network, self.adam = network, Adam(network)
-        self.continuous = head.decoder.continuous
-        constant = np.eye(self.outputs(head))[0]
-        self.bias_direction = constant if self.continuous else 1 / head.decoder.width
+        self.edge, self.amounts = head.decoder.n_actions, len(head.decoder.amount_columns)
+        self.bias_direction: Array | float = (
+            np.eye(self.outputs(head))[self.edge] if self.amounts else 1 / head.decoder.width
+        )
         """The change of the outputs that raises every value by one."""
 
     @staticmethod
     def outputs(head: Head) -> int:
         """The length of the basis."""
-        return head.decoder.n_actions or 1 + 2 * head.decoder.width
+        amounts = len(head.decoder.amount_columns)
+        return head.decoder.n_actions + (amounts and 1 + 2 * amounts)
 
     def of(self, batch: Steps) -> Array:
         """Q(s, a)."""
@@ -62,11 +64,8 @@ class ActionValues(Stateful):
 
     def expected(self, inputs: Array, distribution: Array) -> Array:
         """The mean of Q(s, a) over the actions of a distribution."""
-        if self.continuous:
-            mean, log_std = np.split(distribution, 2, axis=1)
-            basis = self._basis(mean, np.exp(2 * log_std))
-        else:
-            basis = np.exp(distribution)
+        logits, mean, log_std = np.split(distribution, [self.edge, self.edge + self.amounts], 1)
+        basis = self._basis(np.hstack([np.exp(logits), mean]), np.exp(2 * log_std))
         return np.asarray((self.network(inputs) * basis).sum(1))
 
     def learn(self, batch: Steps, targets: Array, rate: float) -> None:
@@ -75,9 +74,10 @@ class ActionValues(Stateful):
         self.adam.descend(weighted_error, batch.states, *data, learning_rate=rate)
 
     def _basis(self, taken: Array, variance: Array | float = 0.0) -> Array:
-        if not self.continuous:
+        if not self.amounts:
             return taken
-        return np.hstack([np.ones_like(taken[:, :1]), taken, taken**2 + variance])
+        choices, amounts = np.split(taken, [self.edge], axis=1)
+        return np.hstack([choices, np.ones_like(taken[:, :1]), amounts, amounts**2 + variance])
 
 
 class CompatibleAdvantage(Stateful):

@@ -5,7 +5,10 @@ from functools import partial
 from zoo_core.plugin import ANY_ACTIONS, Algorithm, Budget, hookimpl
 
 online = partial(
-    Algorithm, family="policy-gradient", access={"online": Budget(500_000)}, actions=ANY_ACTIONS
+    Algorithm,
+    family="policy-gradient",
+    access={"online": Budget(500_000)},
+    actions=(*ANY_ACTIONS, "mixed"),
 )
 neural = partial(online, devices=("cpu", "cuda"))
 black_box = partial(online, bootstraps=False)

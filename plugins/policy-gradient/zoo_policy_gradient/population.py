@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import BudgetSpent
 from zoo_core.experience import Actor, steps_to_forget
 from zoo_core.functions import ACTIVATIONS, Function
-from zoo_core.policies import GaussianPolicy, SoftmaxPolicy
+from zoo_core.policies import GaussianPolicy, MixedPolicy, SoftmaxPolicy
 from zoo_core.storage import added, renamed
 from zoo_neural.advantages import horizon
 from zoo_neural.agent import Agent, AgentSettings
@@ -120,7 +120,8 @@ class Population(Stateful):
             source.finished_returns.clear()
         agent.prepare()
         weights = (agent.actor.values + offsets * self.units).astype(np.float32)
-        mode = GaussianPolicy if source.spaces.actions.continuous else SoftmaxPolicy
+        mode: Any = GaussianPolicy if source.spaces.actions.continuous else SoftmaxPolicy
+        mode = MixedPolicy if source.spaces.actions.sort == "mixed" else mode
         candidates = mode(source.spaces, StackedCandidates(agent.actor, weights))
         before = source.steps
         scores = self._play(candidates, start=0)

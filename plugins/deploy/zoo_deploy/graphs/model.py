@@ -138,7 +138,7 @@ def _masks(interface: Interface, rows: Tensor) -> Tensor | None:
     if port is not None:
         given = Tensor(rows.graph, port.name, port.dtype).astype(np.float64)
     elif observed := interface.observed_masks:
-        given = _observed(rows.columns(observed.columns), len(observed.columns), decoder)
+        given = beside([_observed(rows, *piece) for piece in observed.pieces])
     elif known is not None and known.table is not None:
         return states(known.encoder, rows).reshape().look_up(known.table)
     else:
@@ -147,9 +147,11 @@ def _masks(interface: Interface, rows: Tensor) -> Tensor | None:
     return beside([each * each.sum().within(1, LARGEST, fault) for each in choices]) > 0
 
 
-def _observed(entries: Tensor, count: int, decoder: Decoder) -> Tensor:
+def _observed(rows: Tensor, decoder: Decoder, where: list[slice]) -> Tensor:
     """`Decoder.read_masks`. A MultiBinary action has 0, 1 or 2 (free) for each of its bits."""
-    by_bit = count != decoder.n_actions
+    if not (columns := [column for at in where for column in range(at.start, at.stop)]):
+        return rows.repeat(np.ones(decoder.n_actions))
+    entries, by_bit = rows.columns(columns), len(columns) != decoder.n_actions
     fault = f"{MASK_KEY} holds a value that is no mask"
     entries = entries.within(0, 2 if by_bit else 1, fault)
     entries += (entries - entries.apply("Round")).within(0, 0, fault)
@@ -158,16 +160,20 @@ def _observed(entries: Tensor, count: int, decoder: Decoder) -> Tensor:
     return entries.look_up(np.array([[1.0, 0], [0, 1], [1, 1]])).reshape(decoder.n_actions)
 
 
-def _decode(actions: Tensor, decoder: Decoder, ports: list[Port]) -> dict[str, Tensor]:
+def _in_units(actions: Tensor, decoder: Decoder) -> Tensor:
     leaf = decoder.leaf
-    if decoder.continuous:
-        actions = actions.astype(np.float64) * decoder.radius + decoder.centre
-        actions = (actions.apply("Round") if leaf.integral else actions).clip(leaf.low, leaf.high)
-    else:
-        actions += leaf.start
+    if not decoder.continuous:
+        return actions.astype(np.int64) + leaf.start
+    actions = actions.astype(np.float64) * decoder.radius + decoder.centre
+    return (actions.apply("Round") if leaf.integral else actions).clip(leaf.low, leaf.high)
+
+
+def _decode(actions: Tensor, decoder: Decoder, ports: list[Port]) -> dict[str, Tensor]:
+    parts = [(at.start, _in_units(actions.columns(at), part)) for part, at in decoder.parts]
     results = {}
     for port, block in blocks(ports):
-        values = actions.columns(block).reshape(*port.shape)
+        start, values = next(part for part in reversed(parts) if part[0] <= block.start)
+        values = values.columns(slice(block.start - start, block.stop - start)).reshape(*port.shape)
         results[port.name] = (
             values.look_up(port.choices) if port.labels else values.astype(port.dtype)
         )

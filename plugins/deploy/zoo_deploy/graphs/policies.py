@@ -57,7 +57,10 @@ def _greedy(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
 
 
 def _softmax(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
-    logits, decoder = _scores(policy.logits, rows, masks), policy.spaces.actions
+    return _from_logits(policy, _scores(policy.logits, rows, masks), policy.spaces.actions)
+
+
+def _from_logits(policy: Any, logits: Tensor, decoder: Decoder) -> Decision:
     if not policy.stochastic:
         return _best(logits, decoder)
     return _draw(beside([logits.columns(at).apply("Softmax") for at in decoder.blocks]), decoder)
@@ -71,9 +74,12 @@ def _proportional(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
 
 def _uniform(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
     decoder = policy.spaces.actions
+    if not (width := len(decoder.amount_columns)):
+        return _draw(_allowed(decoder, rows, masks), decoder)
+    amounts = rows.repeat(np.zeros(width)).apply("RandomUniformLike", low=-1.0)
     if decoder.continuous:
-        return Decision(rows.repeat(np.zeros(decoder.width)).apply("RandomUniformLike", low=-1.0))
-    return _draw(_allowed(decoder, rows, masks), decoder)
+        return Decision(amounts)
+    return _joined(_draw(_allowed(decoder, rows, masks), decoder), amounts, decoder)
 
 
 def _squashed(policy: Any, actions: Tensor) -> Decision:
@@ -81,15 +87,32 @@ def _squashed(policy: Any, actions: Tensor) -> Decision:
 
 
 def _gaussian(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
-    moments, width = outputs(policy.function, rows), policy.spaces.actions.width
-    actions = moments.columns(slice(0, width))
+    return _squashed(policy, _amounts(policy, outputs(policy.function, rows)))
+
+
+def _amounts(policy: Any, moments: Tensor) -> Tensor:
+    """From outputs that have any logits first."""
+    first, width = policy.spaces.actions.n_actions, len(policy.spaces.actions.amount_columns)
+    actions = moments.columns(slice(first, first + width))
     if policy.stochastic:
         if policy.log_std is None:
-            log_std = moments.columns(slice(width, 2 * width)).clip(*LOG_STD_RANGE)
+            log_std = moments.columns(first + width + np.arange(width)).clip(*LOG_STD_RANGE)
         else:
-            log_std = rows.graph.constant(policy.log_std, actions.dtype)
+            log_std = moments.graph.constant(policy.log_std, actions.dtype)
         actions += actions.apply("RandomNormalLike") * log_std.apply("Exp")
-    return _squashed(policy, actions)
+    return actions
+
+
+def _mixed(policy: Any, rows: Tensor, masks: Tensor | None) -> Decision:
+    decoder, both = policy.spaces.actions, outputs(policy.function, rows)
+    logits = both.columns(slice(0, decoder.n_actions)).astype(np.float64)
+    logits = logits if masks is None else masks.where(logits, -np.inf)
+    return _joined(_from_logits(policy, logits, decoder), _amounts(policy, both), decoder)
+
+
+def _joined(choices: Decision, amounts: Tensor, decoder: Decoder) -> Decision:
+    order = np.argsort([*decoder.choice_columns, *decoder.amount_columns])
+    return Decision(beside([choices.actions, amounts]).columns(order), choices.probabilities)
 
 
 def _probabilities(decision: Decision, decoder: Decoder) -> Tensor:
@@ -145,5 +168,6 @@ POLICIES: dict[str, Callable[[Any, Tensor, Tensor | None], Decision]] = {
     "mixture": _mixture,
     "limited": _limited,
     "gaussian": _gaussian,
+    "softmax-gaussian": _mixed,
     "deterministic": lambda policy, rows, _: _squashed(policy, outputs(policy.function, rows)),
 }

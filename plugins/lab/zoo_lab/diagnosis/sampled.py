@@ -52,7 +52,7 @@ class Move:
 def move(old: Policy, new: Policy, rows: Array, masks: Array | None) -> Move:
     """Mean KL(old ‖ new) and total variation between the learned distributions."""
     decoder = new.spaces.actions
-    if not decoder.continuous:
+    if not len(decoder.amount_columns):
         with contextlib.suppress(InputError):
             p, q = (policy.sampling().probabilities(rows, masks) for policy in (old, new))
             metrics = {"total_variation": total_variation(p, q, new.spaces)}
@@ -60,13 +60,13 @@ def move(old: Policy, new: Policy, rows: Array, masks: Array | None) -> Move:
                 metrics["kl"] = float(np.sum(p * np.log(p / q), where=p > 0) / len(rows))
             return Move(metrics, p, q)
     first, second = (policy.act(rows, masks, np.random.default_rng(0)) for policy in (old, new))
-    if not decoder.continuous:
+    if not len(decoder.amount_columns):
         return Move({"total_variation": float(np.mean(first != second))})
-    metrics = {"action_shift": float(abs(first - second).mean())}
+    metrics = {"action_shift": float(abs(first - second)[:, decoder.amount_columns].mean())}
     with contextlib.suppress(InputError):  # A deterministic policy has no density.
         old, new = old.sampling(), new.sampling()
         drawn = old.act(rows, masks, np.random.default_rng(0))
-        log_ratio = new.log_likelihood(rows, drawn) - old.log_likelihood(rows, drawn)
+        log_ratio = new.log_likelihood(rows, drawn, masks) - old.log_likelihood(rows, drawn, masks)
         metrics["kl"] = float(np.mean(np.expm1(log_ratio) - log_ratio))
         metrics["total_variation"] = float(np.mean(-np.expm1(np.minimum(log_ratio, 0))))
     return Move(metrics)

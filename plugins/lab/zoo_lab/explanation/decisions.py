@@ -36,7 +36,7 @@ def decided(policy: Policy, rows: Array, masks: Array | None) -> Array:
         if decoder.sort == "discrete":
             pieces.append(policy.probabilities(*given))
         else:
-            pieces.append(decoder.decode_batch(policy.act(*given, rng)).reshape(-1, decoder.width))
+            pieces.append(np.column_stack(decoder.to_columns(policy.act(*given, rng))))
     return np.concatenate(pieces, dtype=np.float64)
 
 
@@ -56,8 +56,8 @@ class Decisions:
             self.names = list(data.notes.get("columns", {}).get("action") or [])
             if len(self.names) != decoder.width:
                 self.names = [f"action {at}" for at in range(decoder.width)]
-            values = decoder.decode_batch(steps.actions)  # Within bounds that are no one's own.
-            self.today = values.reshape(len(data), -1).astype(np.float64)
+            values = decoder.to_columns(steps.actions)  # Within bounds that are no one's own.
+            self.today = np.column_stack(values).astype(np.float64)
         self.slack = SAME * self.today.std(axis=0) * decoder.continuous
         self.changed = self.distance(self.today, self.advised)
 

@@ -226,8 +226,7 @@ class Estimator:
         rough = [self.appraise(each, some, boosted=False) for each in choices]
         at = max(range(len(rough)), key=lambda at: (rough[at].reliable, rough[at].whole_gain.value))
         best = self.appraise(choices[at], sample, candidates=len(actions) / share)
-        label = decoder.decode_batch(actions[at : at + 1]).tolist()[0]
-        return Constant(label, best, actions[at])
+        return Constant(decoder.plain(actions[at]), best, actions[at])
 
     def fatal(self, bootstrap: Bootstrap, untried: float = 0.0) -> str | None:
         """What no estimator can make up for."""

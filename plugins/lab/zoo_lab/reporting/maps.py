@@ -164,7 +164,7 @@ def _draw_policy(
     decoder = policy.spaces.actions
     if decoder.continuous:
         actions = policy.act(plane.rows, masks, np.random.default_rng(0))
-        first = decoder.decode_batch(actions).reshape(len(actions), -1)[:, 0]
+        first = decoder.to_columns(actions)[0]
         title = "Action" if decoder.width == 1 else "First number of the action"
         _draw(axes, plane, title, first, {"cmap": "coolwarm"})
         return first
@@ -177,8 +177,8 @@ def _draw_policy(
     scale = _draw(axes, plane, title, np.where(hidden, np.nan, likeliest), style)
     named = np.arange(0, count, -(-count // MOST_NAMED_ACTIONS))
     choices = np.zeros((len(named), decoder.width), int)
-    choices[:, 0] = named
-    labels = decoder.decode_batch(choices).reshape(len(named), -1)[:, 0]
+    choices[:, decoder.choice_columns[0]] = named
+    labels = decoder.to_columns(choices)[decoder.choice_columns[0]]
     scale.set_ticks(named, [str(label)[:20] for label in labels])
     return np.asarray(likeliest)
 

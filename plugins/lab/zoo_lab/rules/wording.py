@@ -35,7 +35,7 @@ def choices(leaf: Rules, decoder: Decoder, masks: Array | None) -> list[Any]:
         action = leaf.outputs
         if not decoder.continuous:
             action = np.array([action[block].argmax() for block in decoder.blocks])
-        return [decoder.decode_batch(action[None]).tolist()[0]]
+        return [decoder.plain(action)]
     order = np.argsort(-leaf.outputs, kind="stable")
     used = [0] if masks is None or not len(masks) else np.unique(masks[:, order].argmax(axis=1))
     return list(decoder.decode(order[used]))
