@@ -23,7 +23,9 @@ def generator(self, training):
 @pytest.mark.parametrize(
     ("listeners", "message"),
     [
-        ([print], "never be called"),
+        ([7], "never be called"),
+        ([lambda training, metrics, more: None], "'more'"),
+        ([generator], "wrapper=True"),
         ([listener(on_step=print)], "never be called"),
         ([listener(zoo_run_started=print, zoo_run_progres=print)], "mean 'zoo_run_progress'"),
         ([listener(zoo_run_started=lambda self, run: None)], "'run'"),
@@ -49,6 +51,25 @@ def test_listeners_take_any_of_the_arguments_and_are_called_in_order():
         ]
     )
     assert calls == [100, ["metrics", "training"], True]
+
+
+def test_a_function_is_called_after_each_iteration():
+    calls, rows = [], []
+
+    def named(metrics, training, extra=3):
+        calls.append((metrics["steps"], training.source.iterations, extra))
+
+    train(
+        [
+            named,
+            lambda metrics: rows.append(metrics["steps"]),
+            lambda t, m: rows.append(t.source.steps + m["iteration"]),
+            lambda run: rows.append(run.saved_policy().kind),
+            lambda row, training: rows.append(row["iteration"]),
+            lambda: rows.append("bare"),
+        ]
+    )
+    assert (calls, rows) == ([(100, 1, 3)], [100, 101, "greedy", 1, "bare"])
 
 
 @pytest.fixture

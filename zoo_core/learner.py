@@ -10,6 +10,7 @@ from zoo_core.critic import Critic
 from zoo_core.errors import InputError
 from zoo_core.experience.sources import Source
 from zoo_core.policy import Policy
+from zoo_core.schedules import SHAPES, Schedule, value_of
 from zoo_core.settings import Settings
 from zoo_core.storage.parts import Stateful
 
@@ -54,6 +55,23 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
         self.settings = settings
         self.source = source
         self.rng = rng
+        self.in_force: dict[str, float] = {}
+        """What `scheduled` gave in this iteration. The run logs it."""
+
+    def scheduled(self, name: str, anneal: str | None = None, default: float = 0.0) -> float:
+        """The value now of the setting `name`, whose type is `Scheduled`. It is logged.
+
+        A schedule is followed as given. A plain number is constant, unless `anneal` names a shape
+        and the setting `anneal` is true: then it falls to zero. `default` stands in for None.
+        Pass the value to a traced function as an argument.
+        """
+        given, progress = getattr(self.settings, name) or default, self.source.progress
+        if isinstance(given, Schedule):
+            given = value_of(self.settings, name, progress)
+        elif anneal and getattr(self.settings, "anneal", True):
+            given = SHAPES[anneal](given, 0.0, progress)
+        self.in_force[name] = value = float(given)
+        return value
 
     @abstractmethod
     def step(self) -> Metrics:

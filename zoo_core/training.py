@@ -10,6 +10,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from zoo_core.envs.loading import MDPLike
+from zoo_core.envs.wrapping import as_options, shareable
 from zoo_core.errors import InputError
 from zoo_core.learner import Learner
 from zoo_core.policy import Policy
@@ -24,6 +25,7 @@ from zoo_core.runs.permission import allow_own, code_in, require_allowed
 from zoo_core.runs.plan import Plan, make_plan
 from zoo_core.runs.policy_file import read_policy, save_policy, stored_spaces
 from zoo_core.runs.signals import Signals
+from zoo_core.schedules import schedules_in
 from zoo_core.storage.code import name_of
 from zoo_core.storage.files import write_atomically
 from zoo_core.storage.parts import Code, supplied_code
@@ -39,6 +41,7 @@ def train(
     out: RunLike | None = None,
     track: bool = True,
     listeners: Sequence[object] = (),
+    progress: bool = True,
     **options: Any,
 ) -> Run:
     """Learn a policy, save it in a run folder, and measure it.
@@ -46,11 +49,12 @@ def train(
     `algorithm` is a name or a `Learner` class, and `mdp` a name or a function that makes an
     environment. `options` are the fields of `Config` (`steps`, `seed`, `gamma`, `dataset`, ...)
     and the algorithm's settings; they override `config`, a TOML file or a dict. `listeners` are
-    objects with any of the hooks `zoo_run_started`, `zoo_run_progress` and `zoo_run_finished`.
+    functions of `training` and `metrics`, called after each iteration, or objects with any of the
+    hooks `zoo_run_started`, `zoo_run_progress` and `zoo_run_finished`.
     """
     if out is not None:
         refuse_occupied(Path(out).expanduser())
-    hooks = run_hooks(listeners)
+    hooks = run_hooks(listeners, progress)
     code: dict[str, Code] = {}
     with Signals().watching() as signals, supplied_code(code):
         plan = make_plan(
@@ -70,13 +74,15 @@ def train(
     return run
 
 
-def resume(run: RunLike, *, listeners: Sequence[object] = (), **options: Any) -> Run:
+def resume(
+    run: RunLike, *, listeners: Sequence[object] = (), progress: bool = True, **options: Any
+) -> Run:
     """Continue a run in its own folder, exactly as if it had never stopped.
 
     `steps` and `iterations` set a new total budget. A run that was given Python objects, such as
     `mdp=` or `dataset=`, needs them again.
     """
-    opened, hooks = open_run(run), run_hooks(listeners)
+    opened, hooks = open_run(run), run_hooks(listeners, progress)
     with Signals().watching() as signals, opened.writing():
         if "algorithm" not in opened.config:
             raise InputError(f"{opened.path} holds several runs: repeat the command that made it.")
@@ -125,6 +131,10 @@ def _learner(
         if (init := kept.get("init", plan.config.init)) is not None:
             given["init"] = source.policy(init)
             learner.start_from(given["init"])
+            before = list(given["init"].origin.get("wrap", []))
+            if before and plan.mdp and before != shareable(plan.mdp.wrappers):
+                warning = f"The --init policy learned with {as_options(before)}, unlike this run."
+                logging.getLogger("zoo").warning(warning)
         # The constructor may have loaded another BLAS.
         with contextlib.closing(learner), threadpool_limits(1, "blas"):
             yield learner, given
@@ -142,7 +152,8 @@ def _open(training: Training, checkpoint: Any, code: Mapping[str, Code]) -> Jour
     """Mark the run as running, with its config and its code as they are now."""
     run, config = training.run, training.plan.plain()
     journal = Journal(run, checkpoint)
-    sources = continuity.sources(training.plan, code.values())
+    functions = [each.function for each in schedules_in(training.plan.settings).values()]
+    sources = continuity.sources(training.plan, [*code.values(), *functions])
     edits = continuity.edits(run.record["sources"], sources) if checkpoint else []
     for sentence in edits:
         logging.getLogger("zoo").warning(sentence)

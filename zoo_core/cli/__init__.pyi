@@ -5,8 +5,10 @@ from .completion import MDP as MDP
 from .completion import PATH as PATH
 from .options import column_options as column_options
 from .options import mdp_arg_option as mdp_arg_option
+from .options import progress_option as progress_option
 from .options import run_argument as run_argument
 from .options import run_options as run_options
+from .options import wrap_option as wrap_option
 from .output import Output as Output
 from .output import table as table
 from .subcommand import Subcommand as Subcommand

@@ -12,7 +12,9 @@ from zoo_core.cli.options import (
     column_options,
     config_options,
     mdp_arg_option,
+    progress_option,
     run_options,
+    wrap_option,
 )
 from zoo_core.cli.output import Output
 from zoo_core.cli.subcommand import Subcommand
@@ -53,6 +55,7 @@ zoo check learner.py:MyLearner
 @click.argument("algorithm", type=ALGORITHM, required=False, help="See `zoo list`")
 @click.argument("mdp", type=MDP, required=False, help=MDP_HELP)
 @click.option("--out", type=PATH, metavar="DIR", help="The run's folder; by default under runs/")
+@progress_option
 @run_options()
 def train(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
     """Learn a policy from an MDP or a log."""
@@ -64,12 +67,13 @@ def train(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
 @click.command(cls=Subcommand, examples=RESUME_EXAMPLES)
 @click.argument("run", type=PATH, help="A run folder or its MLflow run id")
 @click.option("--mdp", type=MDP, help="Where the run's MDP is now, if it has moved")
+@progress_option
 @config_options("steps", "iterations", "dataset", "device", "checkpoint_seconds")
-def resume(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
+def resume(run: str, mdp: str | None, progress: bool, config: dict[str, Any]) -> Output:
     """Continue a run, or extend its budget."""
     from zoo_core import training
 
-    return summarise(training.resume, run, mdp=mdp, **config)
+    return summarise(training.resume, run, mdp=mdp, progress=progress, **config)
 
 
 @click.command(cls=Subcommand, examples=EVALUATE_EXAMPLES)
@@ -81,6 +85,7 @@ def resume(run: str, mdp: str | None, config: dict[str, Any]) -> Output:
 @click.option("--gamma", type=float, metavar="G", help="The discount; by default, that of the run")
 @click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the mode")
 @mdp_arg_option
+@wrap_option
 @column_options()
 def evaluate(run: str, mdp: str | None, **options: Any) -> Output:
     """Measure a policy, or your own function, in an MDP or on a log."""
@@ -137,11 +142,9 @@ def check(algorithm: str) -> Output:
 
 
 def summarise(work: Callable[..., Any], *arguments: Any, **options: Any) -> Output:
-    """Call `work`, such as `train`, behind a progress bar; give the summary, even of a failure."""
-    from zoo_core.cli.progress import ProgressBar
-
+    """Call `work`, such as `train`, and give the summary, even of a failure."""
     try:
-        run = work(*arguments, listeners=[ProgressBar()], **options)
+        run = work(*arguments, **options)
     except RunFailed as error:
         if error.run is None:
             raise

@@ -18,7 +18,7 @@ Decorator: TypeAlias = Callable[[Function], Function]
 SECTIONS = {
     "The algorithm": "set config no_preset init seed device",
     "The budget": "steps iterations",
-    "The MDP": "mdp_arg gamma access env_processes",
+    "The MDP": "mdp_arg wrap gamma access env_processes",
     "Evaluation and records": "eval_episodes evaluations no_diagnose checkpoint_seconds no_track",
     "Learning from a log": "dataset holdout min_episodes",
 }
@@ -35,8 +35,14 @@ OTHERS: dict[str, dict[str, Any]] = {
     },
     "config": {"type": PATH, "metavar": "FILE", "help": "A TOML file, such as a run's config.toml"},
     "mdp_arg": {**PAIRS, "help": "An argument of the MDP; repeatable"},
+    "wrap": {
+        "multiple": True,
+        "metavar": "WRAPPER",
+        "help": 'A Gymnasium wrapper, such as "FrameStackObservation(4)"; repeatable',
+    },
     "no_preset": {"is_flag": True, "help": "Ignore the settings shipped for this MDP"},
     "no_diagnose": {"is_flag": True, "help": "Skip the diagnosis"},
+    "no_progress": {"is_flag": True, "help": "Show no progress on standard error"},
     "no_track": {"is_flag": True, "help": "Do not record in MLflow"},
 }
 
@@ -50,6 +56,17 @@ def run_argument(function: Function) -> Function:
 def mdp_arg_option(function: Function) -> Function:
     """Give a click command's `function` the option `--mdp-arg`, as the dict `mdp_args`."""
     return _gather({"mdp_arg": "Options"}, lambda given: {"mdp_args": _mdp_args(given)})(function)
+
+
+def progress_option(function: Function) -> Function:
+    """Give a click command's `function` the flag `--no-progress`, as `progress`."""
+    flag = _gather({"no_progress": "Options"}, lambda given: {"progress": not any(given.values())})
+    return flag(function)
+
+
+def wrap_option(function: Function) -> Function:
+    """Give a click command's `function` the option `--wrap`, as the list `wrap`, or None."""
+    return _gather({"wrap": "Options"}, lambda given: {"wrap": _wrap(given).get("wrap")})(function)
 
 
 def column_options(*names: str) -> Decorator:
@@ -91,8 +108,13 @@ def _run_keywords(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fields(given: dict[str, Any]) -> dict[str, Any]:
-    fields = {name: text for name, text in given.items() if name in Config.model_fields}
-    return {name: text if name in TEXTS else parse_value(text) for name, text in fields.items()}
+    fields = {name: given[name] for name in given if name in Config.model_fields.keys() - OTHERS}
+    parsed = {name: text if name in TEXTS else parse_value(text) for name, text in fields.items()}
+    return parsed | _wrap(given)
+
+
+def _wrap(given: dict[str, Any]) -> dict[str, Any]:
+    return {"wrap": list(given["wrap"])} if given.get("wrap") else {}
 
 
 def _mdp_args(given: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from .loading import RunLike as RunLike
 from .loading import load_config as load_config
 from .loading import locate as locate
 from .loading import mdp_of as mdp_of
+from .loading import wrappers_of as wrappers_of
 from .loading import open_run as open_run
 from .matching import find_algorithm as find_algorithm
 from .matching import fitting as fitting
@@ -23,6 +24,7 @@ from .matching import offered_access as offered_access
 from .permission import allow_own as allow_own
 from .plan import Plan as Plan
 from .plan import make_plan as make_plan
+from .progress import Meter as Meter
 from .record import RECORD as RECORD
 from .signals import Signals as Signals
 from .summary import counted as counted

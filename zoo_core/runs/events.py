@@ -14,6 +14,7 @@ from zoo_core.errors import InputError, did_you_mean
 from zoo_core.hooks import Hooks
 from zoo_core.plugin import hookimpl
 from zoo_core.registry import registry
+from zoo_core.runs.progress import Progress
 
 EVENTS = {
     "zoo_run_started": ("training",),
@@ -23,14 +24,14 @@ EVENTS = {
 OTHER_EVENTS = ("zoo_group_started", "zoo_group_progress", "zoo_group_finished", "zoo_runs_changed")
 
 
-def run_hooks(listeners: Iterable[object] = ()) -> pluggy.HookRelay:
+def run_hooks(listeners: Iterable[object] = (), progress: bool = False) -> pluggy.HookRelay:
     """The hooks of one run. A plugin that raises is reported; a listener that raises fails it."""
     if not isinstance(listeners, Iterable):
         raise InputError(f"listeners is {listeners!r}: give a list, as in listeners=[mine].")
     manager = pluggy.PluginManager("zoo")
     manager.add_hookspecs(Hooks)
     # pluggy calls the last one first: so plugins, and then the listeners in their order.
-    for position, listener in enumerate(reversed(list(listeners))):
+    for position, listener in enumerate(reversed([*listeners, *[Progress()] * progress])):
         try:
             manager.register(_as_plugin(listener), f"listener {position}")
         except pluggy.PluginValidationError as error:
@@ -50,22 +51,49 @@ def run_hooks(listeners: Iterable[object] = ()) -> pluggy.HookRelay:
 def _as_plugin(listener: object) -> object:
     """A listener needs no `@hookimpl`, and may take any of an event's arguments, by name."""
     names = [name for name in dir(listener) if name.startswith("zoo_")]
+    if not names and callable(listener) and not isinstance(listener, type):
+        return SimpleNamespace(zoo_run_progress=_marked("zoo_run_progress", _by_name(listener)))
     wrong = [name for name in names if name not in EVENTS and callable(getattr(listener, name))]
     if wrong or not names:
         hint = did_you_mean(wrong[0], EVENTS) if wrong else ""
         raise InputError(
             f"The listener {listener!r} would never be called{f' at {wrong[0]}' if wrong else ''}. "
-            f"A listener is an object with any of the methods {', '.join(EVENTS)}.{hint}"
+            "A listener is a function of training and metrics, or an object with any of the "
+            f"methods {', '.join(EVENTS)}.{hint}"
         )
     methods = {name: getattr(listener, name) for name in names if name in EVENTS}
     return SimpleNamespace(**{name: _marked(name, method) for name, method in methods.items()})
+
+
+def _by_name(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that has its own names for `training` and `metrics` gets them in this order."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        raise InputError(
+            f"The listener {function!r} would never be called, as its arguments are unknown. "
+            "Wrap it, as in `lambda metrics: print(metrics)`."
+        ) from None
+    parameters, known = signature.parameters.values(), EVENTS["zoo_run_progress"]
+    needed = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    own_names = any(p.name not in known or p.kind is p.POSITIONAL_ONLY for p in needed)
+    any_number = any(p.kind is p.VAR_POSITIONAL for p in parameters) and not needed
+    if not (any_number or own_names) or len(needed) > len(known) or _is_lazy(function):
+        return function
+    others = iter([name for name in known if name not in signature.parameters])
+    order = [p.name if p.name in known else next(others, "metrics") for p in needed] or known
+    return lambda **given: function(*(given[name] for name in order))
+
+
+def _is_lazy(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function)
 
 
 def _marked(event: str, method: Callable[..., Any]) -> Callable[..., Any]:
     if hasattr(method, "zoo_impl"):
         return method
     try:
-        if inspect.isgeneratorfunction(method) or inspect.iscoroutinefunction(method):
+        if _is_lazy(method):
             raise TypeError(
                 "calling it would not run it. For a wrapper, use @hookimpl(wrapper=True)"
             )

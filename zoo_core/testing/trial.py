@@ -82,12 +82,13 @@ def run_quickly(
         config.pop("steps", None)
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(stops[0])
+        watched: dict[str, Any] = {"listeners": [recorder], "progress": False}
         try:
-            run = train(**inputs, config=config, out=folder, track=False, listeners=[recorder])  # type: ignore[arg-type]
+            run = train(**inputs, config=config, out=folder, track=False, **watched)  # type: ignore[arg-type]
             budget = {key: run.config[key] for key in ("steps", "iterations")}
             for stop in stops[1:]:
                 recorder = Recorder(stop)
-                resume(run, **inputs, **budget, listeners=[recorder])
+                resume(run, **inputs, **budget, listeners=[recorder], progress=False)
         except RunFailed as error:
             raise CheckFailed(
                 f"{error} A metric that does not apply should be left out, and actions and "

@@ -64,12 +64,12 @@ def test_conjugate_gradient_solves_in_as_many_steps_as_there_are_unknowns(seed, 
 
 
 def test_a_natural_step_has_the_radius_at_any_scale_of_the_gradient():
-    fisher, settings = np.diag([4.0, 1.0]), NaturalSettings(kl_radius=0.4, damping=0)
+    fisher, settings = np.diag([4.0, 1.0]), NaturalSettings(damping=0)
     for scale in (1e-30, 1, 1e30):
-        step = natural_step(scale * np.array([4, 2], np.float32), fisher.dot, settings)
+        step = natural_step(scale * np.array([4, 2], np.float32), fisher.dot, settings, 0.4)
         np.testing.assert_allclose(step, np.sqrt(0.1) * np.array([1, 2]), rtol=1e-6)
-    assert not natural_step(np.zeros(2), fisher.dot, settings).any()
-    assert not natural_step(np.ones(2), lambda vector: 0 * vector, settings).any()
+    assert not natural_step(np.zeros(2), fisher.dot, settings, 0.4).any()
+    assert not natural_step(np.ones(2), lambda vector: 0 * vector, settings, 0.4).any()
 
 
 @pytest.mark.parametrize("compiled", [True, False])

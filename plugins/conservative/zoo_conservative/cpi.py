@@ -16,13 +16,14 @@ from zoo_core.arrays import Rng
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy, UniformPolicy
+from zoo_core.schedules import ScheduledShare
 from zoo_core.storage import renamed
 
 
 class CPISettings(EstimatorSettings):
     """How far each step goes."""
 
-    alpha: float | Literal["bound", "search"] = setting(
+    alpha: ScheduledShare | Literal["bound", "search"] = setting(
         0.2,
         "The greedy policy's share: a number (1 is API), bound (provably safe) or search",
         search=Range(0.02, 1.0, log=True),
@@ -32,9 +33,8 @@ class CPISettings(EstimatorSettings):
     @pydantic.field_validator("alpha", mode="before")
     @classmethod
     def _is_a_share(cls, value: object) -> object:
-        if value not in ("bound", "search") and not (
-            isinstance(value, int | float) and 0 < value <= 1
-        ):
+        word = isinstance(value, str) and value.isalpha() and value not in ("bound", "search")
+        if word or (isinstance(value, int | float) and not 0 < value <= 1):
             raise ValueError(f"{value!r} is not a number above 0 and at most 1, bound or search")
         return value
 
@@ -96,7 +96,7 @@ class CPI(Learner[CPISettings, Source]):
             values = np.array([estimator.value(mixture) for mixture in mixtures])
             # Of equals the longest step, since it also improves the states that are not visited.
             return estimator.alphas[np.argmax(values >= values.max() - 1e-12 * abs(values.max()))]
-        return rule
+        return self.scheduled("alpha")
 
     @property
     def policy(self) -> Policy:

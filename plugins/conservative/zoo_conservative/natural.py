@@ -10,6 +10,7 @@ from torch import Tensor
 from zoo_conservative.settings import OnPolicySettings
 from zoo_core import Range, setting
 from zoo_core.arrays import Array
+from zoo_core.schedules import Scheduled
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Rollout, Steps
 from zoo_neural.gradients import fisher_product, gradient_of
@@ -29,8 +30,8 @@ class NaturalSettings(OnPolicySettings):
     n_envs: Annotated[int, OnPolicySettings.model_fields["n_envs"]] = 16
     rollout_steps: Annotated[int, OnPolicySettings.model_fields["rollout_steps"]] = 128
     gae_lambda: Annotated[float, OnPolicySettings.model_fields["gae_lambda"]] = 0.9
-    kl_radius: float = setting(
-        0.02, "The mean KL divergence of a step", gt=0, search=Range(0.002, 0.1, log=True)
+    kl_radius: Scheduled = setting(
+        0.02, "The mean KL divergence of a step", search=Range(0.002, 0.1, log=True)
     )
     damping: float | None = setting(
         None,
@@ -40,7 +41,7 @@ class NaturalSettings(OnPolicySettings):
         search=Range(1e-3, 0.3, log=True),
     )
     cg_iterations: int = setting(15, "The most iterations of conjugate gradient", ge=1)
-    learning_rate: float = setting(1e-3, "Adam's step size, for the critic", gt=0)
+    learning_rate: Scheduled = setting(1e-3, "Adam's step size, for the critic")
     epochs: int = setting(10, "The critic's passes over each rollout", ge=1)
     batch_size: int = setting(128, "The most samples in a gradient step of the critic", ge=1)
 
@@ -65,7 +66,7 @@ def conjugate_gradient(product: Product, target: Array, iterations: int) -> Arra
 
 
 def natural_step(
-    gradient: Array, fisher: Product, settings: NaturalSettings, exact: bool = False
+    gradient: Array, fisher: Product, settings: NaturalSettings, radius: float, exact: bool = False
 ) -> Array:
     """x = (F + damping · I)⁻¹ g, scaled so that the quadratic model of the KL, x F x / 2, is δ."""
     default = EXACT_DAMPING if exact else SAMPLED_DAMPING
@@ -79,7 +80,7 @@ def natural_step(
     direction = conjugate_gradient(damped, gradient / length, settings.cg_iterations)
     # With the damping in it, the step stays bounded where the policy is certain and F vanishes.
     curvature = float(direction @ damped(direction))
-    return direction * (math.sqrt(2 * settings.kl_radius / curvature) if curvature > 0 else 0)
+    return direction * (math.sqrt(2 * radius / curvature) if curvature > 0 else 0)
 
 
 class NaturalGradient:
@@ -90,11 +91,11 @@ class NaturalGradient:
         self.gradient = actor.traced(self._gradient)
         self._product = actor.traced(self._fisher_product)
 
-    def sampled_step(self, rollout: Rollout, settings: NaturalSettings) -> Array:
+    def sampled_step(self, rollout: Rollout, settings: NaturalSettings, radius: float) -> Array:
         """`natural_step`, from a rollout."""
         steps, count = rollout.steps(standardised(rollout.advantages)), len(rollout)
         fisher = self.fisher(steps.states, steps.masks, np.full(count, 1 / count))
-        return natural_step(self.gradient(steps), fisher, settings)
+        return natural_step(self.gradient(steps), fisher, settings, radius)
 
     def fisher(self, states: Array, masks: Array | None, shares: Array) -> Product:
         """v -> F v, where F is the Hessian of the KL, with these shares of the states."""

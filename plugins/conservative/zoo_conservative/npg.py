@@ -30,16 +30,19 @@ class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
         settings, agent = self.settings, self.agent
         if isinstance(agent, ExactAgent):
             return self._step_on_model(agent)
+        radius, rate = self.scheduled("kl_radius"), self.scheduled("learning_rate")
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
-        agent.actor.values = agent.actor.values + self.natural.sampled_step(rollout, settings)
-        agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
+        step = self.natural.sampled_step(rollout, settings, radius)
+        agent.actor.values = agent.actor.values + step
+        agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
         return agent.diagnostics(rollout)
 
     def _step_on_model(self, agent: ExactAgent) -> Metrics:
         """With the exact ones."""
         old, before = agent.distribution(), agent.evaluation()
         fisher = self.natural.fisher(agent.states, agent.masks, before.state_distribution)
-        step = natural_step(agent.gradient(before), fisher, self.settings, exact=True)
+        radius = self.scheduled("kl_radius")
+        step = natural_step(agent.gradient(before), fisher, self.settings, radius, exact=True)
         agent.actor.values = agent.actor.values + step
         new = agent.distribution()
         return improvement(before, agent.evaluation()) | {

@@ -9,6 +9,7 @@ from zoo_conservative.settings import OnPolicySettings
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
+from zoo_core.schedules import Scheduled
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Steps
@@ -24,13 +25,11 @@ class PPOSettings(OnPolicySettings):
     """The objective and its optimiser."""
 
     objective: Literal["clip", "kl-penalty"] = setting("clip", "What keeps the policy near the old")
-    clip: float = setting(0.2, "clip: how far from 1 a ratio of probabilities still gains", gt=0)
-    kl_radius: float = setting(0.01, "kl-penalty: the mean KL that the penalty steers to", gt=0)
+    clip: Scheduled = setting(0.2, "clip: how far from 1 a ratio of probabilities still gains")
+    kl_radius: Scheduled = setting(0.01, "kl-penalty: the mean KL that the penalty steers to")
     entropy_bonus: float = setting(0.0, "The entropy coefficient", ge=0)
-    learning_rate: float = setting(
-        1e-3, "Adam's step size", gt=0, search=Range(5e-5, 3e-3, log=True)
-    )
-    anneal: bool = setting(True, "Lower the step size evenly to zero over the budget")
+    learning_rate: Scheduled = setting(1e-3, "Adam's step size", search=Range(5e-5, 3e-3, log=True))
+    anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
     epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
     max_grad_norm: float | None = setting(0.5, "Each gradient's norm is clipped to this", gt=0)
@@ -55,7 +54,7 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm, ADAM_EPSILON)
         self.penalty = 1.0
 
-    def loss(self, steps: Steps, penalty: Tensor) -> Tensor:
+    def loss(self, steps: Steps, penalty: Tensor, clip: Tensor) -> Tensor:
         """The objective, negated. ρ = π(a|s) / π_old(a|s)."""
         settings, head, advantages = self.settings, self.agent.head, steps.advantages
         new, old = self.agent.distribution(steps.states, steps.masks), steps.old
@@ -63,7 +62,7 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
             head.log_probability(new, steps.taken) - head.log_probability(old, steps.taken)
         ).exp()
         if settings.objective == "clip":
-            clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+            clipped = ratio.clamp(1 - clip, 1 + clip)
             gain = torch.minimum(ratio * advantages, clipped * advantages)
         else:
             gain = ratio * advantages - penalty * head.kl(old, new)
@@ -72,21 +71,22 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         return -gain.mean()
 
     @traced
-    def update(self, steps: Steps, penalty: Tensor, learning_rate: Tensor) -> None:
+    def update(self, steps: Steps, penalty: Tensor, clip: Tensor, learning_rate: Tensor) -> None:
         """One step of the actor, on a minibatch."""
-        self.adam.minimise(self.loss(steps, penalty), learning_rate)
+        self.adam.minimise(self.loss(steps, penalty, clip), learning_rate)
 
     def step(self) -> Metrics:
         """A rollout, and the epochs on it."""
         settings, agent = self.settings, self.agent
-        rate = settings.learning_rate * (1 - settings.anneal * self.source.progress)
+        rate, clipping = self.scheduled("learning_rate", "linear"), settings.objective == "clip"
+        limit = self.scheduled("clip" if clipping else "kl_radius")
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
         steps = rollout.steps(standardised(rollout.advantages))
-        self.update.epochs(settings.epochs, settings.batch_size, steps, self.penalty, rate)
+        self.update.epochs(settings.epochs, settings.batch_size, steps, self.penalty, limit, rate)
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
 
         metrics = agent.diagnostics(rollout)
-        if settings.objective == "kl-penalty":
+        if not clipping:
             metrics["kl_penalty"] = self.penalty
-            self.penalty = adapted_penalty(self.penalty, metrics["kl"], settings.kl_radius)
+            self.penalty = adapted_penalty(self.penalty, metrics["kl"], limit)
         return metrics

@@ -53,6 +53,7 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
     def step(self) -> Metrics:
         """A rollout, one step of the policy, and the critic's fit."""
         settings, agent = self.settings, self.agent
+        radius, rate = self.scheduled("kl_radius"), self.scheduled("learning_rate")
         if settings.q_estimate == "gae":
             rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
         else:
@@ -61,10 +62,10 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
 
         def acceptable() -> bool:
             new = agent.distribution(rollout.inputs, rollout.batch.masks)
-            within = float(agent.head.kl(rollout.old, new).mean()) <= settings.kl_radius
+            within = float(agent.head.kl(rollout.old, new).mean()) <= radius
             return within and bool((agent.ratios(rollout, new) - 1) @ advantages > 0)
 
-        step = self.natural.sampled_step(rollout, settings)
+        step = self.natural.sampled_step(rollout, settings, radius)
         share = line_search(agent.actor, step, acceptable, settings.backtracks)
-        agent.fit_critic(rollout, settings.epochs, settings.batch_size, settings.learning_rate)
+        agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
         return agent.diagnostics(rollout) | {"step_share": share}

@@ -20,7 +20,7 @@ def job_options(function: Callable[..., Any]) -> Callable[..., Any]:
     send = click.option("--send", type=PATH, multiple=True, metavar="PATH", help=text)
     text = "The folder of the runs; by default under runs/"
     out = click.option("--out", type=PATH, metavar="DIR", help=text)
-    return cluster(send(out(cli.run_options(leave_out=["seed"])(function))))
+    return cluster(send(out(cli.progress_option(cli.run_options(leave_out=["seed"])(function)))))
 
 
 ADVISE_EXAMPLES = """
@@ -33,7 +33,7 @@ LIMIT_HELP = "The largest share of decisions that may get an action, such as cal
 LEARNERS_HELP = "The learners to try, or `all`; by default those that suit the log"
 NOT_FOR_ADVICE = [
     *("set", "no_preset", "init", "device", "steps", "iterations", "holdout"),
-    *("mdp_arg", "access", "env_processes", "eval_episodes", "evaluations"),
+    *("mdp_arg", "wrap", "access", "env_processes", "eval_episodes", "evaluations"),
 ]
 
 
@@ -42,6 +42,7 @@ NOT_FOR_ADVICE = [
 @click.option("--limit", multiple=True, metavar="ACTION=SHARE", help=LIMIT_HELP)
 @click.option("--learners", metavar="A,B", help=LEARNERS_HELP)
 @click.option("--jobs", type=int, metavar="N", help="Local processes; by default one for each core")
+@cli.progress_option
 @cli.run_options(leave_out=NOT_FOR_ADVICE)
 def advise(learners: str | None, **options: Any) -> Output:
     """From a log to a decision, with a verdict on it."""
@@ -157,6 +158,7 @@ zoo play policy.safetensors FrozenLake-v1 --mdp-arg is_slippery=false --text
 @click.option("--seed", default=0, metavar="N", show_default=True, help="The random seed")
 @click.option("--stochastic", is_flag=True, help="Sample actions, instead of taking the mode")
 @cli.mdp_arg_option
+@cli.wrap_option
 def play(run: str, mdp: str | None, **options: Any) -> Output:
     """Watch a policy, or write a GIF of it."""
     result = zoo_lab.play(run, mdp, **options)

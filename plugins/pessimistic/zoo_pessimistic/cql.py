@@ -11,6 +11,7 @@ from zoo_core import DatasetSource, InputError, Policy, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_core.schedules import Scheduled
 from zoo_core.storage import added
 from zoo_neural.adam import Adam
 from zoo_neural.learner import margin_with_bonus
@@ -31,10 +32,9 @@ MOST_ALPHA = 1e6
 class CQLSettings(ValidationSettings, ScreenSettings, EdgeSettings, CriticSettings):
     """The weight of the penalty, and how it is estimated."""
 
-    learning_rate: float | None = setting(  # type: ignore[assignment]
+    learning_rate: Scheduled | None = setting(  # type: ignore[assignment]
         None,
         "Adam's step size; by default 0.002, and less on a large log of discrete actions",
-        gt=0,
         search=Range(1e-4, 5e-3, log=True),
     )
     conservatism: float | None = setting(
@@ -54,8 +54,8 @@ class CQLSettings(ValidationSettings, ScreenSettings, EdgeSettings, CriticSettin
         ge=0,
         search=Range(0.0, 2.0),
     )
-    actor_learning_rate: float | None = setting(
-        None, "Continuous actions: of the actor and its temperature; by default learning_rate", gt=0
+    actor_learning_rate: Scheduled | None = setting(
+        None, "Continuous actions: of the actor and its temperature; by default learning_rate"
     )
     initial_temperature: float = setting(
         0.3, "Continuous actions: the first entropy coefficient", gt=0
@@ -94,7 +94,8 @@ class CQL(CriticLearner[CQLSettings]):
         usual = 0.15 / math.sqrt(min(max(size, 1), 25))
         self.conservatism = usual if settings.conservatism is None else settings.conservatism
         # Over many updates, the max turns the noise of large steps into overestimates.
-        self.learning_rate = settings.learning_rate or LEARNING_RATE / min(max(size, 1), 4)
+        if settings.learning_rate is None:
+            self.learning_rate = LEARNING_RATE / min(max(size, 1), 4)
         self.screening = Screening(source, self.inputs, settings.screen)
         self.edges = Edges(source, wanted=self.conservatism > 0 and not settings.extrapolate)
         self.replay.data = self.edges.restrict(self.replay.data)
@@ -119,12 +120,19 @@ class CQL(CriticLearner[CQLSettings]):
         """Many updates, and then the critic's validation."""
         return {**super().step(), **self.validation.judge(self.held_out)}
 
+    def train(self, count: int, learning_rate: float) -> dict[str, float]:
+        """The actor may have a step size of its own."""
+        rates = [learning_rate, learning_rate]
+        if self.actor and self.settings.actor_learning_rate is not None:
+            rates[1] = self.scheduled("actor_learning_rate", "cosine")
+        return self.replay.train(self.update, count, self.settings.batch_size, self.inputs, *rates)
+
     @traced
-    def update(self, batch: Sample, learning_rate: Tensor) -> dict[str, Tensor]:
+    def update(self, batch: Sample, learning_rate: Tensor, actor_rate: Tensor) -> dict[str, Tensor]:
         """With discrete actions, a step of Q-learning on the penalised loss."""
         if self.actor:
             metrics = self._update_critics(self.actor, batch, learning_rate)
-            return metrics | self._update_actor(self.actor, batch, learning_rate)
+            return metrics | self._update_actor(self.actor, batch, actor_rate)
         targets = self.targets(batch, self.next_values(batch))
         return {"critic_loss": self._fit_discrete(batch, targets, self.conservatism, learning_rate)}
 
@@ -189,9 +197,6 @@ class CQL(CriticLearner[CQLSettings]):
         actions, log_density = actor.sample(batch.observations)
         values, gaps = self.q.values(batch.observations, actions), actions - batch.actions
         cloning = self.settings.anchor / balance(values, actions, gaps) * gaps.square().sum(1) / 2
-        rate = rate * (
-            (self.settings.actor_learning_rate or self.learning_rate) / self.learning_rate
-        )
         actor.adam.minimise((actor.temperature * log_density - values + cloning).mean(), rate)
         actor.adapt_temperature(entropy := -log_density.mean(), rate)
         return {"entropy": entropy, "temperature": actor.temperature}

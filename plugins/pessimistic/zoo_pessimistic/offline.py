@@ -1,6 +1,5 @@
 """What the neural methods share: minibatches of the log, the loop over them, and `--init`."""
 
-import math
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from zoo_core import DatasetSource, Learner, Policy, Range, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.learner import Metrics
+from zoo_core.schedules import Scheduled
 from zoo_neural.inputs import Inputs
 from zoo_neural.replay import Replay
 from zoo_neural.settings import ReluSettings
@@ -23,10 +23,10 @@ class OfflineSettings(ReluSettings):
     """The networks and their updates."""
 
     normalise_observations: bool = setting(True, "Standardise observations by the log's moments")
-    learning_rate: float = setting(
-        LEARNING_RATE, "Adam's step size", gt=0, search=Range(1e-4, 5e-3, log=True)
+    learning_rate: Scheduled = setting(
+        LEARNING_RATE, "Adam's step size", search=Range(1e-4, 5e-3, log=True)
     )
-    anneal: bool = setting(True, "Lower the step size along a cosine, to zero with the budget")
+    anneal: bool = setting(True, "Lower a step size that has no schedule along a cosine, to zero")
     batch_size: int = setting(128, "Transitions in an update", ge=1, le=10**6)
     updates: int | None = setting(
         None, "Updates in an iteration; by default a pass over the log, from 100 to 2,000", ge=1
@@ -59,7 +59,9 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
                 self.inputs.observe(rows)
             self.inputs.refresh()
         self.require_room(settings.batch_size)
-        self.learning_rate = settings.learning_rate
+        given = settings.learning_rate
+        self.learning_rate = given if isinstance(given, float) else LEARNING_RATE
+        """The first step size, unless a schedule gives it; also that of imitating `--init`."""
         one_pass = len(steps) // settings.batch_size
         self.updates = settings.updates or min(max(one_pass, LEAST_UPDATES), MOST_UPDATES)
 
@@ -75,8 +77,8 @@ class OfflineLearner(Learner[SettingsT, DatasetSource]):
 
     def step(self) -> Metrics:
         """Many updates, at one step size."""
-        angle = math.pi * self.source.progress * self.settings.anneal
-        return self.train(self.updates, self.learning_rate * (1 + math.cos(angle)) / 2)
+        rate = self.scheduled("learning_rate", "cosine", self.learning_rate)
+        return self.train(self.updates, rate)
 
     def standardise(self, values: Array) -> Array:
         """From the MDP's units to the networks'."""

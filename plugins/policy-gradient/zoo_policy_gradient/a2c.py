@@ -29,7 +29,5 @@ class A2C(Ascent[A2CSettings]):
         settings, agent = self.settings, self.agent
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
         self.ascend(rollout.steps(standardised(rollout.advantages)), self.rate)
-        agent.fit_critic(
-            rollout, settings.critic_epochs, len(rollout), settings.critic_learning_rate
-        )
+        agent.fit_critic(rollout, settings.critic_epochs, len(rollout), self.critic_rate)
         return agent.diagnostics(rollout)

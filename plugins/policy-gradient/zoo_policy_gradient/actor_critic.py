@@ -11,6 +11,7 @@ from zoo_core import Critic, OnlineSource, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
+from zoo_core.schedules import Scheduled, ScheduledShare
 from zoo_neural.agent import Steps
 from zoo_neural.network import Network
 from zoo_policy_gradient.ascent import Ascent, AscentSettings, rate_setting
@@ -37,13 +38,11 @@ class ActorCriticSettings(AscentSettings):
         "What weighs an action: the TD error of V; Q; Q - V; compatible features; "
         "or natural, which steps along the compatible weights",
     )
-    learning_rate: float = rate_setting(1e-4, boost=ACTOR_BOOST)
-    critic_learning_rate: float = rate_setting(1e-3, "critic")
-    compatible_rate: float = setting(
+    learning_rate: Scheduled = rate_setting(1e-4, boost=ACTOR_BOOST)
+    critic_learning_rate: Scheduled = rate_setting(1e-3, "critic")
+    compatible_rate: ScheduledShare = setting(
         0.5,
         "compatible, natural: the step of their weights; 1 is about the largest stable one",
-        gt=0,
-        le=1,
     )
     damping: float = setting(
         0.1,
@@ -122,12 +121,12 @@ class ActorCritic(Ascent[ActorCriticSettings]):
             # θ ← θ + α w. The entropy bonus joins the errors, since ∇H = E[-log π · ∇log π].
             bonus = self.settings.entropy_bonus * self._root_mean_square(weights)
             weights = weights - bonus * self._log_probabilities(batch)
-            self.compatible.learn(batch, ratios, weights, self.settings.compatible_rate)
+            self.compatible.learn(batch, ratios, weights, self.scheduled("compatible_rate"))
             step = self.compatible.natural_step(batch, ratios)
             agent.actor.values = agent.actor.values + self.rate * step
             return
         if self.compatible:
-            self.compatible.learn(batch, ratios, weights, self.settings.compatible_rate)
+            self.compatible.learn(batch, ratios, weights, self.scheduled("compatible_rate"))
             weights = self.compatible.of(batch)
         weights = ratios * weights
         self.ascend(batch._replace(advantages=weights / self._root_mean_square(weights)), self.rate)
@@ -141,7 +140,7 @@ class ActorCritic(Ascent[ActorCriticSettings]):
 
     def _update_critics(self, steps: Transitions, batch: Steps, ratios: Array) -> Array:
         """Update V, and Q if there is one. Gives the TD error of V, Q - V, or Q."""
-        settings, agent, rate = self.settings, self.agent, self.settings.critic_learning_rate
+        settings, agent, rate = self.settings, self.agent, self.critic_rate
         next_inputs = agent.inputs(steps.next_observations)
         rewards = steps.rewards / agent.rewards.unit
         discounts = self.source.discount * ~steps.terminated

@@ -9,6 +9,7 @@ from torch import Tensor
 from zoo_approx import OptionalFeatures
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
+from zoo_core.schedules import Scheduled
 from zoo_neural.adam import Adam
 from zoo_neural.agent import Agent, AgentSettings, Steps
 from zoo_neural.learner import AgentLearner
@@ -22,7 +23,7 @@ LINEAR_BOOST = 10
 def rate_setting(default: float, whose: str = "actor", boost: int = LINEAR_BOOST) -> Any:
     """A learning rate of Adam."""
     meaning = f"The {whose}'s step size; with hidden=[], the default is {boost} times this"
-    return setting(default, meaning, gt=0, search=Range(3e-5, 3e-2, log=True))
+    return setting(default, meaning, search=Range(3e-5, 3e-2, log=True))
 
 
 class AscentSettings(OptionalFeatures, AgentSettings):
@@ -30,9 +31,9 @@ class AscentSettings(OptionalFeatures, AgentSettings):
 
     activation: Activation = activation_setting("relu")
     n_envs: int = setting(16, "Environments side by side", ge=1)
-    learning_rate: float = rate_setting(3e-3)
-    critic_learning_rate: float = rate_setting(3e-3, "critic")
-    anneal: bool = setting(True, "Let the actor's learning rate fall to zero with the budget")
+    learning_rate: Scheduled = rate_setting(3e-3)
+    critic_learning_rate: Scheduled = rate_setting(3e-3, "critic")
+    anneal: bool = setting(True, "Lower an unscheduled learning_rate linearly, to zero")
     entropy_bonus: float = setting(0.01, "The entropy coefficient, for advantages of size 1", ge=0)
     max_grad_norm: float | None = setting(1.0, "The gradient's norm is clipped to this", gt=0)
 
@@ -72,7 +73,12 @@ class Ascent(AgentLearner[SettingsT, OnlineSource, Agent]):
     @property
     def rate(self) -> float:
         """The actor's learning rate, now."""
-        return self.settings.learning_rate * (1 - self.settings.anneal * self.source.progress)
+        return self.scheduled("learning_rate", "linear")
+
+    @property
+    def critic_rate(self) -> float:
+        """The critic's."""
+        return self.scheduled("critic_learning_rate")
 
     def loss(self, steps: Steps) -> Tensor:
         """-mean[weight · log π(a|s) + entropy_bonus · H(π)]."""

@@ -7,6 +7,7 @@ import numpy as np
 from zoo_core import Learner, OnlineSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
+from zoo_core.schedules import ScheduledShare
 from zoo_policy_gradient.population import Population, SearchSettings, summarise
 
 
@@ -17,8 +18,8 @@ class CEMSettings(SearchSettings):
     elite_share: float = setting(
         0.25, "The share of candidates that the Gaussian is fitted to", gt=0, lt=1
     )
-    learning_rate: float = setting(
-        0.7, "How far the Gaussian moves towards that fit", gt=0, le=1, search=Range(0.2, 1)
+    learning_rate: ScheduledShare = setting(
+        0.7, "How far the Gaussian moves towards that fit", search=Range(0.2, 1)
     )
     noise: float = setting(1.0, "The first deviation of a layer's outputs", gt=0)
     extra_noise: float = setting(
@@ -48,7 +49,7 @@ class CEM(Learner[CEMSettings, OnlineSource]):
 
     def step(self) -> Metrics:
         """One generation. If all candidates tie, it teaches nothing."""
-        settings, rate = self.settings, self.settings.learning_rate
+        settings, rate = self.settings, self.scheduled("learning_rate")
         deviation = np.sqrt(self.variance + settings.extra_noise**2 * (1 - self.source.progress))
         offsets = deviation * self.rng.standard_normal(self.population.shape)
         scores = self.population.scores(offsets)

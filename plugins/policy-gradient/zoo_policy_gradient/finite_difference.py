@@ -5,6 +5,7 @@ import numpy as np
 from zoo_core import Learner, OnlineSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
+from zoo_core.schedules import Scheduled
 from zoo_policy_gradient.population import Population, SearchSettings, summarise
 
 
@@ -20,10 +21,10 @@ class FiniteDifferenceSettings(SearchSettings):
         gt=0,
         search=Range(0.03, 1, log=True),
     )
-    learning_rate: float = setting(
-        0.3, "The size of a step, in the same units", gt=0, search=Range(0.03, 1, log=True)
+    learning_rate: Scheduled = setting(
+        0.3, "The size of a step, in the same units", search=Range(0.03, 1, log=True)
     )
-    anneal: bool = setting(True, "Let the learning rate fall to zero with the budget")
+    anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
 
 
 def central_differences(directions: Array, ahead: Array, behind: Array, noise: float) -> Array:
@@ -44,7 +45,7 @@ class FiniteDifference(Learner[FiniteDifferenceSettings, OnlineSource]):
     def step(self) -> Metrics:
         """Score the perturbations, and step by the gradient times σ over the scores' deviation."""
         settings, noise = self.settings, self.settings.noise
-        rate = settings.learning_rate * (1 - settings.anneal * self.source.progress)
+        rate = self.scheduled("learning_rate", "linear")
         directions = self.rng.standard_normal((settings.directions, self.population.shape[1]))
         scores = self.population.scores(noise * np.vstack([directions, -directions]))
         ahead, behind = np.split(scores, 2)

@@ -7,6 +7,7 @@ import numpy as np
 from zoo_core import OnlineSource, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.learner import Metrics
+from zoo_core.schedules import Scheduled
 from zoo_core.storage import added
 from zoo_neural.agent import Rollout
 from zoo_neural.episodes import EpisodeCollector, episode_times
@@ -19,7 +20,7 @@ class ReinforceSettings(AscentSettings):
     """The episodes, and the weight of each step in them."""
 
     n_envs: int = setting(4, "Environments side by side", ge=1)
-    learning_rate: float = rate_setting(1e-2)
+    learning_rate: Scheduled = rate_setting(1e-2)
     rollout_steps: int = setting(
         128, "Environments play whole episodes until they have averaged this many steps", ge=1
     )
@@ -58,7 +59,5 @@ class Reinforce(Ascent[ReinforceSettings]):
         each = weights(rollout, settings.baseline, state_discount)
         size = np.sqrt(np.square(each).mean()) or 1.0
         self.ascend.once(rollout.steps(each / size), self.rate)  # No two batches have one length.
-        agent.fit_critic(
-            rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, settings.critic_learning_rate
-        )
+        agent.fit_critic(rollout, settings.critic_epochs, CRITIC_BATCH_SIZE, self.critic_rate)
         return agent.diagnostics(rollout)

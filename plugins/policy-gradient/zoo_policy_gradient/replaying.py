@@ -10,6 +10,7 @@ from zoo_core.critic import ContinuousCritic
 from zoo_core.experience import Actor
 from zoo_core.learner import Metrics
 from zoo_core.policies import UniformPolicy
+from zoo_core.schedules import Scheduled
 from zoo_neural.advantages import RewardScale
 from zoo_neural.inputs import Inputs
 from zoo_neural.replay import Replay
@@ -22,11 +23,8 @@ class ReplaySettings(OptionalFeatures, ReluSettings):
     """The networks, the replay and the schedule of updates."""
 
     hidden: Hidden = hidden_setting(256, 256)
-    learning_rate: float = setting(
-        1e-3,
-        "Adam's step size, for every network",
-        gt=0,
-        search=Range(1e-4, 3e-3, log=True),
+    learning_rate: Scheduled = setting(
+        1e-3, "Adam's step size, for every network", search=Range(1e-4, 3e-3, log=True)
     )
     batch_size: int = setting(
         256, "Transitions in an update", ge=1, le=10**6, search=[64, 128, 256]
@@ -57,7 +55,7 @@ class Replaying(Learner[SettingsT, OnlineSource]):
 
     remembers: ClassVar[tuple[str, ...]] = ("inputs", "rewards", "replay", "critics", "teacher")
     update_critics: ClassVar[traced]
-    """One step of the critics alone, from a batch and the rewards' unit."""
+    """One step of the critics alone, from a batch, the rewards' unit and the step size."""
 
     def __init__(self, settings: SettingsT, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
@@ -89,9 +87,11 @@ class Replaying(Learner[SettingsT, OnlineSource]):
         """The actor, frozen."""
 
     def train(self, update: Traced, count: int) -> dict[str, float]:
-        """`update(batch, unit)` on `count` minibatches of the replay."""
+        """`update(batch, unit, learning_rate)` on `count` minibatches of the replay."""
         size, unit = self.settings.batch_size, float(self.rewards.unit)
-        return self.replay.train(update, count, size, self.inputs, unit)
+        return self.replay.train(
+            update, count, size, self.inputs, unit, self.scheduled("learning_rate")
+        )
 
     def step(self) -> Metrics:
         """The first iteration is the warm-up."""

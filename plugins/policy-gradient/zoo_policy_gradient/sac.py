@@ -37,7 +37,7 @@ class SAC(Replaying[SACSettings]):
         self.actor = SoftActor(settings, self.inputs, source.spaces, rng, source.device, first)
 
     @traced
-    def update_critics(self, batch: Sample, unit: Tensor) -> dict[str, Tensor]:
+    def update_critics(self, batch: Sample, unit: Tensor, rate: Tensor) -> dict[str, Tensor]:
         """y = r + γ (Q(s', a') - T log π(a'|s')), with a' drawn from π."""
         critics, settings = self.critics, self.settings
         with torch.no_grad():
@@ -45,15 +45,14 @@ class SAC(Replaying[SACSettings]):
             next_q = critics.target_values(batch.next_observations, actions)
             soft_values = next_q - self.actor.temperature * log_density
             targets = batch.rewards / unit + batch.discounts * soft_values
-        loss = critics.fit(batch.observations, batch.actions, targets, settings.learning_rate)
+        loss = critics.fit(batch.observations, batch.actions, targets, rate)
         critics.target.track(critics.network, settings.tau)
         return {"critic_loss": loss, "target_variance": targets.var(correction=0)}
 
     @traced
-    def update(self, batch: Sample, unit: Tensor) -> dict[str, Tensor]:
+    def update(self, batch: Sample, unit: Tensor, rate: Tensor) -> dict[str, Tensor]:
         """The critics, the actor and the temperature."""
-        actor, rate = self.actor, self.settings.learning_rate
-        metrics = self.update_critics(batch, unit)
+        actor, metrics = self.actor, self.update_critics(batch, unit, rate)
         actions, log_density = actor.sample(batch.observations)
         values = self.critics.values(batch.observations, actions)
         actor.adam.minimise((actor.temperature * log_density - values).mean(), rate)

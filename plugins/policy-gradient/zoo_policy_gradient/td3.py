@@ -40,22 +40,22 @@ class TD3(Replaying[TD3Settings]):
         self.target_actor, self.adam, self.count = self.actor.clone(), Adam(self.actor), 0
 
     @traced
-    def update_critics(self, batch: Sample, unit: Tensor) -> dict[str, Tensor]:
+    def update_critics(self, batch: Sample, unit: Tensor, rate: Tensor) -> dict[str, Tensor]:
         """y = r + γ min Q⁻(s', π⁻(s') + clipped noise)."""
         settings, limit = self.settings, self.settings.noise_clip
         noise = (settings.target_noise * torch.randn_like(batch.actions)).clamp(-limit, limit)
         actions = (self.target_actor(batch.next_observations).tanh() + noise).clamp(-1, 1)
         next_q = self.critics.target_values(batch.next_observations, actions)
         targets = batch.rewards / unit + batch.discounts * next_q
-        loss = self.critics.fit(batch.observations, batch.actions, targets, settings.learning_rate)
+        loss = self.critics.fit(batch.observations, batch.actions, targets, rate)
         return {"critic_loss": loss, "target_variance": targets.var(correction=0)}
 
     @traced
-    def update_actor(self, batch: Sample, _: Tensor) -> None:
+    def update_actor(self, batch: Sample, _: Tensor, rate: Tensor) -> None:
         """Maximises Q₁(s, π(s)). The targets follow."""
         states, critics, settings = batch.observations, self.critics, self.settings
         loss = -critics.network(states, self.actor(states).tanh(), member=0).mean()
-        self.adam.minimise(loss, settings.learning_rate)
+        self.adam.minimise(loss, rate)
         critics.target.track(critics.network, settings.tau)
         self.target_actor.track(self.actor, settings.tau)
 

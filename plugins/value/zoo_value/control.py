@@ -12,6 +12,7 @@ from zoo_core.critic import QCritic
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_core.schedules import ScheduledShare
 from zoo_value.compiling import compiled
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.linear import Estimate, LinearSettings, learning_rate_setting, weights_on
@@ -22,7 +23,7 @@ from zoo_value.traces import Step, Vector, dot, squared_norm
 class ControlSettings(LinearSettings):
     """Larger steps than prediction takes, and how to explore."""
 
-    learning_rate: float = learning_rate_setting(0.3)
+    learning_rate: ScheduledShare = learning_rate_setting(0.3)
     epsilon: float = epsilon_setting(0.1)
     exploration_share: float = exploration_share_setting(0.5)
     rollout_steps: int = setting(1000, "Steps in an iteration", ge=1)
@@ -91,7 +92,7 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         if source.iterations == 0 and self.unscaled:
             self.pairs = self.pairs.fitted(survey(self.pairs, source, self.rng))
         self.epsilon = falling_epsilon(settings.epsilon, self.exploration_share, source.progress)
-        self.estimate.annealing = 1 - source.progress * settings.anneal
+        self.estimate.take_rates(self)
         self.guide = guiding(self.guide, source)
         if self.guide:
             self.epsilon = max(self.epsilon, GUIDED_EPSILON)

@@ -15,6 +15,7 @@ from zoo_core.envs import TranslatedPolicy
 from zoo_core.experience import EpsilonGreedy
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
+from zoo_core.schedules import Scheduled
 from zoo_core.storage import renamed
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale
@@ -33,10 +34,8 @@ IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
 class DQNSettings(ReluSettings):
     """The network, the replay and the schedule of steps and updates."""
 
-    learning_rate: float = setting(
-        1e-3, "Adam's step size", gt=0, search=Range(1e-4, 5e-3, log=True)
-    )
-    anneal: bool = setting(True, "Lower the step size linearly, to zero at the end of the budget")
+    learning_rate: Scheduled = setting(1e-3, "Adam's step size", search=Range(1e-4, 5e-3, log=True))
+    anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
     batch_size: int = setting(64, "Transitions in an update", ge=1, search=(32, 64, 128))
     rollout_steps: int = setting(256, "Steps of each environment in an iteration", ge=1)
     updates: int = setting(128, "Updates in an iteration", ge=1)
@@ -104,7 +103,7 @@ class DQN(Learner[DQNSettings, Source]):
     def step(self) -> Metrics:
         """Act, and learn once the warm-up is over."""
         source, settings, metrics = self.source, self.settings, {}
-        rate = settings.learning_rate * (1 - source.progress if settings.anneal else 1)
+        rate = self.scheduled("learning_rate", "linear")
         if source.interactive:
             metrics["epsilon"] = self._explore()
             if source.steps < min(settings.warmup_steps, (source.budget.steps or math.inf) / 10):

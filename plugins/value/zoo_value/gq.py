@@ -1,5 +1,6 @@
 """Greedy-GQ (Maei et al. 2010): TDC on state-action features, for the greedy policy."""
 
+from zoo_core.schedules import ScheduledShare
 from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
 from zoo_value.linear import correction_rate_setting
 from zoo_value.tdc import tdc_update
@@ -9,7 +10,7 @@ from zoo_value.traces import Step
 class GQSettings(ControlSettings):
     """Q-learning's settings and a second step size."""
 
-    correction_rate: float = correction_rate_setting(0.01)
+    correction_rate: ScheduledShare = correction_rate_setting(0.01)
 
 
 class GQ(LinearControl[GQSettings]):
@@ -20,5 +21,4 @@ class GQ(LinearControl[GQSettings]):
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""
-        rates = self.settings.learning_rate, self.settings.correction_rate
-        self.estimate.learn_by_gradient(tdc_update, off_policy(step, following), rates)
+        self.estimate.learn_by_gradient(tdc_update, off_policy(step, following))

@@ -1,6 +1,7 @@
 """GTD2 (Sutton et al. 2009), with the traces of Maei (2011)."""
 
 from zoo_core.arrays import Array
+from zoo_core.schedules import ScheduledShare
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
 from zoo_value.traces import Rates, Steps, Trace, accumulate, add, correct, dot, step_at, td_error
@@ -9,7 +10,7 @@ from zoo_value.traces import Rates, Steps, Trace, accumulate, add, correct, dot,
 class GTD2Settings(PredictionSettings):
     """TD's settings and a second step size."""
 
-    correction_rate: float = correction_rate_setting(0.1)
+    correction_rate: ScheduledShare = correction_rate_setting(0.1)
 
 
 def gtd2_updates(
@@ -30,5 +31,4 @@ class GTD2(LinearPrediction[GTD2Settings]):
 
     def learn(self, steps: Steps) -> None:
         """One GTD2 update for each step."""
-        rates = self.settings.learning_rate, self.settings.correction_rate
-        self.estimate.learn_by_gradient(gtd2_updates, steps, rates)
+        self.estimate.learn_by_gradient(gtd2_updates, steps)

@@ -6,31 +6,32 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_approx import Features, FeatureSettings, Linear, Tabular, features_setting
-from zoo_core import Range, Settings, Stateful, setting
+from zoo_core import Learner, Range, Settings, Stateful, setting
 from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function, Table
+from zoo_core.schedules import ScheduledShare
 from zoo_core.storage import renamed
 from zoo_value.compiling import compiled
-from zoo_value.traces import Rates, Step, Steps, Trace, true_online_update
+from zoo_value.traces import Step, Steps, Trace, true_online_update
 
 
 def learning_rate_setting(default: float) -> Any:
     """The field `learning_rate` of a linear method."""
     description = "The step size α, times the largest φ·φ so far: 1 jumps to the target"
-    return setting(default, description, gt=0, le=1, search=Range(0.01, 1, log=True))
+    return setting(default, description, search=Range(0.01, 1, log=True))
 
 
 def correction_rate_setting(default: float) -> Any:
     """The field `correction_rate` of a gradient method."""
     description = "The step size β of the secondary weights, scaled like learning_rate"
-    return setting(default, description, gt=0, le=1, search=Range(0.001, 1, log=True))
+    return setting(default, description, search=Range(0.001, 1, log=True))
 
 
 class LinearSettings(Settings):
     """What every method with linear features and small steps has."""
 
     features: FeatureSettings = features_setting()
-    learning_rate: float = learning_rate_setting(0.1)
+    learning_rate: ScheduledShare = learning_rate_setting(0.1)
     trace_decay: float = setting(
         0.8,
         "λ: 0 looks one step ahead, and 1 to the end of the episode",
@@ -38,7 +39,7 @@ class LinearSettings(Settings):
         le=1,
         search=Range(0, 0.95),
     )
-    anneal: bool = setting(True, "Lower the step sizes linearly, to zero at the end of the budget")
+    anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
 
 
 class Estimate(Stateful):
@@ -59,25 +60,32 @@ class Estimate(Stateful):
         self.trace = Trace.zero(size)
         self.max_squared_norm = 0.0
         """The largest φ·φ so far."""
-        self.annealing = 1.0
-        """What is left of the step sizes in this iteration."""
+        self.rates = (0.0, 0.0)
+        """`learning_rate` and any `correction_rate`, in this iteration."""
         self._old_value = 0.0
 
-    def step_size(self, rate: float) -> float:
-        """A setting's rate for these features, at this point of the run."""
-        return rate * self.annealing / (self.max_squared_norm or 1.0)
+    def take_rates(self, learner: Learner[Any, Any]) -> None:
+        """Those that hold at this point of the run."""
+        corrects = hasattr(learner.settings, "correction_rate")
+        self.rates = (
+            learner.scheduled("learning_rate", "linear"),
+            learner.scheduled("correction_rate", "linear") if corrects else 0.0,
+        )
 
-    def learn_by_gradient(
-        self, rule: Callable[..., None], steps: Step | Steps, rates: Rates
-    ) -> None:
-        """Apply the rule of a gradient method, at the settings' two rates."""
-        sizes = self.step_size(rates[0]), self.step_size(rates[1])
+    @property
+    def step_size(self) -> float:
+        """α, for these features."""
+        return self.rates[0] / (self.max_squared_norm or 1.0)
+
+    def learn_by_gradient(self, rule: Callable[..., None], steps: Step | Steps) -> None:
+        """Apply the rule of a gradient method, at both rates."""
+        sizes = self.step_size, self.rates[1] / (self.max_squared_norm or 1.0)
         compiled(rule)(self.weights, self.secondary, self.trace, steps, sizes)
 
-    def learn_true_online(self, step: Step, rate: float) -> None:
-        """One update of true online TD(λ), at a setting's rate."""
+    def learn_true_online(self, step: Step) -> None:
+        """One update of true online TD(λ)."""
         self._old_value = compiled(true_online_update)(
-            self.weights, self.trace, step, self.step_size(rate), self._old_value
+            self.weights, self.trace, step, self.step_size, self._old_value
         )
 
 

@@ -93,7 +93,7 @@ class LinearPrediction(Learner[PredictionSettingsT, OnlineSource | DatasetSource
             self.features = self.features.fitted(survey(self.features, source, self.rng))
         actor = EpsilonGreedy.of(self.behaviour or self.target, 0.0, self.rng)
         drawn = source.trajectories(actor, settings.rollout_steps * source.n_envs)
-        estimate.annealing = 1 - source.progress * settings.anneal
+        estimate.take_rates(self)
         ratios = self.logged_ratios if source.fixed else self._ratios(drawn)
         pieces = math.ceil(len(drawn) / LOG_PIECE) if source.fixed else 1
         for at in np.array_split(np.arange(len(drawn)), pieces):

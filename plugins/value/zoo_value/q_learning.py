@@ -11,4 +11,4 @@ class QLearning(LinearControl[ControlSettings]):
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""
-        self.estimate.learn_true_online(off_policy(step, following), self.settings.learning_rate)
+        self.estimate.learn_true_online(off_policy(step, following))

@@ -11,4 +11,4 @@ class Sarsa(LinearControl[ControlSettings]):
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the exploring policy itself."""
-        self.estimate.learn_true_online(step, self.settings.learning_rate)
+        self.estimate.learn_true_online(step)

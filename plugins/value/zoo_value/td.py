@@ -27,5 +27,4 @@ class TD(LinearPrediction[PredictionSettings]):
     def learn(self, steps: Steps) -> None:
         """One TD update for each step."""
         estimate = self.estimate
-        rate = estimate.step_size(self.settings.learning_rate)
-        compiled(td_updates)(estimate.weights, estimate.trace, steps, rate)
+        compiled(td_updates)(estimate.weights, estimate.trace, steps, estimate.step_size)

@@ -1,6 +1,7 @@
 """TD with gradient correction (Sutton et al. 2009); with λ, GTD(λ) of Maei (2011)."""
 
 from zoo_core.arrays import Array
+from zoo_core.schedules import ScheduledShare
 from zoo_value.compiling import compilable
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import LinearPrediction, PredictionSettings
@@ -20,7 +21,7 @@ from zoo_value.traces import (
 class TDCSettings(PredictionSettings):
     """TD's settings and a second step size."""
 
-    correction_rate: float = correction_rate_setting(0.02)
+    correction_rate: ScheduledShare = correction_rate_setting(0.02)
 
 
 @compilable
@@ -44,5 +45,4 @@ class TDC(LinearPrediction[TDCSettings]):
 
     def learn(self, steps: Steps) -> None:
         """One TDC update for each step."""
-        rates = self.settings.learning_rate, self.settings.correction_rate
-        self.estimate.learn_by_gradient(tdc_updates, steps, rates)
+        self.estimate.learn_by_gradient(tdc_updates, steps)

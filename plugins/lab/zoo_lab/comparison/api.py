@@ -31,6 +31,7 @@ def compare(
     config: RunLike | Mapping[str, Any] | None = None,
     out: RunLike | None = None,
     track: bool = True,
+    progress: bool = True,
     **options: Any,
 ) -> Comparison:
     """Train every contestant on every MDP with each seed, at one budget, and rank them.
@@ -75,7 +76,7 @@ def compare(
     files = set().union(*(find_files(entry.options, send) for entry in entries.values()))
     about = {"command": "compare", "contestants": sorted(configs), "problems": sorted(names)}
     firsts = {run_name(*key, 0): entry.plan for key, entry in entries.items()}
-    where = Placement(out, jobs, cluster, track)
+    where = Placement(out, jobs, cluster, track, progress)
     with open_runner(min(names), Work(about, firsts, files), where, len(work)) as runner:
         outcomes = runner.run_all(work)
         results = []

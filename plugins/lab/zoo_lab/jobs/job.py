@@ -1,5 +1,6 @@
 """One run, as a worker does it. A job raises nothing: it returns what went wrong."""
 
+import re
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
@@ -48,9 +49,11 @@ def run_here(job: Job, folder: Path) -> JobResult:
     """Train in the run's own folder, from its checkpoint if it has one."""
     try:
         if (folder / RECORD).exists():
-            resume(folder, listeners=job.listeners, **job.options)
+            resume(folder, listeners=job.listeners, progress=False, **job.options)
         else:
-            train(config=job.options, out=folder, track=False, listeners=job.listeners)
+            train(
+                config=job.options, out=folder, track=False, listeners=job.listeners, progress=False
+            )
     except (Exception, SystemExit) as error:
         if isinstance(error, Diverged) and error.run:
             error.run.update(diverged=True)
@@ -76,6 +79,10 @@ def _moved(value: Any, places: Mapping[str, str], root: Path) -> Any:
     """Absolute paths of the parcel's files, and of their folders, as they are on this worker."""
     if isinstance(value, Mapping):
         return {key: _moved(item, places, root) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, places, root) for item in value]
+    if isinstance(value, str) and (call := re.fullmatch(r"(?s)(.+?\.py:\w+)(\(.*\))", value)):
+        return _moved(call[1], places, root) + call[2]  # A wrapper with its arguments.
     if isinstance(value, str | Path) and Path(value).is_absolute() and len(Path(value).parts) > 1:
         path = Path(str(value).rpartition(":")[0] if ".py:" in str(value) else value)
         if any(Path(name).is_relative_to(path) for name in places):

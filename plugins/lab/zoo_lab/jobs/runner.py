@@ -22,7 +22,7 @@ from tqdm import tqdm
 from zoo_core import InputError, Run
 from zoo_core.errors import Interrupted, ZooError
 from zoo_core.registry import install_command, load_target, registry
-from zoo_core.runs import RECORD, Signals, allow_own, counted, run_hooks, shown
+from zoo_core.runs import RECORD, Meter, Signals, allow_own, counted, run_hooks, shown
 from zoo_lab.arguments import require_count
 from zoo_lab.jobs.files import Parcel
 from zoo_lab.jobs.identity import CODE, Work
@@ -43,6 +43,7 @@ class Placement:
     jobs: int | None = None
     cluster: str | None = None
     track: bool = True
+    progress: bool = True
 
     @property
     def width(self) -> int:
@@ -73,10 +74,12 @@ def folder_name(text: str) -> str:
 class JobRunner:
     """Hands jobs to an executor, and collects their runs."""
 
-    def __init__(self, parent: Run, pool: Executor, parcel: Parcel | None, progress: Any) -> None:
+    def __init__(self, parent: Run, pool: Executor, parcel: Parcel | None, size: int) -> None:
         self.parent = parent
-        self.progress = progress
-        self.reused = 0
+        self.size = size
+        """How many runs the work has, as far as is known."""
+        self.meter: Meter | None = None
+        self.reused = self._collected = 0
         self._pool = pool
         self._parcel = parcel
         self._pending: dict[Future[JobResult], str] = {}
@@ -108,7 +111,9 @@ class JobRunner:
             outcome = self._receive(next(future for future in self._pending if future in done))
         if outcome.run:
             self._adopt(outcome.run)
-        self.progress.update()
+        self._collected += 1
+        if self.meter:
+            self.meter.show(self._collected / self.size, f"runs={self._collected}/{self.size}")
         return outcome
 
     def run_all(self, jobs: Mapping[str, Job]) -> dict[str, Outcome]:
@@ -172,8 +177,9 @@ def open_runner(title: str, work: Work, where: Placement, size: int) -> Iterator
         pool = stack.enter_context(_executor(where))
         parent = stack.enter_context(_parent(folder.expanduser(), work, where.track))
         stack.enter_context(signals.watching())
-        bar = tqdm(desc=command, total=size, unit="run", leave=False, disable=None)
-        runner = JobRunner(parent, pool, parcel, stack.enter_context(bar))
+        runner = JobRunner(parent, pool, parcel, size)
+        if where.progress:
+            runner.meter = stack.enter_context(contextlib.closing(Meter(command)))
         parent.update(status="running", ended=None, error=None, track=where.track)
         runner.hooks.zoo_group_started(group=parent)
         last.callback(runner.hooks.zoo_group_finished, group=parent)

@@ -45,6 +45,7 @@ def tune(
     config: RunLike | Mapping[str, Any] | None = None,
     out: RunLike | None = None,
     track: bool = True,
+    progress: bool = True,
     **options: Any,
 ) -> Tuning:
     """Search an algorithm's settings, then hold the best against the defaults on `seeds` new seeds.
@@ -67,7 +68,7 @@ def tune(
     ranges = {k: repr(v) if isinstance(v, Range) else plain(list(v)) for k, v in space.items()}
     about = {"command": "tune", "contestants": [name], "problems": [problem], "search": ranges}
     work = Work(about, {"trial0": plan}, find_files(base | {"search": space}, send), prune)
-    where, measure = Placement(out, jobs, cluster, track), Measure.of([plan])
+    where, measure = Placement(out, jobs, cluster, track, progress), Measure.of([plan])
     with open_runner(f"{name}-{problem}", work, where, trials) as runner:
         tuner = Tuner(runner, base, plan, measure, trials)
         done, outcomes = tuner.explore(Search(space, plan), where.width, prune)
@@ -121,7 +122,7 @@ class Tuner:
         # A verdict allows for the number of trials, so more trials need new runs.
         stage = f"confirmed-of{self.count}" if on_log else "confirmed"
         names = {label: [f"{label}-{stage}-seed{n}" for n in range(seeds)] for label in finalists}
-        self.runner.progress.total += seeds * len(finalists)
+        self.runner.size += seeds * len(finalists)
         jobs = {
             name: Job(self._options(trial, seed), self._cross_fitting(seed))
             for label, trial in finalists.items()

@@ -41,6 +41,9 @@ def search_space(plan: Plan, fixed: Mapping[str, Any], chosen: Space) -> Space:
     """The ranges that the algorithm declares, but for settings that are fixed; then `chosen`."""
     settings_class, name = type(plan.settings), plan.algorithm.name
     declared = {k: v for k, v in settings_class.search_space().items() if k not in fixed}
+    for key in chosen:  # A part of a schedule takes the place of the plain number.
+        if "." in key and isinstance(declared.get(top := key.partition(".")[0]), Range):
+            del declared[top]
     space = {**declared, **chosen}
     if not space:
         raise InputError(
@@ -107,7 +110,7 @@ def _distribution(
     if not isinstance(values, Range):
         return distributions.CategoricalDistribution(range(len(values)))
     *path, name = key.split(".")
-    owner = plan.settings
+    owner = validate(type(plan.settings), overlay(plan.config.settings, {key: values.low}), key)
     for step in path:
         owner = getattr(owner, step)
     annotation = type(owner).model_fields[name].annotation
