@@ -34,8 +34,10 @@ class MDP(ABC):
     discount = 0.99
     max_episode_steps: int | None = None
     reward_range: tuple[float, float] | None = None
-    recipe: tuple[str, dict[str, Any]] | None = None
-    """The name and the arguments from which another process can load it, if there are any."""
+    wrappers: tuple[str, ...] = ()
+    """The names of those that `load_mdp` put around its environments, innermost first."""
+    recipe: tuple[Any, ...] | None = None
+    """What `load_mdp` takes to load it in another process, if it can."""
 
     @abstractmethod
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:

@@ -7,7 +7,7 @@ import click
 
 from zoo_core.cli.completion import Name, algorithms, mdps
 from zoo_core.cli.listing import describe
-from zoo_core.cli.options import mdp_arg_option
+from zoo_core.cli.options import mdp_arg_option, wrap_option
 from zoo_core.cli.output import Output, table
 from zoo_core.cli.subcommand import Subcommand
 from zoo_core.cli.values import as_typed, settings_of
@@ -27,13 +27,14 @@ zoo info Taxi-v4      its spaces, and the algorithms that fit
 @click.command(cls=Subcommand, examples=EXAMPLES)
 @click.argument("name", type=Name("ALGO|MDP", lambda: algorithms() | mdps()))
 @mdp_arg_option
-def main(name: str, mdp_args: dict[str, Any]) -> Output:
+@wrap_option
+def main(name: str, mdp_args: dict[str, Any], wrap: list[str] | None) -> Output:
     """Describe an algorithm and its settings, or an MDP."""
     installed = registry().algorithms
     if name in installed or name in first_party("algorithm"):
         return _algorithm(installed.get(name))
     try:
-        return _mdp(name, mdp_args)
+        return _mdp(name, mdp_args, wrap)
     except InputError as error:
         hint = did_you_mean(name, installed.claims)
         if hint and str(error).startswith("Unknown"):
@@ -63,12 +64,12 @@ def _algorithm(algorithm: Algorithm) -> Output:
     return Output(describe(algorithm) | more, text)
 
 
-def _mdp(name: str, arguments: dict[str, Any]) -> Output:
+def _mdp(name: str, arguments: dict[str, Any], wrap: list[str] | None) -> Output:
     from zoo_core.envs.loading import load_mdp
     from zoo_core.mdp import TabularMDP
     from zoo_core.runs.matching import fitting, offered_access
 
-    mdp = load_mdp(name, arguments)
+    mdp = load_mdp(name, arguments, wrap)
     optimum = mdp.optimal_value(mdp.discount) if isinstance(mdp, TabularMDP) else None
     summary, defaults = "", {}
     if name in registry().mdps:

@@ -1,3 +1,4 @@
+from .dropping import DropObservation as DropObservation
 from .episode import Episode as Episode
 from .function_policy import FunctionPolicy as FunctionPolicy
 from .function_policy import is_function as is_function
@@ -10,3 +11,4 @@ from .translation import TranslatedPolicy as TranslatedPolicy
 from .translation import action_positions as action_positions
 from .translation import find_policy as find_policy
 from .translation import translate as translate
+from .wrapping import Wrappers as Wrappers

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
@@ -14,9 +15,12 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import require_memory
+from zoo_core.envs import wrapping
 from zoo_core.envs.arguments import record, revive
+from zoo_core.envs.dropping import refuse_unusable
 from zoo_core.envs.global_generators import seeded
 from zoo_core.envs.gym_mdp import from_environment
+from zoo_core.envs.packages import is_registered, why_unregistered
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.registry import first_party, load_target, registry
@@ -26,10 +30,13 @@ MDPLike = str | os.PathLike[str] | MDP | Callable[..., Any]
 NPZ_KEYS = ("P", "R", "initial", "terminal")
 
 
-def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
+def load_mdp(
+    mdp: MDPLike, arguments: Mapping[str, Any] | None = None, wrap: wrapping.Wrappers = None
+) -> MDP:
     """From a registered name, a Gymnasium id, `path.py:factory`, an `.npz` model or a factory.
 
-    Every MDP takes the argument `max_episode_steps`.
+    Every MDP takes the argument `max_episode_steps`. `wrap` has Gymnasium wrappers, innermost
+    first: texts such as `FrameStackObservation(4)`, or functions of an environment.
     """
     if isinstance(mdp, gymnasium.Env):
         raise InputError(
@@ -37,11 +44,13 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
             "learning and evaluation each need their own."
         )
     arguments = {key: revive(value) for key, value in (arguments or {}).items()}
+    wrappers = wrapping.listed(wrap)
+    wrapper_names = tuple(wrapping.recorded(wrappers))
     if isinstance(mdp, MDP):
         if arguments:
             raise InputError("An MDP that is already built takes no arguments.")
         mdp.name = mdp.name or IN_MEMORY + type(mdp).__name__
-        return mdp
+        return mdp if wrapper_names in ((), mdp.wrappers) else _wrapped(mdp, wrappers, mdp.name)
     limit = arguments.get("max_episode_steps")
     if limit is not None and (type(limit) is not int or limit < 1):
         raise InputError(f"max_episode_steps is {limit!r}: it should be a positive integer.")
@@ -50,18 +59,20 @@ def load_mdp(mdp: MDPLike, arguments: Mapping[str, Any] | None = None) -> MDP:
     with seeded(0):
         factory = mdp if callable(mdp) else _factory(name)
     with seeded(1):
-        built = _build(factory, dict(arguments), name)
+        built = _build(factory, dict(arguments), name, wrappers)
     built.name = str(Path(name).expanduser().resolve()) if name.endswith(".npz") else name
-    if not name.startswith(IN_MEMORY) and IN_MEMORY not in str(record(arguments)):
-        built.recipe = (built.name, arguments)
+    built.wrappers = wrapper_names
+    if IN_MEMORY not in str([name, record(arguments), wrapper_names]):
+        built.recipe = (built.name, arguments, wrapper_names)
     built.max_episode_steps = limit or built.max_episode_steps
+    refuse_unusable(built.observation_space)
     built.spaces  # noqa: B018 - refuses an unusable space now.
     return built
 
 
 def is_safe_name(name: str, arguments: Mapping[str, Any]) -> bool:
     """Whether a policy file may name this MDP. A stranger's environment might run its arguments."""
-    spec = gymnasium.registry.get(name)
+    spec = gymnasium.registry[name] if is_registered(name) else None
     stock = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
     return name in registry().mdps or stock or (spec is not None and not arguments)
 
@@ -82,9 +93,12 @@ def _factory(name: str) -> Callable[..., Any]:
         module = load_module(place)
         if gym_id.isidentifier() and (hasattr(module, gym_id) or gym_id not in gymnasium.registry):
             return load_code(name)
-    if gym_id not in gymnasium.registry:
+    if not is_registered(gym_id):
         known = () if name in first_party("MDP") else tuple(gymnasium.registry)
-        raise InputError(registry().mdps.missing(gym_id, known))
+        message = why_unregistered(gym_id) or registry().mdps.missing(gym_id, known)
+        if message.endswith("'.") and not place and re.search(r"-v\d+$", gym_id):
+            message += f" If importing a package registers it, write PACKAGE:{gym_id}"
+        raise InputError(message)
     # The core checks every step itself, and says more than Gymnasium's first-step checker.
     return functools.partial(_make, gym_id)
 
@@ -94,7 +108,9 @@ def _make(gym_id: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(gym_id, **{"disable_env_checker": True, **arguments})
 
 
-def _build(factory: Callable[..., Any], arguments: dict[str, Any], name: str) -> MDP:
+def _build(
+    factory: Callable[..., Any], arguments: dict[str, Any], name: str, wrappers: list[Any]
+) -> MDP:
     parameters = inspect.signature(factory).parameters
     if getattr(factory, "func", None) is not _make and "max_episode_steps" not in parameters:
         arguments.pop("max_episode_steps", None)
@@ -104,6 +120,7 @@ def _build(factory: Callable[..., Any], arguments: dict[str, Any], name: str) ->
             hint = did_you_mean(key, known) or f" It takes: {', '.join(known)}."
             raise InputError(f"{name} has no argument {key!r}.{hint}")
     factory = functools.partial(factory, **arguments)
+    factory = functools.partial(_make_wrapped, factory, wrappers) if wrappers else factory
     try:
         built = factory()
         if isinstance(built, gymnasium.Env):
@@ -118,6 +135,21 @@ def _build(factory: Callable[..., Any], arguments: dict[str, Any], name: str) ->
         raise InputError(f"Could not make {name}: {type(error).__name__}: {error}") from error
     if not isinstance(built, MDP):
         raise InputError(f"{name} gave a {type(built).__name__}, not a Gymnasium environment.")
+    return _wrapped(built, wrappers, name) if wrappers else built
+
+
+def _make_wrapped(factory: Callable[..., Any], wrappers: list[Any], /, **options: Any) -> Any:
+    made = factory(**options)
+    is_env = isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv)
+    return wrapping.wrap(made, wrappers) if is_env else made
+
+
+def _wrapped(mdp: MDP, wrappers: list[Any], name: str) -> MDP:
+    """Wrappers may change anything, so it is known only through its environments."""
+    built = _build(mdp.make_env, {}, name, wrappers)
+    limits = filter(None, (mdp.max_episode_steps, built.max_episode_steps))
+    built.discount, built.max_episode_steps = mdp.discount, min(limits, default=None)
+    built.name, built.wrappers = name, (*mdp.wrappers, *wrapping.recorded(wrappers))
     return built
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from zoo_core.arrays import Array, Rng, Tree
 from zoo_core.critic import Critic
+from zoo_core.envs.wrapping import as_options
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.policies import UniformPolicy
 from zoo_core.policy import Policy
@@ -40,6 +41,8 @@ def translate(policy: Policy, spaces: Spaces, notes: Mapping[str, Tree] | None =
     if own is spaces or (own == spaces and (nested or (placed and notes is None))):
         return policy
     mismatch = f"The policy has {own}, and is used with {spaces}"
+    if wrappers := policy.origin.get("wrap"):
+        mismatch = mismatch.replace(", and is", f" after {as_options(wrappers)}, and is", 1)
     (own_names, own_parts), (names, parts) = _names(own, learned), _names(spaces, notes)
     try:
         columns = match_encoders(own.observations, spaces.observations, own_names, names, from_log)

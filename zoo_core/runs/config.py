@@ -45,6 +45,7 @@ class Config(Settings):
         "Processes that step the environments; by default idle cores, if steps are costly",
         ge=1,
     )
+    wrap: Any = setting([], "Gymnasium wrappers around the environment, innermost first")
     mdp_args: dict[str, Any] = setting({}, "Arguments of the MDP")
     columns: Columns = setting({}, "The roles of the log's columns")
     settings: dict[str, Any] = setting({}, "The algorithm's own settings")

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
+from zoo_core.envs.wrapping import code_among, listed, shareable
 from zoo_core.errors import InputError
 from zoo_core.mdp import TabularMDP
 from zoo_core.runs.plan import Plan
@@ -73,6 +74,7 @@ def check_config(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint: Tre
     """Refuse options that would make it another run, and a budget that is already spent."""
     kept = {key: (old[key], new[key]) for key in (old.keys() & new.keys()) - FREE}
     kept["settings"] = old["settings"], _without_additions(new["settings"], old["settings"])
+    kept["wrap"] = shareable(old.get("wrap", [])), shareable(new["wrap"])
     for key in ("algorithm", "mdp"):
         if not any(map(_is_own, (old[key], new[key]))):
             kept[key] = old[key], new[key]
@@ -98,7 +100,8 @@ def sources(plan: Plan, code: Iterable[object]) -> dict[str, str]:
     config, files = plan.config, set[Path]()
     spec = gymnasium.registry.get(plan.mdp.name.rpartition(":")[2]) if plan.mdp else None
     built = type(config.mdp) if config.mdp is plan.mdp else config.mdp
-    for each in (config.algorithm, built, spec and spec.entry_point, *code):
+    wrappers = [*code_among(config.wrap), *filter(callable, listed(config.wrap))]
+    for each in (config.algorithm, built, spec and spec.entry_point, *wrappers, *code):
         if callable(each) or (isinstance(each, str) and ":" in each):
             files |= code_files(each)
     return digests(files)

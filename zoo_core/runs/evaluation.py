@@ -15,6 +15,7 @@ from zoo_core.envs.global_generators import seed_beside, seeded
 from zoo_core.envs.loading import MDPLike, load_mdp
 from zoo_core.envs.rollouts import WAVE, WAVE_STEPS, Spectator, play
 from zoo_core.envs.translation import TranslatedPolicy, translate
+from zoo_core.envs.wrapping import Wrappers
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import MIN_EPISODES_TO_SPLIT, Dataset
 from zoo_core.experience.episode_fingerprints import unseen
@@ -154,6 +155,7 @@ def evaluate(
     dataset: object = None,
     columns: Columns | Mapping[str, Any] | None = None,
     mdp_args: Mapping[str, Any] | None = None,
+    wrap: Wrappers = None,
     episodes: int | None = None,
     seed: int = 0,
     gamma: float | None = None,
@@ -168,9 +170,11 @@ def evaluate(
         raise InputError(f"episodes is {episodes}: it should be at least 1.")
     validate(Config, {"seed": seed, "gamma": gamma}, "option")
     if is_function(run):
-        subject = _function_subject(run, mdp, mdp_args, dataset, columns)
+        subject = _function_subject(run, mdp, (mdp_args, wrap), dataset, columns)
     else:
-        subject = _saved_subject(cast(RunLike | Policy, run), mdp, mdp_args, dataset, columns)
+        subject = _saved_subject(
+            cast(RunLike | Policy, run), mdp, (mdp_args, wrap), dataset, columns
+        )
     policy, found, loaded, log = subject
     policy = policy.sampling() if stochastic else policy
     result: dict[str, Any] = {"run": found and os.fspath(found)}
@@ -203,13 +207,13 @@ def _cross_fitted(
 
 
 def _saved_subject(
-    run: RunLike | Policy, mdp: MDPLike | None, mdp_args: Any, dataset: object, columns: Any
+    run: RunLike | Policy, mdp: MDPLike | None, changes: Any, dataset: object, columns: Any
 ) -> Subject:
     found = None if isinstance(run, Policy) else locate(run)
     policy = run if isinstance(run, Policy) else load_policy(found or run)
     if isinstance(found, Run) and mdp is None and dataset is None and found.config["mdp"] is None:
         dataset = found.config["dataset"]
-    loaded = mdp_of(found, policy, mdp, mdp_args) if mdp is not None or dataset is None else None
+    loaded = mdp_of(found, policy, mdp, *changes) if mdp is not None or dataset is None else None
     if dataset is None:
         return policy, found, loaded, None
     log = load_dataset(dataset, columns_for(found, policy, dataset, columns), policy.spaces)
@@ -217,11 +221,11 @@ def _saved_subject(
 
 
 def _function_subject(
-    function: Any, mdp: MDPLike | None, mdp_args: Any, dataset: object, columns: Any
+    function: Any, mdp: MDPLike | None, changes: Any, dataset: object, columns: Any
 ) -> Subject:
     """A function has no spaces of its own, so it takes the MDP's, or else the log's."""
     load_code(function)  # A slip in its name should not wait for a large log.
-    loaded, log = None if mdp is None else load_mdp(mdp, mdp_args), None
+    loaded, log = None if mdp is None else load_mdp(mdp, *changes), None
     if dataset is not None:
         roles = validate(Columns, overlay({}, columns or {}), "column")
         log = load_dataset(dataset, roles, loaded.spaces if loaded else None)

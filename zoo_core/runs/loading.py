@@ -8,6 +8,7 @@ from typing import Any
 
 from zoo_core.columns import Columns
 from zoo_core.envs.loading import MDPLike, is_safe_name, load_mdp
+from zoo_core.envs.wrapping import Wrappers, as_options, code_among
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.mdp import MDP
 from zoo_core.policy import Policy
@@ -93,18 +94,34 @@ def mdp_of(
     policy: Policy,
     mdp: MDPLike | None = None,
     mdp_args: Mapping[str, Any] | None = None,
+    wrap: Wrappers = None,
 ) -> MDP:
-    """The MDP that a policy was trained on, unless another is given."""
+    """The MDP and the wrappers that a policy was trained with, unless others are given."""
     recorded = found.config if isinstance(found, Run) else policy.origin
     name = recorded.get("mdp")
+    if wrap is None and not isinstance(mdp, MDP):
+        wrap = wrappers_of(found, policy)
     if mdp is not None and mdp != name:
-        return load_mdp(mdp, mdp_args)
+        return load_mdp(mdp, mdp_args, wrap)
     if name is None or not (isinstance(found, Run) or is_safe_name(name, recorded["mdp_args"])):
         instead = ", or evaluate it with `zoo eval --dataset`" if "dataset" in policy.origin else ""
         raise InputError(f"This policy does not say which MDP it is for. Name one{instead}.")
     if isinstance(found, Run) and mdp is None:
         require_allowed(found, code_in({key: recorded[key] for key in ("mdp", "mdp_args")}))
-    return load_mdp(name, {**recorded["mdp_args"], **(mdp_args or {})})
+    return load_mdp(name, {**recorded["mdp_args"], **(mdp_args or {})}, wrap)
+
+
+def wrappers_of(found: Run | Path | None, policy: Policy) -> list[str]:
+    """Those that a policy's observations went through, as `load_mdp` takes them."""
+    wrappers = list((found.config if isinstance(found, Run) else policy.origin).get("wrap", []))
+    if isinstance(found, Run):
+        require_allowed(found, code_in({"wrap": wrappers}))
+    elif code_among(wrappers):
+        raise InputError(
+            f"This policy learned with {as_options(wrappers)}. Nothing that a policy file names "
+            "is imported, so give that again if you trust it."
+        )
+    return wrappers
 
 
 def columns_for(

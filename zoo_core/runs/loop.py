@@ -13,6 +13,7 @@ import pluggy
 from zoo_core.arrays import Tree
 from zoo_core.envs.loading import is_safe_name
 from zoo_core.envs.rollouts import Spectator
+from zoo_core.envs.wrapping import shareable
 from zoo_core.errors import BudgetSpent, CannotWrite, InputError, Interrupted, RunFailed, ZooError
 from zoo_core.experience.sharing import min_episodes
 from zoo_core.experience.sources import Source
@@ -129,6 +130,8 @@ class Training:
         origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
         if plan.mdp and is_safe_name(plan.mdp.name, plan.config.mdp_args):
             origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
+        if plan.mdp and plan.mdp.wrappers:
+            origin["wrap"] = shareable(plan.mdp.wrappers)
         learned_on = self.source.episode_fingerprints
         if plan.split:
             origin |= {"columns": plan.config.columns.plain(), "dataset": plan.split.whole.notes}
@@ -166,7 +169,8 @@ class Training:
         if source.iterations == 0:
             require_storable(self.learner)
         source.iterations += 1
-        self._row = metrics | source.drain_metrics() | self._position()
+        self._row = metrics | self.learner.in_force | source.drain_metrics() | self._position()
+        self.learner.in_force.clear()
         self._evaluating = self._evaluation_is_due(before)
         self._close_iteration()
         return True

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-import gymnasium
 import platformdirs
 
 from zoo_core.envs.loading import is_safe_name
+from zoo_core.envs.packages import is_registered
+from zoo_core.envs.wrapping import code_among, shareable
 from zoo_core.errors import InputError
 from zoo_core.runs.summary import shown
 from zoo_core.storage.code import IN_MEMORY, names_code
@@ -39,9 +40,10 @@ def code_in(config: Mapping[str, Any]) -> list[str]:
     texts = _texts([config.get("algorithm"), config.get("settings")])
     names = list(filter(names_code, texts))
     mdp: Any = config.get("mdp")
-    imports = isinstance(mdp, str) and (":" in mdp or mdp in gymnasium.registry)
+    imports = isinstance(mdp, str) and (":" in mdp or is_registered(mdp))
     if imports and not mdp.endswith(".npz") and not is_safe_name(mdp, config.get("mdp_args") or {}):
         names.append(mdp)
+    names += code_among(config.get("wrap"))
     return [name for name in names if not name.startswith(IN_MEMORY)]
 
 
@@ -83,7 +85,8 @@ def _markers(run: Run) -> Iterator[Path]:
     files = {name: code_files(name) for name in names}
     places = [[name, _entry(name, files[name])] for name in names]
     contents = [[Path(name).name, sorted(digests(files[name]).values())] for name in names]
-    for code in (places, contents):
+    wrappers = shareable(run.record["config"].get("wrap", []))
+    for code in (places + wrappers, contents + wrappers):
         about = json.dumps(
             [run.record["started"], run.record["config"].get("mdp_args"), code], sort_keys=True
         )

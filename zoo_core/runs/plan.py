@@ -13,6 +13,7 @@ import numpy as np
 from zoo_core.arrays import Rng
 from zoo_core.envs.arguments import record
 from zoo_core.envs.loading import load_mdp
+from zoo_core.envs.wrapping import listed
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
@@ -28,6 +29,7 @@ from zoo_core.registry import load_target, registry
 from zoo_core.runs.config import Config, combine
 from zoo_core.runs.matching import NEEDS, find_algorithm, fitting, misfit, offered_access
 from zoo_core.runs.record import exists
+from zoo_core.schedules import schedules_in, value_of
 from zoo_core.settings import Settings, plain, validate
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.code import IN_MEMORY
@@ -103,6 +105,9 @@ class Plan:
 
     def make_learner(self, source: Source) -> Learner[Any, Any]:
         """The learner, before its first step."""
+        for name in schedules_in(self.settings):  # A function should fail now, not in an hour.
+            for tenth in range(10):
+                value_of(self.settings, name, tenth / 10)
         learner: type[Learner[Any, Any]] = load_target(self.algorithm.target)
         return learner(self.settings, source, self.rng("learner"))
 
@@ -114,6 +119,7 @@ class Plan:
             "mdp": self.mdp.name if self.mdp else None,
             "dataset": place_of(self.config.dataset),
             "init": place_of(self.config.init),
+            "wrap": list(self.mdp.wrappers) if self.mdp else [],
             "mdp_args": {key: record(value) for key, value in sorted(self.config.mdp_args.items())},
             "settings": self.settings.plain(),
         }
@@ -163,7 +169,9 @@ def _load_inputs(config: Config, algorithm: Algorithm) -> tuple[MDP | None, Data
         raise InputError(f"{algorithm.name} needs {needs}.{hint}")
     if config.mdp is None and config.mdp_args:
         raise InputError("MDP arguments were given, and no MDP.")
-    mdp = None if config.mdp is None else load_mdp(config.mdp, config.mdp_args)
+    if config.mdp is None and listed(config.wrap):
+        raise InputError("Wrappers were given, and no MDP.")
+    mdp = None if config.mdp is None else load_mdp(config.mdp, config.mdp_args, config.wrap)
     if config.dataset is None:
         if config.columns.model_dump(exclude_defaults=True):
             raise InputError("Columns were named, and no --dataset.")

@@ -17,7 +17,7 @@ RECORD = "run.json"
 LIBRARIES = {"numpy", "scipy", "gymnasium", "torch", "numba", "sklearn"}
 UNSETTLED = re.compile(r"^(Divergence|Oscillation):|policies cycle|kept moving|far beyond what")
 """The findings of version 1 that contradict convergence."""
-NAMED_FILE = re.compile(r"(?s)(.*?)(:\w[\w.-]*)?")
+NAMED_FILE = re.compile(r"(?s)(.*?)(:\w[\w.-]*(?:\(.*\))?)?")
 
 
 def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ HUGE = 1e30
 SHORT = 32
 """Up to this many numbers, a Python loop checks faster than NumPy."""
 MAX_STATES = 10**8
+SIMPLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, Labels)
 
 
 class Leaf:
@@ -241,10 +242,11 @@ def leaves_of(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
             yield LabelLeaf(space, path, role)
         case OptionalBox():
             yield OptionalLeaf(space, path, role)
-        case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
+        case _ if isinstance(space, SIMPLE):
             yield Leaf(space, path, role)
         case _:
+            where = f", at {list(path)}" if path else ""
             raise InputError(
-                f"The {role} space holds a {type(space).__name__}, which has no fixed size. Wrap "
-                "the environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary."
+                f"The {role} space holds a {type(space).__name__}{where}, which has no fixed size. "
+                "Wrap the environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary."
             )

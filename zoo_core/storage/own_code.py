@@ -18,7 +18,7 @@ def code_files(code: object) -> set[Path]:
     """The file behind `path.py:name`, `module:name` or a function, and what it imports nearby."""
     found: set[Path] = set()
     if isinstance(code, str):
-        place = code.rpartition(":")[0]
+        place = re.sub(r"(?s)(:\w+)\s*\(.*\)$", r"\1", code).rpartition(":")[0]  # A wrapper's call.
         if place.endswith(".py"):
             _add(Path(place).expanduser().absolute(), found)
         else:

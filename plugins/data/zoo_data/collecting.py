@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -25,11 +27,11 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.envs import FunctionPolicy, MDPLike, find_policy, is_function
+from zoo_core.envs import FunctionPolicy, MDPLike, Wrappers, find_policy, is_function
 from zoo_core.experience import EpsilonGreedy
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
-from zoo_core.runs import RunLike
+from zoo_core.runs import RunLike, locate, wrappers_of
 from zoo_core.settings import validate
 
 ENVIRONMENTS = 16
@@ -124,17 +126,18 @@ def collect(
     stochastic: bool = False,
     seed: int = 0,
     mdp_args: Mapping[str, Any] | None = None,
+    wrap: Wrappers = None,
 ) -> Dataset:
     """A log of `steps` transitions or of `episodes` whole episodes, whichever comes first.
 
     `policy` is `uniform`, one of the MDP's own, a run, a `Policy` or a function of the observation.
-    With `stochastic` it draws actions where it would take its mode.
+    With `stochastic` it draws where it would take its mode. `wrap` is by default the policy's own.
     """
     given = {"steps": steps, "episodes": episodes, "epsilon": epsilon, "noise": noise, "seed": seed}
     settings = validate(CollectSettings, given, "option")
     if settings.steps is None and settings.episodes is None:
         raise InputError("Say how much to collect: give --steps or --episodes.")
-    loaded = load_mdp(mdp, mdp_args)
+    loaded = mdp_for(policy, mdp, mdp_args, wrap)
     if is_function(policy):
         acting: Policy = FunctionPolicy(loaded.spaces, policy)
     else:
@@ -154,6 +157,16 @@ def collect(
     known = [piece for piece in pieces if piece is not None]
     log.propensities = np.concatenate(known) if len(known) == len(pieces) else None
     return Dataset(log, loaded.spaces)
+
+
+def mdp_for(policy: Any, mdp: MDPLike, mdp_args: Mapping[str, Any] | None, wrap: Wrappers) -> MDP:
+    """Inside the wrappers that the policy learned with, unless others are given."""
+    if wrap is None and not isinstance(mdp, MDP) and not is_function(policy):
+        if isinstance(policy, Policy):
+            wrap = wrappers_of(None, policy)
+        elif Path(policy).expanduser().exists() or re.fullmatch("[0-9a-f]{32}", str(policy)):
+            wrap = wrappers_of(found := locate(policy), load_policy(found))
+    return load_mdp(mdp, mdp_args, wrap)
 
 
 def _waves(

@@ -41,15 +41,17 @@ NO_PROPENSITIES = "  note  these actions have no density, so no propensity is lo
 @click.option("--seed", default=0, metavar="N", show_default=True, help="The random seed")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists")
 @cli.mdp_arg_option
+@cli.wrap_option
 def collect(
-    name: str, out: str, overwrite: bool, mdp_args: dict[str, Any], **options: Any
+    name: str, out: str, overwrite: bool, mdp_args: dict[str, Any], wrap: Any, **options: Any
 ) -> Output:
     """Write a log by running a policy."""
+    from zoo_data.collecting import mdp_for
     from zoo_data.writing import LOGS, check_destination, check_spaces, save_dataset
 
     path = Path(out).expanduser()
     check_destination(path, overwrite, LOGS)
-    mdp = zoo_core.load_mdp(name, mdp_args)
+    mdp = mdp_for(options["policy"], name, mdp_args, wrap)
     check_spaces(mdp.spaces, path)
     log = zoo_data.collect(mdp, **options)
     save_dataset(log, path, overwrite)
@@ -123,11 +125,14 @@ MOST_LABELS, MOST_ACTIONS = 8, 30
 @click.argument("file", type=PATH, help=FORMATS)
 @click.option("--mdp", type=MDP, help="Read it in the spaces of this MDP")
 @cli.mdp_arg_option
+@cli.wrap_option
 @cli.column_options()
-def data(file: str, mdp: str | None, mdp_args: dict[str, Any], columns: dict[str, str]) -> Output:
+def data(
+    file: str, mdp: str | None, mdp_args: dict[str, Any], wrap: Any, columns: dict[str, str]
+) -> Output:
     """Show how a log is read, and where its coverage is thin."""
     roles = validate(Columns, columns, "column")
-    spaces = zoo_core.load_mdp(mdp, mdp_args).spaces if mdp else None
+    spaces = zoo_core.load_mdp(mdp, mdp_args, wrap).spaces if mdp else None
     logging.getLogger("zoo").setLevel(logging.ERROR)  # The reader's remarks are in the result.
     facts = zoo_data.describe(zoo_core.load_dataset(file, roles, spaces))
     sizes = _sizes(facts["episodes"], facts["transitions"])

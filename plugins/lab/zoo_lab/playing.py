@@ -112,6 +112,7 @@ def play(
     seed: int = 0,
     stochastic: bool = False,
     mdp_args: Mapping[str, Any] | None = None,
+    wrap: envs.Wrappers = None,
 ) -> dict[str, Any]:
     """Play episodes into the GIF `out`; or in a window; or, where there can be none, as text.
 
@@ -125,7 +126,7 @@ def play(
     if out is not None and text:
         raise InputError("Give --out or --text, not both.")
     path = None if out is None else output_path(out, ".gif", MARK)
-    policy, loaded = _policy_and_mdp(run, mdp, mdp_args)
+    policy, loaded = _policy_and_mdp(run, mdp, mdp_args, wrap)
     policy = translate(policy.sampling() if stochastic else policy, loaded.spaces)
     with seeded(seed), contextlib.closing(loaded.make_env()) as env:
         about = env.metadata
@@ -148,15 +149,15 @@ def play(
     return {"mdp": loaded.name, "episodes": played, "gif": path and str(path)}
 
 
-def _policy_and_mdp(run: Any, mdp: MDPLike | None, mdp_args: Any) -> tuple[Policy, MDP]:
+def _policy_and_mdp(run: Any, mdp: MDPLike | None, mdp_args: Any, wrap: Any) -> tuple[Policy, MDP]:
     if envs.is_function(run):
         if mdp is None:
             raise InputError("A function does not say which MDP it is for. Name one.")
-        loaded = load_mdp(mdp, mdp_args)
+        loaded = load_mdp(mdp, mdp_args, wrap)
         return envs.FunctionPolicy(loaded.spaces, run), loaded
     found = None if isinstance(run, Policy) else locate(run)
     policy = run if isinstance(run, Policy) else load_policy(found or run)
-    return policy, mdp_of(found, policy, mdp, mdp_args)
+    return policy, mdp_of(found, policy, mdp, mdp_args, wrap)
 
 
 def _choose_mode(mdp: MDP, modes: list[str], as_gif: bool, text: bool) -> str | None:

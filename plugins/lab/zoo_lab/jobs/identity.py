@@ -110,7 +110,7 @@ def _recipe(plan: Plan) -> list[Any]:
             objects.append(_relative(str(value)) if isinstance(value, Path) else value)
 
     config = plan.config
-    convert([config.algorithm, config.mdp, config.dataset, config.init], keep)
+    convert([config.algorithm, config.mdp, config.dataset, config.init, config.wrap], keep)
     convert([config.mdp_args, config.settings], keep)
     return [_portable(plan.plain()) | {"checkpoint_seconds": None}, objects]
 
@@ -158,7 +158,7 @@ def _named_packages(plan: Plan) -> set[str]:
     if plan.split:
         targets += [each.target for each in registry().formats.all()]
         targets += [each.target for each in registry().evaluators.all()]
-    convert([config["mdp"], config["settings"]], targets.append)
+    convert([config["mdp"], config["wrap"], config["settings"]], targets.append)
     matches = (re.match(r"(\w+)[\w.]*:", name_of(each)) for each in targets)
     return {match[1] for match in matches if match}
 

@@ -76,7 +76,8 @@ def sort_runs(runs: Sequence[Run], labels: Mapping[Path, str]) -> list[Problem]:
     sorted_runs: dict[str, dict[str, list[Run]]] = {}
     for run in runs:
         config = run.config | {"seed": None, "checkpoint_seconds": None}
-        problem = json.dumps([config["dataset"], config["mdp"], config["mdp_args"]], sort_keys=True)
+        world = [config["dataset"], config["mdp"], config["mdp_args"], config.get("wrap") or []]
+        problem = json.dumps(world, sort_keys=True)
         same = json.dumps([labels.get(run.path), config], sort_keys=True)
         sorted_runs.setdefault(problem, {}).setdefault(same, []).append(run)
     problems = []
@@ -88,6 +89,7 @@ def sort_runs(runs: Sequence[Run], labels: Mapping[Path, str]) -> list[Problem]:
             colour = colours.setdefault(label, COLOURS[len(colours) % len(COLOURS)])
             groups.append(Group(label, seeds, colour))
         arguments = f" ({settings_text(config['mdp_args'])})" if config["mdp_args"] else ""
+        arguments += "".join(f", {Path(each).name}" for each in config.get("wrap", []))
         problems.append(Problem(problem_name(config) + arguments, groups))
     return problems
 
