@@ -60,6 +60,10 @@ class Settings(pydantic.BaseModel):
         extras: dict[str, Any] = {n: f.json_schema_extra or {} for n, f in cls.model_fields.items()}
         return {name: extra["search"] for name, extra in extras.items() if extra.get("search")}
 
+    def as_first_released(self, spaces: Any) -> typing.Self:
+        """For resuming a run of format 1 in these `spaces`, where a default has changed since."""
+        return self
+
     def plain(self) -> dict[str, Any]:
         """The values as JSON types, with code replaced by its name."""
         return {name: plain(getattr(self, name)) for name in type(self).model_fields}

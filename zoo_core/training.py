@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,8 @@ def resume(
 ) -> Run:
     """Continue a run in its own folder, exactly as if it had never stopped.
 
-    `steps` and `iterations` set a new total budget. A run that was given Python objects, such as
+    `steps` and `iterations` set a new total budget. A run that stopped at its goal spends the rest
+    of its budget, unless `stop_at` sets another. A run that was given Python objects, such as
     `mdp=` or `dataset=`, needs them again.
     """
     opened, hooks = open_run(run), run_hooks(listeners, progress)
@@ -87,8 +89,11 @@ def resume(
         if "algorithm" not in opened.config:
             raise InputError(f"{opened.path} holds several runs: repeat the command that made it.")
         changes = _given(options)
-        if opened.status == "finished" and not changes.keys() & {"steps", "iterations"}:
-            return opened
+        if opened.status == "finished":
+            if opened.stopped_by == "goal":
+                changes.setdefault("stop_at", None)
+            if not changes.keys() & {"steps", "iterations", "stop_at", "keep_best", "save"}:
+                return opened
         code: dict[str, Code] = {**opened.code}
         _require_allowed_to_resume(opened, changes)
         checkpoint = read_checkpoint(opened)
@@ -98,6 +103,7 @@ def resume(
             if checkpoint and "spaces" not in checkpoint["inputs"]:  # Format 1 did not note them.
                 spaces = stored_spaces(opened.path / POLICY) or plan.spaces
                 checkpoint["inputs"]["spaces"] = continuity.spaces_digest(spaces)
+                plan = replace(plan, settings=plan.settings.as_first_released(plan.spaces))
             roles = ("init", *plan.settings.plain())
             files = {role: opened.path / GIVEN_POLICY.format(role) for role in roles}
             kept = {role: read_policy(file, code) for role, file in files.items() if file.exists()}

@@ -52,7 +52,33 @@ def make():
 def features(observations):
     return np.column_stack([np.ones(len(observations)), observations])
 """
+PICTURES = """
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+from gymnasium.wrappers import TransformObservation
+
+BARS = Box(0, 255, (4, 4, 1), np.uint8)
+
+
+def draw(state):
+    return (50 * (state[:, None, None] > np.linspace(-0.1, 0.1, 4)[:, None])).astype(np.uint8)
+
+
+def alone():
+    return TransformObservation(gymnasium.make("CartPole-v1"), draw, BARS)
+
+
+def keyed():
+    env = gymnasium.make("CartPole-v1")
+    space = Dict(bars=BARS, state=Box(-9, 9, (4,)))
+    return TransformObservation(env, lambda state: {"bars": draw(state), "state": state}, space)
+"""
 VARIANTS = {
+    **{
+        f"{name}-pictures-{form}": (name, f"pictures.py:{form}", {})
+        for name, form in (("ppo", "alone"), ("ppo", "keyed"), ("dqn", "keyed"))
+    },
     **{
         f"fqi-{kind}": ("fqi", "CartPole-v1", {"regressor": {"kind": kind, **options}})
         for kind, options in REGRESSORS.items()
@@ -105,6 +131,7 @@ def write_inputs():
     rows = [f"{rng.integers(3)},{rng.integers(2)},{at % 3},{at % 4 == 3}" for at in range(120)]
     Path("done.csv").write_text("\n".join(["state,action,reward,done", *rows]))
     Path("own.py").write_text(OWN_CODE)
+    Path("pictures.py").write_text(PICTURES)
 
 
 def answers_of(run, rows):

@@ -15,6 +15,8 @@ from zoo_core.spaces.description import SpacePart, rebuild
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import MAX_STATES, Leaf, leaves_of
 
+MASK_KEY = "action_mask"
+
 
 class Encoder(SpacePart):
     """Turns observations into *rows*, which are what learners, policies and critics take.
@@ -252,6 +254,24 @@ class Encoder(SpacePart):
             return None
         picture = len(leaf.shape) in (3, 4) or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)
         return leaf.shape if picture else None
+
+    @cached_property
+    def pictures(self) -> list[tuple["Encoder", slice]]:
+        """An encoder for each picture, also within a Dict or Tuple, and its place in a vector."""
+        if self._only is not None:
+            return [(self, slice(0, self.width))] if self.image_shape else []
+        numeric, found = np.cumsum([0, *~self.categorical]).tolist(), []
+        for leaf, at in self.layout:
+            grid = len(leaf.shape) > 1 and leaf.path[0] != MASK_KEY
+            if grid and (own := Encoder(leaf.space)).image_shape:
+                found.append((own, slice(numeric[at.start], numeric[at.stop])))
+        return found
+
+    @cached_property
+    def beside_pictures(self) -> list[slice]:
+        """The rest of a vector."""
+        edges = [0, *(end for _, at in self.pictures for end in (at.start, at.stop)), self.size]
+        return [slice(*at) for at in zip(edges[::2], edges[1::2], strict=True) if at[0] < at[1]]
 
     def channels_first(self, vectors: Any) -> Any:
         """An array or tensor of pictures as `(n, channels, height, width)`; others unchanged.

@@ -9,13 +9,13 @@ from gymnasium.spaces import Dict
 from zoo_core.arrays import Array
 from zoo_core.errors import InputError
 from zoo_core.spaces.decoder import Decoder
+from zoo_core.spaces.encoder import MASK_KEY as MASK_KEY
 from zoo_core.spaces.encoder import Encoder
 from zoo_core.spaces.leaves import Path
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.migrations import added
 from zoo_core.storage.parts import Part
 
-MASK_KEY = "action_mask"
 NAME = f"observation[{MASK_KEY!r}]"
 MAX_CELLS = 10**7
 

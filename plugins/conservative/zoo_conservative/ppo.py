@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), clipped or with a penalty on the KL."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -10,10 +10,13 @@ from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.schedules import Scheduled
+from zoo_core.spaces import Spaces
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Steps
 from zoo_neural.learner import AgentLearner
+from zoo_neural.losses import SquaredError
+from zoo_neural.sharing import SharedCritic
 from zoo_neural.tracing import traced
 
 PENALTY_RANGE = (1e-4, 1e6)
@@ -33,6 +36,13 @@ class PPOSettings(OnPolicySettings):
     epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
     max_grad_norm: float | None = setting(0.5, "Each gradient's norm is clipped to this", gt=0)
+    share_convolutions: bool = setting(
+        True, "Pictures: the critic uses the actor's convolutions and first hidden layer"
+    )
+
+    def as_first_released(self, spaces: Spaces) -> Self:
+        """The critic had its own."""
+        return super().as_first_released(spaces).model_copy(update={"share_convolutions": False})
 
 
 def adapted_penalty(penalty: float, kl: float, radius: float) -> float:
@@ -50,7 +60,12 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
     def __init__(self, settings: PPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.agent = settings.build_agent(source, rng)
-        self.adam = Adam(self.agent.actor, settings.max_grad_norm, ADAM_EPSILON)
+        trained: Any = self.agent.actor
+        self.shares = settings.share_convolutions and SharedCritic.suits(trained)
+        if self.shares:
+            self.agent.value = SharedCritic(settings, trained, rng)
+            trained = torch.nn.ModuleList([trained, self.agent.value])
+        self.adam = Adam(trained, settings.max_grad_norm, ADAM_EPSILON)
         self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm, ADAM_EPSILON)
         self.penalty = 1.0
 
@@ -75,6 +90,14 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         """One step of the actor, on a minibatch."""
         self.adam.minimise(self.loss(steps, penalty, clip), learning_rate)
 
+    @traced
+    def update_both(self, steps: Steps, returns: Tensor, *numbers: Tensor) -> None:
+        """One step of the actor and of a critic that shares its body, which runs once."""
+        penalty, clip, learning_rate = numbers
+        steps = steps._replace(states=self.agent.actor.body(steps.states))
+        error = SquaredError()(self.agent.value(steps.states), returns)
+        self.adam.minimise(self.loss(steps, penalty, clip) + error, learning_rate)
+
     def step(self) -> Metrics:
         """A rollout, and the epochs on it."""
         settings, agent = self.settings, self.agent
@@ -82,8 +105,12 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         limit = self.scheduled("clip" if clipping else "kl_radius")
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
         steps = rollout.steps(standardised(rollout.advantages))
-        self.update.epochs(settings.epochs, settings.batch_size, steps, self.penalty, limit, rate)
-        agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
+        passes, numbers = (settings.epochs, settings.batch_size), (self.penalty, limit, rate)
+        if self.shares:
+            self.update_both.epochs(*passes, steps, rollout.returns, *numbers)
+        else:
+            self.update.epochs(*passes, steps, *numbers)
+            agent.fit_critic(rollout, *passes, rate)
 
         metrics = agent.diagnostics(rollout)
         if not clipping:

@@ -62,6 +62,24 @@ class Convolutions(Function):
 
 
 @dataclass(eq=False)
+class Pictures(Function):
+    """The convolutions of each picture in a Dict or Tuple, and then its other inputs."""
+
+    kind = "pictures"
+
+    reader: MLP
+    stacks: list[Convolutions]
+    """One for each of the encoder's `pictures`. They take what `reader` has normalised."""
+
+    def __call__(self, observations: Array) -> Array:
+        """Side by side."""
+        encoder, inputs = self.reader.encoder, self.reader.inputs(observations)
+        stacks = zip(self.stacks, encoder.pictures, strict=True)
+        seen = [stack(inputs[:, at]) for stack, (_, at) in stacks]
+        return np.hstack([*seen, *(inputs[:, at] for at in encoder.beside_pictures)])
+
+
+@dataclass(eq=False)
 class UserModule(Function):
     """The weights of a user's `nn.Module`. The user supplies its code again, to load it."""
 

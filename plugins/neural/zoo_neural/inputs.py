@@ -31,17 +31,19 @@ class Inputs(Stateful):
         self.reader = MLP(encoder, [], [])
         """The normalisation in force, as a network with no layers."""
         self._numeric = ~encoder.categorical
-        span = encoder.high - encoder.low
         self.ranges: Array | None = None
-        """The least and the most of each channel of a picture."""
-        self._picture = encoder.image_shape is not None and bool(np.isfinite(span).all())
-        if self._picture:
-            scale = 1 / np.where(span > 0, span, 1)
-            self.reader = replace(self.reader, shift=encoder.low, scale=scale)
+        """The least and the most of each channel of the pictures."""
+        self._bounded = [(p, at) for p, at in encoder.pictures if np.isfinite(p.high - p.low).all()]
+        if self._bounded:
+            shift, scale = np.zeros(encoder.size), np.ones(encoder.size)
+            for picture, at in self._bounded:
+                span = picture.high - picture.low
+                shift[at], scale[at] = picture.low, 1 / np.where(span > 0, span, 1)
+            self.reader = replace(self.reader, shift=shift, scale=scale)
         self.adapts = features is not None or bool(self._numeric.any())
         """Whether what `observe` sees can still change how observations are read."""
         self.count = 0
-        self.mean: Array = np.zeros(0 if self._picture else self._numeric.sum())
+        self.mean: Array = np.zeros(self._numeric.sum() - sum(p.width for p, _ in self._bounded))
         self.variance: Array = np.zeros_like(self.mean)
         self.size: int = encoder.size if features is None else features(encoder.some_row()).shape[1]
 
@@ -67,20 +69,38 @@ class Inputs(Stateful):
             self.adapts = False
             if hasattr(self.features, "fitted"):
                 self.features = self.features.fitted(observations)
-        if self.adapts and self._picture:
+        if self.adapts and self._pictures:
             self._widen_ranges(observations)
-        elif self.adapts:
+        if self.adapts and len(self.mean):
             self._move_moments(observations)
 
+    @property
+    def _pictures(self) -> list[tuple[Encoder, slice]]:
+        """Those that are scaled by their ranges. Version 1 kept the moments of those in a Dict."""
+        return self._bounded if len(self.mean) < self._numeric.sum() else []
+
+    @property
+    def _standardised(self) -> Array:
+        """The entries of a vector that have moments."""
+        kept = np.ones(self._numeric.sum(), bool)
+        for _, at in self._pictures:
+            kept[at] = False
+        return np.flatnonzero(kept)
+
     def _widen_ranges(self, observations: Array) -> None:
-        extremes = self.encoder.channels_first(np.stack([observations.min(0), observations.max(0)]))
-        bounds = extremes.swapaxes(0, 1).reshape(extremes.shape[1], -1).astype(np.float64)
-        bounds = bounds if self.ranges is None else np.hstack([bounds, self.ranges])
-        self.ranges = np.column_stack([bounds.min(axis=1), bounds.max(axis=1)])
+        ends = np.stack([observations.min(0), observations.max(0)])[:, self._numeric]
+        maps = [picture.channels_first(ends[:, at]) for picture, at in self._pictures]
+        low = np.concatenate([each[0].min(axis=(1, 2)) for each in maps], dtype=np.float64)
+        high = np.concatenate([each[1].max(axis=(1, 2)) for each in maps], dtype=np.float64)
+        if self.ranges is not None:
+            low, high = np.minimum(low, self.ranges[:, 0]), np.maximum(high, self.ranges[:, 1])
+        self.ranges = np.column_stack([low, high])
 
     def _move_moments(self, observations: Array) -> None:
         """Chan et al. (1979)."""
-        numbers = observations[:, self._numeric].astype(np.float64)
+        numbers = observations[:, np.flatnonzero(self._numeric)[self._standardised]].astype(
+            np.float64
+        )
         share, gap = len(numbers) / self.count, numbers.mean(axis=0) - self.mean
         self.mean = self.mean + share * gap
         self.variance = (1 - share) * (self.variance + share * gap**2) + share * numbers.var(axis=0)
@@ -90,13 +110,15 @@ class Inputs(Stateful):
         if self.count == 0 or not self.adapts:
             return
         shift, scale = np.zeros(self.size), np.ones(self.size)
-        if self.ranges is None:
-            columns, centre, spread = np.arange(len(self.mean)), self.mean, np.sqrt(self.variance)
-        else:
-            low, high = self.ranges.T[..., None, None]
-            columns, centre, spread = self.encoder.pixels, low, high - low
-        shift[columns] = centre
-        scale[columns] /= np.where(spread > 1e-12 * abs(centre), spread, 1)
+        groups, ranges = [(self._standardised, self.mean, np.sqrt(self.variance))], self.ranges
+        for picture, at in self._pictures:
+            assert ranges is not None
+            own, ranges = np.split(ranges, [len(picture.pixels)])
+            low, high = own.T[..., None, None]
+            groups.append((at.start + picture.pixels, low, high - low))
+        for columns, centre, spread in groups:
+            shift[columns] = centre
+            scale[columns] /= np.where(spread > 1e-12 * abs(centre), spread, 1)
         self.reader = replace(self.reader, shift=shift, scale=scale, clip=CLIP)
 
     def adopt(self, saved: Function) -> bool:

@@ -100,9 +100,15 @@ class Layers(nn.Module):
             tensor = None if fixed is None else torch.tensor(fixed, dtype=torch.float32)
             self.register_buffer(name, tensor, persistent=False)
 
-    def forward(self, units: Tensor) -> Tensor:
-        """From `(n, inputs)` to `(n, outputs)`."""
+    def first(self, units: Tensor) -> Tensor:
+        """Through the first hidden layer, if there is one."""
+        matrix, bias, *later = cast(Iterable[Tensor], self._parameters.values())
+        return self.activation(torch.addmm(bias, units, matrix)) if later else units
+
+    def forward(self, units: Tensor, after_first: bool = False) -> Tensor:
+        """From `(n, inputs)`, or from what `first` gave, to `(n, outputs)`."""
         *hidden, matrix, bias = cast(Iterable[Tensor], self._parameters.values())
+        hidden = hidden[2 * after_first :]
         for lower_matrix, lower_bias in zip(hidden[::2], hidden[1::2], strict=True):
             units = self.activation(torch.addmm(lower_bias, units, lower_matrix))
         outputs = torch.addmm(

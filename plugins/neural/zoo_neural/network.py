@@ -5,7 +5,7 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -33,6 +33,12 @@ MOST_PADDED = 2048
 """With more inputs than this, spare rows cost more than another trace."""
 
 
+class Body(NamedTuple):
+    """What `Network.body` gives. The network takes it in place of inputs, to go on from there."""
+
+    units: Tensor
+
+
 class Network(Weights):
     """Maps `inputs(rows)` to `outputs` numbers.
 
@@ -41,6 +47,7 @@ class Network(Weights):
     - `members` stacks that many MLPs over one trunk; outputs are then `(members, n, outputs)`.
     - The last `constants` outputs ignore the input, as a Gaussian's log deviation may.
     - `dueling` makes the outputs a value plus advantages less their mean (Wang et al. 2016).
+    - `below` is the size of what it reads, if that is another network's units.
     """
 
     def __init__(
@@ -56,11 +63,12 @@ class Network(Weights):
         members: int = 1,
         constants: int = 0,
         dueling: bool = False,
+        below: int | None = None,
     ) -> None:
         super().__init__(device=device)
         self.inputs, self.rng, self.compiled = inputs, rng, settings.compiled
         trunk = _trunk_for(settings, inputs, rng)
-        self._below = trunk.size if trunk else inputs.size
+        self._below = below or (trunk.size if trunk else inputs.size)
         widths = [self._below + actions, *settings.hidden, outputs]
         self.layout = layout = Layout(widths, settings.activation, constants, dueling)
         self._own = members * layout.size
@@ -75,9 +83,11 @@ class Network(Weights):
         self._pads = self._evaluate.compiled and inputs.size <= MOST_PADDED
 
     def forward(
-        self, inputs: Tensor, actions: Tensor | None = None, member: int | None = None
+        self, inputs: Tensor | Body, actions: Tensor | None = None, member: int | None = None
     ) -> Tensor:
         """The outputs, or those of one `member`."""
+        if isinstance(inputs, Body):
+            return cast(Layers, self.members[0]).forward(inputs.units, after_first=True)
         units = inputs
         if self.trunk is not None:
             # One row, such as the last of a budget, has no batch statistics.
@@ -88,6 +98,12 @@ class Network(Weights):
         members = self.members.children() if member is None else [self.members[member]]
         outputs = [each.forward(units) for each in members]
         return torch.stack(outputs) if len(outputs) > 1 else outputs[0]
+
+    def body(self, inputs: Tensor) -> Body:
+        """The trunk and the first hidden layer, which are nearly all of the work for pictures."""
+        return Body(
+            cast(Layers, self.members[0]).first(self.trunk(inputs) if self.trunk else inputs)
+        )
 
     def __call__(self, inputs: Any, actions: Any = None, **named: Any) -> Any:
         """Tensors give a tensor. Arrays give an array, in evaluation mode and with no gradient."""
@@ -175,16 +191,20 @@ class Network(Weights):
 
         It is the core's `MLP` unless there are features or a trunk.
         """
-        values, layout = self.values, self.layout
-        matrices, biases = layout.plain(values[member * layout.size :])
-        matrices[-1] = matrices[-1][:, : layout.varying] * np.float32(scale)
-        biases[-1] = biases[-1][: layout.varying] * np.float32(scale) + np.float32(shift)
+        layout, (matrices, biases) = self.layout, self._plain(scale, shift, member)
         reader, first = self.inputs.reader, self.inputs.features
         if self.trunk:
             first = self.trunk.function(reader)
         if first is None:
             return replace(reader, weights=matrices, biases=biases, activation=layout.activation)
         return LayersOver(first, MLP(self._inner_encoder, matrices, biases, layout.activation))
+
+    def _plain(self, scale: float, shift: float, member: int) -> tuple[list[Array], list[Array]]:
+        layout = self.layout
+        matrices, biases = layout.plain(self.values[member * layout.size :])
+        matrices[-1] = matrices[-1][:, : layout.varying] * np.float32(scale)
+        biases[-1] = biases[-1][: layout.varying] * np.float32(scale) + np.float32(shift)
+        return matrices, biases
 
     def adopt(self, saved: Function, scale: float = 1.0, member: int = 0) -> bool:
         """Become `saved / scale`, with its normalisation or features, if it has the same shape."""
@@ -209,7 +229,7 @@ class Network(Weights):
 
 
 def _trunk_for(settings: NetworkSettings, inputs: Inputs, rng: Rng) -> Trunk | None:
-    network, picture = settings.network, inputs.encoder.image_shape is not None
+    network, picture = settings.network, bool(inputs.encoder.pictures)
     suits_convolutions = picture and inputs.features is None and bool(settings.hidden)
     if network == "mlp" or (network == "auto" and not suits_convolutions):
         return None

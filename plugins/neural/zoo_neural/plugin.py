@@ -12,6 +12,7 @@ def zoo_policy_kinds() -> list[Kind]:
     return [
         Kind("layers-over", "zoo_neural.functions:LayersOver"),
         Kind("convolutions", "zoo_neural.functions:Convolutions"),
+        Kind("pictures", "zoo_neural.functions:Pictures"),
         Kind("user-module", "zoo_neural.functions:UserModule"),
     ]
 

@@ -1,12 +1,13 @@
 """The settings that describe a network."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pydantic
 
 from zoo_core import Settings, setting
 from zoo_core.errors import did_you_mean
+from zoo_core.spaces import Spaces
 
 __all__ = [
     "Activation",
@@ -58,6 +59,12 @@ class NetworkSettings(Settings):
             hint = did_you_mean(str(value), BUILT_IN)
             raise ValueError(f"{value!r} is not {', '.join(BUILT_IN)} or path.py:name.{hint}")
         return value
+
+    def as_first_released(self, spaces: Spaces) -> Self:
+        """A picture within a Dict or Tuple was flattened."""
+        flat = self.network == "auto" and not spaces.observations.image_shape
+        changes = {"network": "mlp"} if flat and spaces.observations.pictures else {}
+        return self.model_copy(update=changes)
 
 
 class ReluSettings(NetworkSettings):

@@ -12,7 +12,7 @@ from zoo_core.arrays import Array
 from zoo_core.functions import MLP, Function
 from zoo_core.spaces import Encoder
 from zoo_core.storage import UserCode
-from zoo_neural.functions import Convolutions, UserModule
+from zoo_neural.functions import Convolutions, Pictures, UserModule
 
 LARGE_PICTURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """Channels, kernel and stride (Mnih et al. 2015), for sides of 36 and more."""
@@ -34,6 +34,29 @@ def convolutions(shape: tuple[int, ...]) -> nn.Module:
     return nn.Sequential(*layers)
 
 
+class Branches(nn.Module):
+    """`convolutions` for each picture in a Dict or Tuple, beside its other inputs."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.pictures, self.rest = encoder.pictures, encoder.beside_pictures
+        self.stacks = nn.ModuleList(convolutions(each.pixels.shape) for each, _ in self.pictures)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Side by side."""
+        seen = [
+            stack(picture.channels_first(inputs[:, at]).contiguous()).flatten(1)
+            for stack, (picture, at) in zip(self.stacks, self.pictures, strict=True)
+        ]
+        return torch.cat([*seen, *(inputs[:, at] for at in self.rest)], dim=1)
+
+
+def _frozen(stack: nn.Module, reader: MLP) -> Convolutions:
+    arrays = [each.detach().cpu().numpy().copy() for each in stack.parameters()]
+    strides = [each.stride[0] for each in stack.children() if isinstance(each, nn.Conv2d)]
+    return Convolutions(reader, arrays[::2], arrays[1::2], strides)
+
+
 class Trunk(nn.Module):
     """Gives a module inputs in their own shape, and flattens its outputs."""
 
@@ -46,7 +69,10 @@ class Trunk(nn.Module):
         try:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 torch.default_generator.manual_seed(seed)
-                module = (convolutions if code is None else code.function)(shape)
+                if code is not None:
+                    module = code.function(shape)
+                else:
+                    module = convolutions(shape) if encoder.image_shape else Branches(encoder)
                 if not isinstance(module, nn.Module):
                     raise TypeError(f"it gave a {type(module).__name__}")
                 self.size = math.prod(module.eval()(example).reshape(2, -1).shape[1:])
@@ -65,20 +91,21 @@ class Trunk(nn.Module):
 
     def function(self, reader: MLP) -> Function:
         """A frozen copy."""
-        tensors = {
-            name: each.detach().cpu().numpy().copy() for name, each in self._tensors().items()
-        }
         if self.code is not None:
+            tensors = {n: each.detach().cpu().numpy().copy() for n, each in self._tensors().items()}
             return UserModule(reader, self.code, tensors)
-        arrays = list(tensors.values())
-        strides = [each.stride[0] for each in self.module.children() if isinstance(each, nn.Conv2d)]
-        return Convolutions(reader, arrays[::2], arrays[1::2], strides)
+        if not isinstance(self.module, Branches):
+            return _frozen(self.module, reader)
+        stacks = zip(self.module.stacks, self.module.pictures, strict=True)
+        return Pictures(reader, [_frozen(stack, MLP(own, [], [])) for stack, (own, _) in stacks])
 
     def tensors_of(self, saved: Function) -> dict[str, Array] | None:
         """What `load` takes, if a saved trunk has this shape."""
         own = self._tensors()
-        if self.code is None and isinstance(saved, Convolutions):
-            arrays = itertools.chain(*zip(saved.kernels, saved.biases, strict=True))
+        if self.code is None and isinstance(saved, Convolutions | Pictures):
+            stacks = saved.stacks if isinstance(saved, Pictures) else [saved]
+            layers = (pair for s in stacks for pair in zip(s.kernels, s.biases, strict=True))
+            arrays = itertools.chain(*layers)
             tensors = dict(itertools.zip_longest(own, arrays))
         elif self.code is not None and isinstance(saved, UserModule):
             tensors = saved.tensors

@@ -44,6 +44,13 @@ def _convolutions(part: Any, rows: Tensor) -> Tensor:
     return maps.apply("Flatten")
 
 
+def _pictures(part: Any, rows: Tensor) -> Tensor:
+    encoder, inputs = part.reader.encoder, _inputs(part.reader, rows)
+    stacks = zip(part.stacks, encoder.pictures, strict=True)
+    seen = [_convolutions(stack, inputs.columns(at)) for stack, (_, at) in stacks]
+    return beside([*seen, *map(inputs.columns, encoder.beside_pictures)])
+
+
 def _stack(part: Any, rows: Tensor) -> Tensor:
     return beside([outputs(f, rows) if callable(f) else rows.repeat([f]) for f in part.functions])
 
@@ -121,6 +128,7 @@ FUNCTIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
         part.layers, outputs(part.first, rows).astype(np.float32)
     ),
     "convolutions": _convolutions,
+    "pictures": _pictures,
     "truncated": lambda part, rows: outputs(part.function, rows).clip(part.low, part.high),
     "stack": _stack,
     "forest": _forest,

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from zoo_neural.tracing.tape import NotTraceable
 
-MOST_WINDOWS = 2**18
+MOST_WINDOWS = 2**20
 """With more numbers than this in a convolution's windows, torch's own is quicker."""
 
 
