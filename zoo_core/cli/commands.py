@@ -24,6 +24,7 @@ from zoo_core.runs.summary import counted, evaluation_summary
 TRAIN_EXAMPLES = """
 zoo train lspi CartPole-v1
 zoo train ppo LunarLander-v3 --steps 1000000 --set hidden=128,128 --seed 3
+zoo train ppo Acrobot-v1 --stop-at -100 --set learning_rate=cosine:0.002:0.0001
 zoo train value-iteration FrozenLake-v1 --mdp-arg map_name=8x8 --gamma 0.9
 zoo train ppo my_env.py:make_env --out runs/first
 zoo train cql --dataset log.csv --obs age,dose --action treatment --reward outcome
@@ -33,6 +34,7 @@ MDP_HELP = "A name from `zoo list mdps`, a Gymnasium id, path.py:factory or an .
 RESUME_EXAMPLES = """
 zoo resume runs/ppo-Hopper-v5-seed0                    finish an interrupted run
 zoo resume runs/ppo-Hopper-v5-seed0 --steps 2000000    extend it to this total
+zoo resume runs/ppo-Hopper-v5-seed0 --stop-at 3000     go on to a higher goal
 """
 EVALUATE_EXAMPLES = """
 zoo eval runs/ppo-CartPole-v1-seed0 --episodes 500
@@ -68,7 +70,9 @@ def train(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
 @click.argument("run", type=PATH, help="A run folder or its MLflow run id")
 @click.option("--mdp", type=MDP, help="Where the run's MDP is now, if it has moved")
 @progress_option
-@config_options("steps", "iterations", "dataset", "device", "checkpoint_seconds")
+@config_options(
+    "steps", "iterations", "stop_at", "save", "dataset", "eval_mdp", "device", "checkpoint_seconds"
+)
 def resume(run: str, mdp: str | None, progress: bool, config: dict[str, Any]) -> Output:
     """Continue a run, or extend its budget."""
     from zoo_core import training

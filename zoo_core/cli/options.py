@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from zoo_core.cli.completion import PATH, setting_keys
+from zoo_core.cli.completion import MDP, PATH, setting_keys
 from zoo_core.cli.subcommand import SectionOption
 from zoo_core.cli.values import parse_pairs, parse_value
 from zoo_core.columns import Columns
@@ -17,15 +17,17 @@ Decorator: TypeAlias = Callable[[Function], Function]
 
 SECTIONS = {
     "The algorithm": "set config no_preset init seed device",
-    "The budget": "steps iterations",
+    "The budget": "steps iterations stop_at",
     "The MDP": "mdp_arg wrap gamma access env_processes",
-    "Evaluation and records": "eval_episodes evaluations no_diagnose checkpoint_seconds no_track",
+    "Evaluation": "eval_episodes evaluations keep_best save eval_mdp eval_mdp_arg",
+    "Records": "no_diagnose checkpoint_seconds no_track",
     "Learning from a log": "dataset holdout min_episodes",
 }
 COLUMNS = "Columns of a log (conventional headers need none)"
 # Flags for fields of `Config`, which validates their values. Any other field is a count, N.
 TEXTS = {"dataset": "FILE", "init": "RUN", "device": "D", "access": "KIND"}
-REALS = {"gamma": "G", "holdout": "SHARE", "checkpoint_seconds": "S"}
+TEXTS |= {"eval_mdp": "MDP", "save": "FORM"}
+REALS = {"gamma": "G", "holdout": "SHARE", "checkpoint_seconds": "S", "stop_at": "RETURN"}
 PAIRS = {"multiple": True, "metavar": "KEY=VALUE"}
 OTHERS: dict[str, dict[str, Any]] = {
     "set": {
@@ -40,6 +42,11 @@ OTHERS: dict[str, dict[str, Any]] = {
         "metavar": "WRAPPER",
         "help": 'A Gymnasium wrapper, such as "FrameStackObservation(4)"; repeatable',
     },
+    "eval_mdp_arg": {
+        **PAIRS,
+        "help": "An argument of --eval-mdp, or a change to MDP's; repeatable",
+    },
+    "keep_best": {"is_flag": True, "help": Config.model_fields["keep_best"].description},
     "no_preset": {"is_flag": True, "help": "Ignore the settings shipped for this MDP"},
     "no_diagnose": {"is_flag": True, "help": "Skip the diagnosis"},
     "no_progress": {"is_flag": True, "help": "Show no progress on standard error"},
@@ -101,7 +108,8 @@ def _run_keywords(given: dict[str, Any]) -> dict[str, Any]:
         *({key: value} for key, value in parse_pairs(given.get("set", ()), "--set")),
         _fields(given),
         {name: False for name, off in switches.items() if off},
-        {"mdp_args": _mdp_args(given)},
+        {"keep_best": True} if given.get("keep_best") else {},
+        {"mdp_args": _mdp_args(given), "eval_mdp_args": _mdp_args(given, "eval_mdp_arg")},
         {"columns": {name: given[name] for name in given if name in Columns.model_fields}},
     )
     return {"config": config, "track": not given.get("no_track")}
@@ -117,8 +125,8 @@ def _wrap(given: dict[str, Any]) -> dict[str, Any]:
     return {"wrap": list(given["wrap"])} if given.get("wrap") else {}
 
 
-def _mdp_args(given: dict[str, Any]) -> dict[str, Any]:
-    pairs = parse_pairs(given.get("mdp_arg", ()), "--mdp-arg")
+def _mdp_args(given: dict[str, Any], option: str = "mdp_arg") -> dict[str, Any]:
+    pairs = parse_pairs(given.get(option, ()), "--" + option.replace("_", "-"))
     return {key: None if value == "None" else value for key, value in pairs}
 
 
@@ -132,7 +140,7 @@ def _flag(name: str, section: str) -> dict[str, Any]:
     else:
         metavar = (TEXTS | REALS).get(name, "N")
         default = "" if field.default is None else f"  [default: {field.default}]"
-    kind = PATH if metavar in ("FILE", "RUN") else str
+    kind = {"FILE": PATH, "RUN": PATH, "MDP": MDP}.get(metavar, str)
     text = f"{field.description}{default}"
     return {"section": section, "metavar": metavar, "type": kind, "help": text}
 

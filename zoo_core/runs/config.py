@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tomli_w
 
@@ -25,6 +25,7 @@ class Config(Settings):
     access: Access | None = setting(None, "How to draw on the MDP; by default the best it offers")
     steps: int | None = setting(None, "A hard cap on the transitions drawn for learning", ge=1)
     iterations: int | None = setting(None, "A cap on the learner's iterations", ge=1)
+    stop_at: float | None = setting(None, "Stop once the mean return is shown to be at least this")
     seed: int = setting(0, "The seed of all randomness", ge=0, lt=2**63)
     gamma: float | None = setting(None, "The discount; by default the MDP's, or 0.99", ge=0, le=1)
     device: str = setting("cpu", "Where networks learn: cpu, cuda or cuda:N")
@@ -36,9 +37,14 @@ class Config(Settings):
     presets: bool = setting(True, "Use the settings that plugins ship for this MDP")
     diagnose: bool = setting(True, "Let installed plugins watch for distribution shift")
     eval_episodes: int | None = setting(
-        None, "Episodes of the final evaluation; by default 100, or fewer if they are long", ge=1
+        None, "Episodes of the final evaluation; by default up to 100, as the run affords", ge=1
     )
     evaluations: int = setting(10, "Short evaluations along the way, for the curve", ge=0)
+    keep_best: bool = setting(False, "Save the best of the evaluated policies, and not the last")
+    save: Literal["better", "mode", "sampling"] = setting(
+        "better", "Of a stochastic policy: its mode, sampling from it, or the better of the two"
+    )
+    eval_mdp: Any = setting(None, "Another MDP for the curve, --stop-at and --keep-best")
     checkpoint_seconds: float = setting(60.0, "The time between checkpoints", ge=0)
     env_processes: int | None = setting(
         None,
@@ -47,6 +53,7 @@ class Config(Settings):
     )
     wrap: Any = setting([], "Gymnasium wrappers around the environment, innermost first")
     mdp_args: dict[str, Any] = setting({}, "Arguments of the MDP")
+    eval_mdp_args: dict[str, Any] = setting({}, "Arguments of the MDP that is evaluated on")
     columns: Columns = setting({}, "The roles of the log's columns")
     settings: dict[str, Any] = setting({}, "The algorithm's own settings")
 
@@ -56,12 +63,12 @@ def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {"settings": {}, "mdp_args": {}, "columns": {}}
     for layer in layers:
         for key, value in layer.items():
-            if key in ("settings", "mdp_args", "columns"):
+            if key in ("settings", "mdp_args", "eval_mdp_args", "columns"):
                 if not isinstance(value, Mapping | Settings):
                     raise InputError(f"{key} is {value!r}: it should be a table.")
                 plain = value if isinstance(value, Mapping) else overlay({}, value)
-                merge = dict.__or__ if key == "mdp_args" else overlay
-                merged[key] = merge(merged[key], dict(plain))
+                merge = dict.__or__ if key.endswith("mdp_args") else overlay
+                merged[key] = merge(merged.get(key, {}), dict(plain))
             elif key in Config.model_fields:
                 merged[key] = value
             else:

@@ -24,7 +24,7 @@ ANEW = "To learn from it as it is now, train anew, perhaps with --init."
 FREE = {
     *("algorithm", "mdp", "dataset", "init", "columns", "steps", "iterations", "settings"),
     *("device", "presets", "diagnose", "eval_episodes", "evaluations", "checkpoint_seconds"),
-    "env_processes",
+    *("env_processes", "stop_at", "keep_best", "save", "eval_mdp"),
 }
 """Options that decide nothing learned so far, or that are checked in another way."""
 
@@ -75,9 +75,9 @@ def check_config(old: Mapping[str, Any], new: Mapping[str, Any], checkpoint: Tre
     kept = {key: (old[key], new[key]) for key in (old.keys() & new.keys()) - FREE}
     kept["settings"] = old["settings"], _without_additions(new["settings"], old["settings"])
     kept["wrap"] = shareable(old.get("wrap", [])), shareable(new["wrap"])
-    for key in ("algorithm", "mdp"):
-        if not any(map(_is_own, (old[key], new[key]))):
-            kept[key] = old[key], new[key]
+    for key in ("algorithm", "mdp", "eval_mdp"):
+        if not any(map(_is_own, (old.get(key), new[key]))):
+            kept[key] = old.get(key), new[key]
     for key, (before, after) in sorted(kept.items()):
         if before != after:
             raise InputError(f"A run keeps its {key}. For a change, train anew with --init.")
@@ -101,7 +101,14 @@ def sources(plan: Plan, code: Iterable[object]) -> dict[str, str]:
     spec = gymnasium.registry.get(plan.mdp.name.rpartition(":")[2]) if plan.mdp else None
     built = type(config.mdp) if config.mdp is plan.mdp else config.mdp
     wrappers = [*code_among(config.wrap), *filter(callable, listed(config.wrap))]
-    for each in (config.algorithm, built, spec and spec.entry_point, *wrappers, *code):
+    for each in (
+        config.algorithm,
+        built,
+        spec and spec.entry_point,
+        config.eval_mdp,
+        *wrappers,
+        *code,
+    ):
         if callable(each) or (isinstance(each, str) and ":" in each):
             files |= code_files(each)
     return digests(files)

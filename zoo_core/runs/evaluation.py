@@ -13,7 +13,7 @@ from zoo_core.columns import Columns
 from zoo_core.envs.function_policy import FunctionPolicy, is_function
 from zoo_core.envs.global_generators import seed_beside, seeded
 from zoo_core.envs.loading import MDPLike, load_mdp
-from zoo_core.envs.rollouts import WAVE, WAVE_STEPS, Spectator, play
+from zoo_core.envs.rollouts import ENOUGH_STEPS, MOST_EPISODES, WAVE, WAVE_STEPS, Spectator, play
 from zoo_core.envs.translation import TranslatedPolicy, translate
 from zoo_core.envs.wrapping import Wrappers
 from zoo_core.errors import InputError
@@ -27,6 +27,7 @@ from zoo_core.runs.config import Config
 from zoo_core.runs.folder import RESULT_KEYS, Run, finite_json, link_values
 from zoo_core.runs.loading import RunLike, columns_for, load_policy, locate, mdp_of
 from zoo_core.runs.plan import Plan
+from zoo_core.runs.testbed import Testbed
 from zoo_core.settings import overlay, validate
 from zoo_core.storage.code import load_code
 
@@ -42,18 +43,28 @@ def measure(
     rng: Rng,
     episodes: int | None = None,
     spectators: Sequence[Spectator] = (),
+    within: tuple[Testbed, float] | None = None,
 ) -> dict[str, Any]:
-    """The return with its uncertainty, and on a tabular MDP the exact value and the optimum."""
+    """The return with its uncertainty, and on a tabular MDP the exact value and the optimum.
+
+    Unless `episodes` are asked for, it keeps `within` so many steps of a testbed.
+    """
     before = policy.random_actions if isinstance(policy, TranslatedPolicy) else 0
-    played = play(policy, mdp, rng, episodes, spectators)
+    if within and not episodes:
+        played = within[0].play_last(policy, rng, within[1], spectators)
+    else:
+        played = play(policy, mdp, rng, episodes, spectators)
     count, mean = len(played.returns), float(played.returns.mean())
     result: dict[str, Any] = {"return_mean": mean, "episodes": count}
-    if count > 1:
+    # A few equal returns do not show that there is no spread.
+    if count > 1 and (episodes or count >= WAVE or np.ptp(played.returns) > 0):
         from scipy.special import stdtrit
 
         spread = float(played.returns.std(ddof=1))
         margin = float(stdtrit(count - 1, 0.975)) * spread / math.sqrt(count)
         result |= {"return_std": spread, "return_interval": [mean - margin, mean + margin]}
+    if not episodes and count < MOST_EPISODES and played.lengths.sum() < ENOUGH_STEPS:
+        result["brief"] = True
     if played.cut or mdp.max_episode_steps is None:
         result |= {"capped_episodes": played.cut, "capped_at": played.cut_at}
     if played.notes:
@@ -114,12 +125,24 @@ def evaluate_off_policy(
 
 
 def conclude(
-    policy: Policy, plan: Plan, spectators: Sequence[Spectator], cross_fitted: Mapping[str, Any]
+    policy: Policy,
+    plan: Plan,
+    spectators: Sequence[Spectator],
+    cross_fitted: Mapping[str, Any],
+    steps: float,
 ) -> tuple[dict[str, Any], list[str]]:
-    """The result of a run, and sentences on what it could not measure."""
+    """The result of a run, and sentences on what it could not measure. `steps` is its allowance."""
     mdp, split, rng = plan.mdp, plan.split, plan.rng("evaluation")
-    episodes = plan.config.eval_episodes
-    result = measure(policy, mdp, plan.discount, rng, episodes, spectators) if mdp else {}
+    episodes, result = plan.config.eval_episodes, {}
+    steps /= 2 if plan.eval_mdp else 1
+    if mdp:
+        within = Testbed.of(mdp, plan), steps
+        result = measure(policy, mdp, plan.discount, rng, episodes, spectators, within)
+    if other := plan.eval_mdp:
+        there = Testbed.of(other, plan)
+        acting, own = there.fitted(policy), plan.rng("evaluation", 1)
+        found = measure(acting, other, plan.discount, own, episodes, (), (there, steps))
+        result["eval_mdp"] = {"mdp": other.name, "mdp_args": plan.plain()["eval_mdp_args"], **found}
     predicts = plan.algorithm.goal == "prediction"
     if predicts and policy.critic and isinstance(mdp, TabularMDP):
         result["scores"]["value_error"] = prediction_error(policy, mdp, plan.discount)

@@ -4,13 +4,14 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pluggy
 
 from zoo_core.arrays import Tree
+from zoo_core.critic import Critic
 from zoo_core.envs.loading import is_safe_name
 from zoo_core.envs.rollouts import Spectator
 from zoo_core.envs.wrapping import shareable
@@ -23,12 +24,14 @@ from zoo_core.runs import continuity, evaluation
 from zoo_core.runs.divergence import DivergenceGuard
 from zoo_core.runs.folder import POLICY, Run, finite_json
 from zoo_core.runs.journal import Journal
+from zoo_core.runs.monitor import FINAL_SHARE, Monitor, in_form
 from zoo_core.runs.plan import Plan
 from zoo_core.runs.policy_file import save_policy, try_out
 from zoo_core.runs.signals import Signals
 from zoo_core.runs.summary import shown
-from zoo_core.storage.parts import pack, restore
+from zoo_core.storage.parts import pack, restore, unpack
 
+T = TypeVar("T")
 CHECKPOINT_SHARE = 0.01
 """The most of a run's time that checkpoints before evaluations may take."""
 
@@ -54,7 +57,7 @@ class Training:
         self.source: Source = learner.source
         self.run = run
         self.policy, self.critic = learner.policy, learner.critic
-        """After the last iteration that went well."""
+        """After the last iteration that went well. Once the run has finished, those saved."""
         self.learn_seconds = 0.0
         self.memory: dict[str, Tree] = {}
         """What listeners keep across a resume, each under a key of its own."""
@@ -71,7 +74,8 @@ class Training:
         self._stopped = self._unsettled = False
         self._evaluating = False
         """Whether the latest iteration still lacks its evaluation, its event and its row."""
-        self._evaluation_seconds = self._checkpoint_cost = 0.0
+        self._monitor, self._chosen = Monitor(plan, self.source), False
+        self._checkpoint_cost = 0.0
 
     def log(self, metrics: Mapping[str, float]) -> None:
         """Add metrics to the current iteration. Those that are not finite are left out."""
@@ -98,6 +102,7 @@ class Training:
         try:
             restore(self.source, checkpoint["source"])
             restore(self.learner, checkpoint["learner"])
+            self._monitor.restore(unpack(checkpoint.get("monitor", {"due": ["curve"]})))
             self.policy, self.critic = self.learner.policy, self.learner.critic
             try_out(self.policy)
         except InputError:
@@ -120,13 +125,25 @@ class Training:
                 while not self._done() and signals.received is None and self._iterate():
                     if self._since_checkpoint() >= self.plan.config.checkpoint_seconds:
                         self._checkpoint()
+                if self._monitor.lacks_latest and signals.received is None:
+                    self._evaluate(lambda: self._monitor.consider(self.policy, self.critic))
                 self._checkpoint()
             signals.raise_if_received()
             self._conclude()
 
     def saved_policy(self) -> Policy:
-        """The current policy, with all that its file holds."""
-        plan, policy = self.plan, copy.copy(self.policy)
+        """The current `policy`, with all that its file would hold."""
+        return self._complete(self.policy, self.critic)
+
+    def _save_policy(self) -> None:
+        """Until the choice at the end, `--keep-best` leaves its leader in the file."""
+        policy, critic = self.policy, self.critic
+        if not self._chosen and (best := self._monitor.best):
+            policy, critic = in_form(best["policy"], best["stochastic"]), best["critic"]
+        save_policy(self._complete(policy, critic), self.run.path / POLICY)
+
+    def _complete(self, policy: Policy, critic: Critic | None) -> Policy:
+        plan, policy = self.plan, copy.copy(policy)
         origin: dict[str, Tree] = {"algorithm": plan.algorithm.name, "discount": plan.discount}
         if plan.mdp and is_safe_name(plan.mdp.name, plan.config.mdp_args):
             origin |= {"mdp": plan.mdp.name, "mdp_args": plan.plain()["mdp_args"]}
@@ -142,16 +159,24 @@ class Training:
             origin["episode_fingerprints"] = learned_on
         if self.learner.caution:
             origin["caution"] = self.learner.caution
-        policy.critic, policy.known_masks = self.critic, self.source.known_masks
+        policy.critic, policy.known_masks = critic, self.source.known_masks
         policy.origin = origin | dict(sorted(self.attachments.items()))
         return policy
 
     def _done(self) -> bool:
         limit = self.source.budget.iterations or math.inf
-        return self._stopped or self.learner.converged or self.source.iterations >= limit
+        return self._stopped_by() != "budget" or self.source.iterations >= limit
+
+    def _stopped_by(self) -> str:
+        if self._monitor.reached:
+            return "goal"
+        return (
+            "convergence" if self.learner.converged else "listener" if self._stopped else "budget"
+        )
 
     def _iterate(self) -> bool:
-        source, began, before = self.source, time.perf_counter(), self.source.progress
+        source, began = self.source, time.perf_counter()
+        before = source.progress, source.steps
         try:
             # The guard reports an overflow, by its name.
             with np.errstate(over="ignore", invalid="ignore"):
@@ -171,13 +196,14 @@ class Training:
         source.iterations += 1
         self._row = metrics | self.learner.in_force | source.drain_metrics() | self._position()
         self.learner.in_force.clear()
-        self._evaluating = self._evaluation_is_due(before)
+        self._evaluating = not self._done() and self._monitor.schedule(*before, self.learn_seconds)
         self._close_iteration()
         return True
 
     def _close_iteration(self) -> None:
         if self._evaluating:
-            self._evaluate()
+            seen = self.policy, self.critic, self.spectators
+            self.log(self._evaluate(lambda: self._monitor.evaluate(*seen)))
             self._evaluating = False
         self._hooks.zoo_run_progress(training=self, metrics=self._row)
         self._journal.log(self._row)
@@ -186,52 +212,48 @@ class Training:
         source, seconds = self.source, round(self.learn_seconds, 6)
         return {"iteration": source.iterations, "steps": source.steps, "seconds": seconds}
 
-    def _evaluation_is_due(self, progress_before: float) -> bool:
-        source, count = self.source, self.plan.config.evaluations
-        if not count or not self.plan.mdp or self._done():
-            return False
-        # A learner with an iteration cap often converges long before it.
-        doubled = bool(source.budget.iterations) and source.iterations.bit_count() == 1
-        crossed = int(progress_before * count) < int(source.progress * count) < count
-        return (crossed or doubled) and self._evaluation_seconds < 1 + self.learn_seconds / 3
-
-    def _evaluate(self) -> None:
-        """An episode may hang or fail, so the work is saved first, and Ctrl-C need not wait."""
-        assert self.plan.mdp is not None
+    def _evaluate(self, work: Callable[[], T]) -> T:
+        """An episode may hang or fail, so the learning is saved first, and Ctrl-C need not wait."""
         wait = min(self._checkpoint_cost / CHECKPOINT_SHARE, self.plan.config.checkpoint_seconds)
         if saved := self._since_checkpoint() >= wait:
             self._checkpoint()
-        began, rng = time.perf_counter(), self.plan.rng("curve", self.source.iterations)
-        mdp, discount = self.plan.mdp, self.plan.discount
+        before = self._monitor.state
         try:
             with self._signals.deferred(False):
                 self._signals.raise_if_received()
-                self.log(evaluation.curve_point(self.policy, mdp, discount, rng, self.spectators))
+                return work()
         except BaseException:
+            self._monitor.state = before
             if not saved:
                 self._checkpoint()
             raise
-        self._evaluation_seconds += time.perf_counter() - began
 
     def _since_checkpoint(self) -> float:
         return time.monotonic() - self._journal.checkpointed
 
     def _checkpoint(self) -> None:
         began = time.perf_counter()
-        save_policy(self.saved_policy(), self.run.path / POLICY)
+        self._save_policy()
         state = {"learner": self.learner.state(), "source": self.source.state()}
         rest = {"memory": self.memory, "inputs": self._inputs, "learn_seconds": self.learn_seconds}
         row = self._row if self._evaluating else None
-        self._journal.save_checkpoint(state | rest | {"row": row})
+        self._journal.save_checkpoint(
+            state | rest | {"row": row, "monitor": pack(self._monitor.state)}
+        )
         self._checkpoint_cost = time.perf_counter() - began
 
     def _conclude(self) -> None:
+        monitor, last = self._monitor, self.policy
+        self.policy, self.critic, choice = monitor.choose(self.policy, self.critic)
+        self._chosen = True
+        if self.policy is not last or monitor.best:
+            self._save_policy()
         policy, known = self.saved_policy(), {**self.learner.estimates, **self.estimates}
-        result, findings = evaluation.conclude(policy, self.plan, self.spectators, known)
-        self.report(**result)
+        steps = FINAL_SHARE * monitor.steps
+        result, findings = evaluation.conclude(policy, self.plan, self.spectators, known, steps)
+        self.report(**result, **choice, stopped_by=self._stopped_by(), goal=monitor.goal)
         self._row = self._position()
-        last = {"eval_return": result.get("return_mean"), "eval_value": result.get("value")}
-        self.log({key: value for key, value in last.items() if value is not None})
+        self.log(monitor.last_point(result | choice))
         self._journal.log(self._row)
         if self.source.iterations == 0:
             findings.append("The budget is too small for one iteration: nothing was learned.")
@@ -261,7 +283,7 @@ class Training:
                 self._record("interrupted" if interrupted else "failed")
                 self._journal.flush()
                 if not interrupted and self.source.iterations:
-                    save_policy(self.saved_policy(), self.run.path / POLICY)
+                    self._save_policy()
             if isinstance(error, RunFailed):
                 error.run = self.run
             if isinstance(error, Interrupted):
@@ -272,9 +294,11 @@ class Training:
 
     def _record(self, status: str) -> None:
         source, failure = self.source, self.failure
-        result = {"steps": source.steps, "iterations": source.iterations}
+        result: dict[str, Any] = {"steps": source.steps, "iterations": source.iterations}
         converged = bool(self.learner.converged) and not self._unsettled and status == "finished"
         extra = {"learn_seconds": self.learn_seconds, "converged": converged}
+        if not self._chosen and (leader := self._monitor.best):
+            result["best"] = self._monitor.describe(leader)
         message = str(failure) if isinstance(failure, ZooError) else repr(failure)
         self.run.update(
             status=status,

@@ -39,12 +39,19 @@ def code_in(config: Mapping[str, Any]) -> list[str]:
     """The code that following this config, or a part of one, would run."""
     texts = _texts([config.get("algorithm"), config.get("settings")])
     names = list(filter(names_code, texts))
-    mdp: Any = config.get("mdp")
-    imports = isinstance(mdp, str) and (":" in mdp or is_registered(mdp))
-    if imports and not mdp.endswith(".npz") and not is_safe_name(mdp, config.get("mdp_args") or {}):
-        names.append(mdp)
+    for mdp, arguments in _mdps(config):
+        imports = isinstance(mdp, str) and (":" in mdp or is_registered(mdp))
+        if imports and not mdp.endswith(".npz") and not is_safe_name(mdp, arguments):
+            names.append(mdp)
     names += code_among(config.get("wrap"))
     return [name for name in names if not name.startswith(IN_MEMORY)]
+
+
+def _mdps(config: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
+    """The name and the arguments of each MDP that it would load."""
+    yield config.get("mdp"), config.get("mdp_args") or {}
+    if config.get("eval_mdp") or config.get("eval_mdp_args"):
+        yield config.get("eval_mdp") or config.get("mdp"), config.get("eval_mdp_args") or {}
 
 
 def named_code(run: Run) -> list[str]:
@@ -86,7 +93,8 @@ def _markers(run: Run) -> Iterator[Path]:
     places = [[name, _entry(name, files[name])] for name in names]
     contents = [[Path(name).name, sorted(digests(files[name]).values())] for name in names]
     wrappers = shareable(run.record["config"].get("wrap", []))
-    for code in (places + wrappers, contents + wrappers):
+    others = [arguments for _, arguments in _mdps(run.record["config"])][1:]
+    for code in (places + wrappers + others, contents + wrappers + others):
         about = json.dumps(
             [run.record["started"], run.record["config"].get("mdp_args"), code], sort_keys=True
         )

@@ -13,6 +13,7 @@ import numpy as np
 from zoo_core.arrays import Rng
 from zoo_core.envs.arguments import record
 from zoo_core.envs.loading import load_mdp
+from zoo_core.envs.translation import translate
 from zoo_core.envs.wrapping import listed
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
@@ -25,6 +26,7 @@ from zoo_core.experience.sources import DatasetSource, GenerativeSource, ModelSo
 from zoo_core.learner import Learner
 from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
 from zoo_core.plugin import Access, Algorithm, Budget
+from zoo_core.policies import UniformPolicy
 from zoo_core.registry import load_target, registry
 from zoo_core.runs.config import Config, combine
 from zoo_core.runs.matching import NEEDS, find_algorithm, fitting, misfit, offered_access
@@ -80,6 +82,8 @@ class Plan:
     discount: float
     mdp: MDP | None
     split: Split | None
+    eval_mdp: MDP | None = None
+    """Where the run evaluates as it learns, if not in `mdp`."""
 
     @property
     def notes(self) -> list[str]:
@@ -121,6 +125,8 @@ class Plan:
             "init": place_of(self.config.init),
             "wrap": list(self.mdp.wrappers) if self.mdp else [],
             "mdp_args": {key: record(value) for key, value in sorted(self.config.mdp_args.items())},
+            "eval_mdp": self.eval_mdp.name if self.eval_mdp and self.config.eval_mdp else None,
+            "eval_mdp_args": {k: record(v) for k, v in sorted(self.config.eval_mdp_args.items())},
             "settings": self.settings.plain(),
         }
         return self.config.model_copy(update=names).plain()
@@ -157,9 +163,12 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
     settings = validate(settings_class, config.settings, f"setting for {algorithm.name}")
     assert config.gamma is not None
     _check_limits(config, algorithm, mdp)
+    _check_steering(config, algorithm, mdp)
     split = Split.of(whole, config) if whole else None
     spaces = split.whole.spaces if split else spaces
-    return Plan(config, algorithm, settings, spaces, config.gamma, mdp, split)
+    return Plan(
+        config, algorithm, settings, spaces, config.gamma, mdp, split, _eval_mdp(config, spaces)
+    )
 
 
 def _load_inputs(config: Config, algorithm: Algorithm) -> tuple[MDP | None, Dataset | None]:
@@ -213,6 +222,39 @@ def _check_limits(config: Config, algorithm: Algorithm, mdp: MDP | None) -> None
             "With gamma 1 the values of this MDP are infinite, because rewards can go on for "
             "ever. Give a gamma below 1."
         )
+
+
+def _check_steering(config: Config, algorithm: Algorithm, mdp: MDP | None) -> None:
+    given = {
+        "--stop-at": config.stop_at is not None,
+        "--keep-best": config.keep_best,
+        "--eval-mdp": config.eval_mdp is not None or config.eval_mdp_args,
+        "--save sampling": config.save == "sampling",
+    }
+    for flag in filter(given.get, given):
+        if mdp is None:
+            raise InputError(f"{flag} needs an MDP to evaluate in: name one beside the log.")
+        if algorithm.goal in ("prediction", "selection"):
+            raise InputError(
+                f"{flag} is for a policy that improves, as {algorithm.name}'s does not."
+            )
+    if config.keep_best and not config.evaluations:
+        raise InputError("--keep-best chooses among the evaluations: give --evaluations above 0.")
+
+
+def _eval_mdp(config: Config, spaces: Spaces) -> MDP | None:
+    """Arguments alone change those of the MDP that is learned in. It has the same wrappers."""
+    if config.eval_mdp is not None:
+        mdp = load_mdp(config.eval_mdp, config.eval_mdp_args, config.wrap)
+    elif config.eval_mdp_args:
+        mdp = load_mdp(config.mdp, config.mdp_args | config.eval_mdp_args, config.wrap)
+    else:
+        return None
+    try:
+        translate(UniformPolicy(spaces), mdp.spaces)
+    except InputError as error:
+        raise InputError(f"Cannot evaluate in {mdp.name}. {error}") from None
+    return mdp
 
 
 def place_of(source: object) -> str | None:

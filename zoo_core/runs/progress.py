@@ -8,7 +8,12 @@ from typing import Any
 
 from zoo_core.runs.summary import number
 
-SHOWN = {"train_return": "exploring", "eval_return": "return", "eval_value": "value"}
+SHOWN = {
+    "train_return": "exploring",
+    "check_return": "return",
+    "eval_return": "return",
+    "eval_value": "value",
+}
 BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 LINE = "{desc} {percentage:.0f}% {elapsed}<{remaining}{postfix}"
 LINE_SECONDS = (10.0, 300.0)

@@ -1,6 +1,7 @@
 """A result in a few lines, for people."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,24 @@ def run_summary(result: Mapping[str, Any], dataset: str | None, links: list[Link
         iterations = counted(result["iterations"], "iteration")
         heading += f" after {steps}{iterations}, {result['learn_seconds']:.1f} s"
     lines = [("error", result["error"])] if result["error"] else []
-    lines += _measurements(result)
+    lines += _steering(result, folder)
+    if other := result["eval_mdp"]:
+        arguments = ", ".join(f"{key}={value}" for key, value in other["mdp_args"].items())
+        role = "which it did not learn from" if dataset else "where it learned"
+        lines += [("in", f"{result['mdp']}, {role}:"), *_measurements(result)]
+        place = other["mdp"] + f" with {arguments}" * bool(arguments)
+        lines.append(("in", f"{place}, where it was evaluated while it learned:"))
+        lines += _measurements(defaultdict(lambda: None, other, gamma=result["gamma"], findings=[]))
+    else:
+        lines += _measurements(result)
+    if any(each and each.get("brief") for each in (result, other)):
+        lines.append(("", "The run afforded only so many episodes. `zoo eval` plays more."))
     if change := (result.get("action_mix") or {}).get("summary"):
         lines.append(("actions", f"{change}. `zoo report` says for whom."))
     lines += [("note", finding) for finding in result["findings"]]
     if (folder / "policy.safetensors").exists():
-        last_good = " (the last good one)" if result["status"] == "failed" else ""
+        failed = result["status"] == "failed"
+        last_good = " (the last good one)" if failed and not result["best"] else ""
         lines.append(("policy", shown(folder / "policy.safetensors") + last_good))
     if result["status"] == "finished":
         command = "zoo eval {}" if result["mdp"] else "zoo predict {} FILE"
@@ -61,6 +74,34 @@ def evaluation_summary(result: Mapping[str, Any]) -> str:
     return _layout(heading, _measurements(result), result)
 
 
+def _steering(result: Mapping[str, Any], folder: Path) -> list[Line]:
+    """Why the run stopped, and which policy it saved, where either is not the usual."""
+    lines = []
+    if (goal := result["goal"]) and goal["reached"]:
+        how = f"over {counted(goal['episodes'], 'episode')}" if goal["episodes"] else "exactly"
+        text = f"at the goal of {goal['return']:g}, with a mean return of {number(goal['mean'])}"
+        lines += [("stopped", f"{text} {how}"), ("", f"To go on: zoo resume {shown(folder)}")]
+    elif result["stopped_by"] == "listener":
+        lines.append(("stopped", "by a listener"))
+    elif goal:
+        why = "it converged" if result["stopped_by"] == "convergence" else "the budget ended"
+        lines.append(("stopped", f"{why} before the return was shown to reach {goal['return']:g}"))
+    if best := result["best"]:
+        which = f"the policy of iteration {best['iteration']:,}"
+        which += f" ({counted(best['steps'], 'step')})" * bool(best["steps"])
+        which = "the last policy" if best["iteration"] == result["iterations"] else which
+        scored = ", scored afresh below" if result["status"] == "finished" else " so far"
+        lines.append(("saved", f"{which}, the best of {best['candidates']}{scored}"))
+    if drawn := result["sampling"]:
+        why = "as asked" if drawn["why"] == "asked" else "since only that reached the goal"
+        if drawn["why"] == "better":
+            where = f"in {drawn['episodes']} other episodes" if drawn["episodes"] else "exact value"
+            why = f"which beats its mode: {number(drawn['sampling'])} against "
+            why += f"{number(drawn['mode'])} ({where})"
+        lines.append(("saved", f"the policy that samples its actions, {why}"))
+    return lines
+
+
 def _measurements(result: Mapping[str, Any]) -> list[Line]:
     lines = []
     if log := result["dataset"]:
@@ -74,7 +115,8 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
             margin, spread = (interval[1] - interval[0]) / 2, number(result["return_std"], 3)
             text += f" +/- {number(margin, 2)} (95% interval; {episodes}, deviation {spread})"
         else:
-            text += f" ({episodes})"
+            alike = ", all alike: too few for an interval" * (result["episodes"] > 1)
+            text += f" ({episodes}{alike})"
         lines.append(("return", text))
     if capped := result.get("capped_episodes"):
         lines.append(("", _capped(capped, result.get("capped_at"))))

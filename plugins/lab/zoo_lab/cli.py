@@ -34,6 +34,7 @@ LEARNERS_HELP = "The learners to try, or `all`; by default those that suit the l
 NOT_FOR_ADVICE = [
     *("set", "no_preset", "init", "device", "steps", "iterations", "holdout"),
     *("mdp_arg", "wrap", "access", "env_processes", "eval_episodes", "evaluations"),
+    *("stop_at", "keep_best", "save", "eval_mdp", "eval_mdp_arg"),
 ]
 
 

@@ -39,12 +39,19 @@ class Measure:
     sign: int = 1
     """-1 where less is better."""
     cross_fitted: bool = False
+    elsewhere: bool = False
+    """Whether it is taken in the runs' `eval_mdp`."""
 
     @classmethod
     def of(cls, plans: Sequence[Plan]) -> "Measure":
         """The most exact one that means the same for all of these plans."""
         first = plans[0]
-        tabular = isinstance(first.mdp, TabularMDP)
+        tabular = isinstance(first.eval_mdp or first.mdp, TabularMDP)
+        places = {str([plan.plain()[k] for k in ("eval_mdp", "eval_mdp_args")]) for plan in plans}
+        if len(places) > 1:
+            raise InputError("Runs compare only in one place: give them all the same --eval-mdp.")
+        elsewhere = first.eval_mdp is not None
+        where = " in the evaluation MDP" * elsewhere
         one_discount = len({plan.discount for plan in plans}) == 1
         predictors = [p.algorithm.name for p in plans if p.algorithm.goal == "prediction"]
         if predictors:
@@ -55,9 +62,11 @@ class Measure:
                 )
             return cls("value_error", "value error", -1)
         if tabular and one_discount:
-            return cls("value", f"exact value (gamma {first.discount:g})")
+            return cls(
+                "value", f"exact value{where} (gamma {first.discount:g})", elsewhere=elsewhere
+            )
         if first.mdp is not None:
-            return cls("return_mean", "return")
+            return cls("return_mean", f"return{where}", elsewhere=elsewhere)
         assert first.split is not None
         judged = first.split.whole if first.config.holdout else first.split.training
         if judged.n_episodes < MIN_EPISODES_TO_SPLIT:
@@ -77,7 +86,7 @@ class Measure:
         Seeds average out the noise of an evaluation, but not that of the log which they share.
         """
         if self.key != "estimates":
-            result = run.record["result"]
+            result = run.record["result"]["eval_mdp"] if self.elsewhere else run.record["result"]
             score = self._signed((result | result["scores"])[self.key])
             return score, score, score
         estimate = estimate_in(run.record["result"])

@@ -35,7 +35,7 @@ def by_name(options: Mapping[str, Any]) -> dict[str, Any]:
         return name_of(value) if callable(value) and IN_MEMORY not in name_of(value) else value
 
     # An MDP's arguments reach its factory as they are.
-    return {k: v if k == "mdp_args" else convert(v, named) for k, v in options.items()}
+    return {k: v if k.endswith("mdp_args") else convert(v, named) for k, v in options.items()}
 
 
 def find_files(options: Mapping[str, Any], extra: Iterable[str | os.PathLike[str]]) -> set[Path]:

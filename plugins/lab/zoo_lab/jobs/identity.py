@@ -111,13 +111,14 @@ def _recipe(plan: Plan) -> list[Any]:
 
     config = plan.config
     convert([config.algorithm, config.mdp, config.dataset, config.init, config.wrap], keep)
-    convert([config.mdp_args, config.settings], keep)
+    convert([config.mdp_args, config.settings, config.eval_mdp, config.eval_mdp_args], keep)
     return [_portable(plan.plain()) | {"checkpoint_seconds": None}, objects]
 
 
 def _portable(config: Mapping[str, Any]) -> dict[str, Any]:
     """Without the folders that a move would change. The contents of files are hashed apart."""
-    inputs = {key: Path(config[key] or "") for key in ("algorithm", "mdp", "dataset", "init")}
+    named = ("algorithm", "mdp", "eval_mdp", "dataset", "init")
+    inputs = {key: Path(config[key] or "") for key in named}
     names = {key: path.name for key, path in inputs.items() if path.is_absolute()}
     return dict(convert(config, _relative)) | names
 
@@ -158,7 +159,7 @@ def _named_packages(plan: Plan) -> set[str]:
     if plan.split:
         targets += [each.target for each in registry().formats.all()]
         targets += [each.target for each in registry().evaluators.all()]
-    convert([config["mdp"], config["wrap"], config["settings"]], targets.append)
+    convert([config["mdp"], config["eval_mdp"], config["wrap"], config["settings"]], targets.append)
     matches = (re.match(r"(\w+)[\w.]*:", name_of(each)) for each in targets)
     return {match[1] for match in matches if match}
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from zoo_core import TabularMDP
+from zoo_core.envs import translate
 from zoo_core.runs import curve_point, prediction_error
 from zoo_core.training import Training
 
@@ -57,5 +58,6 @@ def _score(training: Training, stage: int) -> float:
     if plan.algorithm.goal == "prediction" and isinstance(plan.mdp, TabularMDP):
         return -prediction_error(training.saved_policy(), plan.mdp, plan.discount)
     rng = plan.rng("pruning", stage)
-    [score] = curve_point(training.policy, plan.mdp, plan.discount, rng).values()
+    mdp = plan.eval_mdp or plan.mdp
+    [score] = curve_point(translate(training.policy, mdp.spaces), mdp, plan.discount, rng).values()
     return max(LOWEST, score)

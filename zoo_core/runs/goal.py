@@ -1,0 +1,65 @@
+"""`--stop-at`: a sequential test of whether a policy's mean return has reached a goal."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo_core.arrays import Rng
+from zoo_core.envs.rollouts import MOST_EPISODES, Returns
+from zoo_core.policy import Policy
+from zoo_core.runs.testbed import Testbed, joined, lower_bound
+
+FEW, ENOUGH, AFTER_A_NEAR_MISS = 10, 20, 5
+"""Episodes: to pass by a wide margin; to pass at all; and more for each policy that nearly did."""
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Check:
+    """The outcome of one test."""
+
+    passed: bool
+    mean: float
+    episodes: int = 0
+    steps: int = 0
+    lowest: float = math.inf
+
+
+def check(
+    testbed: Testbed,
+    policy: Policy,
+    goal: float,
+    rng: Rng,
+    *,
+    steps: float,
+    near_misses: int,
+    lowest: float,
+    first: int = 1,
+) -> Check:
+    """Play until the mean is below the goal, which mostly takes one episode, or is surely above.
+
+    A streak hides rare failures, so a pass takes as many episodes as fit in `steps`, and more
+    after `near_misses`. Fewer do if it would still pass beside the `lowest` return of the run.
+    """
+    goal -= ROUNDING * abs(goal)
+    if testbed.exact:
+        mean = testbed.expected_return(policy)
+        return Check(mean >= goal, mean)
+    played: Returns | None = None
+    count, wanted, passed = 0, first, False
+    while wanted > count and not passed:
+        played = joined(played, testbed.play(policy, rng, wanted - count))
+        returns, count = played.returns, wanted
+        if returns.mean() < goal:
+            break
+        affordable = int(steps / played.lengths.mean())
+        needed = min(max(ENOUGH + AFTER_A_NEAR_MISS * near_misses, affordable), MOST_EPISODES)
+        most = min(max(affordable, MOST_EPISODES), 10 * MOST_EPISODES)
+        wide = lowest < goal <= lower_bound(np.append(returns, lowest), 0.999)
+        passed = (count >= FEW and wide) or (count >= needed and lower_bound(returns, 0.99) >= goal)
+        following = 3 if count < 3 else max(2 * count, FEW)
+        wanted = min(following, needed if count < needed else most)
+    assert played is not None
+    mean, worst = float(played.returns.mean()), float(played.returns.min())
+    return Check(passed, mean, count, int(played.lengths.sum()), worst)
