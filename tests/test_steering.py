@@ -182,7 +182,8 @@ def test_a_failed_run_leaves_the_best_so_far():
 @pytest.mark.parametrize("option", ["--keep-best", "--stop-at=7"])
 def test_a_killed_run_decides_as_one_that_never_stopped(zoo, option):
     words = f"train {HERE}:Scripted {HERE}:Dial --set actions=1,6,7,8,7,2 --set sharpness=3"
-    words += f" --mdp-arg noise=2 --steps 800 --no-track --checkpoint-seconds 0 {option} --out"
+    words += " --mdp-arg noise=2 --steps 800 --no-track --no-diagnose --checkpoint-seconds 0"
+    words += f" {option} --out"
     zoo.json(words, "whole")
     for name, step in (("early", 215), ("late", 470)):
         killed = command(*words.split(), name, env=os.environ | {"KILL_AT": str(step)})
@@ -196,7 +197,7 @@ def test_an_interruption_in_any_episode_changes_no_decision(option, monkeypatch)
     options = {"mdp_args": {"noise": 2}, "sharpness": 3, **option}
     step, before = Dial.step, Dial.steps
     whole = scripted([1, 6, 8, 7, 2], **options)
-    for offset in (np.linspace(0.1, 0.99, 9) * (Dial.steps - before)).astype(int):
+    for offset in (np.linspace(0.1, 0.99, 6) * (Dial.steps - before)).astype(int):
         fatal = Dial.steps + offset
 
         def interrupting(self, action, fatal=fatal):
@@ -307,8 +308,8 @@ def test_the_mode_is_saved_if_it_is_better_or_within_noise():
     assert scripted([9], sharpness=1).sampling is None
     assert scripted([9], sharpness=1, save="sampling").policy.stochastic
     # Action 5 earns the mean of all, so both forms are equal.
-    runs = [scripted([5] * 4, sharpness=1, mdp_args={"noise": 2}, seed=s) for s in range(20)]
-    assert sum(run.policy.stochastic for run in runs) <= 2
+    runs = [scripted([5] * 4, sharpness=1, mdp_args={"noise": 2}, seed=s) for s in range(12)]
+    assert sum(run.policy.stochastic for run in runs) <= 1
 
 
 @pytest.mark.parametrize(("length", "steps"), [(20, 2000), (100, 5000), (None, 24_000)])

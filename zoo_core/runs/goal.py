@@ -10,7 +10,7 @@ from zoo_core.envs.rollouts import MOST_EPISODES, Returns
 from zoo_core.policy import Policy
 from zoo_core.runs.testbed import Testbed, joined, lower_bound
 
-FEW, ENOUGH, AFTER_A_NEAR_MISS = 10, 20, 5
+FEW, ENOUGH, AFTER_A_NEAR_MISS = 10, 20, 10
 """Episodes: to pass by a wide margin; to pass at all; and more for each policy that nearly did."""
 ROUNDING = 1e-6
 
@@ -39,8 +39,9 @@ def check(
 ) -> Check:
     """Play until the mean is below the goal, which mostly takes one episode, or is surely above.
 
-    A streak hides rare failures, so a pass takes as many episodes as fit in `steps`, and more
-    after `near_misses`. Fewer do if it would still pass beside the `lowest` return of the run.
+    A streak hides rare failures. So a pass takes as many episodes as fit in `steps`, enough to
+    absorb two of the `lowest` return of the run, and more after `near_misses`. Fewer do if one
+    such return would leave the mean far above the goal.
     """
     goal -= ROUNDING * abs(goal)
     if testbed.exact:
@@ -54,7 +55,10 @@ def check(
         if returns.mean() < goal:
             break
         affordable = int(steps / played.lengths.mean())
-        needed = min(max(ENOUGH + AFTER_A_NEAR_MISS * near_misses, affordable), MOST_EPISODES)
+        lead, fall = returns.mean() - goal, returns.mean() - min(lowest, returns.min())
+        absorbing = 2 * fall / lead if lead else MOST_EPISODES
+        least = max(ENOUGH, absorbing) + AFTER_A_NEAR_MISS * near_misses
+        needed = int(min(max(least, affordable), MOST_EPISODES))
         most = min(max(affordable, MOST_EPISODES), 10 * MOST_EPISODES)
         wide = lowest < goal <= lower_bound(np.append(returns, lowest), 0.999)
         passed = (count >= FEW and wide) or (count >= needed and lower_bound(returns, 0.99) >= goal)

@@ -196,6 +196,7 @@ class Training:
         source.iterations += 1
         self._row = metrics | self.learner.in_force | source.drain_metrics() | self._position()
         self.learner.in_force.clear()
+        self._monitor.note_training(self._row.get("train_return"))
         self._evaluating = not self._done() and self._monitor.schedule(*before, self.learn_seconds)
         self._close_iteration()
         return True

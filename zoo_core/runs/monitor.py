@@ -29,7 +29,7 @@ SHORTLIST = 3
 CHECK_GROWTH = 1.03
 """Where no steps pace the checks of a goal, the iterations grow by this factor between two."""
 NO_CHECKS = {"step": 0, "iteration": 0, "near_misses": 0, "lowest": math.inf}
-FRESH = {"due": [], "spent": 0, "candidates": 0, "shortlist": [], "latest": None}
+FRESH = {"due": [], "spent": 0, "candidates": 0, "shortlist": [], "latest": None, "training": None}
 
 Candidate = dict[str, Any]
 """A policy and its critic, their iteration and steps, and its scores in the better of its forms."""
@@ -75,6 +75,12 @@ class Monitor:
     def steps(self) -> int:
         """What the shares are shares of."""
         return max(self.source.steps, FIXED_STEPS * self.source.fixed)
+
+    def note_training(self, train_return: float | None) -> None:
+        """Follow the return while learning, over the last few iterations."""
+        if train_return is not None:
+            before = self.state["training"]
+            self._set(training=train_return if before is None else (before + train_return) / 2)
 
     def schedule(self, progress_before: float, steps_before: int, learn_seconds: float) -> bool:
         """Note what is due after this iteration, and say whether anything is."""
@@ -174,7 +180,7 @@ class Monitor:
                 break
             made.append(goal.check(testbed, in_form(policy, form), aim, rng, first=first, **known))
             if made[-1].passed:
-                proof = {"mean": made[-1].mean, "episodes": made[-1].episodes}
+                proof = {"mean": made[-1].mean, "episodes": made[-1].episodes or None}
                 self._set(reached={"goal": aim, "stochastic": form, **proof})
                 if not form:
                     break
@@ -220,7 +226,8 @@ class Monitor:
             about["sampling"] = {"why": "asked"}
         elif len(forms) == 2 and (testbed := self._referee):
             rng, steps = self.plan.rng("form"), self._choice_steps(testbed)
-            if gain := sampling_gain(testbed, policy, rng, steps):
+            hint = self.state["training"] if testbed.mdp is self.plan.mdp else None
+            if gain := sampling_gain(testbed, policy, rng, steps, hint):
                 about["sampling"] = {"why": "better", **gain}
         return in_form(policy, "sampling" in about), critic, about
 

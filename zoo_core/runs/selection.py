@@ -71,8 +71,13 @@ def best_of(
     return max(zip(race.returns.mean(axis=1), race.left, strict=True))[1]
 
 
-def sampling_gain(testbed: Testbed, mode: Policy, rng: Rng, steps: float) -> dict[str, Any] | None:
-    """What both earn, if drawing actions is better than taking the mode by more than noise."""
+def sampling_gain(
+    testbed: Testbed, mode: Policy, rng: Rng, steps: float, in_training: float | None = None
+) -> dict[str, Any] | None:
+    """What both earn, if drawing actions is better than taking the mode by more than noise.
+
+    `in_training` is the recent return while learning, which is that of drawing.
+    """
     if testbed.exact:
         drawn, taken = testbed.value(mode.sampling()), testbed.value(mode)
         better = drawn - NEGLIGIBLE * abs(drawn) > taken
@@ -85,7 +90,9 @@ def sampling_gain(testbed: Testbed, mode: Policy, rng: Rng, steps: float) -> dic
         # Beyond the allowance only on a sign that the mode fails, which is worth more steps.
         unbeaten = race.rounds < SIGNS and (gains > 0).all()
         likely = race.spent < 3 * steps and lower_bound(gains, 0.8) > 0
-        if (sure and race.rounds >= SIGNS) or not (race.spent < steps or unbeaten or likely):
+        behind = in_training is not None and race.returns[0].max() < in_training
+        sign = unbeaten or likely or (behind and race.spent < 8 * steps)
+        if (sure and race.rounds >= SIGNS) or not (race.spent < steps or sign):
             break
         race.play(steps)
     if race.rounds < SIGNS or lower_bound(race.returns[1] - race.returns[0], 0.975) <= 0:
