@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import inspect
+import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,18 +17,25 @@ IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)|import +([^#\n]+))", re.MULTILINE)
 
 def code_files(code: object) -> set[Path]:
     """The file behind `path.py:name`, `module:name` or a function, and what it imports nearby."""
-    found: set[Path] = set()
+    waiting: list[Path] = []
     if isinstance(code, str):
         place = re.sub(r"(?s)(:\w+)\s*\(.*\)$", r"\1", code).rpartition(":")[0]  # A wrapper's call.
         if place.endswith(".py"):
-            _add(Path(place).expanduser().absolute(), found)
+            waiting.append(Path(place).expanduser().absolute())
         else:
-            _add_module(place, _found_in(place), found)
+            waiting += _files_of(place, _found_in(place))
     else:
         with contextlib.suppress(TypeError):
             file = Path(inspect.getfile(getattr(code, "func", code)))  # type: ignore[arg-type]
             if not INSTALLED & set(file.parts):
-                _add(file.absolute(), found)
+                waiting.append(file.absolute())
+    found, searched = set[Path](), set[tuple[str, Path]]()
+    while waiting:
+        if (file := waiting.pop()) not in found and os.path.isfile(file):  # noqa: PTH113 - it never raises.
+            found.add(file)
+            places = set(itertools.product(imported_by(file), [file.parent, *import_folders()]))
+            waiting += [each for name, at in places - searched for each in _files_of(name, [at])]
+            searched |= places
     return found
 
 
@@ -59,18 +67,10 @@ def imported_by(file: Path) -> set[str]:
     return {name for line in lines for name in re.findall(r"(?:^|,) *(\w+)", "".join(line))}
 
 
-def _add(file: Path, found: set[Path]) -> None:
-    if file not in found and os.path.isfile(file):  # noqa: PTH113 - it never raises.
-        found.add(file)
-        for name in imported_by(file):
-            _add_module(name, [file.parent, *import_folders()], found)
-
-
-def _add_module(name: str, folders: list[Path], found: set[Path]) -> None:
+def _files_of(name: str, folders: list[Path]) -> Iterator[Path]:
     top = name.partition(".")[0]
     for folder in folders if top.isidentifier() and top != "zoo_core" else ():
-        _add(folder / f"{top}.py", found)
+        yield folder / f"{top}.py"
         # A virtual environment is often called env, as is an environment's module.
         if not (folder / top / "pyvenv.cfg").exists():
-            for file in (folder / top).rglob("*.py"):
-                _add(file, found)
+            yield from (folder / top).rglob("*.py")
