@@ -1,8 +1,11 @@
 """Environments that have broken other libraries, across every algorithm that accepts them."""
 
+import zlib
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, vector
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +17,13 @@ from zoo_core.runs import combine, fitting
 from zoo_core.runs.matching import misfit
 from zoo_core.testing.problems import make_log
 
-ALGORITHMS = [each for each in registry().algorithms.all() if set(each.access) != {"model"}]
+SINGLE = [each for each in registry().algorithms.all() if set(each.access) != {"model"}]
+MEMORY = {"memory": "gru", "memory_size": 4, "sequence_steps": 3}
+SINGLE += [replace(a, name=f"{a.name} memory", quick=a.quick | MEMORY) for a in SINGLE if a.memory]
+BATCHED = [replace(a, name=f"{a.name} batched") for a in SINGLE if "online" in a.access]
+ALGORITHMS = SINGLE + BATCHED
+FOR_SPACES = SINGLE + [a for a in BATCHED if a.name in ("ppo batched", "cem batched")]
+"""The spaces of a batch are the core's business, so two learners do for all."""
 SHIFTED = spaces.Discrete(3, start=-1)
 DOUBLES = spaces.Box(-2, 3, (2,), np.float64)
 NESTED = spaces.Dict(a=spaces.Tuple([SHIFTED, spaces.MultiBinary(2)]), b=spaces.Box(0, 9, (), int))
@@ -50,9 +59,18 @@ def accepts(algorithm, pair):
     )
 
 
+def batch_of(make, purpose):
+    """Three in some autoreset mode. The wrapper hides that each could be reset by itself."""
+    mode = list(vector.AutoresetMode)[zlib.crc32(str(purpose).encode()) % 3]
+    return lambda: vector.VectorWrapper(vector.SyncVectorEnv([make] * 3, autoreset_mode=mode))
+
+
 def learn(algorithm, pair, quick=True, options=None, kind=Stub, **oddities):
     """Train briefly; then the saved policy must act validly. The environment checks each action."""
-    mdp = zoo_core.load_mdp(lambda: kind(*pair, **oddities), {"max_episode_steps": 20})
+    make = lambda: kind(*pair, **oddities)  # noqa: E731
+    if algorithm in BATCHED:
+        make = batch_of(make, [algorithm.name, pair, oddities])
+    mdp = zoo_core.load_mdp(make, {"max_episode_steps": 20})
     inputs = {"iterations": 3, "steps": 600, "access": "online"}
     if "online" not in algorithm.access:
         inputs = {"iterations": 1, "steps": None, "dataset": make_log(mdp, 65), "holdout": 0}
@@ -62,7 +80,9 @@ def learn(algorithm, pair, quick=True, options=None, kind=Stub, **oddities):
     observation, info = kind(*pair, **oddities).reset(seed=0)
     assert pair[1].contains(policy(observation, info.get("action_mask")))
     if policy.critic is not None:
-        assert np.isfinite(policy.critic.v(mdp.spaces.observations.encode(observation))).all()
+        row = mdp.spaces.observations.encode(observation)
+        critic = policy.critic.given(policy.remember(row, policy.initial_memory(1)))
+        assert np.isfinite(critic.v(row)).all()
     return run
 
 
@@ -76,7 +96,7 @@ def first_plain(algorithm):
     ("algorithm", "pair"),
     [
         pytest.param(algorithm, pair, id=f"{algorithm.name}: {name}, {pair[1]}")
-        for algorithm in ALGORITHMS
+        for algorithm in FOR_SPACES
         for name, pairs in CASES.items()
         for pair in pairs
         if accepts(algorithm, pair)
@@ -111,6 +131,7 @@ def test_sizes_that_divide_nothing_given_as_numpy_scalars(algorithm):
 def test_a_budget_far_below_one_rollout(algorithm):
     fields = load_target(algorithm.target).settings_class.model_fields
     options = {"steps": 100} | ({"rollout_steps": 2048} if "rollout_steps" in fields else {})
+    options |= MEMORY if "memory_size" in algorithm.quick else {}
     assert 0 < learn(algorithm, first_plain(algorithm), quick=False, options=options).steps <= 100
 
 
@@ -134,7 +155,7 @@ class Masked(Stub):
 )
 def test_masks_hold_while_learning_and_in_the_saved_policy(algorithm):
     policy = learn(algorithm, (SHIFTED, SHIFTED), kind=Masked).policy
-    assert policy.predict([0, 0, 0], np.eye(3)) == [-1, 0, 1]
+    assert policy.predict([0, 0, 0], np.eye(3), memory=policy.initial_memory(3))[0] == [-1, 0, 1]
 
 
 @settings(max_examples=60)

@@ -108,7 +108,16 @@ def test_workers_get_them(zoo):
         zoo_core.train(Q_LEARNER, "FrozenLake-v1", env_processes=n, **options) for n in (1, 2)
     )
     assert policy_bytes(here) == policy_bytes(apart)
-    words = ["compare", Q_LEARNER, "--mdp", "FrozenLake-v1", "--wrap", BONUS, "--wrap", "TimeLimit(1)"]
+    words = [
+        "compare",
+        Q_LEARNER,
+        "--mdp",
+        "FrozenLake-v1",
+        "--wrap",
+        BONUS,
+        "--wrap",
+        "TimeLimit(1)",
+    ]
     zoo.json(words, BRIEF, "--seeds 2 --jobs 2 --out both")
     assert [zoo_core.Run(each.parent).return_mean for each in Path("both").glob("*/run.json")] == [
         7,

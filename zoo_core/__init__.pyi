@@ -1,5 +1,6 @@
 from .critic import Critic as Critic
 from .envs.loading import load_mdp as load_mdp
+from .envs.transitions import Transitions as Transitions
 from .errors import InputError as InputError
 from .errors import RunFailed as RunFailed
 from .experience.dataset import Dataset as Dataset
@@ -9,7 +10,6 @@ from .experience.sources import DatasetSource as DatasetSource
 from .experience.sources import GenerativeSource as GenerativeSource
 from .experience.sources import ModelSource as ModelSource
 from .experience.sources import Source as Source
-from .experience.transitions import Transitions as Transitions
 from .learner import Learner as Learner
 from .mdp import MDP as MDP
 from .mdp import GenerativeMDP as GenerativeMDP

@@ -32,6 +32,10 @@ class Critic(Part, ABC):
         """Q(s, a) for every discrete action, of shape `(n, n_actions)`, or None."""
         return None
 
+    def given(self, memory: Array) -> "Critic":
+        """As `Policy.given`, with the memory of its policy."""
+        return self
+
 
 class Acting(Protocol):
     """What a critic needs of a `Policy`."""

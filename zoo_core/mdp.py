@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import gymnasium
 import numpy as np
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from zoo_core.exact import PolicyEvaluation
     from zoo_core.model import Model
 
-__all__ = ["EPISODE_CAP", "MDP", "GenerativeMDP", "ModelEnv", "TabularMDP"]
+__all__ = ["EPISODE_CAP", "MDP", "GenerativeMDP", "ModelEnv", "TabularMDP", "is_solvable"]
 
 EPISODE_CAP = 10_000
 """Where episodes are cut, as a truncation, in an MDP that sets no step limit."""
@@ -91,6 +92,15 @@ class GenerativeMDP(MDP):
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """An environment that steps a batch of one."""
         return GeneratedEnv(self)
+
+    @property
+    def smallest_batch(self) -> float:
+        """From so many environments on, they take a step by one call of `transition`.
+
+        An MDP that has a `make_env` of its own is stepped through that, unless it sets this.
+        """
+        inherited = type(self).make_env in (GenerativeMDP.make_env, TabularMDP.make_env)
+        return 2 if inherited else math.inf
 
 
 class TabularMDP(GenerativeMDP):
@@ -172,6 +182,11 @@ class TabularMDP(GenerativeMDP):
 
     def _numbers(self, states: Any) -> Array:
         return self.spaces.observations.indices(self.spaces.observations.encode_batch(states))
+
+
+def is_solvable(mdp: MDP | None, policy: Policy) -> TypeGuard[TabularMDP]:
+    """Whether a model gives the policy's exact value. One with memory is no table of actions."""
+    return isinstance(mdp, TabularMDP) and not policy.memory_size
 
 
 class GeneratedEnv(gymnasium.Env[Any, Any]):

@@ -66,6 +66,8 @@ class Algorithm:
     """The setting that holds it near a log, with values beside its default for `zoo advise`."""
     reserve: bool = False
     """Whether `zoo advise` tries it only where no other learner fits, as it is slow or unsafe."""
+    memory: bool = False
+    """Whether its setting `memory` can give the policy one."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from zoo_core.storage.parts import Part
 
 __all__ = ["DiscretePolicy", "Policy"]
 
+Batch: TypeAlias = Sequence[Any] | Array
+
 
 class Policy(Part, ABC):
     """Chooses actions.
@@ -29,6 +31,9 @@ class Policy(Part, ABC):
     """
 
     spaces: Spaces
+    memory_size = 0
+    """How many numbers it carries from one step of an episode to the next."""
+    _memory: Array | None = None
 
     # The core attaches these three when it saves a policy.
     critic: Critic | None = None
@@ -56,6 +61,29 @@ class Policy(Part, ABC):
             total: Array = np.log(np.take_along_axis(probabilities, positions, 1)).sum(axis=1)
         return total
 
+    def initial_memory(self, count: int) -> Array:
+        """The memory of `count` episodes that have not begun: zeros."""
+        return np.zeros((count, self.memory_size), np.float32)
+
+    def remember(self, observations: Array, memory: Array) -> Array:
+        """The memory after seeing these rows."""
+        return memory
+
+    def given(self, memory: Array) -> Policy:
+        """A policy without memory, for just the rows from which `remember` gave this one."""
+        return self
+
+    def step(
+        self, observations: Array, memory: Array, masks: Array | None = None, rng: Rng | None = None
+    ) -> tuple[Array, Array]:
+        """`act` for any policy, with or without memory: the actions and the next memory."""
+        memory = self.remember(observations, memory)
+        return self.given(memory).act(observations, masks, rng or self.rng), memory
+
+    def reset(self) -> None:
+        """Forget what `policy(observation)` has seen. Call it when an episode starts."""
+        vars(self).pop("_memory", None)
+
     def sampling(self) -> Policy:
         """The policy that draws from the learned distribution, where this one takes its mode."""
         return self
@@ -67,14 +95,28 @@ class Policy(Part, ABC):
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """One action that the environment accepts, for one observation as it gives it."""
-        return self.predict([observation], None if action_mask is None else [action_mask])[0]
+        masks = None if action_mask is None else [action_mask]
+        if not self.memory_size:
+            return self.predict([observation], masks)[0]
+        memory = self.initial_memory(1) if self._memory is None else self._memory
+        actions, self._memory = self.predict([observation], masks, memory=memory)
+        return actions[0]
+
+    @overload
+    def predict(self, observations: Batch, action_masks: Batch | None = None) -> Sequence[Any]: ...
+
+    @overload
+    def predict(
+        self, observations: Batch, action_masks: Batch | None = None, *, memory: Array
+    ) -> tuple[Sequence[Any], Array]: ...
 
     def predict(
-        self, observations: Sequence[Any] | Array, action_masks: Sequence[Any] | None = None
-    ) -> Sequence[Any]:
+        self, observations: Batch, action_masks: Batch | None = None, *, memory: Array | None = None
+    ) -> Any:
         """An action for each of several observations; or for a table, such as a DataFrame.
 
-        A policy that learned from a table also answers missing values and unknown labels.
+        With a row of `memory` for each, it gives the actions and the next memory. A policy that
+        learned from a table also answers missing values and unknown labels.
         """
         encoder, decoder = self.spaces.observations, self.spaces.actions
         if hasattr(observations, "keys"):
@@ -85,9 +127,18 @@ class Policy(Part, ABC):
                 encoder.write(observation, rows, position, strict=False)
         if "dataset" not in self.origin:
             keep_to_states(encoder, rows)
-        return decoder.decode(self.act(rows, self._masks(rows, action_masks)))
+        masks = self._masks(rows, action_masks)
+        if memory is None:
+            return decoder.decode(self.act(rows, masks))
+        if np.shape(memory) != (len(rows), self.memory_size):
+            raise InputError(
+                f"memory has shape {np.shape(memory)}, not {(len(rows), self.memory_size)}: start "
+                f"from policy.initial_memory({len(rows)}), and then pass what predict gave."
+            )
+        actions, memory = self.step(rows, np.asarray(memory, np.float32), masks)
+        return decoder.decode(actions), memory
 
-    def _masks(self, rows: Array, given: Sequence[Any] | None) -> Array | None:
+    def _masks(self, rows: Array, given: Batch | None) -> Array | None:
         decoder, observed = self.spaces.actions, self.known_masks and self.known_masks.observed
         if given is None and not observed:
             return self.allowed(rows)

@@ -1,11 +1,11 @@
 from .dropping import DropObservation as DropObservation
-from .episode import Episode as Episode
 from .function_policy import FunctionPolicy as FunctionPolicy
 from .function_policy import is_function as is_function
 from .global_generators import Streams as Streams
 from .global_generators import seed_beside as seed_beside
 from .global_generators import seeded as seeded
 from .loading import MDPLike as MDPLike
+from .opening import wave_size as wave_size
 from .rollouts import play as play
 from .translation import TranslatedPolicy as TranslatedPolicy
 from .translation import action_positions as action_positions

@@ -7,63 +7,47 @@ import numpy as np
 
 from zoo_core.arrays import Array, Tree
 from zoo_core.envs.adapter import Adapter
-from zoo_core.envs.global_generators import Stream, Streams, seeded
+from zoo_core.envs.environments import Setup
+from zoo_core.envs.global_generators import Stream, seeded
 from zoo_core.envs.masks import METHOD, MaskReader
 from zoo_core.errors import EnvironmentFault, InputError, cause_of
-from zoo_core.mdp import MDP
 from zoo_core.spaces.bounds import Bounds
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.masks import MASK_KEY
-
-
-def make_env(mdp: MDP, seed: int, slot: int) -> Adapter:
-    """An environment for an `Episode`. Its constructor finds the global generators seeded."""
-    with seeded(seed - slot - 1):
-        return Adapter(mdp.make_env())
 
 
 class Episode:
     """Steps one environment and writes its observations into row `slot` of shared arrays.
 
     Every episode starts from a seed of its own, so that seed and the actions since then are
-    enough to put a fresh environment in the same position. With `streams`, in whose scope it must
-    then be used, that also holds for an environment that draws from the global generators.
-    `env` stands in for one that lives in another process.
+    enough to put a fresh environment in the same position. Within the scope of the streams, that
+    also holds for an environment that draws from the global generators.
     """
 
-    def __init__(
-        self,
-        mdp: MDP,
-        observations: Array,
-        slot: int,
-        env: Any = None,
-        *,
-        streams: Streams | None = None,
-        notes: list[str] | None = None,
-        replayable: bool = True,
-    ) -> None:
-        streams = streams or Streams(0, active=False)
+    def __init__(self, setup: Setup, observations: Array, slot: int, number: int) -> None:
+        mdp, streams = setup.mdp, setup.streams
         try:
-            self.env: Adapter = env or make_env(mdp, streams.seed, slot)
+            with seeded(streams.seed - number - 1):  # For its constructor.
+                self.env = Adapter(mdp.make_env())
         except Exception as error:
             raise _fault("when it was made", error) from error
         self.observations = observations
         self.slot = slot
         self.mask: Array | None = None
         self.seed = 0
-        self.length = 0
+        self.length = -1
+        """The steps of this episode; -1 before the first."""
         self.total = 0.0
-        self.limit = mdp.episode_limit
-        """The step at which an episode is truncated."""
+        self._limit, self._tally = setup.limit, setup.tally
         self._decoder = decoder = mdp.spaces.actions
-        self._write = Bounds(mdp.spaces.observations, [] if notes is None else notes).write
+        self._write = Bounds(mdp.spaces.observations, setup.notes).write
         self._masks = MaskReader(mdp.spaces)
         self._streams, self._stream = streams, Stream(0)
         self._choices: list[Any] = []
         self._vectors = bytearray()
         keep = self._choices.append if decoder.sort == "discrete" else self._keep_vector
         keep = self._keep_nested if decoder.nested else keep
-        self._keep = keep if replayable else None
+        self._keep = keep if setup.replayable else None
 
     def reset(self, seed: int) -> None:
         """Start an episode."""
@@ -103,13 +87,15 @@ class Episode:
                 reward = _as_number(reward)
             if not math.isfinite(reward):
                 raise InputError(f"reward is {reward}")
-            truncated = not terminated and (truncated or self.length >= self.limit)
+            truncated = not terminated and (truncated or self.length >= self._limit)
             if self.mask is not None or (info and (MASK_KEY in info or METHOD in info)):
                 row = self.observations[self.slot]
                 self.mask = self._masks.after_step(info, row, terminated, truncated)
         except Exception as error:
             raise _fault(f"at step {self.length} of an episode", error) from error
         self.total += reward
+        if terminated or truncated:
+            self._tally.add(self.total, self.length, info)
         return reward, bool(terminated), bool(truncated)
 
     def _keep_vector(self, action: Any) -> None:

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 Factory = Callable[..., Env]
 
 
+def step_limit(env: Env) -> int | None:
+    """That of its tightest `TimeLimit`."""
+    timers = [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
+    return min((timer._max_episode_steps for timer in timers), default=None)  # noqa: SLF001 - no public name.
+
+
 class GymMDP(MDP):
     """An MDP known only through its environments."""
 
@@ -24,9 +30,7 @@ class GymMDP(MDP):
         self.factory = factory
         self.observation_space = env.observation_space
         self.action_space = env.action_space
-        timers = [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
-        limits = [timer._max_episode_steps for timer in timers]  # noqa: SLF001 - no public name.
-        self.max_episode_steps = min(limits, default=None)
+        self.max_episode_steps = step_limit(env)
 
     def make_env(self, render_mode: str | None = None) -> Env:
         """Call the factory."""

@@ -21,12 +21,13 @@ from zoo_core.envs.dropping import refuse_unusable
 from zoo_core.envs.global_generators import seeded
 from zoo_core.envs.gym_mdp import from_environment
 from zoo_core.envs.packages import is_registered, why_unregistered
+from zoo_core.envs.vector_mdp import SIZE, VectorMDP, copies_of
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.mdp import MDP, TabularMDP
 from zoo_core.registry import first_party, load_target, registry
 from zoo_core.storage.code import IN_MEMORY, load_code, load_module, name_of, refuse_in_memory
 
-MDPLike = str | os.PathLike[str] | MDP | Callable[..., Any]
+MDPLike = str | os.PathLike[str] | MDP | Callable[..., Any] | gymnasium.vector.VectorEnv
 NPZ_KEYS = ("P", "R", "initial", "terminal")
 
 
@@ -35,8 +36,10 @@ def load_mdp(
 ) -> MDP:
     """From a registered name, a Gymnasium id, `path.py:factory`, an `.npz` model or a factory.
 
-    Every MDP takes the argument `max_episode_steps`. `wrap` has Gymnasium wrappers, innermost
-    first: texts such as `FrameStackObservation(4)`, or functions of an environment.
+    A factory may make a `VectorEnv`, and one may be given itself. A Gymnasium id gives one with
+    the argument `num_envs`. Every MDP takes the argument `max_episode_steps`. `wrap` has Gymnasium
+    wrappers, innermost first: texts such as `FrameStackObservation(4)`, or functions of an
+    environment.
     """
     if isinstance(mdp, gymnasium.Env):
         raise InputError(
@@ -54,7 +57,13 @@ def load_mdp(
     limit = arguments.get("max_episode_steps")
     if limit is not None and (type(limit) is not int or limit < 1):
         raise InputError(f"max_episode_steps is {limit!r}: it should be a positive integer.")
-    name = name_of(mdp if callable(mdp) else os.fspath(mdp))
+    name = name_of(os.fspath(mdp) if isinstance(mdp, os.PathLike) else mdp)
+    if isinstance(mdp, gymnasium.vector.VectorEnv):
+        name, mdp = name_of(mdp.unwrapped), copies_of(mdp)
+    elif not (callable(mdp) or isinstance(mdp, str | os.PathLike)):
+        raise InputError(
+            f"A {type(mdp).__name__} is no MDP: give a name, or a function that makes one."
+        )
     # With a fixed seed, a name gives the same MDP to every run, evaluation and process.
     with seeded(0):
         factory = mdp if callable(mdp) else _factory(name)
@@ -103,8 +112,10 @@ def _factory(name: str) -> Callable[..., Any]:
     return functools.partial(_make, gym_id)
 
 
-def _make(gym_id: str, **arguments: Any) -> gymnasium.Env[Any, Any]:
+def _make(gym_id: str, **arguments: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        if SIZE in arguments or gymnasium.registry[gym_id].entry_point is None:
+            return gymnasium.make_vec(gym_id, **arguments)
         return gymnasium.make(gym_id, **{"disable_env_checker": True, **arguments})
 
 
@@ -119,10 +130,17 @@ def _build(
             known = [*parameters, "max_episode_steps"]
             hint = did_you_mean(key, known) or f" It takes: {', '.join(known)}."
             raise InputError(f"{name} has no argument {key!r}.{hint}")
+    if SIZE in parameters and parameters[SIZE].default is inspect.Parameter.empty:
+        arguments.setdefault(SIZE, 1)
+    if type(size := arguments.get(SIZE, 1)) is not int or size < 1:
+        raise InputError(f"{SIZE} is {size!r}: it should be a positive integer.")
+    require_memory(size * 1000, f"{size:,} environments")
     factory = functools.partial(factory, **arguments)
     factory = functools.partial(_make_wrapped, factory, wrappers) if wrappers else factory
     try:
         built = factory()
+        if isinstance(built, gymnasium.vector.VectorEnv):
+            return _from_vector_env(factory, built, SIZE in {*parameters, *arguments}, name)
         if isinstance(built, gymnasium.Env):
             other = factory()
             if other.unwrapped is built.unwrapped:
@@ -138,6 +156,15 @@ def _build(
     return _wrapped(built, wrappers, name) if wrappers else built
 
 
+def _from_vector_env(factory: Callable[..., Any], env: Any, resizable: bool, name: str) -> MDP:
+    with contextlib.closing(env):
+        other = factory(**({SIZE: 1} if resizable else {}))
+        if other.unwrapped is env.unwrapped:
+            raise InputError(f"{name} returns the same environment each time: make a new one.")
+        with contextlib.closing(other):
+            return VectorMDP(factory, env, resizable and other.num_envs == 1)
+
+
 def _make_wrapped(factory: Callable[..., Any], wrappers: list[Any], /, **options: Any) -> Any:
     made = factory(**options)
     is_env = isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv)
@@ -146,7 +173,10 @@ def _make_wrapped(factory: Callable[..., Any], wrappers: list[Any], /, **options
 
 def _wrapped(mdp: MDP, wrappers: list[Any], name: str) -> MDP:
     """Wrappers may change anything, so it is known only through its environments."""
-    built = _build(mdp.make_env, {}, name, wrappers)
+    if isinstance(mdp, VectorMDP):
+        built = _build(mdp.factory, {SIZE: mdp.num_envs} if mdp.resizable else {}, name, wrappers)
+    else:
+        built = _build(mdp.make_env, {}, name, wrappers)
     limits = filter(None, (mdp.max_episode_steps, built.max_episode_steps))
     built.discount, built.max_episode_steps = mdp.discount, min(limits, default=None)
     built.name, built.wrappers = name, (*mdp.wrappers, *wrapping.recorded(wrappers))

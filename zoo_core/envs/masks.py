@@ -29,7 +29,7 @@ def mask_source(env: Env, attributes: bool = True) -> Callable[[], Any] | None:
         return None
     stack: list[Any] = layers(env)
     for depth, layer in enumerate(stack):
-        source = _action_masks(layer, attributes)
+        source = own_masks(layer, attributes)
         if source is None and _observes_masks(layer) and not _observes_masks(env):
             source = _watch(layer)
         if source is not None:
@@ -52,7 +52,8 @@ def refuse_renumbering(env: Env) -> None:
                 continue  # It needs an episode, in which every action is checked.
 
 
-def _action_masks(layer: Any, attributes: bool) -> Callable[[], Any] | None:
+def own_masks(layer: Any, attributes: bool) -> Callable[[], Any] | None:
+    """What gives this layer's `action_masks`, if it has them."""
     found: Callable[[], Any] | Sized | None
     if isinstance(getattr(type(layer), "action_masks", None), property):
         found = layer.action_masks if attributes else None  # It may fail before a reset.

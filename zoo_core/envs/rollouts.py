@@ -1,14 +1,25 @@
 """Plays whole episodes of a policy, in environments that learning never touches."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from zoo_core.arrays import Array, Rng
-from zoo_core.envs.episode import Episode, masks_of
+from zoo_core.envs.environments import Environments, Setup, Tally, info_means
 from zoo_core.envs.global_generators import Streams, seed_beside
+from zoo_core.envs.opening import (
+    is_batched,
+    most_environments,
+    open_batched,
+    open_separate,
+    round_width,
+    wave_size,
+)
+from zoo_core.envs.transitions import Transitions
 from zoo_core.errors import EnvironmentFault
 from zoo_core.mdp import MDP
 from zoo_core.policy import Policy
@@ -19,10 +30,8 @@ ENOUGH_STEPS = 30_000
 """Unless a number of episodes is asked for, no wave of them starts after this many steps."""
 WAVE_STEPS = 500_000
 """The episodes of a wave share these, and each is cut at its share whatever the step limit."""
-Spectator: TypeAlias = Callable[
-    [list[Episode], Array, Array | None, Array, list[tuple[float, bool, bool]]], None
-]
-"""Sees each round: the episodes that stepped, their rows, masks, actions and what `step` gave."""
+Spectator: TypeAlias = Callable[[Array, Transitions], None]
+"""Sees each round: the slots that stepped, and a transition for each."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,15 @@ class Returns:
     """How many episodes were stopped at `cut_at` steps, before the MDP's own end or limit."""
     cut_at: int = 0
     notes: Sequence[str] = ()
+    infos: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The numbers in the episodes' last `info`, by field."""
+    cost: int = 0
+    """In steps of learning. A round of a `VectorEnv` costs as much however few episodes run."""
+
+    @property
+    def info_means(self) -> dict[str, float]:
+        """Of each field."""
+        return info_means(self.infos)
 
 
 def play(
@@ -45,55 +63,71 @@ def play(
     spectators: Sequence[Spectator] = (),
     wave_steps: int | None = None,
 ) -> Returns:
-    """Run `episodes`, by default up to 100, ten at a time so that the policy acts in batches.
+    """Run `episodes`, by default up to 100, side by side so that the policy acts in batches.
 
     Each ten share `wave_steps`. The `spectators` are called after every step.
     """
-    encoder = mdp.spaces.observations
-    wanted = episodes or MOST_EPISODES
-    observations = np.zeros((min(wanted, WAVE), encoder.width), encoder.dtype)
-    pool: list[Episode] = []
+    wanted, streams = episodes or MOST_EPISODES, Streams(seed_beside(rng))
+    limit = min(mdp.episode_limit, (wave_steps or WAVE_STEPS) // min(wanted, WAVE))
+    setup = Setup(mdp, rng, streams, limit, [], Tally(), replayable=False)
     returns: list[float] = []
     lengths: list[int] = []
-    notes: list[str] = []
-    streams = Streams(seed_beside(rng))
-    limit = min(mdp.episode_limit, (wave_steps or WAVE_STEPS) // len(observations))
-    cut = 0
+    envs: Environments | None = None
+    cut = cost = 0
     try:
-        for slot in range(len(observations)):
-            pool.append(
-                Episode(mdp, observations, slot, streams=streams, notes=notes, replayable=False)
-            )
-            pool[-1].limit = limit
-        with streams.scope():
+        with streams.scope(), contextlib.ExitStack() as opened:
             while len(returns) < wanted and (episodes or sum(lengths) < ENOUGH_STEPS):
-                wave = pool[: wanted - len(returns)]
-                truncated = _play_wave(policy, mdp, wave, rng, spectators)
-                cut += sum(e.length == limit != mdp.max_episode_steps for e in truncated)
-                returns.extend(episode.total for episode in wave)
-                lengths.extend(episode.length for episode in wave)
+                count = _wave_size(mdp, wanted - len(returns), None if episodes else lengths)
+                if envs is None or count > envs.count:
+                    opened.close()
+                    envs = (open_batched if is_batched(mdp, count) else open_separate)(setup, count)
+                    opened.callback(envs.close)
+                totals, steps, truncated = _play_wave(policy, envs, count, spectators)
+                cut += int((truncated & (steps == limit)).sum()) * (limit != mdp.max_episode_steps)
+                width = round_width(mdp)
+                cost += int(steps.sum() if width == 1 else steps.max() * max(width, count))
+                returns += totals.tolist()
+                lengths += steps.tolist()
     except EnvironmentFault as fault:
         raise EnvironmentFault(f"{fault} (during evaluation)") from fault.__cause__
-    finally:
-        for episode in pool:
-            episode.env.close()
-    return Returns(np.array(returns), np.array(lengths), cut, limit, notes)
+    infos = dict(setup.tally.infos)
+    return Returns(np.array(returns), np.array(lengths), cut, limit, setup.notes, infos, cost)
+
+
+def _wave_size(mdp: MDP, left: int, lengths: list[int] | None) -> int:
+    """Given the `lengths` so far, only as many tens of episodes as make enough steps."""
+    if lengths is not None and not most_environments(mdp):
+        tens = (ENOUGH_STEPS / sum(lengths) - 1) * len(lengths) / WAVE if lengths else 1
+        left = min(left, WAVE * math.ceil(tens))
+    return wave_size(mdp, left, WAVE)
 
 
 def _play_wave(
-    policy: Policy, mdp: MDP, running: list[Episode], rng: Rng, spectators: Sequence[Spectator]
-) -> list[Episode]:
-    """Play one episode in each, and give those that were truncated in the last round."""
-    observations, decode = running[0].observations, mdp.spaces.actions.decode
-    for episode in running:
-        episode.reset(int(rng.integers(2**31)))
-    while True:
-        rows, masks = observations[[episode.slot for episode in running]], masks_of(running)
-        actions = policy.act(rows, masks, rng)
-        outcomes = list(map(Episode.step, running, decode(actions)))
-        for spectator in spectators:
-            spectator(running, rows, masks, actions, outcomes)
-        going = [e for e, end in zip(running, outcomes, strict=True) if not any(end[1:])]
-        if not going:
-            return [e for e, end in zip(running, outcomes, strict=True) if end[2]]
-        running = going
+    policy: Policy, envs: Environments, count: int, spectators: Sequence[Spectator]
+) -> tuple[Array, Array, Array]:
+    """An episode in each of the first slots: its return, its length, and whether it was cut."""
+    envs.restart(count)
+    spaces, rng = envs.setup.mdp.spaces, envs.setup.rng
+    steps = Transitions.empty(envs.count, spaces, envs.masks is not None)
+    totals, lengths, truncated = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
+    running, memory, length = np.arange(count), policy.initial_memory(count), 0
+    while len(running):
+        rows, before = envs.observations[running], memory
+        masks = None if envs.masks is None else envs.masks[running]
+        if policy.memory_size:
+            steps.actions[running], memory = policy.step(rows, memory, masks, rng)
+        else:
+            steps.actions[running] = policy.act(rows, masks, rng)
+        envs.step(steps, 0, running)
+        totals[running] += steps.rewards[running]
+        length += 1
+        if spectators:
+            seen = steps[running]
+            seen.observations, seen.masks = rows, masks
+            seen.memories = before if policy.memory_size else None
+            for spectator in spectators:
+                spectator(running, seen)
+        if (ended := steps.ended[running]).any():
+            lengths[running[ended]], truncated[running] = length, steps.truncated[running]
+            running, memory = running[~ended], memory[~ended]
+    return totals, lengths, truncated

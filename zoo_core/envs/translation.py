@@ -149,6 +149,19 @@ class TranslatedPolicy(Policy):
             result[known] = self.inner.log_likelihood(rows, actions[known][:, order], inner_masks)
         return result
 
+    @property
+    def memory_size(self) -> int:  # type: ignore[override]
+        """The inner policy's."""
+        return self.inner.memory_size
+
+    def remember(self, observations: Array, memory: Array) -> Array:
+        """The inner policy's memory."""
+        return self.inner.remember(self.inner_view(observations, None)[1], memory)
+
+    def given(self, memory: Array) -> Policy:
+        """The inner policy, given it."""
+        return replace(self, inner=self.inner.given(memory)) if self.memory_size else self
+
     def sampling(self) -> Policy:
         """The inner policy, drawn from."""
         sampler = replace(self, inner=self.inner.sampling())
@@ -193,6 +206,10 @@ class TranslatedCritic(Critic):
 
     policy: TranslatedPolicy
     inner: Critic
+
+    def given(self, memory: Array) -> Critic:
+        """The inner critic, given it."""
+        return replace(self, inner=self.inner.given(memory))
 
     def v(self, observations: Array, masks: Array | None = None) -> Array:
         """The inner critic's."""

@@ -28,9 +28,10 @@ PAST_EPISODES = 8
 EPISODE_STEPS = 32
 
 
-def layers(env: Env) -> list[Env]:
+def layers(env: Any) -> list[Any]:
     """The wrappers, outermost first, and then the environment inside them."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    wraps = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
+    return [env, *layers(env.env)] if wraps else [env]
 
 
 def altering_wrappers(env: Env) -> list[Env]:
@@ -48,13 +49,18 @@ def refuse_running_statistics(factory: Callable[[], Env], env: Env) -> None:
         own = [each for each in suspects if not type(each).__module__.startswith("gymnasium.")]
         found, joint = own or suspects, " or "
     if found:
-        names = joint.join(dict.fromkeys(type(layer).__name__ for layer in found))
-        raise InputError(
-            f"The environment has running statistics, in {names}: what it gives depends on "
-            "earlier episodes. Returns would not be the true ones, and the saved policy would not "
-            "work in a new environment. Remove the wrapper, since zoo's learners scale "
-            "observations and rewards themselves, or give it fixed statistics."
-        )
+        raise running_statistics(found, joint)
+
+
+def running_statistics(found: list[Any], joint: str = " and ") -> InputError:
+    """The refusal of these wrappers."""
+    names = joint.join(dict.fromkeys(type(layer).__name__ for layer in found))
+    return InputError(
+        f"The environment has running statistics, in {names}: what it gives depends on "
+        "earlier episodes. Returns would not be the true ones, and the saved policy would not "
+        "work in a new environment. Remove the wrapper, since zoo's learners scale "
+        "observations and rewards themselves, or give it fixed statistics."
+    )
 
 
 def _has_memory(factory: Callable[[], Env]) -> bool:

@@ -8,6 +8,7 @@ import scipy
 from gymnasium.spaces import Box, Discrete, Tuple
 
 from zoo_core.arrays import Array
+from zoo_core.envs.transitions import Transitions
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.sharing import (
     episodes_in,
@@ -16,7 +17,6 @@ from zoo_core.experience.sharing import (
     round_inwards,
     round_up,
 )
-from zoo_core.experience.transitions import Transitions
 from zoo_core.spaces.decoder import Decoder
 from zoo_core.spaces.encoder import Encoder
 from zoo_core.spaces.pair import Spaces

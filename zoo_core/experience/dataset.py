@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from zoo_core.arrays import Array, Tree
+from zoo_core.envs.transitions import Transitions
 from zoo_core.errors import InputError
 from zoo_core.experience.horizons import effective_horizon
-from zoo_core.experience.transitions import Transitions
 from zoo_core.spaces.naming import row_names
 from zoo_core.spaces.pair import Spaces
 

@@ -2,23 +2,31 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from zoo_core.arrays import Array, Rng, Tree, require_memory
-from zoo_core.envs.episode import Episode, masks_of
+from zoo_core.envs.environments import Environments, Setup, Tally, info_means
 from zoo_core.envs.global_generators import Streams, seed_beside
-from zoo_core.envs.remote import Pool, RemoteEnv, useful_processes
+from zoo_core.envs.opening import is_batched, most_environments, open_batched, open_separate
+from zoo_core.envs.separate import Separate
+from zoo_core.envs.transitions import Transitions
+from zoo_core.envs.vector_mdp import VectorMDP
 from zoo_core.errors import BudgetSpent, Diverged, EnvironmentFault
 from zoo_core.experience.exploration import Actor
 from zoo_core.experience.sources import DatasetSource, GenerativeSource, Source
-from zoo_core.experience.transitions import Transitions
 from zoo_core.mdp import MDP
 from zoo_core.plugin import Budget
+from zoo_core.policy import Policy
+from zoo_core.storage.migrations import added
 
 logger = logging.getLogger("zoo")
+FIXED = (
+    "The VectorEnv always has {:,} environments, where the learner asked for {:,}. A function that "
+    "takes num_envs would give it just those."
+)
 
 
 class OnlineSource(Source):
@@ -26,6 +34,7 @@ class OnlineSource(Source):
 
     access, interactive = "online", True
     remembers = ("_rng",)
+    migrations: ClassVar = {"memory": added(memory=None)}
 
     def __init__(
         self,
@@ -37,39 +46,84 @@ class OnlineSource(Source):
         processes: int | None = 1,
     ) -> None:
         super().__init__(mdp.spaces, mdp, discount, budget, device)
-        self._mdp = mdp
         self._rng = rng
         self._streams = Streams(seed_beside(rng))
         self._processes = processes
-        self._pool: Pool | None = None
-        self._episodes: list[Episode] = []
+        tally = Tally(self.finished_returns)
+        self._setup = Setup(mdp, rng, self._streams, mdp.episode_limit, self.notes, tally)
+        self._envs: Environments | None = None
+        self.notes += mdp.notes if isinstance(mdp, VectorMDP) else []
         self.n_envs = 0
-        self.observations: Array = Transitions.empty(0, mdp.spaces).observations
-        """Where each environment is now."""
-        self.masks: Array | None = None
-        """What each environment allows now, if the MDP has action masks."""
 
-    def open(self, n_envs: int = 1) -> int:
-        """Start environments, no more than the budget can step, and say how many."""
-        self.close()
-        self.n_envs = max(min(n_envs, self.remaining), 1)
-        encoder = self.spaces.observations
-        require_memory(self.n_envs * (encoder.width * 8 + 10_000), f"{n_envs:,} environments")
-        self.observations = np.zeros((self.n_envs, encoder.width), encoder.dtype)
-        self._pool = pool = self._start_pool()
-        streams = self._streams if pool is None else None
-        for slot in range(self.n_envs):
-            env = None if pool is None else RemoteEnv(pool, slot)
-            self._episodes.append(
-                Episode(self._mdp, self.observations, slot, env, streams=streams, notes=self.notes)
-            )
-        self._reset(self._episodes)
+    @property
+    def observations(self) -> Array:
+        """Where each environment is now."""
+        return (self._envs or Transitions.empty(0, self.spaces)).observations
+
+    @property
+    def masks(self) -> Array | None:
+        """What each environment allows now, if the MDP has action masks."""
+        return None if self._envs is None else self._envs.masks
+
+    def open(self, n_envs: int = 1, same_starts: bool = False) -> int:
+        """Start environments, no more than the budget can step, and say how many.
+
+        With `same_starts` they are never batched, so that they can share their randomness.
+        """
+        mdp, count = self._setup.mdp, max(min(n_envs, self.remaining), 1)
+        batched = not same_starts and is_batched(mdp, count)
+        if (size := most_environments(mdp) or count) != count and not self.notes.count(
+            note := FIXED.format(size, count)
+        ):
+            self.notes.append(note)
+        self._open(min(count, size) if batched else count, batched)
+        self.restart()
         return self.n_envs
+
+    def _open(self, count: int, batched: bool) -> None:
+        self.close()
+        self.n_envs = count
+        if batched:
+            self._envs = open_batched(self._setup, count)
+        else:
+            self._envs = open_separate(self._setup, count, self._processes, self.remaining)
+        self.remember(0 if self.memory is None else self.memory.shape[1])
+
+    def remember(self, size: int) -> None:
+        """Keep a `memory` of this size, which an actor reads and then overwrites in place.
+
+        It is zero at the start of each episode. Batches record it as `memories`, and so do
+        checkpoints.
+        """
+        self.memory = np.zeros((self.n_envs, size), np.float32) if size else None
+
+    def actor(self, policy: Policy, rng: Rng) -> Actor:
+        """Any policy as an actor. One with memory keeps it in `memory`."""
+        if not policy.memory_size:
+            return lambda rows, masks: policy.act(rows, masks, rng)
+        if self.memory is None or self.memory.shape[1] != policy.memory_size:
+            self.remember(policy.memory_size)
+
+        def act(rows: Array, masks: Array | None) -> Array:
+            assert self.memory is not None
+            actions, self.memory[:] = policy.step(rows, self.memory, masks, rng)
+            return actions
+
+        return act
 
     def restart(self, same_start: bool = False) -> None:
         """Begin a new episode everywhere; with `same_start`, all from one seed."""
-        shared = self._new_seed() if same_start else None
-        self._reset([each for each in self._episodes if same_start or each.length], shared)
+        if same_start and not isinstance(self._envs, Separate):
+            self._open(self.n_envs, batched=False)
+        envs = self._opened()
+        with self._streams.scope(self.steps):
+            if isinstance(envs, Separate):
+                envs.restart(same_start=same_start)
+            else:
+                envs.restart()
+            self._keep_replayable()  # These resets may have shared a generator.
+        if self.memory is not None:
+            self.memory[:] = 0
 
     def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
         batch = self.collect(actor, math.ceil(count / (self.n_envs or 1)), episodes=episodes)
@@ -102,9 +156,7 @@ class OnlineSource(Source):
         `episodes` have ended. `on_round(batch, position of the round)` sees each round as soon as
         it is written, for learners that update at every step.
         """
-        if not self._episodes:
-            self.open()
-        count = self.n_envs
+        envs, count = self._opened(), self.n_envs
         rounds = min(rounds, self.remaining // count)
         if rounds == 0:
             raise BudgetSpent
@@ -113,7 +165,7 @@ class OnlineSource(Source):
         last = (rounds - 1) * count
         with self._streams.scope(self.steps):
             for start in range(0, rounds * count, count):
-                self._round(actor, batch, start, self._episodes)
+                self._round(envs, actor, batch, start)
                 if enough is not None and len(self.finished_returns) >= enough:
                     last = start
                 if start == last:
@@ -125,6 +177,16 @@ class OnlineSource(Source):
                     break
         return self.count(batch if last + count == len(batch) else batch[np.arange(last + count)])
 
+    @property
+    def shown(self) -> Array:
+        """For each row that the actor sees now, the environment whose action will be taken.
+
+        That is its own, unless a `VectorEnv` is spending this round on the row's reset. An actor
+        that keeps notes on its actions orders them by this.
+        """
+        shown = self._opened().shown
+        return np.arange(self.n_envs) if shown is None else shown
+
     def collect_episodes(
         self, actor: Actor, same_start: bool = False, limit: int | None = None
     ) -> Transitions:
@@ -133,8 +195,7 @@ class OnlineSource(Source):
         The actor always sees every row; its actions for finished episodes are ignored. Episodes
         that the budget or a `limit` on their steps cuts short end truncated.
         """
-        if not self._episodes:
-            self.open()
+        self._opened()
         if self.remaining < self.n_envs:
             raise BudgetSpent
         with self._streams.scope(self.steps):
@@ -144,134 +205,120 @@ class OnlineSource(Source):
         return self.count(batch)
 
     def _play_out(self, actor: Actor, limit: float) -> Transitions:
-        running, drawn = self._episodes, 0
+        envs, running, drawn, length = self._opened(), np.arange(self.n_envs), 0, 0
         pieces: list[Transitions] = []
         owners: list[Array] = []
-        while running:
-            piece = self._allocate(64 * self.n_envs)
+        while len(running):
+            piece = self._allocate(max(min(64, 2**14 // self.n_envs), 1) * self.n_envs)
             owner = np.full(len(piece), -1)
             for start in range(0, len(piece), self.n_envs):
-                self._round(actor, piece, start, running, drawn - start)
-                drawn += len(running)
-                for episode in running:
-                    owner[start + episode.slot] = episode.slot
-                running = [e for e in running if 0 < e.length < limit]
-                if not 0 < len(running) <= self.remaining - drawn:
-                    running = []
+                self._round(envs, actor, piece, start, running, drawn - start)
+                drawn, length, rows = drawn + len(running), length + 1, start + running
+                owner[rows] = running
+                running = running[~(piece.terminated[rows] | piece.truncated[rows])]
+                if length >= limit or not 0 < len(running) <= self.remaining - drawn:
+                    running = running[:0]
                     break
             pieces.append(piece[owner >= 0])
             owners.append(owner[owner >= 0])
         return Transitions.concatenate(pieces).by_trajectory(np.concatenate(owners))
 
     def drain_metrics(self) -> dict[str, float]:
-        """The mean return of the episodes that ended while exploring."""
-        returns, self.finished_returns = self.finished_returns, []
-        return {"train_return": math.fsum(returns) / len(returns)} if returns else {}
+        """Of the episodes that ended while exploring: mean return, length and last `info`."""
+        tally, metrics = self._setup.tally, {}
+        if tally.returns:
+            metrics["train_return"] = math.fsum(tally.returns) / len(tally.returns)
+            metrics["train_length"] = sum(tally.lengths) / len(tally.lengths)
+            metrics |= {f"train_info/{key}": mean for key, mean in info_means(tally.infos).items()}
+        tally.clear()
+        return metrics
 
     def _round(
-        self, actor: Actor, batch: Transitions, start: int, running: list[Episode], offset: int = 0
+        self,
+        envs: Environments,
+        actor: Actor,
+        batch: Transitions,
+        start: int,
+        running: Array | None = None,
+        offset: int = 0,
     ) -> None:
         """The hot loop of every online learner."""
-        here, masks = self.observations, self.masks
-        stop = start + self.n_envs
-        batch.observations[start:stop] = here
+        here, masks, memory = envs.observations, envs.masks, self.memory
+        rows = slice(start, start + self.n_envs)
+        batch.observations[rows] = here
         if batch.masks is not None:
-            batch.masks[start:stop] = masks
-        actions = batch.actions[start:stop]
+            batch.masks[rows] = masks
+        if batch.memories is not None:
+            batch.memories[rows] = memory
+        actions = batch.actions[rows]
         actions[...] = actor(here, masks)
-        decoder = self.spaces.actions
         if actions.dtype.kind == "f" and not np.isfinite(actions).all():
             raise Diverged("The learner diverged: its actions are no longer finite.")
-        chosen = decoder.decode(actions)
-        if self._pool is not None:
-            self._pool.call([(episode.slot, "step", chosen[episode.slot]) for episode in running])
-        ended = []
         try:
-            for episode in running:
-                at = start + episode.slot
-                batch.rewards[at], terminated, truncated = episode.step(chosen[episode.slot])
-                if masks is not None:
-                    masks[episode.slot] = episode.mask
-                if terminated or truncated:
-                    batch.terminated[at], batch.truncated[at] = terminated, truncated
-                    ended.append(episode)
-            batch.next_observations[start:stop] = here
-            if batch.next_masks is not None:
-                batch.next_masks[start:stop] = masks
-            for episode in ended:
-                self.finished_returns.append(episode.total)
-                episode.reset(self._new_seed())
-                if masks is not None:
-                    masks[episode.slot] = episode.mask
+            envs.step(batch, start, running)
         except EnvironmentFault as fault:
-            step = self.steps + offset + start + episode.slot + 1
+            step = self.steps + offset + start + envs.failed_slot + 1
             raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
+        if memory is not None:
+            memory[batch.terminated[rows] | batch.truncated[rows]] = 0
+            if envs.shown is not None:
+                memory[:] = memory[envs.shown]
 
-    def _start_pool(self) -> Pool | None:
-        wanted = self._processes or useful_processes(self._mdp, self.n_envs, self.remaining)
-        if min(wanted, self.n_envs) > 1 and self._mdp.recipe is not None:
-            pool = Pool(self._mdp, min(wanted, self.n_envs), self._streams.seed)
-            if pool.ready:
-                return pool
-            pool.close()
-        return None
+    def _opened(self) -> Environments:
+        if self._envs is None:
+            self.open()
+        assert self._envs is not None
+        return self._envs
 
     def _allocate(self, count: int) -> Transitions:
-        if (n_bytes := count * (2 * self.observations[0].nbytes + 32)) > 2**30:
+        memory_size = 0 if self.memory is None else self.memory.shape[1]
+        if (n_bytes := count * (2 * self.observations[0].nbytes + 4 * memory_size + 32)) > 2**30:
             require_memory(n_bytes, f"A batch of {count:,} transitions")
-        return Transitions.empty(count, self.spaces, with_masks=self.masks is not None)
+        return Transitions.empty(count, self.spaces, self.masks is not None, memory_size)
 
-    def _new_seed(self) -> int:
-        return int(self._rng.integers(2**31))
-
-    def _reset(self, episodes: list[Episode], seed: int | None = None) -> None:
-        with self._streams.scope(self.steps):
-            for episode in episodes:
-                episode.reset(self._new_seed() if seed is None else seed)
-            if self._streams.find_new_use():  # These resets may have shared a generator.
-                self._replay([episode.position() for episode in self._episodes])
-        self.masks = masks_of(self._episodes)
-
-    def _keep_replayable(self) -> list[int]:
+    def _keep_replayable(self) -> Sequence[int]:
         """Once a global generator proves to be in use, end the episodes that shared it."""
-        if self._pool is not None or not self._streams.find_new_use():
-            return []
-        return self._replay([episode.position() for episode in self._episodes])
+        return self._replay(self._opened().position()) if self._streams.find_new_use() else ()
 
-    def _replay(self, positions: list[Tree]) -> list[int]:
+    def _replay(self, position: Mapping[str, Tree]) -> Sequence[int]:
         """The slots whose episodes did not repeat themselves, and so start anew."""
         streams = self._streams
         with streams.scope(self.steps):
             watch = streams.calls, streams.active
-            lost = [e for e, at in zip(self._episodes, positions, strict=False) if not e.replay(at)]
+            lost = self._opened().replay(position)
             streams.calls, streams.active = watch[0], watch[1] or bool(streams.used)
-            self._reset(lost)
-        return [episode.slot for episode in lost]
+        if self.memory is not None:
+            self.memory[list(lost)] = 0
+        return lost
 
     def state(self) -> dict[str, Tree]:
         """Also the position inside each episode."""
-        return super().state() | {"episodes": [episode.position() for episode in self._episodes]}
+        position = {"episodes": []} if self._envs is None else self._envs.position()
+        memory = None if self.memory is None else self.memory.copy()
+        return super().state() | position | {"memory": memory}
 
     def restore(self, state: Mapping[str, Tree]) -> None:
         """Replay each episode. One that does not repeat itself starts anew."""
-        positions = state["episodes"]
-        if positions and len(positions) != self.n_envs:
-            self.open(len(positions))
+        batched = "batch" in state
+        count = len(state["batch"]["totals"] if batched else state["episodes"])
+        if count and (count, not batched) != (self.n_envs, isinstance(self._envs, Separate)):
+            self._open(count, batched)
+            self.restart()
         super().restore(state)
-        if lost := self._replay(positions):
+        self.memory = None if state["memory"] is None else np.array(state["memory"])
+        if count and (lost := self._replay(state)):
             logger.warning(
                 f"{len(lost)} of {self.n_envs} environments did not repeat their episode from its "
                 "seed and actions, so they start a new episode. The run will differ from an "
                 "uninterrupted one."
             )
+        self._setup.tally.clear()
 
     def close(self) -> None:
         """Close the environments."""
-        while self._episodes:
-            self._episodes.pop().env.close()
-        if self._pool is not None:
-            self._pool.close()
-            self._pool = None
+        envs, self._envs = self._envs, None
+        if envs is not None:
+            envs.close()
 
 
 SampleSource: TypeAlias = OnlineSource | GenerativeSource | DatasetSource

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,19 +10,20 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_core.arrays import Array, Rng, Tree
-from zoo_core.envs.global_generators import Stream, Streams, seed_beside
+from zoo_core.envs.generated import Simulator
+from zoo_core.envs.global_generators import Streams, seed_beside
+from zoo_core.envs.transitions import Transitions
 from zoo_core.envs.translation import find_policy
-from zoo_core.errors import BudgetSpent, EnvironmentFault, InputError, cause_of
+from zoo_core.errors import BudgetSpent, InputError
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
 from zoo_core.experience.exploration import Actor
 from zoo_core.experience.horizons import effective_horizon
 from zoo_core.experience.sharing import min_episodes
-from zoo_core.experience.transitions import Transitions
 from zoo_core.mdp import EPISODE_CAP, MDP, GenerativeMDP, TabularMDP
+from zoo_core.memory import require_no_memory
 from zoo_core.plugin import Access, Budget
 from zoo_core.policy import Policy
-from zoo_core.spaces.bounds import Bounds
 from zoo_core.spaces.masks import KnownMasks, ObservedMasks
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.migrations import added
@@ -84,6 +84,8 @@ class Source(Stateful):
         """The size of the largest reward that was drawn."""
         self.finished_returns: list[float] = []
         """The returns of the online episodes that ended in this iteration."""
+        self.memory: Array | None = None
+        """Online, for an actor with memory: a row for each environment. See `remember`."""
         self._recent: tuple[Any, ...] = ()
         self.known_masks: KnownMasks | None = None
         if isinstance(mdp, TabularMDP) and mdp.model.masks is not None:
@@ -161,7 +163,7 @@ class Source(Stateful):
         return reward * max(self.horizon, self.steps * (self.discount == 1))
 
     def probe(self) -> list[Any]:
-        """A few rows, their masks and their actions, spread over what was drawn last."""
+        """A few rows, their masks, actions and memories, spread over what was drawn last."""
         total = len(self._recent[0]) if self._recent else 0
         count = min(max(PROBE_NUMBERS // self.spaces.observations.width, 4), PROBE_ROWS, total)
         at = np.arange(count) * total // max(count, 1)
@@ -176,6 +178,8 @@ class Source(Stateful):
         """The policy that a setting names: `uniform`, one of the MDP's own, or a run."""
         named = {**self._named(), **self.loaded}
         policy = find_policy(name, named, self.spaces, self.load_policy, self._log_notes)
+        if self.memory is None:
+            require_no_memory(policy, "this learner")
         if "algorithm" in policy.origin and not isinstance(name, Policy):
             self.loaded[os.fspath(name)] = policy
         self.episode_fingerprints += policy.origin.get("episode_fingerprints", [])
@@ -185,7 +189,7 @@ class Source(Stateful):
         """Charge a batch to the budget."""
         self.steps += len(batch)
         self.largest_reward = float(abs(batch.rewards).max(initial=self.largest_reward))
-        self._recent = batch.observations, batch.masks, batch.actions
+        self._recent = batch.observations, batch.masks, batch.actions, batch.memories
         if batch.masks is not None and batch.next_masks is not None:
             self.known_masks = self.known_masks or KnownMasks.empty(self.spaces)
             going = ~batch.ended
@@ -226,7 +230,7 @@ class ModelSource(Source):
         live = np.flatnonzero(~mdp.model.terminal)
         live, masks = live[:: 1 + len(live) // PROBE_ROWS], mdp.model.masks
         rows = mdp.spaces.observations.rows(live)
-        self._recent = rows, None if masks is None else masks[live], None
+        self._recent = rows, None if masks is None else masks[live], None, None
 
 
 class DatasetSource(Source):
@@ -262,11 +266,9 @@ class GenerativeSource(Source):
         self, mdp: GenerativeMDP, rng: Rng, discount: float, budget: Budget, device: str = "cpu"
     ) -> None:
         super().__init__(mdp.spaces, mdp, discount, budget, device)
-        self._mdp = mdp
         self._rng = rng
         self._streams = Streams(seed_beside(rng))
-        self._encode = Bounds(mdp.spaces.observations, self.notes).encode_batch
-        self._observed = ObservedMasks.of(mdp.spaces)
+        self._simulator = Simulator(mdp, rng, self._streams, self.notes)
 
     def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
         if self.exhausted:
@@ -283,38 +285,21 @@ class GenerativeSource(Source):
 
     def sample_starts(self, count: int) -> Array:
         """States in which episodes begin. Free."""
-        with _faults():
-            return self._encode(self._call(self._mdp.sample_starts, count))
+        return self._simulator.starts(count)
 
     def sample_states(self, count: int) -> Array:
         """Non-terminal states spread over the whole space. Free."""
-        with _faults():
-            return self._encode(self._call(self._mdp.sample_states, count))
+        return self._simulator.states(count)
 
     def masks(self, states: Array) -> Array | None:
         """The allowed actions, if some are not. Free."""
-        with _faults():
-            return self._masks(states, np.zeros(len(states), bool))
+        return self._simulator.masks(states)
 
     def sample(self, states: Array, actions: Array) -> Transitions:
         """One transition for each pair. Asking for more than `remaining` ends the run."""
         if len(states) > self.remaining or self.remaining == 0:
             raise BudgetSpent
-        encoder, truncated = self.spaces.observations, np.zeros(len(states), bool)
-        with _faults():
-            pairs = encoder.decode_batch(states), self.spaces.actions.decode_batch(actions)
-            successors, rewards, terminated = self._call(self._mdp.transition, *pairs)
-            next_states = self._encode(successors)
-            rewards = np.asarray(rewards, dtype=np.float64).reshape(len(states))
-            if not np.isfinite(rewards).all():
-                raise InputError(f"reward is {rewards[~np.isfinite(rewards)][0]}")
-            terminated = np.asarray(terminated, dtype=bool)
-            masks, next_masks = self._masks(states, truncated), self._masks(next_states, terminated)
-        return self.count(
-            Transitions(
-                states, actions, rewards, next_states, terminated, truncated, masks, next_masks
-            )
-        )
+        return self.count(self._simulator.step(states, actions, self.masks(states)))
 
     def rollouts(
         self, actor: Actor, states: Array, length: int, first: Array | None = None
@@ -336,36 +321,6 @@ class GenerativeSource(Source):
             running, states = running[going], batch.next_observations[going]
             masks = None if batch.next_masks is None else batch.next_masks[going]
 
-    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        streams = self._streams
-        if not streams.active:
-            return method(*arguments, self._rng)
-        with streams.scope():
-            return streams.call(Stream(streams.seed + streams.calls), method, *arguments, self._rng)
-
-    def _masks(self, states: Array, terminal: Array) -> Array | None:
-        decoder = self.spaces.actions
-        given = self._mdp.action_masks(self.spaces.observations.decode_batch(states))
-        masks = None if self._observed is None else self._observed(states)
-        if given is not None and not decoder.continuous:
-            allowed = decoder.read_masks(given, "action_masks()")
-            if len(allowed) != len(states):
-                raise InputError(f"action_masks() gave {len(allowed)} for {len(states)} states")
-            masks = allowed if masks is None else masks & allowed
-        if masks is not None:
-            masks[terminal] = True
-            if decoder.dead_ends(masks).any():
-                raise InputError("a mask allows no action, in a state that is not terminal")
-        return masks
-
 
 def _unknown(name: str) -> Policy:
     raise InputError(f"Outside a run, give the policy itself: zoo_core.load_policy({name!r})")
-
-
-@contextlib.contextmanager
-def _faults() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise EnvironmentFault(f"The generative model failed: {cause_of(error)}") from error

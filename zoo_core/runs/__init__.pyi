@@ -15,8 +15,8 @@ from .loading import RunLike as RunLike
 from .loading import load_config as load_config
 from .loading import locate as locate
 from .loading import mdp_of as mdp_of
-from .loading import wrappers_of as wrappers_of
 from .loading import open_run as open_run
+from .loading import wrappers_of as wrappers_of
 from .matching import find_algorithm as find_algorithm
 from .matching import fitting as fitting
 from .matching import misfit as misfit

@@ -63,7 +63,11 @@ class DivergenceGuard:
         return self.learner.divergence_advice or "Try a smaller learning_rate." * has_rate
 
 
-def _sizes(critic: Critic, rows: Array, masks: Array | None, actions: Array | None) -> Array:
+def _sizes(
+    critic: Critic, rows: Array, masks: Array | None, actions: Array | None, memories: Array | None
+) -> Array:
     """|V(s)|, or |Q(s, a)| of the action that was taken where that is larger."""
+    if memories is not None:
+        critic = critic.given(memories)  # They are a step old, which leaves the size as it is.
     values, q = abs(critic.v(rows, masks)), None if actions is None else critic.q(rows, actions)
     return values if q is None else np.maximum(values, abs(q))

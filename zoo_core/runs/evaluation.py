@@ -20,7 +20,8 @@ from zoo_core.errors import InputError
 from zoo_core.experience.dataset import MIN_EPISODES_TO_SPLIT, Dataset
 from zoo_core.experience.episode_fingerprints import unseen
 from zoo_core.experience.loading import load_dataset
-from zoo_core.mdp import MDP, TabularMDP
+from zoo_core.mdp import MDP, TabularMDP, is_solvable
+from zoo_core.memory import require_no_memory
 from zoo_core.policy import Policy
 from zoo_core.registry import install_command, load_target, registry
 from zoo_core.runs.config import Config
@@ -56,6 +57,7 @@ def measure(
         played = play(policy, mdp, rng, episodes, spectators)
     count, mean = len(played.returns), float(played.returns.mean())
     result: dict[str, Any] = {"return_mean": mean, "episodes": count}
+    result |= {"length_mean": float(played.lengths.mean()), "info": played.info_means}
     # A few equal returns do not show that there is no spread.
     if count > 1 and (episodes or count >= WAVE or np.ptp(played.returns) > 0):
         from scipy.special import stdtrit
@@ -71,7 +73,7 @@ def measure(
         result["outside_bounds"] = played.notes[0]
     if isinstance(policy, TranslatedPolicy) and policy.random_actions > before:
         result["random_share"] = (policy.random_actions - before) / int(played.lengths.sum())
-    if isinstance(mdp, TabularMDP):
+    if is_solvable(mdp, policy):
         result["value"] = mdp.value(policy, discount)
         result["optimal_value"] = mdp.optimal_value(discount)
         if mdp.sampled_starts:
@@ -84,7 +86,7 @@ def curve_point(
     policy: Policy, mdp: MDP, discount: float, rng: Rng, spectators: Sequence[Spectator] = ()
 ) -> dict[str, float]:
     """A cheap point on the learning curve: the exact value, or the return of a few episodes."""
-    if isinstance(mdp, TabularMDP):
+    if is_solvable(mdp, policy):
         return {"eval_value": mdp.value(policy, discount)}
     played = play(policy, mdp, rng, CURVE_EPISODES, spectators, WAVE_STEPS * CURVE_EPISODES // WAVE)
     return {"eval_return": float(played.returns.mean())}
@@ -109,6 +111,7 @@ def evaluate_off_policy(
             f"Estimates from a log take choices or amounts, and {log.spaces.actions} has both. "
             "Evaluate the policy in its MDP, without --dataset."
         )
+    require_no_memory(policy, "evaluation on a log")
     fresh = unseen(log, policy.origin.get("episode_fingerprints", [])) & among
     if not fresh.any():
         raise InputError(

@@ -48,13 +48,13 @@ def check(
         mean = testbed.expected_return(policy)
         return Check(mean >= goal, mean)
     played: Returns | None = None
-    count, wanted, passed = 0, first, False
+    count, wanted, passed = 0, max(first, min(testbed.width, MOST_EPISODES)), False
     while wanted > count and not passed:
         played = joined(played, testbed.play(policy, rng, wanted - count))
         returns, count = played.returns, wanted
         if returns.mean() < goal:
             break
-        affordable = int(steps / played.lengths.mean())
+        affordable = int(steps * count / played.cost)
         lead, fall = returns.mean() - goal, returns.mean() - min(lowest, returns.min())
         absorbing = 2 * fall / lead if lead else MOST_EPISODES
         least = max(ENOUGH, absorbing) + AFTER_A_NEAR_MISS * near_misses
@@ -66,4 +66,4 @@ def check(
         wanted = min(following, needed if count < needed else most)
     assert played is not None
     mean, worst = float(played.returns.mean()), float(played.returns.min())
-    return Check(passed, mean, count, int(played.lengths.sum()), worst)
+    return Check(passed, mean, count, played.cost, worst)

@@ -135,8 +135,8 @@ class Monitor:
         self, policy: Policy, critic: Critic | None, spectators: Sequence[Spectator]
     ) -> dict[str, float]:
         forms = self._forms(policy)[: 2 if self.config.keep_best else 1]
-        scores = [self._scores(in_form(policy, forms[0]), len(forms), spectators)]
-        scores += [self._scores(in_form(policy, form), len(forms), ()) for form in forms[1:]]
+        first, about = self._scores(in_form(policy, forms[0]), len(forms), spectators)
+        scores = [first, *(self._scores(in_form(policy, f), len(forms), ())[0] for f in forms[1:])]
         if self.config.keep_best:
             count = min(map(len, scores))
             better = int(np.argmax([each[:count].mean() for each in scores]))
@@ -146,25 +146,29 @@ class Monitor:
             shortlist = ranked([*self.state["shortlist"], latest])[:SHORTLIST]
             self._set(shortlist=shortlist, latest=latest, candidates=self.state["candidates"] + 1)
         keys = (self.curve_key, f"{self.curve_key}_sampling")
-        return {key: float(each.mean()) for key, each in zip(keys, scores, strict=False)}
+        return about | {key: float(each.mean()) for key, each in zip(keys, scores, strict=False)}
 
     @property
     def curve_key(self) -> str:
         """The metric that the curve is logged as."""
         return "eval_value" if self.testbed and self.testbed.exact else "eval_return"
 
-    def _scores(self, policy: Policy, forms: int, spectators: Sequence[Spectator]) -> Array:
+    def _scores(
+        self, policy: Policy, forms: int, spectators: Sequence[Spectator]
+    ) -> tuple[Array, dict[str, float]]:
+        """The returns, or the exact value; and what else the episodes showed."""
         testbed = self.testbed
         assert testbed is not None
         if testbed.exact:
-            return np.array([testbed.value(policy)])
+            return np.array([testbed.value(policy)]), {}
         # Candidates meet the same starts, so that luck in those does not rank them.
         rng = self.plan.rng("curve", 0 if self.config.keep_best else self.source.iterations)
         whole = self._curve_steps(max(self.steps, self.config.steps or 0))
         steps = math.inf if testbed.quick else whole / self.config.evaluations / forms
         played = testbed.play_within(policy, rng, steps, (1, CURVE_EPISODES), spectators)
-        self._set(spent=self.state["spent"] + int(played.lengths.sum()))
-        return played.returns
+        self._set(spent=self.state["spent"] + played.cost)
+        about = {f"eval_info/{key}": mean for key, mean in played.info_means.items()}
+        return played.returns, about | {"eval_length": float(played.lengths.mean())}
 
     def _check(self, policy: Policy, aim: float) -> dict[str, float]:
         testbed = self.testbed

@@ -14,6 +14,7 @@ from zoo_core.arrays import Rng
 from zoo_core.envs.arguments import record
 from zoo_core.envs.loading import load_mdp
 from zoo_core.envs.translation import translate
+from zoo_core.envs.vector_mdp import VectorMDP
 from zoo_core.envs.wrapping import listed
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
@@ -28,6 +29,7 @@ from zoo_core.mdp import MDP, GenerativeMDP, TabularMDP
 from zoo_core.plugin import Access, Algorithm, Budget
 from zoo_core.policies import UniformPolicy
 from zoo_core.registry import load_target, registry
+from zoo_core.runs.batch_sizes import for_batch
 from zoo_core.runs.config import Config, combine
 from zoo_core.runs.matching import NEEDS, find_algorithm, fitting, misfit, offered_access
 from zoo_core.runs.record import exists
@@ -89,6 +91,11 @@ class Plan:
     def notes(self) -> list[str]:
         """Sentences for the run's summary."""
         return self.split.notes if self.split else []
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the policy will act on its whole episode so far."""
+        return isinstance(getattr(self.settings, "memory", None), str)
 
     def rng(self, purpose: str, *position: int) -> Rng:
         """A stream of the run's seed that no other purpose shares."""
@@ -159,8 +166,15 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
     merged = combine(defaults, *layers, {"access": access})
     if merged.get("gamma") is None:
         merged["gamma"] = mdp.discount if mdp else MDP.discount
+    given, what = config.settings, f"setting for {algorithm.name}"
+    _check_memory(algorithm, settings_class, given.get("memory"))
     config = validate(Config, merged, "config")
-    settings = validate(settings_class, config.settings, f"setting for {algorithm.name}")
+    settings = validate(settings_class, config.settings, what)
+    if access == "online" and isinstance(mdp, VectorMDP) and mdp.is_sized:
+        fitted = for_batch(settings, defaults["steps"], mdp.num_envs, given)
+        same = {"access": access, "gamma": config.gamma}
+        config = validate(Config, combine(defaults, fitted, *layers, same), "config")
+        settings = validate(settings_class, config.settings, what)
     assert config.gamma is not None
     _check_limits(config, algorithm, mdp)
     _check_steering(config, algorithm, mdp)
@@ -208,6 +222,17 @@ def _choose_access(algorithm: Algorithm, offered: list[Access], wanted: Access |
             f"{algorithm.name} cannot use {wanted} access here, only {' or '.join(possible)}."
         )
     return wanted or possible[0]
+
+
+def _check_memory(algorithm: Algorithm, settings_class: type[Settings], memory: object) -> None:
+    field = settings_class.model_fields.get("memory")
+    if memory == "gru" and (field is None or "gru" not in str(field.annotation)):
+        others = ", ".join(each.name for each in registry().algorithms.all() if each.memory)
+        raise InputError(
+            f"{algorithm.name} cannot give its policy a memory. Installed algorithms that can: "
+            f"{others or 'none'}. In a simulator, any can see the last few observations: "
+            '--wrap "FrameStackObservation(4)"'
+        )
 
 
 def _check_limits(config: Config, algorithm: Algorithm, mdp: MDP | None) -> None:

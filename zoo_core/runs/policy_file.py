@@ -69,6 +69,8 @@ def try_out(policy: Policy) -> None:
     """Act once, so that parts which do not fit each other are found now and not in use."""
     row, decoder = policy.spaces.observations.some_row(), policy.spaces.actions
     with np.errstate(all="ignore"):
+        if policy.memory_size:
+            policy = policy.given(policy.remember(row, policy.initial_memory(1)))
         actions = policy.act(row, rng=np.random.default_rng(0))
     if actions.shape != (1, *decoder.shape):
         raise ValueError(f"its actions do not fit {decoder}")

@@ -42,11 +42,12 @@ class Race:
         """At least one more round; at most as many again, or what keeps the total in `steps`."""
         fitting = (steps - self.spent) / (self._length * len(self.left))
         count = int(max(min(fitting, max(self.rounds, SIGNS), MOST_EPISODES - self.rounds), 1))
+        count = max(count, min(self.testbed.width, MOST_EPISODES - self.rounds))
         seed = int(self.rng.integers(2**63))
         policies = (self.policies[at] for at in self.left)
         played = [self.testbed.play(p, np.random.default_rng(seed), count) for p in policies]
-        lengths = np.concatenate([each.lengths for each in played])
-        self.spent, self._length = self.spent + int(lengths.sum()), float(lengths.mean())
+        cost = sum(each.cost for each in played)
+        self.spent, self._length = self.spent + cost, cost / (count * len(played))
         self.returns = np.hstack([self.returns, [each.returns for each in played]])
 
     @property

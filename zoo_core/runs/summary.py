@@ -118,6 +118,8 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
             alike = ", all alike: too few for an interval" * (result["episodes"] > 1)
             text += f" ({episodes}{alike})"
         lines.append(("return", text))
+    if (success := (result.get("info") or {}).get("is_success")) is not None:
+        lines.append(("success", f"{success:.1%} of the episodes that said, by info['is_success']"))
     if capped := result.get("capped_episodes"):
         lines.append(("", _capped(capped, result.get("capped_at"))))
     if result["optimal_value"] is not None:

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Rng
+from zoo_core.envs.opening import round_width
 from zoo_core.envs.rollouts import (
     ENOUGH_STEPS,
     MOST_EPISODES,
@@ -63,6 +64,11 @@ def joined(first: Returns | None, second: Returns) -> Returns:
         lengths=np.append(first.lengths, second.lengths),
         cut=first.cut + second.cut,
         notes=[*first.notes, *second.notes],
+        infos={
+            key: [*first.infos.get(key, ()), *second.infos.get(key, ())]
+            for key in {**first.infos, **second.infos}
+        },
+        cost=first.cost + second.cost,
     )
 
 
@@ -75,6 +81,8 @@ class Testbed:
     quick: bool
     cut: int
     """The most steps of an episode."""
+    exact: bool
+    """Whether a model gives values with no episodes."""
 
     @classmethod
     def of(cls, mdp: MDP, plan: Plan) -> "Testbed":
@@ -84,12 +92,14 @@ class Testbed:
         if config.steps and not (quick or config.eval_episodes or config.stop_at is not None):
             longest = config.steps if mdp.max_episode_steps else config.steps // 8
             cut = min(cut, max(longest, LEAST_CUT))
-        return cls(mdp, plan.discount, quick, cut)
+        return cls(
+            mdp, plan.discount, quick, cut, isinstance(mdp, TabularMDP) and not plan.has_memory
+        )
 
     @property
-    def exact(self) -> bool:
-        """Whether a model gives values with no episodes."""
-        return isinstance(self.mdp, TabularMDP)
+    def width(self) -> int:
+        """So many episodes cost no more than one."""
+        return round_width(self.mdp)
 
     def fitted(self, policy: Policy) -> Policy:
         """The policy in this MDP's spaces, whose bounds may differ from those it learned in."""
@@ -143,8 +153,9 @@ class Testbed:
                 if done and (done >= least or spent + length > 3 * steps):
                     break
                 more = 1
+            more = max(more, min(self.width, most - done))
             played = joined(played, self.play(policy, rng, more, spectators))
-            done, spent = len(played.returns), int(played.lengths.sum())
+            done, spent = len(played.returns), played.cost
             length = spent / done
         assert played is not None
         return played

@@ -178,7 +178,7 @@ class SampledEstimator(Stateful):
 
         def act(observations: Array, masks: Array | None) -> Array:
             actions, random = exploring.draw(observations, masks)
-            flags.append(random)
+            flags.append(random[source.shown])
             return actions
 
         if self.searches:

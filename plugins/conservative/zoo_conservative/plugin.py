@@ -66,6 +66,7 @@ ALGORITHMS = [
         "ppo",
         "zoo_conservative.ppo:PPO",
         "Epochs of gradient steps on a clipped or KL-penalised surrogate",
+        memory=True,
         presets={
             "CartPole-v1": {
                 "steps": 50_000,

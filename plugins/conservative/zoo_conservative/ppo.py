@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), clipped or with a penalty on the KL."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Steps
 from zoo_neural.learner import AgentLearner
 from zoo_neural.losses import SquaredError
+from zoo_neural.recurrent import MemorySettings, RecurrentAgent
 from zoo_neural.sharing import SharedCritic
 from zoo_neural.tracing import traced
 
@@ -24,8 +25,10 @@ ADAM_EPSILON = 1e-5
 """With Adam's usual 1e-8 in the critic, runs lose a good policy again far more often."""
 
 
-class PPOSettings(OnPolicySettings):
+class PPOSettings(MemorySettings, OnPolicySettings):
     """The objective and its optimiser."""
+
+    with_memory: ClassVar = {"n_envs": 32, "rollout_steps": 128, "batch_size": 256, "epochs": 8}
 
     objective: Literal["clip", "kl-penalty"] = setting("clip", "What keeps the policy near the old")
     clip: Scheduled = setting(0.2, "clip: how far from 1 a ratio of probabilities still gains")
@@ -59,14 +62,14 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
 
     def __init__(self, settings: PPOSettings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.agent = settings.build_agent(source, rng)
-        trained: Any = self.agent.actor
-        self.shares = settings.share_convolutions and SharedCritic.suits(trained)
-        if self.shares:
-            self.agent.value = SharedCritic(settings, trained, rng)
-            trained = torch.nn.ModuleList([trained, self.agent.value])
-        self.adam = Adam(trained, settings.max_grad_norm, ADAM_EPSILON)
-        self.agent.value_adam = Adam(self.agent.value, settings.max_grad_norm, ADAM_EPSILON)
+        agent = self.agent = settings.build_agent(
+            source, rng, RecurrentAgent if settings.memory else Agent
+        )
+        if settings.share_convolutions and SharedCritic.suits(agent.actor):
+            agent.value = SharedCritic(settings, agent.actor, rng)
+            agent.together = torch.nn.ModuleList([agent.actor, agent.value])
+        self.adam = Adam(agent.together or agent.actor, settings.max_grad_norm, ADAM_EPSILON)
+        agent.value_adam = Adam(agent.value, settings.max_grad_norm, ADAM_EPSILON)
         self.penalty = 1.0
 
     def loss(self, steps: Steps, penalty: Tensor, clip: Tensor) -> Tensor:
@@ -91,11 +94,11 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         self.adam.minimise(self.loss(steps, penalty, clip), learning_rate)
 
     @traced
-    def update_both(self, steps: Steps, returns: Tensor, *numbers: Tensor) -> None:
-        """One step of the actor and of a critic that shares its body, which runs once."""
+    def update_both(self, batch: Any, returns: Tensor, *numbers: Tensor) -> None:
+        """One step of the actor and of a critic that shares its convolutions or its memory."""
         penalty, clip, learning_rate = numbers
-        steps = steps._replace(states=self.agent.actor.body(steps.states))
-        error = SquaredError()(self.agent.value(steps.states), returns)
+        steps = self.agent.through_shared(batch)
+        error = SquaredError()(self.agent.value(steps.states), returns.flatten())
         self.adam.minimise(self.loss(steps, penalty, clip) + error, learning_rate)
 
     def step(self) -> Metrics:
@@ -106,7 +109,10 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
         steps = rollout.steps(standardised(rollout.advantages))
         passes, numbers = (settings.epochs, settings.batch_size), (self.penalty, limit, rate)
-        if self.shares:
+        if isinstance(agent, RecurrentAgent):
+            count, sequences, returns = agent.sequences(rollout, steps, settings.batch_size)
+            self.update_both.epochs(settings.epochs, count, sequences, returns, *numbers)
+        elif agent.together:
             self.update_both.epochs(*passes, steps, rollout.returns, *numbers)
         else:
             self.update.epochs(*passes, steps, *numbers)

@@ -9,9 +9,9 @@ from zoo_neural.agent import Agent, RolloutSettings
 class OnPolicySettings(OptionalFeatures, RolloutSettings):
     """The policy, and how experience is gathered for it."""
 
-    def build_agent(self, source: OnlineSource, rng: Rng) -> Agent:
+    def build_agent(self, source: OnlineSource, rng: Rng, kind: type[Agent] = Agent) -> Agent:
         """Open the environments, and make the actor and the critic."""
         count = min(source.open(self.n_envs) * self.rollout_steps, source.remaining)
-        agent = Agent(self, source, rng, self.build_features(source, rng))
+        agent = kind(self, source, rng, self.build_features(source, rng))
         agent.inputs.require_room(count)
         return agent

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -27,8 +27,8 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.envs import FunctionPolicy, MDPLike, Wrappers, find_policy, is_function
-from zoo_core.experience import EpsilonGreedy
+from zoo_core.envs import FunctionPolicy, MDPLike, Wrappers, find_policy, is_function, wave_size
+from zoo_core.experience import Actor, EpsilonGreedy
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
 from zoo_core.runs import RunLike, locate, wrappers_of
@@ -57,6 +57,8 @@ class Behaviour:
     epsilon: float
     noise: float
     rng: Rng
+    recurrent: Actor | None = None
+    """Stands for `policy.act`, if the policy has memory."""
 
     def __call__(self, observations: Array, masks: Array | None) -> Array:
         """Draw actions."""
@@ -66,7 +68,10 @@ class Behaviour:
 
     def _noisy(self, observations: Array, masks: Array | None) -> Array:
         """Noise is a Gaussian cut at the bounds, so that it has a density."""
-        actions = self.policy.act(observations, masks, self.rng)
+        if self.recurrent is None:
+            actions = self.policy.act(observations, masks, self.rng)
+        else:
+            actions = self.recurrent(observations, masks)
         if self.noise:
             actions = actions.clip(-1, 1)
             actions = actions + self.noise * ndtri(self.rng.uniform(*self._tails(actions)))
@@ -74,6 +79,9 @@ class Behaviour:
 
     def propensities(self, steps: Transitions) -> Array | None:
         """The probability or density of each action; None if real actions have no density."""
+        if self.policy.memory_size and steps.memories is not None:
+            memory = self.policy.remember(steps.observations, steps.memories)
+            return replace(self, policy=self.policy.given(memory)).propensities(steps)
         taken = (steps.observations, steps.actions, steps.masks)
         uniform = np.exp(UniformPolicy(self.policy.spaces).log_likelihood(*taken))
         if self.epsilon == 1:
@@ -108,6 +116,8 @@ class Behaviour:
 
 def draws(policy: Policy, observations: Array) -> bool:
     """Whether a policy with real actions gives a density."""
+    if policy.memory_size:
+        policy = policy.given(policy.initial_memory(1))
     try:
         policy.log_likelihood(observations[:1], policy.act(observations[:1]))
     except InputError:
@@ -156,6 +166,7 @@ def collect(
     pieces = [behaviour.propensities(log[at : at + WAVE]) for at in range(0, len(log), WAVE)]
     known = [piece for piece in pieces if piece is not None]
     log.propensities = np.concatenate(known) if len(known) == len(pieces) else None
+    log.memories = None
     return Dataset(log, loaded.spaces)
 
 
@@ -177,16 +188,18 @@ def _waves(
     wanted_steps, wanted_episodes = settings.steps or math.inf, settings.episodes or math.inf
     notes: list[str] = []
     with contextlib.closing(OnlineSource(mdp, rng, 1.0, Budget())) as online:
+        if actor.policy.memory_size:
+            actor = replace(actor, recurrent=online.actor(actor.policy, actor.rng))
         while steps < wanted_steps and episodes < wanted_episodes:
             likely = (wanted_steps - steps) * max(episodes, 1) / (steps or mdp.episode_limit)
             count = math.ceil(min(likely, wanted_episodes - episodes, WAVE, 16 * (episodes + 1)))
-            if isinstance(mdp, GenerativeMDP):
+            if isinstance(mdp, GenerativeMDP) and actor.recurrent is None:
                 source = GenerativeSource(mdp, rng, 1.0, Budget())
                 wave = _generated(source, actor, count, mdp.episode_limit)
                 notes = notes or source.notes
             else:
-                if (count := min(count, ENVIRONMENTS)) != online.n_envs:
-                    online.open(count)
+                if (count := wave_size(mdp, count, ENVIRONMENTS)) != online.n_envs:
+                    count = online.open(count)
                 wave = online.collect_episodes(actor)
             steps, episodes = steps + len(wave), episodes + count
             yield wave

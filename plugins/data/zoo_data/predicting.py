@@ -12,6 +12,7 @@ from zoo_core import InputError, Policy, load_policy
 from zoo_core.arrays import Array, Rng
 from zoo_core.columns import Columns
 from zoo_core.experience import Coverage
+from zoo_core.memory import require_no_memory
 from zoo_core.runs import RunLike, number
 from zoo_core.settings import validate
 from zoo_core.spaces import Encoder
@@ -40,6 +41,7 @@ def predict(
     `rows` is a file, a DataFrame or a dict of arrays. `seed` is for a policy that draws.
     """
     policy = run if isinstance(run, Policy) else load_policy(run)
+    require_no_memory(policy, "predict")
     options = validate(Columns, dict(columns or {}), "column")
     if isinstance(rows, str | os.PathLike):
         rows = Path(rows).expanduser()

@@ -125,6 +125,12 @@ class Interface:
             self.mask = self.add(self.by_action(MASK_KEY, np.dtype(bool)), self.inputs)
         actions = _ports(spaces.actions.encoder, "action", logged.get("action"))
         self.actions = [self.add(port, self.outputs) for port in actions]
+        self.memory: tuple[Port, Port] | None = None
+        """The input, which is zeros at an episode's start; and the output, for the next call."""
+        if policy.memory_size:
+            port = Port("memory", np.dtype(np.float32), (policy.memory_size,))
+            after = replace(port, name="next_memory")
+            self.memory = self.add(port, self.inputs), self.add(after, self.outputs)
         outline = policy.origin.get("coverage")
         self.coverage = Coverage(**outline) if outline else None
         self.flag = self.add(Port("unfamiliar", np.dtype(bool)), self.outputs) if outline else None
@@ -164,7 +170,18 @@ class Interface:
             masks = (self.observed_masks or policy.allowed)(rows)
         if masks is not None and decoder.dead_ends(masks).any():
             raise InputError(f"{MASK_KEY} allows no action")
-        outputs = spread(self.actions, decoder.to_columns(policy.act(rows, masks)))
+        outputs = {}
+        if self.memory is not None:
+            before, after = self.memory
+            memory = np.asarray(inputs[before.name], before.dtype)
+            if memory.shape[1:] != before.shape or not np.isfinite(memory).all():
+                raise InputError(
+                    f"{before.name} takes {before.width} numbers for each observation: zeros at "
+                    f"the start of an episode, and then the last {after.name}."
+                )
+            outputs[after.name] = memory = policy.remember(rows, memory)
+            policy = policy.given(memory)
+        outputs = spread(self.actions, decoder.to_columns(policy.act(rows, masks))) | outputs
         if self.coverage and self.flag:
             strange = self.coverage.regions(policy.spaces.observations, rows) < 0
             outputs[self.flag.name] = strange | _replaced(policy.spaces.observations, columns)
@@ -176,6 +193,8 @@ class Interface:
         if self.mask is not None:
             allowed = np.ones((len(rows), self.mask.width), bool)
             inputs[self.mask.name] = allowed if masks is None else masks
+        if self.memory is not None:
+            inputs[self.memory[0].name] = self.policy.initial_memory(len(rows))
         return inputs
 
     def example(self) -> dict[str, Array]:

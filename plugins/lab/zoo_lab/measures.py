@@ -46,7 +46,8 @@ class Measure:
     def of(cls, plans: Sequence[Plan]) -> "Measure":
         """The most exact one that means the same for all of these plans."""
         first = plans[0]
-        tabular = isinstance(first.eval_mdp or first.mdp, TabularMDP)
+        remembers = any(plan.has_memory for plan in plans)
+        tabular = isinstance(first.eval_mdp or first.mdp, TabularMDP) and not remembers
         places = {str([plan.plain()[k] for k in ("eval_mdp", "eval_mdp_args")]) for plan in plans}
         if len(places) > 1:
             raise InputError("Runs compare only in one place: give them all the same --eval-mdp.")

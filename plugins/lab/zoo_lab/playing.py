@@ -12,9 +12,9 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
-from zoo_core import MDP, InputError, Policy, envs, load_mdp, load_policy
+from zoo_core import MDP, InputError, Policy, Transitions, envs, load_mdp, load_policy
 from zoo_core.arrays import Array
-from zoo_core.envs import Episode, MDPLike, seeded, translate
+from zoo_core.envs import MDPLike, seeded, translate
 from zoo_core.errors import EnvironmentFault
 from zoo_core.runs import RunLike, locate, mdp_of, number
 from zoo_core.storage import write_atomically
@@ -34,6 +34,7 @@ class Rendered(MDP):
         self.spaces, self.max_episode_steps = mdp.spaces, mdp.max_episode_steps
         self.animation = Animation()
         self.lines: list[str] = []
+        self.steps = 0
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """With the chosen mode."""
@@ -43,15 +44,14 @@ class Rendered(MDP):
             raise InputError(f"{error}. To be drawn, its factory must take render_mode.") from error
         return AfterReset(self.env, self._render)
 
-    def __call__(
-        self, episodes: list[Episode], rows: Array, masks: Any, actions: Array, outcomes: Any
-    ) -> None:
+    def __call__(self, slots: Array, steps: Transitions) -> None:
         """Show one step."""
+        self.steps += 1
         if self.mode in ("ansi", None):
-            state = _words(self.spaces.observations.to_columns(rows))
-            action = _words(self.spaces.actions.to_columns(actions))
-            step = f"state {state}  action {action}  reward {number(outcomes[0][0])}"
-            self.lines.append(f"{episodes[0].length:>4}  {step}")
+            state = _words(self.spaces.observations.to_columns(steps.observations))
+            action = _words(self.spaces.actions.to_columns(steps.actions))
+            step = f"state {state}  action {action}  reward {number(steps.rewards.item())}"
+            self.lines.append(f"{self.steps:>4}  {step}")
         self._render()
 
     def _render(self) -> None:
@@ -133,7 +133,7 @@ def play(
     mode = _choose_mode(loaded, about.get("render_modes") or [], path is not None, text)
     rendered, rng, played = Rendered(loaded, mode), np.random.default_rng([seed, 2]), []
     for _ in range(episodes):
-        rendered.lines = []
+        rendered.lines, rendered.steps = [], 0
         try:
             rollout = envs.play(policy, rendered, rng, 1, [rendered], steps)
         except EnvironmentFault as fault:

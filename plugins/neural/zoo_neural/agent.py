@@ -1,13 +1,13 @@
 """An actor and a state-value critic that gather their own rollouts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pydantic
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo_core import Critic, OnlineSource, Policy, Range, Stateful, Transitions, setting
 from zoo_core.arrays import Array, Rng
@@ -110,7 +110,7 @@ class Agent(Stateful):
     With `baseline=False` there is no critic, and every value is zero.
     """
 
-    remembers = (
+    remembers: ClassVar[tuple[str, ...]] = (
         *("inputs", "actor", "value", "value_adam", "rewards", "teacher"),
         *("last_return", "predicted_gain", "unmeasured_steps"),
     )
@@ -127,11 +127,12 @@ class Agent(Stateful):
         self.settings, self.source, self.rng, self.baseline = settings, source, rng, baseline
         self.head = head_for(source.spaces)
         self.inputs = Inputs(source.spaces.observations, features)
-        self.actor = self.head.actor(
-            settings, self.inputs, rng, source.device, settings.initial_std
-        )
-        self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
+        shape, inputs = self._head_inputs()
+        self.actor = self.head.actor(shape, inputs, rng, source.device, settings.initial_std)
+        self.value = Network(shape, inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
+        self.together: nn.Module | None = None
+        """All that learns, if the actor and the critic share a part: see `through_shared`."""
         self.rewards = RewardScale(source.discount, longest=source.episode_limit or 1)
         self.teacher: Policy | None = None
         """A starting policy that the actor has yet to imitate."""
@@ -139,15 +140,33 @@ class Agent(Stateful):
         self.predicted_gain = 0.0
         self.unmeasured_steps = 0
 
+    def _head_inputs(self) -> tuple[NetworkSettings, Inputs]:
+        return self.settings, self.inputs
+
+    def outputs(self, observations: Array) -> Array:
+        """The actor's, for the environments as they are now."""
+        return self.actor.act(observations)
+
+    def _acting(self) -> Callable[[Array], Array]:
+        return self.actor.acting(self.source.n_envs)
+
+    def states(self, batch: Transitions) -> Array:
+        """What the actor and the critic read at each step."""
+        return self.inputs(batch.observations)
+
+    def next_states(self, observations: Array, states: Array) -> Array:
+        """What they read at these observations, which follow these `states`."""
+        return self.inputs(observations)
+
     def act(self, observations: Array, masks: Array | None) -> Array:
         """Draw actions from the actor."""
-        return self.head.sample(self.actor.act(observations), masks, self.rng)
+        return self.head.sample(self.outputs(observations), masks, self.rng)
 
     def collect(self, rounds: int, gae_lambda: float) -> Rollout:
         """Step every environment `rounds` times."""
         self.prepare()
         source, head, noises = self.source, self.head, self._noises(rounds)
-        act = self.actor.acting(source.n_envs)
+        act = self._acting()
         batch = source.collect(
             lambda rows, masks: head.choose(act(rows), masks, next(noises)), rounds
         )
@@ -165,6 +184,10 @@ class Agent(Stateful):
     def distribution(self, states: Any, masks: Any) -> Any:
         """The actor's present distribution, from arrays or from tensors."""
         return self.head.distribution(self.actor(states), masks)
+
+    def through_shared(self, batch: Any) -> Steps:
+        """Within `traced`: the steps, with what the shared part gives as their states."""
+        return batch._replace(states=self.actor.body(batch.states))  # type: ignore[no-any-return]
 
     def ratios(self, rollout: Rollout, new: Array) -> Array:
         """How much likelier each action is under `new` than when it was taken."""
@@ -241,14 +264,15 @@ class Agent(Stateful):
             self.inputs.refresh()  # The actor all but ignores its input yet, so it stays the same.
         if self.settings.normalise_rewards:
             self.rewards.observe(batch, stride)
-        inputs, unit = self.inputs(batch.observations), self.rewards.unit
+        inputs, unit = self.states(batch), self.rewards.unit
         values, next_values = np.zeros(len(batch)), np.zeros(len(batch))
         if self.baseline:
             values[:] = self.value(inputs)[:, 0]
             # Most successors are also in the batch, a stride further on.
             next_values[:-stride], missing = values[stride:], batch.truncated.copy()
             missing[-stride:] = True
-            next_values[missing] = self.value(self.inputs(batch.next_observations[missing]))[:, 0]
+            following = self.next_states(batch.next_observations[missing], inputs[missing])
+            next_values[missing] = self.value(following)[:, 0]
         discount = self.source.discount
         advantages = gae(batch, values * unit, next_values * unit, discount, gae_lambda, stride)
         advantages /= unit
@@ -285,5 +309,8 @@ class Agent(Stateful):
         rounds = max(min(IMITATION_STEPS, source.remaining // 2) // source.n_envs, 1)
         batch = source.collect(lambda o, masks: head.sample(targets(o, masks), masks, rng), rounds)
         rollout = self.assess(batch, 1.0, source.n_envs)
-        imitate(self.actor, head, rollout.inputs, targets(batch.observations, batch.masks), rng)
+        self._fit_to(rollout, targets(batch.observations, batch.masks))
+
+    def _fit_to(self, rollout: Rollout, targets: Array) -> None:
+        imitate(self.actor, self.head, rollout.inputs, targets, self.rng)
         self.fit_critic(rollout, epochs=10, batch_size=128, learning_rate=1e-3)

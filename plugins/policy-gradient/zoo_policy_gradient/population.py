@@ -103,7 +103,7 @@ class Population(Stateful):
         """Of the offsets."""
         self.length, self.length_is_guess = 0, True
         """About how long episodes are, and whether none was played to its end."""
-        source.open(size)
+        source.open(size, same_starts=True)
 
     def scores(self, offsets: Array) -> Array:
         """The mean discounted return at each offset from the weights, all from the same starts.

@@ -64,6 +64,8 @@ class Gridworld(TabularMDP):
         )
         super().__init__(model)
 
+    smallest_batch = 2
+
     def make_env(self, render_mode: str | None = None) -> "GridEnv":
         """An environment that can draw the grid."""
         return GridEnv(self, render_mode)

@@ -32,6 +32,7 @@ class Physical(GenerativeMDP):
     observation_space: spaces.Box
     action_space: spaces.Discrete[np.int64]
     noisy = False
+    smallest_batch = 2 * FEW
 
     def __init__(self, position: tuple[float, float], top_speed: float, n_actions: int) -> None:
         self.position_range, self.top_speed = position, top_speed

@@ -14,6 +14,7 @@ from zoo_core.spaces import MASK_KEY, MISSING_TEXTS, Decoder, Encoder, Leaf
 from zoo_deploy.graphs.builder import Graph, Tensor, beside, element_type
 from zoo_deploy.graphs.coverage import unfamiliar
 from zoo_deploy.graphs.kinds import refusal
+from zoo_deploy.graphs.memory import remember
 from zoo_deploy.graphs.policies import decide
 from zoo_deploy.graphs.rows import states
 from zoo_deploy.ports import NOT_WHOLE, Interface, Port, blocks
@@ -29,8 +30,15 @@ def write_onnx(interface: Interface, path: Path) -> dict[str, Any]:
     policy, decoder = interface.policy, interface.policy.spaces.actions
     graph = Graph([port.name for port in (*interface.inputs, *interface.outputs)])
     rows, replaced = _encode(interface, graph)
-    decision = decide(policy, rows, _masks(interface, rows))
-    results = _decode(decision.actions, decoder, interface.actions)
+    masks, results = _masks(interface, rows), {}
+    if interface.memory is None:
+        decision = decide(policy, rows, masks)
+    else:
+        before, after = interface.memory
+        memory = remember(policy, rows, Tensor(graph, before.name, before.dtype))
+        decision = decide(policy.head, memory.astype(np.float64), masks)  # type: ignore[attr-defined]
+        results[after.name] = memory
+    results |= _decode(decision.actions, decoder, interface.actions)
     if decision.probabilities is not None:
         port = interface.by_action("probabilities", decision.probabilities.dtype)
         results[interface.add(port, interface.outputs).name] = decision.probabilities

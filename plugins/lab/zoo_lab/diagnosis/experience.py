@@ -1,17 +1,16 @@
 """The two distributions: what the learner drew, and what its policy meets when it is evaluated."""
 
-from typing import Any
+import copy
 
 import numpy as np
 
-from zoo_core import Dataset, TabularMDP, Transitions
+from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array, Tree
-from zoo_core.envs import Episode
 from zoo_core.runs import Plan
 from zoo_core.spaces import Spaces
 
-SAMPLE_SIZE = 2048
-RECORDED_STEPS = 5000
+SAMPLE_SIZE, LATEST = 2048, 256
+RECORDED_STEPS, RECORDED_SLOTS = 5000, 10
 MOST_COUNTED_PAIRS = 10**6
 
 
@@ -27,7 +26,7 @@ class TrainingData:
     and the stride doubles. All that changes lies in `state`, a plain tree for the checkpoint.
     """
 
-    def __init__(self, plan: Plan, state: dict[str, Tree]) -> None:
+    def __init__(self, plan: Plan, state: dict[str, Tree], exact: bool) -> None:
         self.plan = plan
         self.state = state
         spaces = plan.spaces
@@ -40,7 +39,7 @@ class TrainingData:
             )
             state["counts"] = np.zeros(shape, np.int64) if countable else None
         self.counts: Array | None = state["counts"]
-        self._counts_suffice = self.counts is not None and isinstance(plan.mdp, TabularMDP)
+        self._counts_suffice = self.counts is not None and exact
 
     def add(self, batch: Transitions) -> None:
         """Take note of a batch. This is on the learner's path, and takes microseconds."""
@@ -52,6 +51,10 @@ class TrainingData:
             np.add.at(self.counts.reshape(-1), pairs.astype(int, copy=False), 1)
         if self._counts_suffice:
             return
+        if batch.memories is not None:
+            state["latest"] = copy.deepcopy(
+                some(batch, affordable(LATEST, self.plan.spaces)).arrays()
+            )
         while state["positions"][state["kept"]] < state["drawn"]:
             positions, sample = state["positions"], state["sample"]
             room = slice(state["kept"], int(positions.searchsorted(state["drawn"])))
@@ -74,6 +77,11 @@ class TrainingData:
         positions[half:] = last + rng.geometric(1 / state["stride"], len(positions) - half).cumsum()
 
     @property
+    def latest(self) -> Transitions | None:
+        """With memory, some of the last batch: older memories mean nothing to today's policy."""
+        return Transitions(**self.state["latest"]) if "latest" in self.state else None
+
+    @property
     def sample(self) -> Transitions | None:
         """The kept transitions, in the order in which they were drawn."""
         kept = self.state["kept"]
@@ -86,37 +94,23 @@ class EvaluationRecorder:
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
         self._room = affordable(RECORDED_STEPS, spaces)
-        self._slots: list[int] = []
-        self._outcomes: list[tuple[float, bool, bool]] = []
-        self._rounds: list[tuple[Any, ...]] = []
+        self._rounds: list[tuple[Array, Transitions]] = []
+        self._count = 0
 
-    def __call__(
-        self,
-        episodes: list[Episode],
-        rows: Array,
-        masks: Array | None,
-        actions: Array,
-        outcomes: list[tuple[float, bool, bool]],
-    ) -> None:
-        """Record one round."""
-        if len(self._slots) < self._room:
-            slots = [episode.slot for episode in episodes]
-            self._slots += slots
-            self._outcomes += outcomes
-            arrays = (rows, actions, episodes[0].observations.take(slots, axis=0))
-            next_masks = () if masks is None else (masks, [episode.mask for episode in episodes])
-            self._rounds.append((*arrays, *next_masks))
+    def __call__(self, slots: Array, steps: Transitions) -> None:
+        """Record one round, of as many slots as leave room for episodes of some length."""
+        if self._count < self._room and (kept := slots < RECORDED_SLOTS).any():
+            self._rounds.append((slots, steps) if kept.all() else (slots[kept], steps[kept]))
+            self._count += len(self._rounds[-1][0])
 
     def take(self) -> Dataset | None:
         """The episodes since the last call. Those that the record cuts short end truncated."""
-        slots, outcomes, rounds = np.array(self._slots), self._outcomes, self._rounds
-        self._slots, self._outcomes, self._rounds = [], [], []
+        rounds, self._rounds, self._count = self._rounds, [], 0
         if not rounds:
             return None
-        rows, actions, next_rows, *masks = map(np.concatenate, zip(*rounds, strict=True))
-        rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
-        steps = Transitions(rows, actions, rewards, next_rows, terminated, truncated, *masks)
-        return Dataset(steps.by_trajectory(np.unique(slots, return_inverse=True)[1]), self.spaces)
+        slots, batches = zip(*rounds, strict=True)
+        owners = np.unique(np.concatenate(slots), return_inverse=True)[1]
+        return Dataset(Transitions.concatenate(batches).by_trajectory(owners), self.spaces)
 
 
 def some(steps: Transitions, count: int) -> Transitions:

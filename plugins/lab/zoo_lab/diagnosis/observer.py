@@ -62,12 +62,13 @@ class Observer:
         self.memory = _migrated(training.memory.get("diagnosis", fresh))
         training.memory["diagnosis"] = self.memory
         # A log is read again on a resume, so no checkpoint needs to hold any of it.
-        self.data = TrainingData(plan, {} if plan.split else self.memory["data"])
+        exact = isinstance(plan.mdp, TabularMDP) and training.source.memory is None
+        self.data = TrainingData(plan, {} if plan.split else self.memory["data"], exact)
         if plan.split:
             self.data.add(plan.split.training.transitions)
         self.recorder = EvaluationRecorder(plan.spaces)
         self.analysis: ExactAnalysis | None = None
-        if isinstance(plan.mdp, TabularMDP):
+        if exact and isinstance(plan.mdp, TabularMDP):
             self.analysis = ExactAnalysis(plan.mdp, plan.discount)
         else:
             training.spectators.append(self.recorder)
@@ -116,12 +117,16 @@ class Observer:
         snapshot: dict[str, Any] = {"iteration": iteration}
         critic, probe = training.critic, self._probe()
         if states := self._states(probe):
-            step = sampled.move(old, training.policy, *states)
+            was, acts = (sampled.acting(each, probe) for each in (old, training.policy))
+            step = sampled.move(was, acts, *states)
             found |= step.metrics
             snapshot |= self._find_cycle(step, iteration)
             found["cycle"] = snapshot.get("cycle", 0)
             if critic:
-                snapshot["size"] = found["largest_value"] = float(abs(critic.v(*states)).max())
+                now = (
+                    sampled.before_and_after(training.policy, critic, probe)[0] if probe else critic
+                )
+                snapshot["size"] = found["largest_value"] = float(abs(now.v(*states)).max())
         if self.analysis and solve_is_due(iteration, self.plan, found["total_variation"] > 0):
             before = self.analysis.evaluation(old.sampling())
             after = self.analysis.evaluation(training.policy.sampling())
@@ -130,7 +135,7 @@ class Observer:
             snapshot["exact"] = dict(found)
             snapshot["values"] = [before.value, after.value]
         elif critic and probe and not self.analysis:
-            found["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
+            found["residual_on_data"] = self._residual(training, critic, probe)
             if self.plan.mdp is None and self.plan.split:
                 found["believed"] = self._start_value(critic, self.plan.split.training, PROBE_SIZE)
         total, count = self.memory["returns"]
@@ -139,8 +144,11 @@ class Observer:
         self.memory["snapshots"].append(snapshot)
         return found
 
+    def _residual(self, training: Training, critic: Critic, steps: Transitions) -> float:
+        return sampled.bellman_residual(training.policy, critic, steps, self.plan.discount)
+
     def _probe(self) -> Transitions | None:
-        sample = self.data.sample
+        sample = self.data.latest or self.data.sample
         return sample and some(sample, affordable(PROBE_SIZE, self.plan.spaces))
 
     def _states(self, probe: Transitions | None) -> tuple[Array, Array | None] | None:
@@ -149,7 +157,7 @@ class Observer:
             return self.analysis.landmarks
         if probe is None:
             return None
-        if self.plan.split:
+        if self.plan.split or probe.memories is not None:
             return probe.observations, probe.masks
         if self.memory["landmarks"] is None:
             self.memory["landmarks"] = copy.deepcopy(some(probe, LANDMARKS).arrays())
@@ -158,7 +166,7 @@ class Observer:
 
     def _find_cycle(self, step: sampled.Move, iteration: int) -> dict[str, Any]:
         """Fingerprints of both policies, and how long ago the new one last occurred."""
-        if step.before is None or step.after is None:
+        if step.before is None or step.after is None or self.data.latest:
             return {}
         landmarks = self.memory["landmarks"]
         fixed = slice(landmarks and len(landmarks["rewards"]))
@@ -185,8 +193,8 @@ class Observer:
         found = self._coverage(visits)
         if critic is None:
             return found | {"earned": float(played.returns(discount).mean())}
-        found["residual_on_policy"] = sampled.bellman_residual(critic, visits, discount)
-        return found | sampled.estimated_and_actual_value(critic, played, discount)
+        found["residual_on_policy"] = self._residual(training, critic, visits)
+        return found | sampled.estimated_and_actual_value(training.policy, critic, played, discount)
 
     def _coverage(self, visits: Transitions) -> dict[str, float]:
         sample, counts, spaces = self.data.sample, self._counts(), self.plan.spaces
@@ -214,7 +222,7 @@ class Observer:
             if critic:
                 final["believed"] = self._start_value(critic, log, 20 * PROBE_SIZE)
         if critic and (probe := self._probe()):
-            final["residual_on_data"] = sampled.bellman_residual(critic, probe, self.plan.discount)
+            final["residual_on_data"] = self._residual(training, critic, probe)
         if visits and (sample := self.data.sample):
             own = own or Visits(some(visits, len(sample)).observations)
             data = self._shared_visits() or Visits(sample.observations)

@@ -11,11 +11,27 @@ from zoo_core.arrays import Array
 from zoo_core.spaces import Spaces
 
 
-def bellman_residual(critic: Critic, steps: Transitions, discount: float) -> float:
+def acting(policy: Policy, steps: Transitions | None) -> Policy:
+    """The policy for the steps' observations, given what was remembered."""
+    if steps is None or steps.memories is None:
+        return policy
+    return policy.given(policy.remember(steps.observations, steps.memories))
+
+
+def before_and_after(policy: Policy, critic: Critic, steps: Transitions) -> tuple[Critic, Critic]:
+    """The critic for the steps' observations and for their successors, given what is remembered."""
+    if steps.memories is None:
+        return critic, critic
+    memory = policy.remember(steps.observations, steps.memories)
+    return critic.given(memory), critic.given(policy.remember(steps.next_observations, memory))
+
+
+def bellman_residual(policy: Policy, critic: Critic, steps: Transitions, discount: float) -> float:
     """The root mean square of r + γ V(s') - Q(s, a), with V(s) for a critic that has no Q."""
+    critic, following = before_and_after(policy, critic, steps)
     now = critic.q(steps.observations, steps.actions)
     now = critic.v(steps.observations, steps.masks) if now is None else now
-    later = np.where(steps.terminated, 0.0, critic.v(steps.next_observations, steps.next_masks))
+    later = np.where(steps.terminated, 0.0, following.v(steps.next_observations, steps.next_masks))
     return float(np.sqrt(np.mean((steps.rewards + discount * later - now) ** 2)))
 
 
@@ -26,12 +42,14 @@ def start_values(critic: Critic, episodes: Dataset, most: int | None = None) -> 
 
 
 def estimated_and_actual_value(
-    critic: Critic, played: Dataset, discount: float
+    policy: Policy, critic: Critic, played: Dataset, discount: float
 ) -> dict[str, float]:
     """V(s0) beside the discounted return. The critic is trusted beyond a time limit."""
     ends = played.transitions[played.starts + played.lengths - 1]
-    beyond = np.where(ends.terminated, 0.0, critic.v(ends.next_observations, ends.next_masks))
-    believed = start_values(critic, played)
+    following = before_and_after(policy, critic, ends)[1]
+    beyond = np.where(ends.terminated, 0.0, following.v(ends.next_observations, ends.next_masks))
+    starts = played.transitions[played.starts]
+    believed = start_values(before_and_after(policy, critic, starts)[0], played)
     earned = played.returns(discount) + discount**played.lengths * beyond
     result = {"believed": float(believed.mean()), "earned": float(earned.mean())}
     if len(earned) > 1:

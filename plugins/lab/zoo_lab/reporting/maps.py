@@ -70,6 +70,8 @@ def maps(run: Run) -> Figure | None:
     """The maps of a run's saved policy, if its states can be laid out."""
     if not (run.path / POLICY).exists() or not can_be_mapped((policy := run.policy).spaces):
         return None
+    if policy.memory_size:  # Its action is no function of the state.
+        return None
     mdp, visits = mdp_of(run, policy) if run.config["mdp"] else None, load_visits(run)
     least = run.config.get("min_episodes", 1)
     plane = _plane(policy, mdp, visits, least)

@@ -9,7 +9,7 @@ import pytest
 
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
-from zoo_core.envs.remote import useful_processes
+from zoo_core.envs.processes import useful_processes
 
 OPTIONS = {"n_envs": 3, "mdp_args": {"max_episode_steps": 30}, **QUIET}
 
@@ -43,14 +43,16 @@ def test_other_processes_give_the_same_policy_masks_and_resuming_included():
 
     class Census:
         def zoo_run_started(self, training):
-            children.extend(set(psutil.Process().children()) - before)
+            children.extend(
+                each for each in psutil.Process().children() if "spawn_main" in str(each.cmdline())
+            )
 
-    before = set(psutil.Process().children())
     here = zoo_core.train(QLearner, "Taxi-v4", steps=900, env_processes=1, **OPTIONS)
     there = zoo_core.train(QLearner, "Taxi-v4", steps=600, env_processes=2, **OPTIONS)
     zoo_core.resume(there, steps=900, listeners=[Census()])
     assert policy_bytes(here) == policy_bytes(there)
-    assert [child.is_running() for child in children] == [False, False]
+    assert len(children) == 2
+    assert not any(child.is_running() for child in children)
 
 
 def test_other_processes_draw_the_same_from_the_global_generators():

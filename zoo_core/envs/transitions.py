@@ -32,9 +32,13 @@ class Transitions(Part):
     """All true after a termination."""
     propensities: Array | None = None
     """The probability of each action under the policy that took it, where known."""
+    memories: Array | None = None
+    """What an actor with memory held before it saw each observation."""
 
     @classmethod
-    def empty(cls, count: int, spaces: Spaces, with_masks: bool = False) -> "Transitions":
+    def empty(
+        cls, count: int, spaces: Spaces, with_masks: bool = False, memory_size: int = 0
+    ) -> "Transitions":
         """Zeroed room for `count` steps."""
         encoder, decoder = spaces.observations, spaces.actions
         return cls(
@@ -46,6 +50,7 @@ class Transitions(Part):
             truncated=np.zeros(count, bool),
             masks=np.ones((count, decoder.n_actions), bool) if with_masks else None,
             next_masks=np.ones((count, decoder.n_actions), bool) if with_masks else None,
+            memories=np.zeros((count, memory_size), np.float32) if memory_size else None,
         )
 
     @classmethod

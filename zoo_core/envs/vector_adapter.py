@@ -1,0 +1,204 @@
+"""A user's `VectorEnv` in rows and learner actions, alike in every autoreset mode."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import vector
+from gymnasium.vector import AutoresetMode
+
+from zoo_core.arrays import Array
+from zoo_core.envs.generated import finite_rewards, flags
+from zoo_core.envs.global_generators import Stream, Streams
+from zoo_core.envs.vector_masks import VectorMasks
+from zoo_core.envs.wrappers import layers
+from zoo_core.errors import EnvironmentFault, InputError, cause_of
+from zoo_core.spaces.bounds import Bounds
+from zoo_core.spaces.pair import Spaces
+
+MODES = 'Set its metadata["autoreset_mode"] to the AutoresetMode that it follows'
+SPACES = ("observation_space", "action_space", "single_observation_space", "single_action_space")
+
+
+def autoreset_mode(env: Any) -> AutoresetMode:
+    """The one that it declares, or Gymnasium's default."""
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    try:
+        return AutoresetMode(declared)
+    except ValueError:
+        raise InputError(f"The autoreset mode {declared!r} is unknown. {MODES}.") from None
+
+
+def is_gathered(env: Any) -> bool:
+    """Whether it is only Gymnasium's way of stepping several ordinary environments."""
+    return type(env) in (vector.SyncVectorEnv, vector.AsyncVectorEnv)
+
+
+@dataclass
+class Outcome:
+    """A step of every environment. What it says of one that was `resetting` means nothing."""
+
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    successors: Array
+    masks: Array | None
+    info: Mapping[str, Any]
+    """Of the step itself, and never of a reset that followed it."""
+
+
+class VectorAdapter:
+    """After `step`, `rows` and `masks` are those for the next action, except where `resetting`."""
+
+    def __init__(self, env: Any, spaces: Spaces, streams: Streams, notes: list[str]) -> None:
+        self.env, self.count, self.mode = env, int(env.num_envs), autoreset_mode(env)
+        # Without shared memory, AsyncVectorEnv would reset an environment a second time.
+        gathered = is_gathered(env) and getattr(env, "shared_memory", True)
+        self.resets_some = gathered or self.mode is AutoresetMode.DISABLED
+        """Whether a reset can leave the other environments alone."""
+        self.resetting = np.zeros(self.count, bool)
+        """The environments that will spend their next step on a reset."""
+        self.masks: Array | None = None
+        self._spaces, self._streams, self._stream = spaces, streams, Stream(0)
+        self._bounds = Bounds(spaces.observations, notes)
+        self._reader: VectorMasks | None = None
+        self._everywhere = np.ones(self.count, bool)
+
+    def reset(self, seed: int) -> None:
+        """Begin an episode everywhere."""
+        self._stream = Stream(seed)
+        with _faults("on reset"):
+            for layer in layers(self.env):
+                for number, name in enumerate(SPACES):
+                    if (space := getattr(layer, name, None)) is not None:
+                        space.seed(seed + number + 1)
+            outcome = self._call(lambda: self.env.reset(seed=seed))
+            if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
+                raise InputError("reset must return (observations, info)")
+            observations, info = outcome
+            self.rows, self.resetting = self._encode(observations), ~self._everywhere
+            self._reader = self._reader or VectorMasks(self.env, self._spaces, info)
+            self.masks = self._masks(info, self.rows, self._everywhere)
+
+    def reset_some(self, chosen: Array) -> None:
+        """Begin an episode in these. Only if it `resets_some`."""
+        with _faults("on reset"):
+            options = {"reset_mask": chosen.copy()}
+            observations, info = self._call(lambda: self.env.reset(options=options))
+            rows = self._encode(observations)
+            if not np.array_equal(rows[~chosen], self.rows[~chosen]):
+                raise InputError(
+                    'reset(options={"reset_mask": mask}) changed environments outside the mask, '
+                    "and with autoreset disabled it must not"
+                )
+            self.rows, self.resetting = rows, self.resetting & ~chosen
+            if self.masks is not None and (masks := self._masks(info, rows, chosen)) is not None:
+                self.masks = np.where(chosen[:, None], masks, self.masks)
+
+    def step(self, actions: Array) -> Outcome:
+        """With a learner action for each environment."""
+        with _faults("in a step"):
+            outcome = self._call(self.env.step, self._spaces.actions.decode_batch(actions))
+            if len(outcome) != 5:
+                raise InputError(
+                    "step must return (observations, rewards, terminated, truncated, info)"
+                )
+            rewards, info = finite_rewards(outcome[1], self.count), outcome[4] or {}
+            terminated = flags(outcome[2], self.count)
+            ended = terminated | flags(outcome[3], self.count)
+            before, self.rows = self.rows, self._encode(outcome[0])
+            if self.mode is AutoresetMode.SAME_STEP:
+                self.masks = self._masks(info, self.rows, self._everywhere)
+                successors, masks, info = self._final(info, ended, terminated, before)
+            else:
+                self._check_resets(rewards, ended, info)
+                successors, self.resetting = self.rows, ended
+                masks = self.masks = self._masks(info, self.rows, ~ended)
+            if masks is not None:
+                masks = masks | terminated[:, None]
+        if self.mode is not AutoresetMode.SAME_STEP and self.resets_some and ended.any():
+            self.reset_some(ended)
+        return Outcome(rewards, terminated, ended & ~terminated, successors, masks, info)
+
+    def idle_actions(self) -> Array:
+        """An allowed action for each environment, for those whose step is of no interest."""
+        decoder, masks = self._spaces.actions, self.masks
+        actions = np.zeros((self.count, decoder.width), decoder.dtype)
+        if masks is not None:
+            for column, block in zip(decoder.choice_columns, decoder.blocks, strict=True):
+                actions[:, column] = masks[:, block].argmax(axis=1)
+        return actions.reshape(self.count, *decoder.shape)
+
+    def _check_resets(self, rewards: Array, ended: Array, info: Mapping[str, Any]) -> None:
+        """A wrong mode would join the end of an episode to the start of the next."""
+        if "final_obs" in info:
+            raise InputError(f"its info has final_obs, so it resets in the same step. {MODES}")
+        # A wrapper may shift the reward of a reset.
+        odd = ended if self.env.unwrapped is not self.env else ended | (rewards != 0)
+        if (odd & self.resetting).any():
+            raise InputError(
+                "the step after an episode's end gave a reward or another end, where next-step "
+                f"autoreset only resets. {MODES}"
+            )
+
+    def _final(
+        self, info: Mapping[str, Any], ended: Array, terminated: Array, before: Array
+    ) -> tuple[Array, Array | None, Mapping[str, Any]]:
+        """The last states, their masks and their info, when the step has reset already."""
+        if not ended.any():
+            return self.rows, self.masks, info
+        successors, final = self.rows.copy(), info.get("final_obs")
+        if final is None and (ended & ~terminated).any():
+            raise InputError(
+                'it truncated an episode and reset in the same step, with no info["final_obs"] '
+                "to give the last observation"
+            )
+        if final is None:
+            successors[ended] = before[ended]  # Nothing is bootstrapped from a termination.
+        elif isinstance(final, list) or getattr(final, "dtype", None) == object:  # noqa: E721
+            for at in np.flatnonzero(ended).tolist():
+                self._bounds.write(final[at], successors, at)
+        else:
+            successors[ended] = self._bounds.encode_batch(_selected(final, ended))
+        last = info.get("final_info")
+        masks = self._masks(last or {}, successors, ~self._everywhere, live=False)
+        if masks is not None and self.masks is not None:
+            masks = np.where(ended[:, None], masks, self.masks)
+        return successors, masks, info if last is None else last
+
+    def _encode(self, observations: Any) -> Array:
+        rows = self._bounds.encode_batch(observations)
+        if len(rows) != self.count:
+            raise InputError(f"it gave {len(rows)} observations, for {self.count} environments")
+        return rows
+
+    def _masks(
+        self, info: Mapping[str, Any], rows: Array, needed: Array, live: bool = True
+    ) -> Array | None:
+        assert self._reader is not None
+        if info:
+            self._reader.refuse_new(info)
+        return self._reader.read(info, rows, needed, live) if self._reader.present else None
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._streams.active:
+            return self._streams.call(self._stream, function, *arguments)
+        return function(*arguments)
+
+
+def _selected(batch: Any, chosen: Array) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _selected(item, chosen) for key, item in batch.items() if key[:1] != "_"}
+    if isinstance(batch, tuple):
+        return tuple(_selected(item, chosen) for item in batch)
+    return np.asarray(batch)[chosen]
+
+
+@contextlib.contextmanager
+def _faults(when: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EnvironmentFault(f"The environments failed {when}: {cause_of(error)}") from error
