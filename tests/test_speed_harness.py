@@ -29,7 +29,7 @@ def test_our_settings_exist_and_are_the_peers(work):
     ours = our_settings(work)
     if any(peer.function == SB3.function for peer, _ in work.peers):
         theirs = Job(work.name, 1, 0, "", {}).settings("baselines")
-        assert ours["hidden"] == theirs["policy_kwargs"]["net_arch"]
+        assert ours["hidden"][bool(ours.get("memory")) :] == theirs["policy_kwargs"]["net_arch"]
         assert ours["n_envs"] == theirs.get("n_envs", 1)
         assert ours["batch_size"] == theirs["batch_size"]
         assert ours["rollout_steps"] == theirs.get("n_steps", theirs.get("train_freq", 1))

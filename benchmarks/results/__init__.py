@@ -52,7 +52,8 @@ class Case:
             return float(self.function(seed))
         with tempfile.TemporaryDirectory() as scratch:
             quiet = {"track": False, "diagnose": False, "evaluations": 0, "out": Path(scratch)}
-            run = zoo_core.train(self.algorithm, self.problem, seed=seed, **quiet, **self.options)
+            options: dict[str, Any] = {"mdp": self.problem, **quiet, **self.options}
+            run = zoo_core.train(self.algorithm, seed=seed, **options)
             return float((run.result | run.scores)[self.measure])
 
     def reaches(self, numbers: Sequence[float]) -> bool:

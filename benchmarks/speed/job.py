@@ -78,13 +78,14 @@ def time_command(words: str) -> Measurement:
     }
 
 
-def play(act: Callable[[Any], Any], environment: str) -> float:
+def play(act: Callable[[Any], Any], environment: str, reset: Callable[[], object] = dict) -> float:
     """The mean return, from the same starts on every side."""
     import gymnasium
 
     env, total = gymnasium.make(environment), 0.0
     for episode in range(EPISODES):
         observation, over = env.reset(seed=episode)[0], False
+        reset()
         while not over:
             observation, reward, terminated, truncated, _ = env.step(act(observation))
             total, over = total + float(reward), terminated or truncated

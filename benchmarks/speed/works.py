@@ -90,6 +90,16 @@ WORKS = [
         variants=(COMPILED, TORCH),
     ),
     Work(
+        "ppo-memory",
+        "PPO, with memory",
+        "CartPole, 32 environments, rollout and sequences of 128, batch 256, 8 epochs, one shared "
+        "memory of 64 beneath heads of 64: a GRU over a further layer in zoo, an LSTM in the peer",
+        40_960,
+        "steps",
+        ZOO,
+        ((CONTRIB, 5),),
+    ),
+    Work(
         "dqn",
         "DQN",
         "CartPole, 256-256, batch 64, 128 updates per 256 steps after the first 1,000",

@@ -8,7 +8,13 @@ from benchmarks.speed.job import WARM_UP, Job, Measurement, Stopwatch, play, tim
 
 
 def _play(model: Any, environment: str) -> float:
-    return play(lambda seen: model.predict(seen, deterministic=True)[0], environment)
+    carried: dict[str, Any] = {}
+
+    def act(seen: Any) -> Any:
+        action, carried["state"] = model.predict(seen, deterministic=True, **carried)
+        return action
+
+    return play(act, environment, carried.clear)
 
 
 def learn(job: Job) -> Measurement:
@@ -31,7 +37,8 @@ def learn(job: Job) -> Measurement:
     if arguments.pop("anneal", False):
         arguments["learning_rate"] = lambda remaining: rate * max(remaining, 0.0)
     envs = make_vec_env(environment, arguments.pop("n_envs", 1), seed=job.seed)
-    model = algorithm("MlpPolicy", envs, seed=job.seed, device="cpu", **arguments)
+    policy = arguments.pop("policy", "MlpPolicy")
+    model = algorithm(policy, envs, seed=job.seed, device="cpu", **arguments)
     model.learn(job.length, callback=Marker())
     watch.mark(model.num_timesteps)
     return watch.read() | {"result": _play(model, environment)}

@@ -49,7 +49,9 @@ def learn(job: Job) -> Measurement:
         budget = {"dataset": job.inputs, "iterations": OFFLINE_ITERATIONS, "updates": each}
         budget["holdout"] = 0
     policy, measured = train(job, Timer(WARM_UP * job.length, each), **settings, **budget)
-    return measured | {"result": play(policy, settings["mdp"]) if "mdp" in settings else None}
+    return measured | {
+        "result": settings.get("mdp") and play(policy, settings["mdp"], policy.reset)
+    }
 
 
 def lspi(job: Job) -> Measurement:
