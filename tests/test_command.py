@@ -102,6 +102,7 @@ def test_the_help_of_train_has_sections_and_a_flag_for_each_field_of_a_config(zo
     text = zoo("train --help").out
     assert "--steps" in text.partition("The budget:")[2].partition("\n\n")[0]
     others = {"algorithm", "mdp", "presets", "diagnose", "mdp_args", "columns", "settings"}
+    others.add("eval_mdp_args")
     assert all(
         f"  --{name.replace('_', '-')} " in text for name in Config.model_fields.keys() - others
     )

@@ -297,6 +297,23 @@ def test_where_every_mode_loops_the_sampling_policy_is_saved(option):
     assert scripted([1], Corridor, save="mode", **options).return_mean == -100
 
 
+@pytest.mark.parametrize("option", [{"listeners": [lambda t: t.stop()]}, {"stop_at": 5}])
+def test_the_form_of_a_stopped_run_is_changed_with_no_more_learning(option):
+    run = scripted([9] * 5, sharpness=4, **option)
+    again = zoo_core.resume(run, algorithm=Scripted, mdp=Dial, save="mode")
+    assert (again.iterations, again.stopped_by) == (1, run.stopped_by)
+
+
+def test_the_sampling_policy_is_exported_as_it_was_scored(zoo):
+    import onnxruntime
+
+    run = scripted([1] * 30, Corridor, mdp_args={"max_episode_steps": 100}, sharpness=0.35)
+    zoo.json("export", run.path, "--format onnx --out policy.onnx")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    [drawn] = session.run(["probabilities"], {session.get_inputs()[0].name: np.array([0])})
+    assert drawn[0, 1] == pytest.approx(1 / (1 + np.exp(-0.35)))
+
+
 def test_on_a_model_the_better_form_is_found_exactly():
     still = {"mdp_args": {"is_slippery": False}, "sharpness": 1}
     run = scripted([1], "FrozenLake-v1", **still)

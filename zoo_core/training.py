@@ -89,11 +89,12 @@ def resume(
         if "algorithm" not in opened.config:
             raise InputError(f"{opened.path} holds several runs: repeat the command that made it.")
         changes = _given(options)
-        if opened.status == "finished":
-            if opened.stopped_by == "goal":
-                changes.setdefault("stop_at", None)
-            if not changes.keys() & {"steps", "iterations", "stop_at", "keep_best", "save"}:
-                return opened
+        stopped_by, goes_on = opened.stopped_by, changes.keys() & {"steps", "iterations", "stop_at"}
+        only_chooses = not goes_on and changes.keys() & {"keep_best", "save"}
+        if stopped_by == "goal" and opened.status == "finished" and not only_chooses:
+            changes.setdefault("stop_at", None)
+        elif opened.status == "finished" and not (goes_on or only_chooses):
+            return opened
         code: dict[str, Code] = {**opened.code}
         _require_allowed_to_resume(opened, changes)
         checkpoint = read_checkpoint(opened)
@@ -111,6 +112,8 @@ def resume(
                 training = Training(plan, learner, opened, hooks)
                 if checkpoint is not None:
                     training.restore(checkpoint)
+                if only_chooses and stopped_by == "listener":
+                    training.stop()
                 signals.raise_if_received()
                 with signals.deferred():
                     journal = _open(training, checkpoint, code)

@@ -12,6 +12,8 @@ from zoo_core.runs.testbed import Testbed, joined, lower_bound
 
 FEW, ENOUGH, AFTER_A_NEAR_MISS = 10, 20, 10
 """Episodes: to pass by a wide margin; to pass at all; and more for each policy that nearly did."""
+UNSEEN = 60
+"""Where no episode has missed the goal yet, these would show misses of 5% (the rule of three)."""
 ROUNDING = 1e-6
 
 
@@ -57,6 +59,7 @@ def check(
         affordable = int(steps / played.lengths.mean())
         lead, fall = returns.mean() - goal, returns.mean() - min(lowest, returns.min())
         absorbing = 2 * fall / lead if lead else MOST_EPISODES
+        absorbing = absorbing if fall > lead else UNSEEN
         least = max(ENOUGH, absorbing) + AFTER_A_NEAR_MISS * near_misses
         needed = int(min(max(least, affordable), MOST_EPISODES))
         most = min(max(affordable, MOST_EPISODES), 10 * MOST_EPISODES)

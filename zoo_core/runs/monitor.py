@@ -50,8 +50,10 @@ class Monitor:
         """Go on from a checkpoint, whose run may have had another goal, or kept the best."""
         self.state = self.state | state
         aim = self.config.stop_at
-        if self.reached and (aim is None or aim > self.reached["goal"]):
-            self._set(reached=None, checks=NO_CHECKS)
+        if reached := self.reached:
+            other_form = self.config.save == ("mode" if reached["stochastic"] else "sampling")
+            if aim is None or aim > reached["goal"] or other_form:
+                self._set(reached=None, checks=NO_CHECKS)
         if not self.config.keep_best:
             self._set(candidates=0, shortlist=[], latest=None)
 

@@ -25,8 +25,10 @@ def _with_provenance(record: dict[str, Any]) -> dict[str, Any]:
 
     It read a table without asking about time limits or outcomes, split none at a gap, and held
     the pieces of a named episode out separately. It called a run converged that only cycled.
+    It always saved the mode.
     """
     config = record["config"] | ({"min_episodes": 1} if record["config"].get("dataset") else {})
+    config |= {"save": "mode"} if "algorithm" in config else {}
     if (columns := config.get("columns")) is not None and _is_table(config.get("dataset") or ""):
         answers = {"time_limit": 0, "gaps": "keep", "ends": columns.get("ends") or "truncated"}
         config["columns"] = columns | answers | {"pieces": "apart", "dates": "labels"}

@@ -22,8 +22,8 @@ from zoo_core.storage import IN_MEMORY, INSTALLED, imported_by, name_of
 from zoo_lab.jobs.files import convert
 
 CODE = "installed code"
-READING = ("time_limit", "gaps", "pieces", "ends", "min_episodes")
-"""Options that a migration fills in, for a log to be read as an earlier release read it."""
+READING = ("time_limit", "gaps", "pieces", "ends", "min_episodes", "save")
+"""Options that a migration fills in, for a run to go on as an earlier release began it."""
 COPY_SECONDS = 10
 
 
