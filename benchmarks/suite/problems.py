@@ -8,7 +8,7 @@ import gymnasium
 
 from benchmarks.suite.making import MAKERS
 
-STEPS = {"ppo": 20_480, "dqn": 20_000, "sac": 3000}
+STEPS = {"ppo": 10_240, "dqn": 10_000, "sac": 1500}
 FIRST_EPISODE = 10**6
 """The seed of the first scored episode. No run has such a seed."""
 
