@@ -150,8 +150,13 @@ SECTIONS = (peers, equal_steps, workloads, tracking, scaling, paths, compiling)
 
 
 def fill(page: str, machine: str, measured: Measured) -> str:
-    """The page, with what lies between each `<!-- name -->` and `<!-- /name -->` made anew."""
-    texts = {section.__name__: section(measured) for section in SECTIONS} | {"machine": machine}
+    """The page with its tables made anew."""
+    texts = {section.__name__: section(measured) for section in SECTIONS}
+    return fill_in(page, texts | {"machine": machine})
+
+
+def fill_in(page: str, texts: dict[str, str]) -> str:
+    """The page, with each text between its `<!-- name -->` and `<!-- /name -->`."""
     return re.sub(
         r"(?s)<!-- (\w+) -->.*?<!-- /\1 -->",
         lambda found: f"<!-- {found[1]} -->\n{texts[found[1]]}\n<!-- /{found[1]} -->",
