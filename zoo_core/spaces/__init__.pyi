@@ -1,10 +1,10 @@
 from .bounds import keep_to_states as keep_to_states
 from .decoder import Decoder as Decoder
 from .description import InnerBox as InnerBox
+from .encoder import MASK_KEY as MASK_KEY
 from .encoder import Encoder as Encoder
 from .labels import Labels as Labels
 from .leaves import Leaf as Leaf
-from .masks import MASK_KEY as MASK_KEY
 from .masks import ObservedMasks as ObservedMasks
 from .missing import MISSING_TEXTS as MISSING_TEXTS
 from .missing import OptionalBox as OptionalBox

@@ -200,7 +200,7 @@ def test_a_failing_check_shows_an_error_once_with_its_line(zoo):
     Path("mine.py").write_text(
         "from zoo_conservative.ppo import PPO\n\n"
         "class Mine(PPO):\n"
-        "    def loss(self, steps, penalty):\n"
+        "    def loss(self, steps, penalty, clip):\n"
         "        return steps.taken @ steps.states\n"
     )
     answer = zoo("check mine.py:Mine")
