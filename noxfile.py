@@ -56,7 +56,7 @@ def kills(session: nox.Session) -> None:
 @nox.session
 def results(session: nox.Session) -> None:
     """Measure every row of docs/results.md again."""
-    install(session, "gymnasium[mujoco]", "causaldata")
+    install(session, "gymnasium[mujoco]", "causaldata", "minatar", "minigrid")
     session.run("python", "-m", "benchmarks.results", *session.posargs)
 
 

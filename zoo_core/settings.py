@@ -60,6 +60,11 @@ class Settings(pydantic.BaseModel):
         extras: dict[str, Any] = {n: f.json_schema_extra or {} for n, f in cls.model_fields.items()}
         return {name: extra["search"] for name, extra in extras.items() if extra.get("search")}
 
+    @classmethod
+    def defaults_for(cls, spaces: Any) -> dict[str, Any]:
+        """The defaults that differ in these `spaces`. Presets and the user override them."""
+        return {}
+
     def as_first_released(self, spaces: Any) -> typing.Self:
         """For resuming a run of format 1 in these `spaces`, where a default has changed since."""
         return self

@@ -163,7 +163,7 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
         defaults["holdout"] = 0
     if config.iterations is not None:
         defaults["steps"] = None
-    merged = combine(defaults, *layers, {"access": access})
+    merged = combine(settings_class.defaults_for(spaces), defaults, *layers, {"access": access})
     if merged.get("gamma") is None:
         merged["gamma"] = mdp.discount if mdp else MDP.discount
     given, what = config.settings, f"setting for {algorithm.name}"

@@ -36,12 +36,17 @@ class PPOSettings(MemorySettings, OnPolicySettings):
     entropy_bonus: float = setting(0.0, "The entropy coefficient", ge=0)
     learning_rate: Scheduled = setting(1e-3, "Adam's step size", search=Range(5e-5, 3e-3, log=True))
     anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
-    epochs: int = setting(10, "Passes over each rollout", ge=1, search=[4, 10, 20])
+    epochs: int = setting(10, "Passes over each rollout; 4 on pictures", ge=1, search=[4, 10, 20])
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
     max_grad_norm: float | None = setting(0.5, "Each gradient's norm is clipped to this", gt=0)
     share_convolutions: bool = setting(
         True, "Pictures: the critic uses the actor's convolutions and first hidden layer"
     )
+
+    @classmethod
+    def defaults_for(cls, spaces: Spaces) -> dict[str, Any]:
+        """On pictures these learn as much from each step, in half the time."""
+        return {"epochs": 4, "activation": "relu"} if spaces.observations.pictures else {}
 
     def as_first_released(self, spaces: Spaces) -> Self:
         """The critic had its own."""
