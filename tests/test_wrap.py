@@ -143,11 +143,12 @@ def test_a_strangers_wrapper_runs_only_once_it_is_allowed(zoo, monkeypatch, wrap
     assert zoo.json("eval file --episodes 1 --wrap", [BONUS])["return_mean"] % 7 == 0
 
 
-def test_a_policy_file_brings_gymnasiums_own_wrappers():
+def test_a_policy_file_brings_gymnasiums_own_wrappers(zoo):
     run = zoo_core.train(
         Q_LEARNER, "FrozenLake-v1", wrap=[STACK, "ClipReward(2, 3)"], steps=100, **QUIET
     )
     assert zoo_core.evaluate(run.path / "policy.safetensors", episodes=2)["return_mean"] >= 4
+    assert f"{STACK}, then ClipReward" in zoo("export", run, "--format onnx --out a.onnx").out
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,8 @@ def main(run: str, format: Literal["onnx", "mlflow"], out: str, code: tuple[str,
         if 0 < len(port.get("actions", ())) <= MOST_LISTED:
             order = ", ".join(map(str, port["actions"]))
             lines.append(f"The entries of {port['name']} are for the actions {order}.")
+    if wrappers := result.get("wrap"):
+        lines.append(f"It holds no wrapper. Put around the environment: {', then '.join(wrappers)}")
     if format == "mlflow":
         request = json.dumps(result["request"], ensure_ascii=False)
         lines.append(f"Serve it: mlflow models serve -m {shlex.quote(out)} --env-manager local")

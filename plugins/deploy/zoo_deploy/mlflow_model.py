@@ -32,7 +32,7 @@ def write_mlflow(interface: Interface, path: Path) -> dict[str, Any]:
     # Serving needs no critic, and nothing of the log but its columns' names and its outline.
     policy, origin = copy.copy(interface.policy), interface.policy.origin
     policy.critic = None
-    policy.origin = {key: origin[key] for key in ("algorithm", "discount") if key in origin}
+    policy.origin = {key: origin[key] for key in ("algorithm", "discount", "wrap") if key in origin}
     if "dataset" in origin:
         notes = origin["dataset"].items()
         policy.origin["dataset"] = {k: v for k, v in notes if k in ("columns", "min_episodes")}

@@ -152,7 +152,8 @@ class Interface:
     def describe(self) -> dict[str, Any]:
         """As JSON types."""
         sides = {"inputs": self.inputs, "outputs": self.outputs}
-        return {side: [port.describe() for port in ports] for side, ports in sides.items()}
+        about = {side: [port.describe() for port in ports] for side, ports in sides.items()}
+        return about | {key: value for key, value in self.policy.origin.items() if key == "wrap"}
 
     def act(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs for a batch of inputs."""
