@@ -201,7 +201,8 @@ class Reference:
                 getattr(node, "name", "_").startswith("_")
                 and getattr(node, "name", "") != "__call__"
             )
-            if isinstance(node, ast.FunctionDef) and not hidden and not inherited:
+            variant = "overload" in map(ast.unparse, getattr(node, "decorator_list", ()))
+            if isinstance(node, ast.FunctionDef) and not (hidden or inherited or variant):
                 text, member = one_line(ast.get_docstring(node)), getattr(owner, node.name)
                 if callable(member):
                     self.callable("  ", f".{node.name}", f"{name}.{node.name}", member, text)

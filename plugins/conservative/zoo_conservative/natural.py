@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from torch import Tensor
 
 from zoo_conservative.settings import OnPolicySettings
-from zoo_core import Range, setting
+from zoo_core import Range, Source, setting
 from zoo_core.arrays import Array
 from zoo_core.schedules import Scheduled
+from zoo_core.spaces import Spaces
 from zoo_neural.advantages import standardised
 from zoo_neural.agent import Rollout, Steps
 from zoo_neural.gradients import fisher_product, gradient_of
@@ -44,6 +45,19 @@ class NaturalSettings(OnPolicySettings):
     learning_rate: Scheduled = setting(1e-3, "Adam's step size, for the critic")
     epochs: int = setting(10, "The critic's passes over each rollout", ge=1)
     batch_size: int = setting(128, "The most samples in a gradient step of the critic", ge=1)
+    rest: bool = setting(
+        True, "Take no step after a rollout that could not have gone better: it would follow noise"
+    )
+
+    def as_first_released(self, spaces: Spaces) -> Self:
+        """It always took a step."""
+        return super().as_first_released(spaces).model_copy(update={"rest": False})
+
+    def rests(self, rollout: Rollout, source: Source) -> bool:
+        """Whether every step earned the largest reward so far, and no episode terminated."""
+        batch = rollout.batch
+        best = (batch.rewards == source.largest_reward).all() and not batch.terminated.any()
+        return bool(self.rest and best)
 
 
 def conjugate_gradient(product: Product, target: Array, iterations: int) -> Array:

@@ -32,8 +32,9 @@ class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
             return self._step_on_model(agent)
         radius, rate = self.scheduled("kl_radius"), self.scheduled("learning_rate")
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
-        step = self.natural.sampled_step(rollout, settings, radius)
-        agent.actor.values = agent.actor.values + step
+        if not settings.rests(rollout, self.source):
+            step = self.natural.sampled_step(rollout, settings, radius)
+            agent.actor.values = agent.actor.values + step
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
         return agent.diagnostics(rollout)
 

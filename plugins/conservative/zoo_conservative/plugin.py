@@ -68,15 +68,6 @@ ALGORITHMS = [
         "Epochs of gradient steps on a clipped or KL-penalised surrogate",
         memory=True,
         presets={
-            "CartPole-v1": {
-                "steps": 50_000,
-                "n_envs": 16,
-                "rollout_steps": 64,
-                "batch_size": 256,
-                "epochs": 6,
-                "learning_rate": 0.002,
-                "gae_lambda": 0.98,
-            },
             "LunarLander-v3": LANDER
             | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},
             # With a longer horizon, it often settles for standing still.

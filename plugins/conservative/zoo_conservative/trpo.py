@@ -65,7 +65,9 @@ class TRPO(AgentLearner[TRPOSettings, OnlineSource, Agent]):
             within = float(agent.head.kl(rollout.old, new).mean()) <= radius
             return within and bool((agent.ratios(rollout, new) - 1) @ advantages > 0)
 
-        step = self.natural.sampled_step(rollout, settings, radius)
-        share = line_search(agent.actor, step, acceptable, settings.backtracks)
+        share = 0.0
+        if not settings.rests(rollout, self.source):
+            step = self.natural.sampled_step(rollout, settings, radius)
+            share = line_search(agent.actor, step, acceptable, settings.backtracks)
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
         return agent.diagnostics(rollout) | {"step_share": share}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from zoo_core import Critic, OnlineSource, Policy, Range, Stateful, Transitions,
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
 from zoo_core.functions import Function
-from zoo_core.storage import renamed
+from zoo_core.storage import added, renamed
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale, gae, horizon
 from zoo_neural.heads import head_for
@@ -21,6 +21,8 @@ from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
+from zoo_neural.rare_rewards import RareRewards
+from zoo_neural.search import Search
 from zoo_neural.settings import NetworkSettings
 from zoo_neural.tracing import traced
 
@@ -31,6 +33,8 @@ IMITATION_STEPS = 8192
 MOST_LOG_RATIO = 30.0
 """Keeps a measure of a huge step finite, where it would otherwise stop the run as diverged."""
 NOISE_ROUNDS = 64
+SEARCH_ENTROPY, RARE_WIDTH = 0.9, 0.7
+"""The share of the most entropy that a search keeps; and the share of that for rare rewards."""
 SCALING_LIMIT = 1000
 """The longest of the random episodes that features are scaled to."""
 
@@ -43,6 +47,17 @@ class AgentSettings(NetworkSettings):
     )
     normalise_observations: bool = setting(True, "Standardise observations by running moments")
     normalise_rewards: bool = setting(True, "Let the critic learn in units of a typical return")
+    search: bool = setting(
+        True, "Until a state has affected a reward, hold noise for several steps and stay wide"
+    )
+    spread_rare_rewards: bool = setting(
+        True, "Learn from the expected value of a huge, rare reward, so that it counts in full"
+    )
+
+    def as_first_released(self, spaces: Any) -> Self:
+        """It had neither."""
+        without = {"search": False, "spread_rare_rewards": False}
+        return super().as_first_released(spaces).model_copy(update=without)
 
 
 class RolloutSettings(AgentSettings):
@@ -112,9 +127,12 @@ class Agent(Stateful):
 
     remembers: ClassVar[tuple[str, ...]] = (
         *("inputs", "actor", "value", "value_adam", "rewards", "teacher"),
-        *("last_return", "predicted_gain", "unmeasured_steps"),
+        *("last_return", "predicted_gain", "unmeasured_steps", "search", "rare"),
     )
-    migrations: ClassVar = {"predicted-gain": renamed(promised="predicted_gain")}
+    migrations: ClassVar = {
+        "predicted-gain": renamed(promised="predicted_gain"),
+        "search-and-rare-rewards": added(search=Search().state(), rare=RareRewards().state()),
+    }
 
     def __init__(
         self,
@@ -134,6 +152,7 @@ class Agent(Stateful):
         self.together: nn.Module | None = None
         """All that learns, if the actor and the critic share a part: see `through_shared`."""
         self.rewards = RewardScale(source.discount, longest=source.episode_limit or 1)
+        self.search, self.rare = Search(), RareRewards()
         self.teacher: Policy | None = None
         """A starting policy that the actor has yet to imitate."""
         self.last_return: float | None = None
@@ -229,7 +248,18 @@ class Agent(Stateful):
         centred = rollout.advantages - rollout.advantages.mean()
         gain = float(self.ratios(rollout, new) @ centred) / len(new)
         self.predicted_gain += gain * self.rewards.unit
+        self._keep_exploring(new)
         return metrics
+
+    def _keep_exploring(self, new: Array) -> None:
+        """During a search; and beside rare rewards, whose rates only more tries can correct."""
+        least = max(
+            self.search.strength, self.rare.matter * RARE_WIDTH * (1 - self.source.progress)
+        )
+        if least:
+            self.head.widen(
+                self.actor, new, SEARCH_ENTROPY * least, self.settings.initial_std * least
+            )
 
     @property
     def policy(self) -> Policy:
@@ -257,7 +287,11 @@ class Agent(Stateful):
 
     def assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
         """What comes after it: values and advantages. Row `i + stride` follows row `i`."""
-        first = self.inputs.count == 0
+        source, taken, first = self.source, self.head.encode(batch.actions), self.inputs.count == 0
+        if self.settings.search:
+            self.search.observe(batch, taken, source.steps, source.progress)
+        if self.settings.spread_rare_rewards:
+            batch = replace(batch, rewards=self.rare.spread(batch, taken, source.progress))
         if first or self.settings.normalise_observations:
             self.inputs.observe(batch.observations)
         if first and self.settings.normalise_observations:
@@ -280,14 +314,15 @@ class Agent(Stateful):
         estimates = (
             array.astype(np.float32) for array in (values, advantages, values + advantages)
         )
-        return Rollout(batch, inputs, old, self.head.encode(batch.actions), *estimates)
+        return Rollout(batch, inputs, old, taken, *estimates)
 
     def _noises(self, rounds: int) -> Iterator[Array]:
         """Drawn for many rounds at once, since a call costs more than its numbers."""
         n_envs = self.source.n_envs
         for start in range(0, rounds, NOISE_ROUNDS):
             count = min(NOISE_ROUNDS, rounds - start)
-            yield from self.head.noise(count * n_envs, self.rng).reshape(count, n_envs, -1)
+            noise = self.head.noise(count * n_envs, self.rng).reshape(count, n_envs, -1)
+            yield from self.search.hold(noise, self.rng)
 
     def _scale_features(self) -> None:
         """A first rollout may show only the start of each episode, so play whole ones."""

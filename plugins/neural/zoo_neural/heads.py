@@ -64,6 +64,28 @@ class Head(ABC):
         """Learner actions, drawn straight from the outputs."""
         return self.choose(outputs, masks, self.noise(len(outputs), rng))
 
+    def widen(self, actor: Network, new: Array, entropy: float, std: float) -> None:
+        """Raise deviations to `std`, and the choices in `new` to a share of the most `entropy`.
+
+        The mode stays.
+        """
+        count, bias = self.decoder.n_actions, actor.output_bias
+        if (width := len(self.decoder.amount_columns)) and std:
+            bias[-width:] = np.maximum(bias[-width:], math.log(std))
+            actor.output_bias = bias
+        if count:
+            choices = Categorical(self.spaces)
+            logits, factor = new[:, :count], 1.0
+
+            def mean_entropy(factor: float) -> float:
+                flat = choices.distribution(logits * factor, logits > FORBIDDEN / 2)
+                return float(choices.entropy(flat).mean())
+
+            least = entropy * mean_entropy(0.0)
+            while mean_entropy(factor) < least:
+                factor *= 0.9
+            actor.scale_outputs(np.where(np.arange(len(bias)) < count, factor, 1.0))
+
     @abstractmethod
     def encode(self, actions: Any) -> Any:
         """Learner actions as the float32 rows that `log_probability` takes."""

@@ -174,7 +174,7 @@ class Network(Weights):
         self.layout.views(values)[1][-1][:] = bias
         self.values = values
 
-    def scale_outputs(self, factor: float) -> None:
+    def scale_outputs(self, factor: float | Array) -> None:
         """Multiply the first member's outputs by `factor`, through its last layer."""
         values = self.values
         for layers in self.layout.views(values):
