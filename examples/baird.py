@@ -1,7 +1,7 @@
 """Baird's counterexample: every value is zero, the features can say so, and TD still diverges.
 
-The behaviour visits all states equally, and the predicted policy only the last. GTD2 and TDC
-descend the projected Bellman error, so that error falls, though their weights stay far from zero.
+The behaviour visits all states equally, and the predicted policy only the last. The gradient
+methods bring the projected Bellman error down, though their weights stay far from zero.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 import zoo_core
 from zoo_core.errors import Diverged
 
-ROLLOUT = 20
+ROLLOUT = 100
 
 
 class Watcher:
@@ -34,7 +34,7 @@ class Watcher:
 
 
 def watch(algorithm: str, steps: int) -> Watcher:
-    """One run with the book's features, policies and step sizes, which are the preset."""
+    """One run with the book's features and policies, and λ = 0."""
     watcher, ending = Watcher(), ""
     quiet: dict[str, Any] = {
         "track": False,
@@ -48,7 +48,10 @@ def watch(algorithm: str, steps: int) -> Watcher:
                 algorithm,
                 "baird",
                 steps=steps,
+                n_envs=1,
                 rollout_steps=ROLLOUT,
+                trace_decay=0,
+                anneal=False,
                 listeners=[watcher],
                 out=folder,
                 **quiet,
@@ -63,7 +66,7 @@ def main() -> None:
     """Print the first and last errors, and draw the weights and the errors."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="shorter runs")
-    steps = 3000 if parser.parse_args().quick else 5000
+    steps = 12_000 if parser.parse_args().quick else 20_000
     figure, axes = plt.subplots(1, 3, figsize=(9.5, 3.1), layout="constrained")
     panels = {"td": axes[0], "tdc": axes[1]}
     for algorithm in ("td", "gtd2", "tdc"):

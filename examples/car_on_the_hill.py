@@ -13,7 +13,12 @@ import numpy as np
 
 import zoo_core
 
-QUICK = {"episodes": None, "samples": 3000, "backups": 15, "regressor": {"trees": 3}}
+PAPER: dict[str, Any] = {
+    "episodes": 1000,
+    "backups": 50,
+    "regressor": {"kind": "extra-trees", "trees": 50, "leaf_size": 1},
+}
+QUICK = {"samples": 3000, "backups": 15, "regressor": PAPER["regressor"] | {"trees": 3}}
 
 
 class Scores(dict[int, float]):
@@ -30,7 +35,7 @@ def main() -> None:
     """Print the scores, and draw them beside the final values and actions."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="few trees, on few uniform samples")
-    options: dict[str, Any] = QUICK if parser.parse_args().quick else {}
+    options: dict[str, Any] = QUICK if parser.parse_args().quick else PAPER
     options |= {"track": False, "diagnose": False, "evaluations": 0, "eval_episodes": 1}
     scores = Scores()
     with tempfile.TemporaryDirectory() as folder:

@@ -56,8 +56,8 @@ def swing(axis: Any, rounds: int) -> None:
 
 def solve(axis: Any) -> None:
     """LSPI from 5,000 random samples."""
-    print("LSPI, 4 states:         ", letters(learn("lspi", 4)))
-    policy = learn("lspi", 20)
+    print("LSPI, 4 states:         ", letters(learn("lspi", 4, steps=5000, inertia=0)))
+    policy = learn("lspi", 20, steps=5000, inertia=0)
     print("LSPI, 20 states:        ", letters(policy))
     chain: Any = zoo_core.load_mdp("chain-walk", {"states": 20})
     best = exact.optimal_policy(chain.model, chain.discount)

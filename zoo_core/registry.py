@@ -20,7 +20,8 @@ __all__ = ["core_version", "install_command", "load_target", "registry"]
 Entry = TypeVar("Entry")
 OFFERS = {
     "value": {
-        "algorithm": "value-iteration policy-iteration fqi api td gtd2 tdc q-learning sarsa gq dqn"
+        "algorithm": "value-iteration policy-iteration fqi api td gtd gtd2 tdc q-learning sarsa gq "
+        "dqn"
     },
     "lspi": {"algorithm": "lstd lspi"},
     "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac td3 finite-difference cem"},

@@ -15,7 +15,7 @@ from zoo_core.plugin import Budget
 from zoo_core.settings import validate
 from zoo_core.spaces import Encoder, Labels, Spaces
 
-KINDS = ["auto", "polynomial", "rbf", "fourier", "random-fourier", "tiles"]
+KINDS = ["auto", "polynomial", "rbf", "placed-rbf", "fourier", "random-fourier", "tiles"]
 FREE = Box(-np.inf, np.inf, (2,), np.float64)
 SPACES = [
     FREE,

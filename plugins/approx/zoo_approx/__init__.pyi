@@ -15,6 +15,10 @@ from .confounding import confounding_weights as confounding_weights
 from .confounding import step_weights as step_weights
 from .cycles import cycle_period as cycle_period
 from .cycles import policy_fingerprint as policy_fingerprint
+from .exploring import add_round as add_round
+from .exploring import balancing_weights as balancing_weights
+from .exploring import exploring_policy as exploring_policy
+from .exploring import kept_steps as kept_steps
 from .feature_settings import FeatureSettings as FeatureSettings
 from .feature_settings import OptionalFeatures as OptionalFeatures
 from .feature_settings import features_setting as features_setting
@@ -42,6 +46,9 @@ from .pairs import PerAction as PerAction
 from .pairs import every_pair as every_pair
 from .pairs import pair_encoder as pair_encoder
 from .pairs import pair_rows as pair_rows
+from .placed import SMOOTHING as SMOOTHING
+from .placed import PlacedGaussians as PlacedGaussians
+from .placed import following as following
 from .ranges import survey as survey
 from .ranges import value_range as value_range
 from .regressor_settings import LINEAR as LINEAR

@@ -13,6 +13,7 @@ from zoo_approx.bases import Gaussians, Polynomial, Scaler, Tiles, Waves
 from zoo_approx.categories import Added, Separate
 from zoo_approx.features import Features, Matrix, Tabular, UserFeatures
 from zoo_approx.pairs import Joint, PairFeatures, PerAction, pair_encoder
+from zoo_approx.placed import PlacedGaussians
 from zoo_core import InputError, Settings, Source, setting
 from zoo_core.arrays import Array, Rng, require_memory
 from zoo_core.errors import did_you_mean
@@ -24,12 +25,14 @@ MAX_SEPARATE = 1000
 """Beyond this many dense features, categories are added instead of copied for."""
 EARLY_SLACK = 25.0
 """An incremental learner scales to its first steps, which cover little of where it will go."""
+MOST_PLACED_COLUMNS, MOST_PLACED_LABELS = 30, 4
 RANGE = ("low", "high", "categories", "joint")
 OPTIONS: dict[str, tuple[str, ...]] = {
     "auto": ("joint",),
     "tabular": (),
     "polynomial": ("degree", *RANGE),
     "rbf": ("centres", "width", "constant", *RANGE),
+    "placed-rbf": ("count", *RANGE),
     "fourier": ("order", *RANGE),
     "random-fourier": ("count", "bandwidth", *RANGE),
     "tiles": ("tilings", "tiles", *RANGE),
@@ -59,7 +62,8 @@ class FeatureSettings(Settings):
 
     kind: Any = setting(
         "auto",
-        "auto, tabular, polynomial, rbf, fourier, random-fourier, tiles, matrix, path.py:function",
+        "auto, tabular, polynomial, rbf, placed-rbf, fourier, random-fourier, tiles, matrix, "
+        "path.py:function",
     )
     joint: bool = setting(False, "Features over (s, a), instead of a copy for each action")
     low: tuple[float, ...] | None = setting(None, "Where each column's range starts")
@@ -74,7 +78,7 @@ class FeatureSettings(Settings):
     )
     constant: bool = setting(True, "rbf: begin with a constant feature")
     order: int = setting(3, "fourier: the highest frequency along each column", ge=0)
-    count: int = setting(256, "random-fourier: the number of features", ge=1)
+    count: int = setting(256, "placed-rbf, random-fourier: the number of features", ge=1)
     bandwidth: float = setting(
         0.25, "random-fourier: the kernel's width, as a share of the range's diagonal", gt=0
     )
@@ -96,6 +100,24 @@ class FeatureSettings(Settings):
     @property
     def _is_code(self) -> bool:
         return callable(self.kind) or (isinstance(self.kind, str) and ":" in self.kind)
+
+    def for_source(self, source: Source) -> Self:
+        """With `auto` resolved to Gaussians, where those suit a `source` that is explored.
+
+        A greedy policy seeks out the states that its fit overrates, so the features must be
+        bounded. Beyond three columns a grid is too large, and the centres follow the samples.
+        """
+        encoder = source.spaces.observations
+        finite = encoder.categorical.all() or suits_a_table(encoder)
+        if not source.interactive or self != type(self)() or finite:
+            return self
+        labels = encoder.high[encoder.categorical] + 1
+        if encoder.width <= 3:
+            return self if len(labels) else type(self)(**_automatic(encoder.width, False, True))
+        if encoder.width > MOST_PLACED_COLUMNS or labels.max(initial=0) > MOST_PLACED_LABELS:
+            return self
+        count = max(100, 10 * encoder.width)
+        return type(self)(kind="placed-rbf", count=count, categories="numbers")
 
     def build(
         self, encoder: Encoder, rng: Rng, incremental: bool = False, rich: bool = False
@@ -214,6 +236,10 @@ def _of_numbers(settings: FeatureSettings, scaler: Scaler, rng: Rng) -> Features
         widths = spacing if settings.width is None else _each(settings, "width", width)
         centres = np.array(list(itertools.product(*axes)))
         return Gaussians(scaler, centres, widths, settings.width is not None, settings.constant)
+    if settings.kind == "placed-rbf":
+        _check_size(settings.count, 10 * width, "a lower count")
+        centres = rng.uniform(-1, 1, (settings.count - 1 or 1, width))
+        return PlacedGaussians(scaler, centres, np.ones(width))
     if settings.kind == "fourier":
         _check_size((settings.order + 1) ** width, width, "a lower order")
         orders = np.array(list(itertools.product(range(settings.order + 1), repeat=width)))

@@ -19,6 +19,7 @@ KINDS = {
     "scaler": "bases:Scaler",
     "polynomial-features": "bases:Polynomial",
     "gaussian-features": "bases:Gaussians",
+    "placed-gaussian-features": "placed:PlacedGaussians",
     "wave-features": "bases:Waves",
     "tile-features": "bases:Tiles",
     "separate-categories": "categories:Separate",
@@ -36,6 +37,7 @@ KINDS = {
 KEEP_ROWS = {
     "neighbour-features": "nearest neighbours are rows of the log",
     "kernel-features": "support vectors are rows of the log",
+    "placed-gaussian-features": "Gaussians are centred on rows of the log",
     "leaf-features": "trees have leaves that hold the values of single rows",
     "forest": "trees have leaves that may hold the values of single episodes",
 }

@@ -12,10 +12,11 @@ from zoo_approx.features import Features
 from zoo_approx.kernels import NearestNeighbours, Network, Standardiser, SupportVectors
 from zoo_approx.least_squares import Lasso, Ridge
 from zoo_approx.pairs import pair_encoder
+from zoo_approx.placed import SMOOTHING
 from zoo_approx.regressors import PairRegressor, Regressor
 from zoo_approx.systems import check_solvable
 from zoo_approx.trees import ExtraTrees
-from zoo_core import Settings, setting
+from zoo_core import Settings, Source, setting
 from zoo_core.arrays import Rng, require_memory
 from zoo_core.spaces import Encoder, Spaces
 
@@ -76,6 +77,14 @@ class RegressorSettings(Settings):
         ):
             return "least-squares"
         return "extra-trees" if features == FeatureSettings() else "ridge"
+
+    def for_source(self, source: Source, features: FeatureSettings) -> tuple[Self, FeatureSettings]:
+        """These settings and the `features`, with `auto` resolved as suits the `source`."""
+        if self.kind != "auto":
+            return self, features
+        features = features.for_source(source)
+        placed = features.kind == "placed-rbf"
+        return type(self)(kind="ridge", penalty=SMOOTHING) if placed else self, features
 
     def build(self, encoder: Encoder, features: FeatureSettings, rng: Rng) -> Regressor:
         """A regressor of rows."""

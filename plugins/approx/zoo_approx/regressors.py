@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol, Self, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from zoo_approx.features import Linear, Stack
+from zoo_approx.features import Features, Linear, Stack
 from zoo_approx.pairs import EveryAction, pair_rows
+from zoo_approx.placed import following
 from zoo_core.arrays import Array, Rng
 from zoo_core.functions import Function, Table
 
@@ -62,6 +63,18 @@ class PairRegressor:
     regressor: Regressor
     n_actions: int
     joint: bool
+
+    @property
+    def features(self) -> Features | None:
+        """What the fits are linear in, if they are."""
+        return getattr(self.regressor, "features", None)
+
+    def following(self, q: Function | None, adapt: bool = True) -> Self:
+        """For the fit after `q`, with features that `adapt` to it if they can."""
+        if self.features is None:
+            return self
+        changes: dict[str, Any] = {"features": following(self.features, q, adapt)}
+        return replace(self, regressor=replace(self.regressor, **changes))  # type: ignore[type-var]
 
     def prepare(self, rows: Array, actions: Array, weights: Array | None = None) -> Fit:
         """Scale to these rows, and do all the work that needs no targets."""

@@ -95,6 +95,7 @@ def weights_for(size, outputs=3):
         {"kind": "polynomial", "degree": 3},
         {"kind": "rbf", "centres": 4},
         {"kind": "rbf", "centres": 3, "width": 2, "constant": False, "categories": "added"},
+        {"kind": "placed-rbf", "count": 20},
         {"kind": "fourier", "order": 2},
         {"kind": "random-fourier", "count": 32, "joint": True},
         {"kind": "tiles", "tiles": 3},

@@ -3,6 +3,7 @@ import sys
 import tracemalloc
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
@@ -21,6 +22,7 @@ from zoo_lspi.design import SampleFeatures
 from zoo_lspi.lspi import LSPISettings, got_worse
 
 seeds = st.integers(0, 2**31)
+PAPER = {"steps": 5000, "inertia": 0}
 PLANE = Spaces.of(Box(-np.inf, np.inf, (2,)), Discrete(3))
 
 
@@ -179,7 +181,9 @@ def test_features_are_computed_once_for_all_iterations():
 def test_it_solves_the_chains(learn, states, best):
     found = []
     for seed in range(5):
-        record, policy = learn("lspi", "chain-walk", mdp_args={"states": states}, seed=seed)
+        record, policy = learn(
+            "lspi", "chain-walk", mdp_args={"states": states}, seed=seed, **PAPER
+        )
         found.append("".join("LR"[policy(state)] for state in range(states)))
     assert (record["result"]["steps"], len(policy.scores.weights)) == (
         5000,
@@ -189,8 +193,29 @@ def test_it_solves_the_chains(learn, states, best):
 
 
 def test_it_balances_the_cart_pole(learn):
-    record, _ = learn("lspi", "CartPole-v1", eval_episodes=5)
-    assert record["result"]["return_mean"] > 400
+    record, _ = learn("lspi", "CartPole-v1", steps=20_000, eval_episodes=5)
+    assert record["result"]["return_mean"] >= 475
+
+
+def test_columns_of_noise_do_not_hide_the_cart_pole(learn):
+    def make():
+        env, rng = gymnasium.make("CartPole-v1"), np.random.default_rng(0)
+        return gymnasium.wrappers.TransformObservation(
+            env, lambda x: np.append(x, rng.normal(0, 100, 4)), Box(-np.inf, np.inf, (8,), float)
+        )
+
+    record, policy = learn("lspi", make, steps=25_000, eval_episodes=5)
+    relevance = policy.scores.features.relevance
+    assert relevance[4:].max() < 0.6 * relevance[:4].max()
+    assert record["result"]["return_mean"] > 300
+
+
+def test_the_lander_beats_random_play_and_its_values_stay_sane(learn):
+    """Random play earns -171, and a landing some 250 in all."""
+    pytest.importorskip("Box2D")
+    record, policy = learn("lspi", "LunarLander-v3", steps=20_000, eval_episodes=5)
+    assert record["result"]["return_mean"] > -120
+    assert abs(policy.critic.v(np.array([[0, 1.4, 0, 0, 0, 0, 0, 0]], np.float32))) < 150
 
 
 @pytest.mark.parametrize(("mdp", "gamma"), [("Taxi-v4", 0.99), ("CliffWalking-v1", 1.0)])
@@ -200,7 +225,7 @@ def test_a_table_finds_the_optimum_with_masks_and_without_discount(learn, mdp, g
 
 
 def test_fresh_trajectories_alone_suffice(learn):
-    options = {"memory": 0, "solves": 1, "burn_in": 10, "samples": 1000}
+    options = {"memory": 0, "solves": 1, "burn_in": 10, "samples": 1000, **PAPER}
     _, policy = learn("lspi", "chain-walk", access="online", **options)
     assert [policy(state) for state in range(4)] == [1, 1, 0, 0]
 

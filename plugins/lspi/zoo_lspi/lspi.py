@@ -1,6 +1,7 @@
 """Least-squares policy iteration (Lagoudakis and Parr 2003; Thiery and Scherrer 2010)."""
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,16 @@ from zoo_approx import (
     Joint,
     Linear,
     PairFeatures,
+    PlacedGaussians,
     Separate,
     Tabular,
+    add_round,
+    balancing_weights,
     check_solvable,
     cycle_period,
+    exploring_policy,
+    following,
+    kept_steps,
     policy_fingerprint,
     step_weights,
     value_range,
@@ -22,7 +29,7 @@ from zoo_core import Range, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked, small_reward
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
-from zoo_core.experience import EpsilonMixture, SampleSource
+from zoo_core.experience import SampleSource
 from zoo_core.learner import Metrics
 from zoo_core.storage import renamed
 from zoo_lspi.design import SampleFeatures
@@ -44,8 +51,12 @@ class LSPISettings(LeastSquaresSettings):
     memory: int = setting(
         100_000, "Online, earlier transitions kept; 0 learns from fresh ones alone", ge=0
     )
-    epsilon: float = setting(
-        0.5, "Online, the probability of a random action", ge=0, le=1, search=Range(0.05, 0.8)
+    epsilon: float | None = setting(
+        None,
+        "Online, the probability of a random action; by default 0.5, or 0.2 for placed-rbf",
+        ge=0,
+        le=1,
+        search=Range(0.05, 0.8),
     )
     inertia: float | None = setting(
         None,
@@ -80,11 +91,14 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
     def __init__(self, settings: LSPISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         online, rich = source.interactive, has_many_samples(source)
-        self.pairs = settings.features.build_pairs(source.spaces, rng, rich=rich)
+        self.pairs = settings.features.for_source(source).build_pairs(source.spaces, rng, rich=rich)
         basis = self.pairs.features
         check_solvable(basis, self.pairs.size // basis.size, dense=settings.ridge == 0)
         usual = 0.0 if isinstance(basis, Tabular) else 0.2
         self.inertia = usual if settings.inertia is None else settings.inertia
+        # Centres go where the samples are, so those must be near where the policy goes.
+        usual = 0.2 if isinstance(basis, PlacedGaussians) else 0.5
+        self.epsilon = usual if settings.epsilon is None else settings.epsilon
         self.last_round = settings.rounds if online else 1
         self.episodes = settings.episodes if online else None
         size = ROUND_SAMPLES if online and not self.episodes else source.budget.steps
@@ -106,7 +120,11 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         if self.draw_due and not self._begin_round():
             self.remark = ALL_BURN_IN
             return {}
-        self.phi = self.phi or SampleFeatures(self.pairs, self.samples, self.step_weights)
+        if self.phi is None:
+            weights = self.step_weights
+            if self.source.interactive:
+                weights = balancing_weights(self.samples, self.pairs.features)
+            self.phi = SampleFeatures(self.pairs, self.samples, weights)
         change = self._improve(self.phi, self._evaluate(self.phi))
         self._decide(change)
         return {"policy_change": change, "q_mean": self.values.mean()}
@@ -147,6 +165,7 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         after, masks, going = samples.next_observations, samples.next_masks, ~samples.terminated
         self.actions = self.policy.act(after, masks, self.rng).astype(np.int64) * going
         self.values = np.zeros(len(samples)) if critic is None else critic.v(after, masks) * going
+        self.pairs = replace(self.pairs, features=following(self.pairs.features, self.q))
         self.pairs = self.pairs.fitted(samples.observations)
         self.rounds, self.history, self.phi = self.rounds + 1, [], None
         self._record_policy()
@@ -154,17 +173,14 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
 
     def _draw(self) -> bool:
         source, settings, old = self.source, self.settings, self.drawn
-        # Until some reward is drawn, all actions tie and the greedy one means nothing.
-        informed = source.interactive and (old is None or old.rewards.any())
-        behaviour = EpsilonMixture(self.policy, settings.epsilon if informed else 1.0)
+        behaviour = exploring_policy(self.policy, self.epsilon if source.interactive else 1.0, old)
         new = settings.draw(source, behaviour, self.round_size, self.rng, self.episodes)
         if len(new):
             self.last_returns = np.array(source.finished_returns)
             if old is None:
                 self.first_returns = self.last_returns
-            elif settings.memory:
-                new = Transitions.concatenate([old[-settings.memory :], new])
-            self.drawn = new
+            kept = kept_steps(old, settings.memory)
+            self.drawn = add_round(kept, new, behaviour) if source.interactive else new
         return len(new) > 0
 
     def _record_policy(self) -> int | None:

@@ -28,8 +28,6 @@ ALGORITHMS = [
             "dataset": Budget(iterations=200),
         },
         presets={
-            "CartPole-v1": {"features": {"kind": "polynomial", "degree": 2}, "steps": 40_000},
-            "chain-walk": {"steps": 5000, "inertia": 0},
             "pendulum-balance": {
                 "access": "online",
                 "episodes": 1000,

@@ -4,9 +4,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from zoo_approx import (
+    SMOOTHING,
     Design,
     Features,
     FeatureSettings,
+    PlacedGaussians,
     Tabular,
     factorise,
     features_setting,
@@ -27,8 +29,8 @@ class LeastSquaresSettings(Settings):
     features: FeatureSettings = features_setting()
     ridge: float | None = setting(
         None,
-        "Added to A's diagonal, relative to its size; by default 1e-6, or 1e-12 for a table. "
-        "0 takes the pseudo-inverse",
+        "Added to A's diagonal, relative to its size; by default 1e-6, or 1e-12 for a table "
+        "and 1e-3 for placed-rbf. 0 takes the pseudo-inverse",
         ge=0,
     )
     burn_in: int = setting(0, "Online, steps dropped from the start of each trajectory", ge=0)
@@ -39,7 +41,8 @@ class LeastSquaresSettings(Settings):
         if self.ridge == 0:
             return np.asarray(linalg.pinv(a.toarray() if sparse.issparse(a) else a) @ b)
         # A table is singular only where it has no samples, and needs no smoothing.
-        ridge = self.ridge or (1e-12 if isinstance(features, Tabular) else 1e-6)
+        usual: dict[type, float] = {Tabular: 1e-12, PlacedGaussians: SMOOTHING}
+        ridge = self.ridge or usual.get(type(getattr(features, "features", features)), 1e-6)
         return factorise(a, ridge * penalties(squares, features))(b)
 
     def open(self, source: Source, count: int, kept: int = 0) -> None:

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 import zoo_core
 from zoo_core import Transitions, exact
 from zoo_core.model import Model
-from zoo_value.returns import returns_to_go
+from zoo_value.returns import sums_to_cuts
+
+FRESH = {"samples": 100, "memory": 0}
 
 
 class History:
@@ -80,12 +82,38 @@ def test_samples_solve_the_short_chain_within_the_budget(train, access):
     assert result["steps"] <= 20_000
 
 
-def test_returns_stop_at_a_termination_and_bootstrap_at_any_other_end():
-    """Two environments, three rounds: the first terminates at once, the second is cut next."""
-    at, rows = np.arange(6), np.zeros((6, 1))
-    batch = Transitions(rows, at, at + 1.0, rows, terminated=at == 0, truncated=at == 3)
-    returns = returns_to_go(batch, np.full(6, 100.0), discount=0.5, n_envs=2)
-    assert returns.tolist() == [1, 2 + 27, 3 + 27.5, 54, 55, 56]
+@given(st.integers(0, 10**6), st.floats(0, 1), st.floats(0, 1))
+def test_returns_stop_at_a_termination_and_bootstrap_at_any_other_cut(seed, gamma, share):
+    rng, rows = np.random.default_rng(seed), np.zeros((40, 1))
+    rewards, tails = rng.normal(size=(2, 40))
+    cuts = np.append(rng.random(39) < share, True)
+    terminated = cuts & (rng.random(40) < 0.5)
+    expected = [0.0]
+    for t in reversed(range(40)):
+        rest = 0 if terminated[t] else tails[t] if cuts[t] else expected[0]
+        expected.insert(0, rewards[t] + gamma * rest)
+    steps = Transitions(rows, np.zeros(40, int), rewards, rows, terminated, cuts & ~terminated)
+    sums, weights, ends = sums_to_cuts(steps, cuts, gamma)
+    assert sums + weights * tails[ends] == pytest.approx(expected[:-1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_online_returns_are_the_greedy_policys_however_much_it_explores(
+    train, tabular, random_model, learned_q, optimal_q, seed
+):
+    mdp = tabular(random_model(seed, ends=True, masks=True))
+    run = train("api", mdp, access="online", gamma=0.8, steps=12_000, samples=2000, epsilon=1)
+    known = mdp.model.masks & ~mdp.model.terminal[:, None]
+    assert learned_q(run)[known] == pytest.approx(optimal_q(mdp.model, 0.8)[known], abs=0.2)
+
+
+def test_online_it_crosses_the_frozen_lake(train):
+    """The optimum is 0.542."""
+    assert train("api", "FrozenLake-v1", access="online", steps=80_000).value > 0.45
+
+
+def test_it_balances_the_cart_pole(train):
+    assert train("api", "CartPole-v1", steps=30_000, eval_episodes=5).return_mean >= 475
 
 
 def test_it_stops_at_once_when_it_starts_from_the_optimum(train):
@@ -97,11 +125,10 @@ def test_a_policy_that_repeats_before_its_values_have_settled_goes_on(train, tab
     """Action 0 pays 1 and stays. Action 1 leads to 2 for ever, but only beyond the limit."""
     p, r = np.eye(2)[[[0, 1], [1, 1]]], np.array([[1.0, -4], [2, 2]])
     mdp = tabular(Model.from_arrays(p, r), limit=1)
-    result = train("api", mdp, access="online", gamma=0.9, steps=3000, samples=100).result
+    result = train("api", mdp, access="online", gamma=0.9, steps=3000, **FRESH).result
     assert result["value"] == pytest.approx(result["optimal_value"])
 
 
 def test_online_a_policy_that_is_kept_once_has_not_converged(train):
-    assert (
-        train("api", "FrozenLake-v1", access="online", steps=40_000, samples=10_000).steps == 40_000
-    )
+    options = {"access": "online", "steps": 40_000, "samples": 10_000, "memory": 0}
+    assert train("api", "FrozenLake-v1", **options).steps == 40_000

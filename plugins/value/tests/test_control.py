@@ -71,7 +71,7 @@ def test_q_learning_can_diverge_where_gq_does_not(train, tabular, learned_q):
     options = {"features": {"kind": "matrix", "matrix": [[1], [2]]}, "steps": 2000, "gamma": 0.9}
     with pytest.raises(Diverged, match="gq"):
         train("q-learning", tabular(model, limit=1), **options)
-    run = train("gq", tabular(model, limit=1), correction_rate=0.5, **options)
+    run = train("gq", tabular(model, limit=1), **options)
     assert learned_q(run)[0, 0] == pytest.approx(1 / (1 - 0.9 * 2), abs=0.01)
 
 

@@ -120,6 +120,25 @@ def test_saved_values_make_the_first_targets(train, tabular):
         train("fqi", mdp, init=UniformPolicy(mdp.spaces))
 
 
+def test_it_balances_the_cart_pole(train):
+    assert train("fqi", "CartPole-v1", backups=30, eval_episodes=5).return_mean >= 475
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [("fqi", {"backups": 3}), ("api", {"memory": 150}), ("lspi", {"solves": 2, "memory": 150})],
+)
+def test_on_placed_gaussians_a_run_resumes_exactly(train, algorithm, options):
+    """Within a round, whose features were adapted to a Q that is gone."""
+    whole, parts = (
+        train(algorithm, "CartPole-v1", samples=200, iterations=count, **options)
+        for count in (8, 5)
+    )
+    first, second = (run.policy.scores for run in (whole, zoo_core.resume(parts, iterations=8)))
+    assert np.ptp(first.features.relevance) > 0
+    assert np.array_equal(first.weights, second.weights)
+
+
 def test_too_many_samples_are_refused(zoo):
     assert "GB" in zoo.refusal("train fqi chain-walk --set samples=1000000000000")
 

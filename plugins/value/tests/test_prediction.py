@@ -10,7 +10,7 @@ from zoo_core import InputError, exact
 from zoo_core.functions import MLP, Table
 from zoo_core.policies import GaussianPolicy, ProbabilityPolicy
 
-PREDICTORS = ["td", "gtd2", "tdc"]
+PREDICTORS = ["td", "gtd", "gtd2", "tdc"]
 
 
 def leaning(mdp, probabilities):
@@ -30,7 +30,7 @@ def test_td_diverges_on_baird_and_says_so(zoo):
 
 def test_the_summary_gives_the_projected_bellman_error(train):
     """On Baird it starts at 8.2."""
-    [finding] = train("tdc", "baird", steps=3000).result["findings"]
+    [finding] = train("tdc", "baird", steps=20_000).result["findings"]
     first, last = map(float, re.search(r"error went from (\S+) to (\S+),", finding).groups())
     assert first == pytest.approx(8.2, rel=0.4)
     assert last < 0.15

@@ -5,10 +5,19 @@ from hypothesis import strategies as st
 
 from zoo_value.compiling import compiled
 from zoo_value.control import choose
+from zoo_value.gtd import gtd_updates
 from zoo_value.gtd2 import gtd2_updates
 from zoo_value.td import td_updates
 from zoo_value.tdc import tdc_updates
-from zoo_value.traces import Step, Steps, Trace, add_to_trace, scale_trace, true_online_update
+from zoo_value.traces import (
+    Rates,
+    Step,
+    Steps,
+    Trace,
+    add_to_trace,
+    scale_trace,
+    true_online_update,
+)
 
 seeds = st.integers(0, 10**6)
 shares = st.floats(0, 1)
@@ -63,13 +72,19 @@ def test_true_online_updates_equal_the_online_lambda_return_algorithm(seed, disc
 
 
 @pytest.mark.parametrize(
-    ("updates", "expected"), [(tdc_updates, [1.6, 2.2]), (gtd2_updates, [1.4, 2.2])]
+    ("updates", "expected"),
+    [
+        (tdc_updates, [1.6, 2.2, 5, 5]),
+        (gtd2_updates, [1.4, 2.2, 5, 5]),
+        (gtd_updates, [1.4, 2.2, 5, 2.5]),
+    ],
 )
 def test_one_gradient_update_by_hand(updates, expected):
     """δ = 1 + 0.5 · 6 - 1 = 3, z = (2, 0), h·φ = 4 and h·z = 8."""
     weights, secondary = np.array([1.0, 3.0]), np.array([4.0, 5.0])
-    compiled(updates)(weights, secondary, Trace.zero(2), one_step(ratio=2.0), (0.1, 0.5))
-    assert [*weights, *secondary] == pytest.approx([*expected, 5, 5])
+    rates = Rates(0.1, 0.5, 1.0, np.zeros(2))
+    compiled(updates)(weights, secondary, Trace.zero(2), one_step(ratio=2.0), rates)
+    assert [*weights, *secondary] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("ratio", "expected"), [(0.0, 1), (2.0, 1.6), (1000.0, 4)])

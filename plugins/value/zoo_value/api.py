@@ -8,6 +8,7 @@ from zoo_approx import (
     FeatureSettings,
     GreedyLearner,
     RegressorSettings,
+    balancing_weights,
     cycle_period,
     features_setting,
     policy_fingerprint,
@@ -17,7 +18,7 @@ from zoo_core import GenerativeSource, ModelSource, OnlineSource
 from zoo_core.arrays import Array, Rng, masked
 from zoo_core.errors import BudgetSpent
 from zoo_core.learner import Metrics
-from zoo_core.storage import renamed
+from zoo_core.storage import added, renamed
 from zoo_value.returns import ExactEvaluator, OnlineEvaluator, ReturnSettings, RolloutEvaluator
 
 Simulated: TypeAlias = ModelSource | GenerativeSource | OnlineSource
@@ -28,6 +29,8 @@ EVALUATORS: dict[str, Any] = {
 }
 ONLINE_REPEATS = 3
 """Online returns are so noisy that a policy is often kept once by accident."""
+LINEAR_FITS, COSTLY_FITS = 10, 1
+"""The fits that evaluate one policy on remembered steps, each completing returns by the last."""
 
 
 class APISettings(ReturnSettings):
@@ -41,12 +44,16 @@ class API(GreedyLearner[APISettings, Simulated]):
     """Regress Q on the returns of the policy, and become greedy for it."""
 
     settings_class = APISettings
-    remembers = ("test_states", "history", "repeats", "initial_weight")
-    migrations: ClassVar = {"names": renamed(witnesses="test_states", doubt="initial_weight")}
+    remembers = ("test_states", "history", "repeats", "initial_weight", "evaluate")
+    migrations: ClassVar = {
+        "names": renamed(witnesses="test_states", doubt="initial_weight"),
+        "memory": added(evaluate={"memory": 0, "drawn": None}),
+    }
 
     def __init__(self, settings: APISettings, source: Simulated, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
+        regressor, features = settings.regressor.for_source(source, settings.features)
+        self.regressor = regressor.build_pairs(source.spaces, features, rng)
         self.evaluate = EVALUATORS[source.access](settings, source, rng)
         self.test_states: tuple[Array, Array | None] | None = None
         """The states, with their masks, on which policies are compared."""
@@ -60,14 +67,22 @@ class API(GreedyLearner[APISettings, Simulated]):
         if self.remark is not None:  # A cycle ends the run, but is no convergence.
             raise BudgetSpent
         policy, critic = self.policy, self.critic or self.policy.critic
-        rows, masks, actions, returns, weights, bootstrapped = self.evaluate(policy, critic)
-        self.q = self.regressor.prepare(rows, actions, weights)(returns, self.rng)
+        found, features = self.evaluate(policy, critic), self.regressor.features
+        rows, masks, actions, returns, weights, bootstrapped, completed = found
+        if (kept := self.evaluate.drawn) is not None:
+            weights = balancing_weights(kept, features)
+        fit = self.regressor.following(self.q).prepare(rows, actions, weights)
+        self.q = fit(returns, self.rng)
+        for _ in range((LINEAR_FITS if features else COSTLY_FITS) - 1 if completed else 0):
+            returns = completed(self.q)
+            self.q = fit(returns, self.rng)
 
         q = self.q(rows)
         changed = share_not_greedy(policy.probabilities(rows, masks), masked(q, masks))
         self.initial_weight *= bootstrapped
         # Samples that found nothing to tell actions apart by may find it next time.
-        if self.source.fixed or (np.ptp(returns) > 0 and self.initial_weight < 0.05):
+        informed = np.ptp(returns) > 0 and self.initial_weight < 0.05
+        if kept is None and (self.source.fixed or informed):
             self._stop_on_repeat(changed, self.test_states or (rows, masks))
         error = np.average((q[np.arange(len(q)), actions] - returns) ** 2, weights=weights)
         return {"changed_share": changed, "fit_error": np.sqrt(error)}

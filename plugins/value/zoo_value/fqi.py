@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from zoo_approx import (
-    LINEAR,
     FeatureSettings,
     GreedyLearner,
-    OnFeatures,
     PairRegressor,
     Probe,
     RegressorSettings,
+    add_round,
+    balancing_weights,
+    exploring_policy,
     features_setting,
     regressor_setting,
     step_weights,
@@ -23,7 +24,7 @@ from zoo_core.arrays import Array, Rng, small_reward
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
-from zoo_core.experience import EpsilonGreedy, SampleSource, round_up
+from zoo_core.experience import EpsilonGreedy, EpsilonMixture, SampleSource, round_up
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.spaces import Encoder
@@ -73,9 +74,11 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
 
     def __init__(self, settings: FQISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
-        self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
+        regressor, features = settings.regressor.for_source(source, settings.features)
+        self.regressor = regressor.build_pairs(source.spaces, features, rng)
         self.behaviour = source.policy(settings.behaviour)
-        self.rounds, self.samples, self.backups = schedule(settings, source)
+        linear = self.regressor.features is not None
+        self.rounds, self.samples, self.backups = schedule(settings, source, linear)
         self.weights = step_weights(source)
         self.drawn: Transitions | None = None
         self.backup: Backup | None = None
@@ -91,8 +94,12 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
             self._draw()
         samples = self.source.log or self.drawn
         assert samples is not None
-        backup = self.backup or Backup(samples, self.regressor, self.source, self.weights)
-        self.backup = backup
+        if self.backup is None:
+            if self.source.interactive:
+                self.weights = balancing_weights(samples, self.regressor.features)
+            regressor = self.regressor.following(self.q, adapt=fresh)
+            self.backup = Backup(samples, regressor, self.source, self.weights)
+        backup = self.backup
         # A reward that an earlier draw found is still possible.
         low, high = min(self.limits[0], backup.limits[0]), max(self.limits[1], backup.limits[1])
         self.limits = low, high
@@ -116,12 +123,13 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         if self.draws == self.rounds:
             raise BudgetSpent
         if not source.fixed:
-            actor = EpsilonGreedy.of(self.behaviour, 0.0, self.rng)
+            behaviour = EpsilonMixture(self.behaviour, 0.0)
             if source.interactive and (self.q or self.initial):
-                actor = EpsilonGreedy.of(self.policy, settings.epsilon, self.rng)
+                behaviour = exploring_policy(self.policy, settings.epsilon, self.drawn)
+            actor = EpsilonGreedy.of(behaviour.policy, behaviour.epsilon, self.rng)
             batch = source.draw(actor, self.samples, episodes=settings.episodes)
-            if self.drawn is not None and source.interactive and not settings.redraw:
-                batch = Transitions.concatenate([self.drawn, batch])
+            if source.interactive:
+                batch = add_round(None if settings.redraw else self.drawn, batch, behaviour)
             self.drawn = batch
         self.draws, self.fits_left, self.backup = self.draws + 1, self.backups, None
 
@@ -152,9 +160,11 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         super().start_from(policy)
 
 
-def schedule(settings: FQISettings, source: SampleSource) -> tuple[int | None, int, int]:
+def schedule(
+    settings: FQISettings, source: SampleSource, linear: bool
+) -> tuple[int | None, int, int]:
     """`rounds`, `samples` and `backups`: by default, the draws share budget and fits equally."""
-    if settings.regressor.resolve(source.spaces.observations, settings.features) in LINEAR:
+    if linear:
         fits = lookahead(source, 1e-6)
     else:
         # K fits look K steps ahead, so the cap yields where more of an episode still counts.
@@ -190,7 +200,7 @@ class Backup:
         distinct, self.places = _distinct_successors(batch, encoder)
         self.probe = Probe(batch.next_observations[distinct])
         self.masks = None if batch.next_masks is None else batch.next_masks[distinct]
-        if len(distinct) < len(batch) and isinstance(regressor.regressor, OnFeatures):
+        if len(distinct) < len(batch) and regressor.features is not None:
             # To least squares, repeats of a transition are one, with their mean reward.
             states = np.unique(encoder.indices(batch.observations), return_inverse=True)[1]
             keys = (states * regressor.n_actions + batch.actions) * len(distinct) + self.places

@@ -1,7 +1,10 @@
 """Greedy-GQ (Maei et al. 2010): TDC on state-action features, for the greedy policy."""
 
+from zoo_core import OnlineSource
+from zoo_core.arrays import Rng
 from zoo_core.schedules import ScheduledShare
 from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
+from zoo_value.gradient import GradientEstimate
 from zoo_value.linear import correction_rate_setting
 from zoo_value.tdc import tdc_update
 from zoo_value.traces import Step
@@ -18,7 +21,12 @@ class GQ(LinearControl[GQSettings]):
 
     settings_class = GQSettings
     divergence_advice = "Try a smaller learning_rate, and a correction_rate above it."
+    estimate: GradientEstimate
+
+    def __init__(self, settings: GQSettings, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.estimate = GradientEstimate(self.estimate.weights, self.pairs.features)
 
     def learn(self, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""
-        self.estimate.learn_by_gradient(tdc_update, off_policy(step, following))
+        self.estimate.learn(tdc_update, off_policy(step, following))

@@ -1,6 +1,5 @@
 """What linear prediction and linear control share."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from zoo_core.functions import Function, Table
 from zoo_core.schedules import ScheduledShare
 from zoo_core.storage import renamed
 from zoo_value.compiling import compiled
-from zoo_value.traces import Step, Steps, Trace, true_online_update
+from zoo_value.traces import Step, Trace, true_online_update
 
 
 def learning_rate_setting(default: float) -> Any:
@@ -48,7 +47,7 @@ class Estimate(Stateful):
     The trace is empty between iterations, so it is not remembered.
     """
 
-    remembers = ("weights", "secondary", "max_squared_norm")
+    remembers: ClassVar[tuple[str, ...]] = ("weights", "secondary", "max_squared_norm")
     migrations: ClassVar = {"names": renamed(helpers="secondary", longest="max_squared_norm")}
     fixed_shapes = ("weights", "secondary")
 
@@ -76,11 +75,6 @@ class Estimate(Stateful):
     def step_size(self) -> float:
         """α, for these features."""
         return self.rates[0] / (self.max_squared_norm or 1.0)
-
-    def learn_by_gradient(self, rule: Callable[..., None], steps: Step | Steps) -> None:
-        """Apply the rule of a gradient method, at both rates."""
-        sizes = self.step_size, self.rates[1] / (self.max_squared_norm or 1.0)
-        compiled(rule)(self.weights, self.secondary, self.trace, steps, sizes)
 
     def learn_true_online(self, step: Step) -> None:
         """One update of true online TD(λ)."""

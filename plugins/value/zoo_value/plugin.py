@@ -17,7 +17,6 @@ control = partial(
 )
 # Sutton and Barto's step sizes, times the 5 that is every φ·φ of this problem.
 BAIRD = {"trace_decay": 0, "anneal": False, "n_envs": 1, "rollout_steps": 500, "steps": 20_000}
-BAIRD_GRADIENT = BAIRD | {"learning_rate": 0.025, "correction_rate": 0.25}
 MOUNTAIN_CAR = {
     "features": "tiles",
     "epsilon": 0,
@@ -51,14 +50,7 @@ ALGORITHMS = [
             "online": Budget(20_000),
             "dataset": Budget(iterations=10_000),
         },
-        presets={
-            "pendulum-balance": {"episodes": 1000},
-            "car-on-the-hill": {
-                "episodes": 1000,
-                "backups": 50,
-                "regressor": {"kind": "extra-trees", "trees": 50, "leaf_size": 1},
-            },
-        },
+        presets={"pendulum-balance": {"episodes": 1000}},
         quick={"steps": 600, "backups": 4, "regressor": "ridge"},
     ),
     value_based(
@@ -79,17 +71,14 @@ ALGORITHMS = [
         "TD(λ): the values of a given policy, with linear features",
         presets={"baird": BAIRD | {"learning_rate": 0.05}},
     ),
+    prediction("gtd", "zoo_value.gtd:GTD", "The original gradient TD: stable off-policy, and slow"),
     prediction(
-        "gtd2",
-        "zoo_value.gtd2:GTD2",
-        "Gradient TD: prediction that stays stable off-policy",
-        presets={"baird": BAIRD_GRADIENT},
+        "gtd2", "zoo_value.gtd2:GTD2", "Gradient TD: prediction that stays stable off-policy"
     ),
     prediction(
         "tdc",
         "zoo_value.tdc:TDC",
         "TD with a gradient correction: stable off-policy, and quicker than gtd2",
-        presets={"baird": BAIRD_GRADIENT},
     ),
     control("q-learning", "zoo_value.q_learning:QLearning", "Q(λ) with a table or linear features"),
     control(

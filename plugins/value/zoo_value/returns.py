@@ -2,10 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
+from zoo_approx import Probe, add_round, exploring_policy, kept_steps, value_range
 from zoo_core import (
     Critic,
     GenerativeSource,
@@ -13,6 +15,7 @@ from zoo_core import (
     OnlineSource,
     Policy,
     Settings,
+    Stateful,
     Transitions,
     exact,
     setting,
@@ -20,6 +23,7 @@ from zoo_core import (
 from zoo_core.arrays import Array, Rng
 from zoo_core.errors import BudgetSpent
 from zoo_core.experience import Actor, EpsilonGreedy
+from zoo_core.functions import Function
 from zoo_core.learner import SourceT
 from zoo_value.exploration import epsilon_setting
 from zoo_value.values import count_samples, lookahead
@@ -41,6 +45,9 @@ class ReturnSettings(Settings):
     horizon: int | None = setting(
         None, "Steps of a rollout; by default until 1% of the discount is left, at most 1,000", ge=1
     )
+    memory: int = setting(
+        100_000, "Online, earlier transitions kept; 0 learns from fresh ones alone", ge=0
+    )
     epsilon: float = epsilon_setting(0.2)
     n_envs: int = setting(4, "Environments side by side", ge=1)
 
@@ -55,10 +62,15 @@ class Returns(NamedTuple):
     weights: Array | None = None
     bootstrapped: float = 0.0
     """The mean weight that the returns give to the previous critic, where that is large."""
+    completed: Callable[[Function], Array] | None = None
+    """The same returns with another Q in place of that critic, if they lean on it much."""
 
 
-class Evaluator(ABC, Generic[SourceT]):
+class Evaluator(Stateful, ABC, Generic[SourceT]):
     """One way to get returns."""
+
+    drawn: Transitions | None = None
+    """The steps behind the returns, where they are kept."""
 
     def __init__(self, settings: ReturnSettings, source: SourceT, rng: Rng) -> None:
         self.settings, self.source, self.rng = settings, source, rng
@@ -140,27 +152,62 @@ class RolloutEvaluator(Evaluator[GenerativeSource]):
 
 
 class OnlineEvaluator(Evaluator[OnlineSource]):
-    """The returns of the ε-greedy policy, from each step that it takes."""
+    """The returns from each step that the ε-greedy policies took."""
+
+    remembers = ("memory", "drawn")
+
+    def __init__(self, settings: ReturnSettings, source: OnlineSource, rng: Rng) -> None:
+        super().__init__(settings, source, rng)
+        self.memory = settings.memory
+        count_samples(min(self.samples + self.memory, source.remaining), source.spaces, 1, 0)
 
     def __call__(self, policy: Policy, critic: Critic | None) -> Returns:
-        """Act for `samples` steps."""
-        source = self.source
-        batch = source.draw(EpsilonGreedy.of(policy, self.settings.epsilon, self.rng), self.samples)
-        tails = np.zeros(len(batch))
+        """Act for `samples` steps. With no memory, the returns are those of acting so."""
+        source, old = self.source, self.drawn
+        behaviour = exploring_policy(policy, self.settings.epsilon, old)
+        actor = EpsilonGreedy.of(policy, behaviour.epsilon, self.rng)
+        steps = source.trajectories(actor, self.samples)
+        if self.memory:
+            self.drawn = add_round(kept_steps(old, self.memory), steps, behaviour)
+            return self._off_policy(self.drawn, policy, critic)
+        sums, weights, ends = sums_to_cuts(steps, steps.ended, source.discount)
         if critic is not None:
-            tails = critic.v(batch.next_observations, batch.next_masks)
-        returns = returns_to_go(batch, tails, source.discount, source.n_envs)
-        weight = np.mean(returns_to_go(batch, tails + 1, source.discount, source.n_envs) - returns)
-        return Returns(batch.observations, batch.masks, batch.actions, returns, None, float(weight))
+            sums += weights * critic.v(steps.next_observations, steps.next_masks)[ends]
+        return Returns(steps.observations, steps.masks, steps.actions, sums, None, weights.mean())
+
+    def _off_policy(self, steps: Transitions, policy: Policy, critic: Critic | None) -> Returns:
+        """A return follows the record while the policy would act so too, and then takes Q."""
+        source, after = self.source, steps.next_observations
+        chosen = policy.act(after, steps.next_masks, self.rng)
+        cuts = steps.ended | (chosen != np.roll(steps.actions, -1))
+        sums, weights, ends = sums_to_cuts(steps, cuts, source.discount)
+        limits = value_range(steps, source.discount, source.horizon)
+        at, places = np.flatnonzero(cuts), np.cumsum(cuts)[ends] - 1
+        probe = Probe(after[at])
+
+        def completed(q: Function) -> Array:
+            tails = probe(q)[np.arange(len(at)), chosen[at]].clip(*limits)
+            return np.asarray(sums + weights * tails[places])
+
+        returns = sums
+        if critic is not None:
+            masks = None if steps.next_masks is None else steps.next_masks[at]
+            returns = sums + weights * critic.v(probe.rows, masks).clip(*limits)[places]
+        taken = steps.observations, steps.masks, steps.actions
+        return Returns(*taken, returns, None, weights.mean(), completed)
 
 
-def returns_to_go(batch: Transitions, tails: Array, discount: float, n_envs: int) -> Array:
-    """G = r + γ G', where `tails` stands in for G' wherever the record stops."""
-    returns, stops = np.empty(len(batch)), batch.ended
-    stops[-n_envs:] = True
-    tails = tails * ~batch.terminated
-    for at in reversed(range(len(batch))):
-        returns[at] = batch.rewards[at] + discount * (
-            tails[at] if stops[at] else returns[at + n_envs]
-        )
-    return returns
+def sums_to_cuts(steps: Transitions, cuts: Array, discount: float) -> tuple[Array, Array, Array]:
+    """From each step to the next cut: Σ γᵗ r, the weight of the value beyond, and where that is.
+
+    The steps are in trajectories, whose ends are among the cuts. Each pass doubles the reach.
+    """
+    sums, weights = steps.rewards.astype(np.float64), float(discount) * ~steps.terminated
+    ends, going = np.arange(len(steps)), np.flatnonzero(~cuts)
+    while len(going):
+        after = ends[going] + 1
+        sums[going] += weights[going] * sums[after]
+        weights[going] *= weights[after]
+        ends[going] = ends[after]
+        going = going[~cuts[ends[going]]]
+    return sums, weights, ends

@@ -3,8 +3,9 @@
 from zoo_core.arrays import Array
 from zoo_core.schedules import ScheduledShare
 from zoo_value.compiling import compilable
+from zoo_value.gradient import GradientPrediction
 from zoo_value.linear import correction_rate_setting
-from zoo_value.prediction import LinearPrediction, PredictionSettings
+from zoo_value.prediction import PredictionSettings
 from zoo_value.traces import (
     Rates,
     Step,
@@ -13,23 +14,51 @@ from zoo_value.traces import (
     accumulate,
     add_trace,
     correct,
+    dot,
+    dot_trace,
     step_at,
     td_error,
 )
+
+MARGIN = 3.0
+"""How many times larger β / α is kept than stability needs."""
+CURVATURE_STEPS = 10_000
+"""How far back the curvature is estimated."""
 
 
 class TDCSettings(PredictionSettings):
     """TD's settings and a second step size."""
 
-    correction_rate: ScheduledShare = correction_rate_setting(0.02)
+    correction_rate: ScheduledShare = correction_rate_setting(0.05)
+
+
+@compilable
+def stable_rates(
+    secondary: Array, trace: Trace, step: Step, rate: float, rates: Rates
+) -> tuple[float, float]:
+    """α and β, with β raised as far as α, and then α lowered, where TD itself is unstable.
+
+    With A = E[z (φ - γ φ')ᵀ] and C = E[φ φᵀ], TDC loses energy while β / α > -h·Ah / h·Ch.
+    No fixed ratio ensures that. On-policy h·Ah is positive, and the rates stay as given.
+    """
+    sums, here = rates.curvature, dot(secondary, step.here)
+    change = here - step.discount * dot(secondary, step.ahead)
+    sums[0] += dot_trace(secondary, trace) * change - sums[0] / CURVATURE_STEPS
+    sums[1] += here * here - sums[1] / CURVATURE_STEPS
+    if not sums[0] < 0 < sums[1]:
+        return rate, rates.beta
+    needed = -MARGIN * sums[0] / sums[1]
+    correction_rate = max(rates.beta, min(needed, 1.0) * rates.alpha)
+    return min(rate, correction_rate / needed), correction_rate
 
 
 @compilable
 def tdc_update(weights: Array, secondary: Array, trace: Trace, step: Step, rates: Rates) -> None:
     """w += α (δ z - γ (1 - λ) (h·z) φ'): TD's step, and a correction that vanishes with h."""
-    rate, error = accumulate(trace, step, rates[0]), td_error(weights, step)
+    rate, error = accumulate(trace, step, rates.alpha), td_error(weights, step)
+    rate, correction_rate = stable_rates(secondary, trace, step, rate, rates)
     add_trace(weights, rate * error, trace)
-    correct(weights, secondary, trace, step, error, (rate, rates[1]))
+    correct(weights, secondary, trace, step, error, (rate, correction_rate))
 
 
 def tdc_updates(weights: Array, secondary: Array, trace: Trace, steps: Steps, rates: Rates) -> None:
@@ -38,11 +67,8 @@ def tdc_updates(weights: Array, secondary: Array, trace: Trace, steps: Steps, ra
         tdc_update(weights, secondary, trace, step_at(steps, time), rates)
 
 
-class TDC(LinearPrediction[TDCSettings]):
+class TDC(GradientPrediction[TDCSettings]):
     """Stable off-policy, and nearly as quick as TD."""
 
     settings_class = TDCSettings
-
-    def learn(self, steps: Steps) -> None:
-        """One TDC update for each step."""
-        self.estimate.learn_by_gradient(tdc_updates, steps)
+    rule = tdc_updates

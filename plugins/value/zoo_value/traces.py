@@ -10,10 +10,19 @@ from zoo_value.compiling import compilable
 
 Vector: TypeAlias = tuple[Array, Array]
 """The positions of the active features, all different, and their values."""
-Rates: TypeAlias = tuple[float, float]
-"""The step sizes α and β of a gradient method."""
 NEGLIGIBLE = 1e-7
 """An entry leaves a trace once it is this share of the largest."""
+
+
+class Rates(NamedTuple):
+    """The step sizes of a gradient method, and what its rule may adjust them by."""
+
+    alpha: float
+    beta: float
+    norm: float
+    """The largest φ·φ."""
+    curvature: Array
+    """Recent sums of (h·z) (h·φ - γ h·φ') and of (h·φ)², which estimate h·Ah and h·Ch."""
 
 
 class Step(NamedTuple):
@@ -173,9 +182,14 @@ def true_online_update(
 
 @compilable
 def correct(
-    weights: Array, secondary: Array, trace: Trace, step: Step, error: float, rates: Rates
+    weights: Array,
+    secondary: Array,
+    trace: Trace,
+    step: Step,
+    error: float,
+    rates: tuple[float, float],
 ) -> None:
-    """The half of an update that all gradient methods share (Maei 2011).
+    """The half of an update that GTD2 and TDC share (Maei 2011).
 
     w -= α γ (1 - λ) (h·z) φ',  h += β (δ z - (h·φ) φ).
     The secondary weights h track the part of the TD error δ that the features can fit.

@@ -131,6 +131,7 @@ FEATURES: dict[str, Callable[[Any, Tensor], tuple[Tensor, ...]]] = {
     ),
     "polynomial-features": _polynomial,
     "gaussian-features": _gaussians,
+    "placed-gaussian-features": _gaussians,
     "kernel-features": _kernels,
     "wave-features": _waves,
     "tile-features": _tiles,
