@@ -30,3 +30,4 @@ from .signals import Signals as Signals
 from .summary import counted as counted
 from .summary import number as number
 from .summary import shown as shown
+from .testbed import Testbed as Testbed

@@ -36,7 +36,7 @@ RESULT_KEYS = (
     *("steps", "iterations", "learn_seconds", "converged", "gamma"),
     *("return_mean", "return_std", "return_interval", "episodes", "value", "optimal_value"),
     *("scores", "dataset", "estimates", "stopped_by", "goal", "best", "sampling", "eval_mdp"),
-    *("length_mean", "info"),
+    *("length_mean", "info", "baselines"),
 )
 
 

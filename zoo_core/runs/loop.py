@@ -21,6 +21,7 @@ from zoo_core.experience.sources import Source
 from zoo_core.learner import Learner
 from zoo_core.policy import Policy
 from zoo_core.runs import continuity, evaluation
+from zoo_core.runs.baselines import baselines
 from zoo_core.runs.divergence import DivergenceGuard
 from zoo_core.runs.folder import POLICY, Run, finite_json
 from zoo_core.runs.journal import Journal
@@ -58,6 +59,8 @@ class Training:
         self.run = run
         self.policy, self.critic = learner.policy, learner.critic
         """After the last iteration that went well. Once the run has finished, those saved."""
+        self.first = self.policy, self.critic
+        """Those before any learning. A resume builds its learner anew, and so has them too."""
         self.learn_seconds = 0.0
         self.memory: dict[str, Tree] = {}
         """What listeners keep across a resume, each under a key of its own."""
@@ -253,6 +256,10 @@ class Training:
         steps = FINAL_SHARE * monitor.steps
         result, findings = evaluation.conclude(policy, self.plan, self.spectators, known, steps)
         self.report(**result, **choice, stopped_by=self._stopped_by(), goal=monitor.goal)
+        if self.plan.mdp:
+            first = copy.copy(in_form(self.first[0], "sampling" in choice))
+            first.critic = self.first[1]
+            self.report(baselines=baselines(self.plan, first, monitor.steps, result["episodes"]))
         self._row = self._position()
         self.log(monitor.last_point(result | choice))
         self._journal.log(self._row)

@@ -117,7 +117,7 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
         else:
             alike = ", all alike: too few for an interval" * (result["episodes"] > 1)
             text += f" ({episodes}{alike})"
-        lines.append(("return", text))
+        lines += [("return", text), *_beside(result, "return_mean")]
     if (success := (result.get("info") or {}).get("is_success")) is not None:
         lines.append(("success", f"{success:.1%} of the episodes that said, by info['is_success']"))
     if capped := result.get("capped_episodes"):
@@ -127,8 +127,9 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
         resets = result.get("sampled_starts")
         exact = f"exact for the starts of {resets:,} resets" if resets else "exact"
         lines.append(("value", f"{values} ({exact}, gamma {result['gamma']:g})"))
-    scores = result["scores"] or {}
-    lines += [(name.replace("_", " "), number(score)) for name, score in scores.items()]
+        lines += _beside(result, "value")
+    for name, score in (result["scores"] or {}).items():
+        lines += [(name.replace("_", " "), number(score)), *_beside(result, name)]
     if share := result.get("random_share"):
         where = "where the policy's log showed it nothing"
         lines.append(("note", f"{100 * share:.3g}% of the actions were random, {where}."))
@@ -137,6 +138,19 @@ def _measurements(result: Mapping[str, Any]) -> list[Line]:
         if not any(finding.startswith(opening) for finding in result.get("findings", ())):
             lines.append(("note", outside))
     return lines
+
+
+def _beside(result: Mapping[str, Any], key: str) -> list[Line]:
+    """The same measure of random play and of the first policy, where the run has it."""
+    names = {"random": "random play", "first": "the first policy"}
+    names |= {"first": "the first critic"} if key == "value_error" else {}
+    parts = []
+    for name, each in (result.get("baselines") or {}).items():
+        if key in each:
+            count = each.get("episodes")
+            how = f" ({counted(count, 'episode') if count else 'exact'})" * (key == "return_mean")
+            parts.append(f"{number(each[key])} for {names[name]}{how}")
+    return [("", "against " + " and ".join(parts))] if parts else []
 
 
 def _capped(count: int, steps: int | None) -> str:

@@ -79,6 +79,7 @@ class Testbed:
     mdp: MDP
     discount: float
     quick: bool
+    """Whether its steps are known to cost little."""
     cut: int
     """The most steps of an episode."""
     exact: bool
@@ -150,7 +151,8 @@ class Testbed:
         while done < most:
             more = int(min((steps - spent) / length, most - done, 9 * done or most))
             if more < 1:
-                if done and (done >= least or spent + length > 3 * steps):
+                # A third long episode gives way to one of each baseline.
+                if done and (done >= least or spent + (1 if done < 2 else 3) * length > 3 * steps):
                     break
                 more = 1
             more = max(more, min(self.width, most - done))
