@@ -19,7 +19,7 @@ RUNS = {
     "conservative": "ppo Pendulum-v1 --steps 30000",
     "pessimistic": "cql --dataset log.parquet --holdout 0 --iterations 10",
     "batched": "ppo CartPole-v1 --mdp-arg num_envs=32 --steps 100000 --no-preset",
-    "memory": "ppo CartPole-v1 --mdp-arg num_envs=8 --steps 30000 --set memory=gru --set sequence_steps=16",
+    "memory": "ppo CartPole-v1 --mdp-arg num_envs=8 --steps 30000 --set memory=gru",
 }
 OFTEN = ["--checkpoint-seconds", "0.02"]
 

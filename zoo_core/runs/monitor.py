@@ -233,7 +233,7 @@ class Monitor:
         elif len(forms) == 2 and (testbed := self._referee):
             rng, steps = self.plan.rng("form"), self._choice_steps(testbed)
             hint = self.state["training"] if testbed.mdp is self.plan.mdp else None
-            if gain := sampling_gain(testbed, policy, rng, steps, hint):
+            if gain := sampling_gain(testbed, policy, rng, steps, hint, self.source.largest_reward):
                 about["sampling"] = {"why": "better", **gain}
         return in_form(policy, "sampling" in about), critic, about
 

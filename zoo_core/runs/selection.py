@@ -73,11 +73,17 @@ def best_of(
 
 
 def sampling_gain(
-    testbed: Testbed, mode: Policy, rng: Rng, steps: float, in_training: float | None = None
+    testbed: Testbed,
+    mode: Policy,
+    rng: Rng,
+    steps: float,
+    in_training: float | None = None,
+    largest_reward: float = 0.0,
 ) -> dict[str, Any] | None:
     """What both earn, if drawing actions is better than taking the mode by more than noise.
 
-    `in_training` is the recent return while learning, which is that of drawing.
+    `in_training` is the recent return while learning, which is that of drawing. These few episodes
+    may lack a rare loss that learning met, so the lead must outweigh the `largest_reward`.
     """
     if testbed.exact:
         drawn, taken = testbed.value(mode.sampling()), testbed.value(mode)
@@ -99,4 +105,5 @@ def sampling_gain(
     if race.rounds < SIGNS or lower_bound(race.returns[1] - race.returns[0], 0.975) <= 0:
         return None
     taken, drawn = race.returns.mean(axis=1).tolist()
-    return {"sampling": drawn, "mode": taken, "episodes": race.rounds}
+    leads = (drawn - taken) * race.rounds > largest_reward
+    return {"sampling": drawn, "mode": taken, "episodes": race.rounds} if leads else None

@@ -73,7 +73,8 @@ class Soon(Disaster):
 
 @pytest.mark.parametrize("algorithm", ["ppo", "trpo", "a2c"])
 def test_a_rare_disaster_counts_in_full(algorithm):
-    assert zoo_core.train(algorithm, Soon, steps=30_000, hidden=[16], **QUIET).policy(0) == 0
+    run = zoo_core.train(algorithm, Soon, steps=30_000, hidden=[16], **QUIET)
+    assert (run.policy(0), run.sampling) == (0, None)
 
 
 def test_a_risk_that_is_worth_it_is_taken_and_a_run_resumes_exactly():
