@@ -51,7 +51,7 @@ class PlacedGaussians(Gaussians):
         return replace(self, scaler=scaler, centres=centres, widths=widths, deviations=deviations)
 
     def sensitivities(self, weights: Array) -> Array:
-        """How much φ @ weights changes over one deviation of each column, around the centres."""
+        """How much φ @ `weights` changes over one deviation of each column, around the centres."""
 
         def at(points: Array) -> Array:
             return np.asarray(unit_gaussians(points / self.widths, self._coefficients) @ weights)

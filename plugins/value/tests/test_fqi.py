@@ -121,7 +121,15 @@ def test_saved_values_make_the_first_targets(train, tabular):
 
 
 def test_it_balances_the_cart_pole(train):
-    assert train("fqi", "CartPole-v1", backups=30, eval_episodes=5).return_mean >= 475
+    assert train("fqi", "CartPole-v1", steps=20_000, eval_episodes=5).return_mean >= 475
+
+
+def test_where_all_steps_look_alike_it_explores_further_than_uniform_actions_do(train, draws):
+    """The valley's floor is at -0.5, and the goal at 0.5."""
+    train("fqi", "MountainCar-v0", steps=8000, backups=1, listeners=[draws])
+    uniform, *later = (batch.observations[:, 0].max() for batch in draws.batches)
+    assert uniform < -0.1
+    assert max(later) > 0.2
 
 
 @pytest.mark.parametrize(

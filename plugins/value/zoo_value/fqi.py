@@ -13,10 +13,10 @@ from zoo_approx import (
     RegressorSettings,
     add_round,
     balancing_weights,
-    exploring_policy,
     features_setting,
     regressor_setting,
     step_weights,
+    suits_a_table,
     value_range,
 )
 from zoo_core import Critic, InputError, Policy, Settings, Transitions, setting
@@ -28,7 +28,7 @@ from zoo_core.experience import EpsilonGreedy, EpsilonMixture, SampleSource, rou
 from zoo_core.functions import Function, Table
 from zoo_core.learner import Metrics
 from zoo_core.spaces import Encoder
-from zoo_value.exploration import epsilon_setting
+from zoo_value.exploration import epsilon_setting, explorer
 from zoo_value.truncated import Truncated
 from zoo_value.values import best_values, count_samples, lookahead
 
@@ -125,7 +125,7 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         if not source.fixed:
             behaviour = EpsilonMixture(self.behaviour, 0.0)
             if source.interactive and (self.q or self.initial):
-                behaviour = exploring_policy(self.policy, settings.epsilon, self.drawn)
+                behaviour = explorer(self.policy, settings.epsilon, self.drawn, self.rng)
             actor = EpsilonGreedy.of(behaviour.policy, behaviour.epsilon, self.rng)
             batch = source.draw(actor, self.samples, episodes=settings.episodes)
             if source.interactive:
@@ -165,7 +165,8 @@ def schedule(
 ) -> tuple[int | None, int, int]:
     """`rounds`, `samples` and `backups`: by default, the draws share budget and fits equally."""
     if linear:
-        fits = lookahead(source, 1e-6)
+        exact = suits_a_table(source.spaces.observations) or not source.interactive
+        fits = lookahead(source, 1e-6 if exact else 0.01)
     else:
         # K fits look K steps ahead, so the cap yields where more of an episode still counts.
         counted = min(lookahead(source, 0.15), source.longest_episode)

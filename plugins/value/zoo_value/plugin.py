@@ -47,7 +47,7 @@ ALGORITHMS = [
         reserve=True,
         access={
             "generative": Budget(iterations=10_000),
-            "online": Budget(20_000),
+            "online": Budget(50_000),
             "dataset": Budget(iterations=10_000),
         },
         presets={"pendulum-balance": {"episodes": 1000}},

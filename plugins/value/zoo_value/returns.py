@@ -7,7 +7,7 @@ from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
-from zoo_approx import Probe, add_round, exploring_policy, kept_steps, value_range
+from zoo_approx import Probe, add_round, kept_steps, value_range
 from zoo_core import (
     Critic,
     GenerativeSource,
@@ -25,7 +25,7 @@ from zoo_core.errors import BudgetSpent
 from zoo_core.experience import Actor, EpsilonGreedy
 from zoo_core.functions import Function
 from zoo_core.learner import SourceT
-from zoo_value.exploration import epsilon_setting
+from zoo_value.exploration import epsilon_setting, explorer
 from zoo_value.values import count_samples, lookahead
 
 ONLINE_ITERATIONS = 20
@@ -164,8 +164,8 @@ class OnlineEvaluator(Evaluator[OnlineSource]):
     def __call__(self, policy: Policy, critic: Critic | None) -> Returns:
         """Act for `samples` steps. With no memory, the returns are those of acting so."""
         source, old = self.source, self.drawn
-        behaviour = exploring_policy(policy, self.settings.epsilon, old)
-        actor = EpsilonGreedy.of(policy, behaviour.epsilon, self.rng)
+        behaviour = explorer(policy, self.settings.epsilon, old, self.rng)
+        actor = EpsilonGreedy.of(behaviour.policy, behaviour.epsilon, self.rng)
         steps = source.trajectories(actor, self.samples)
         if self.memory:
             self.drawn = add_round(kept_steps(old, self.memory), steps, behaviour)
