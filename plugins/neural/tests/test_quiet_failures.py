@@ -25,7 +25,7 @@ def batch_of(states, actions, rewards, terminated=False):
 
 def last_rollout(reward, rollouts=60, seed=0, ends=False):
     """What is made of it, after so many of two actions and three numbers."""
-    rng, rare = np.random.default_rng(seed), RareRewards()
+    rng, rare = np.random.default_rng(seed), RareRewards(2)
     for done in range(rollouts):
         states, actions = rng.uniform(-1, 1, (5000, 3)), rng.integers(2, size=5000)
         rewards = reward(states, actions, rng.random(5000))

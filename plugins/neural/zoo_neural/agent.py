@@ -152,7 +152,7 @@ class Agent(Stateful):
         self.together: nn.Module | None = None
         """All that learns, if the actor and the critic share a part: see `through_shared`."""
         self.rewards = RewardScale(source.discount, longest=source.episode_limit or 1)
-        self.search, self.rare = Search(), RareRewards()
+        self.search, self.rare = Search(), RareRewards(source.spaces.actions.n_actions)
         self.teacher: Policy | None = None
         """A starting policy that the actor has yet to imitate."""
         self.last_return: float | None = None

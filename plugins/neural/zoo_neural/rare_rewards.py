@@ -19,8 +19,8 @@ RARE = 1 / 200
 SAMPLE_SIZE, SAMPLE_NUMBERS, MOST_EVENTS = 4096, 2**19, 256
 MOST_COLUMNS = 512
 """In a wider observation, such as a picture, a tree cannot tell luck from a state's doing."""
-ACTION_EVIDENCE, STATE_EVIDENCE = 2.0, 3.0
-"""The log-likelihood ratios that split the steps by an action or a state, beyond that of chance."""
+CHOICE_EVIDENCE, STATE_EVIDENCE = 2.0, 3.0
+"""The log-likelihood ratios that split the steps by a choice or a number, beyond that of chance."""
 RIDGE, REFIT_GROWTH = 0.05, 1.02
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 TIME, KEY, REWARD, FIRST = range(4)
@@ -36,7 +36,9 @@ class RareRewards(Stateful):
 
     remembers = ("count", "share", "sample", "events", "leaves", "fitted_at", "usual")
 
-    def __init__(self) -> None:
+    def __init__(self, n_choices: int = 0) -> None:
+        self.n_choices = n_choices
+        """How many of an encoded action's columns mark a choice. The amounts follow them."""
         self.count, self.share, self.fitted_at, self.usual = 0, 1.0, 0, 0.0
         """`share` of the steps are in the sample. `usual` is the size of an ordinary reward."""
         self.sample = self.events = np.zeros((0, 0))
@@ -92,10 +94,10 @@ class RareRewards(Stateful):
             self.sample = self.sample[self.sample[:, TIME] > events[-MOST_EVENTS - 1, TIME]]
 
     def _fit(self, n_taken: int, progress: float) -> Iterator[list[Array]]:
-        """Early on, an action is blamed on little evidence, so that the others are tried."""
+        """Early on, a choice is blamed on little evidence, so that the others are tried."""
         width = self.events.shape[1] - FIRST
         needed = np.full(width, STATE_EVIDENCE + math.log(10 * width))
-        needed[:n_taken] = ACTION_EVIDENCE * progress + math.log(max(n_taken / 2, 1))
+        needed[: self.n_choices] = CHOICE_EVIDENCE * progress + math.log(max(self.n_choices / 2, 1))
         waiting = [(np.full(width, -np.inf), np.full(width, np.inf), self.events, self.sample)]
         while waiting:
             low, high, events, sample = waiting.pop()
