@@ -16,7 +16,7 @@ from zoo_core.runs import make_plan
 from zoo_core.spaces import Spaces
 from zoo_lab.diagnosis import sampled
 from zoo_lab.diagnosis.experience import SAMPLE_SIZE, TrainingData
-from zoo_lab.diagnosis.findings import drawdowns
+from zoo_lab.diagnosis.shift import drawdowns
 
 pytestmark = pytest.mark.usefixtures("toys")
 PLANE = Spaces.of(gymnasium.spaces.Box(-np.inf, np.inf, (2,)), gymnasium.spaces.Discrete(2))
@@ -49,20 +49,30 @@ def test_a_third_party_learner_gets_its_belief_and_residuals_measured():
     ("options", "flag", "words"),
     [
         (
-            {"belief": 9.0},
+            {"belief": 9.0, "actions": [0]},
             "overestimation",
-            "expects a discounted return of 9, and the policy earns 5",
+            "expects a discounted return of 9, and the policy earns 0",
         ),
-        ({"actions": [0, 1]}, "oscillation", "came back to where it had been 2 iterations before"),
-        ({"explore": False}, "poor coverage", "100% of the policy's decisions"),
+        ({"actions": [1, 0]}, "oscillation", "came back to where it had been 2 iterations before"),
         ({"belief": 1.0, "growth": 1.5, "gamma": 0.5}, "divergence", "rewards allow at most 2"),
     ],
 )
 def test_each_fault_is_named_with_a_cure(options, flag, words):
     run = script(**options)
-    assert run.diagnosis["flags"] == [flag]
+    assert run.diagnosis["flags"][0] == flag
     assert words in str(run)
     assert "a conservative algorithm (cpi," in run.findings[0]
+
+
+def test_overestimation_that_did_no_harm_is_not_raised_and_poor_coverage_is():
+    assert script(belief=9.0, actions=[1] * 50 + [0], iterations=20).diagnosis["flags"] == []
+    assert "Poor coverage: 100% of the policy's decisions" in str(script(explore=False))
+
+
+@pytest.mark.parametrize("belief", [0.0, 50.0])
+def test_what_a_policy_earns_does_not_lean_on_its_critic_at_a_time_limit(belief):
+    found = script(belief=belief, gamma=0.9, mdp_args={"max_episode_steps": 2}).diagnosis
+    assert (found["earned"], found["beyond_limit"]) == pytest.approx((1.9, 0.81 * 10))
 
 
 def test_a_collapse_is_seen_in_the_returns_and_noise_is_not(toys):
@@ -72,12 +82,12 @@ def test_a_collapse_is_seen_in_the_returns_and_noise_is_not(toys):
             return super().step()
 
     fallen = train(Forgetful, "toys.py:Coin", steps=640, eval_episodes=30)
-    assert "Oscillation: the policy's return had reached 5" in fallen.findings[0]
+    assert "Fall: the policy's return had reached 5" in fallen.findings[0]
     for seed in range(10):
         steady = train(
             toys.Dial, "toys.py:Coin", steps=640, seed=seed, eval_episodes=30, evaluations=0
         )
-        assert steady.findings == []
+        assert steady.diagnosis["flags"] == ["no progress"]
 
 
 def test_api_is_flagged_on_garnets_and_cpi_is_not():
@@ -103,7 +113,7 @@ def test_planning_without_pessimism_is_flagged_on_sepsis_logs():
     mdp = zoo_core.load_mdp("icu-sepsis")
     log = zoo_data.collect(mdp, episodes=2000, policy="clinicians")
     plain, safe = (train(name, mdp, dataset=log, holdout=0) for name in ("fqi", "spibb"))
-    assert plain.diagnosis["flags"] == ["overestimation", "poor coverage"]
+    assert plain.diagnosis["flags"][:2] == ["overestimation", "poor coverage"]
     assert plain.diagnosis["believed"] > 0.9 > 0.8 > plain.diagnosis["earned"]
     assert "a pessimistic algorithm (vi-lcb," in str(plain)
     assert safe.diagnosis["flags"] == []
@@ -113,7 +123,8 @@ def test_with_no_simulator_the_belief_is_held_against_held_out_episodes():
     log = zoo_data.collect("toys.py:Coin", episodes=300)
     options = {"dataset": log, "iterations": 3, "gamma": 1.0}
     assert train("toys.py:Script", belief=5.0, **options).diagnosis["flags"] == []
-    boastful = train("toys.py:Script", belief=20.0, **options)
+    assert train("toys.py:Script", belief=20.0, **options).diagnosis["flags"] == []  # No harm.
+    boastful = train("toys.py:Script", belief=20.0, actions=[0], **options)
     assert "estimated, from held-out episodes, to earn" in boastful.findings[0]
 
 
@@ -170,7 +181,7 @@ def test_the_sample_is_uniform_however_the_data_is_batched(sizes):
     total = sum(sizes)
     points = np.arange(total, dtype=float)[:, None] * [1, 1]
     steps = steps_at(points, np.arange(total) % 2)
-    batched, whole = TrainingData(plan, {}), TrainingData(plan, {})
+    batched, whole = TrainingData(plan, {}, False), TrainingData(plan, {}, False)
     whole.add(steps)
     for start, size in zip(np.cumsum([0, *sizes]), sizes, strict=False):
         batched.add(steps[start : start + size])
@@ -249,4 +260,4 @@ def test_the_memory_of_the_first_release_is_carried_on():
 
     old = {"looks": [{"iteration": 1}], "data": {"seen": 7, "kept": 7}, "landmarks": None}
     new = {"snapshots": [{"iteration": 1}], "data": {"drawn": 7, "kept": 7}, "landmarks": None}
-    assert _migrated(old) == _migrated(new) == new
+    assert _migrated(old) == _migrated(new) == new | {"history": {}, "curve": []}

@@ -72,6 +72,7 @@ def test_two_states_worked_by_hand():
     found = analysis.measures(go, critic, counts)
     expected = {"earned": 1, "loss": 0, "believed": 4, "uncovered": 1, "concentrability": 4}
     expected |= {"residual_on_policy": (5 / 2) ** 0.5, "residual_on_data": (29 / 8) ** 0.5}
+    expected["explained_variance"] = 0  # The critic says the same of both states.
     assert found == pytest.approx(expected | {"critic_error": 3, "greedy_gap": 0})
     assert analysis.measures(stay, None, counts) == pytest.approx(
         {"earned": 0, "loss": 1, "uncovered": 0, "concentrability": 8 / 6}

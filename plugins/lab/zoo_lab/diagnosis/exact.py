@@ -21,11 +21,23 @@ NEGLIGIBLE = 1e-10
 """An occupancy below this share is the solver's rounding."""
 MOST_WORK = 10**8
 """The multiply-adds of the projections, beyond which LSTD's bound is left out."""
+FORMULAS = {
+    "greedy loss": "‖V* - V^π‖∞ ≤ (2γ ‖V* - V‖∞ + g) / (1 - γ)",
+    "API loss": "‖V* - V^π‖∞ ≤ (2γ max ‖Vₖ - V^πₖ‖∞ + max gₖ) / (1 - γ)²",
+    "concentrability": "J* - J ≤ ((√C* + √C) ‖T^π Q - Q‖_μ + E_d*[Q(s, π*) - Q(s, π)]) / (1 - γ)",
+    "LSTD": "‖V - V^π‖ ≤ (γδ + √(δ² + (1 - γ²) ε²)) / (1 - γ²)",
+    "surrogate": "J(old) - J(new) ≤ 4γ max|A| α² / (1 - γ)² - the surrogate's gain",
+}
+"""Of each bound, by its name."""
 
 
 def expectation(weights: Array, values: Array, axis: int | None = None) -> Any:
     """A weighted sum in which an infinite value with no weight counts for nothing."""
     return np.sum(weights * values, axis=axis, where=weights > 0)
+
+
+def _variance(weights: Array, values: Array) -> float:
+    return float(expectation(weights, (values - expectation(weights, values)) ** 2))
 
 
 def concentrability(pairs: Array, counts: Array) -> float:
@@ -66,6 +78,12 @@ class ExactAnalysis:
         links, starts = exact.chain(model, model.masks * 1.0)[0], np.flatnonzero(model.initial)
         return np.asarray(np.isfinite(csgraph.dijkstra(links, indices=starts, min_only=True)))
 
+    def belief(self, critic: Critic) -> float:
+        """What a critic expects from the start."""
+        masks, at = self.model.masks, np.flatnonzero(self.model.initial)
+        values = critic.v(self._rows[at], None if masks is None else masks[at])
+        return float(self.model.initial[at] @ values)
+
     def update(self, old: PolicyEvaluation, new: PolicyEvaluation) -> dict[str, float]:
         """The gain, beside the surrogate's Σ ρ_old(s) Σ π_new(a|s) A_old(s, a) and its floor.
 
@@ -101,6 +119,10 @@ class ExactAnalysis:
         result["residual_on_policy"] = float(expectation(policy.pair_distribution, squares) ** 0.5)
         if counts is not None:
             result["residual_on_data"] = float(expectation(counts / counts.sum(), squares) ** 0.5)
+        weights = policy.state_distribution
+        if (variance := _variance(weights, policy.values)) > 1e-12 * policy.value**2:
+            unexplained = _variance(weights, values - policy.values) / variance
+            result["explained_variance"] = 1 - unexplained
         result["critic_error"] = self._sup(values - policy.values)
         result["greedy_gap"] = self._sup(masked(targets, self.model.masks).max(axis=1) - backed_up)
         return result

@@ -1,11 +1,13 @@
 """The two distributions: what the learner drew, and what its policy meets when it is evaluated."""
 
 import copy
+from dataclasses import dataclass
 
 import numpy as np
 
 from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array, Tree
+from zoo_core.experience import effective_horizon
 from zoo_core.runs import Plan
 from zoo_core.spaces import Spaces
 
@@ -88,29 +90,61 @@ class TrainingData:
         return Transitions(**self.state["sample"])[:kept] if kept else None
 
 
-class EvaluationRecorder:
-    """A spectator that records the first steps of an evaluation, so no more are ever played."""
+@dataclass(frozen=True)
+class Played:
+    """The episodes of an evaluation."""
 
-    def __init__(self, spaces: Spaces) -> None:
-        self.spaces = spaces
-        self._room = affordable(RECORDED_STEPS, spaces)
+    episodes: Dataset
+    """The first steps of some. Those that the record cuts short end truncated."""
+    starts: Transitions
+    """The first step of each."""
+    earned: Array
+    """The discounted return of each, to its very end."""
+    beyond: Array
+    """What it would add after a time limit, if its mean reward went on."""
+
+
+class EvaluationRecorder:
+    """A spectator that records an evaluation, so that its episodes need not be played again."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.spaces, self.discount = plan.spaces, plan.discount
+        self._horizon = effective_horizon(plan.discount, plan.mdp.episode_limit if plan.mdp else 0)
+        self._room = affordable(RECORDED_STEPS, plan.spaces)
         self._rounds: list[tuple[Array, Transitions]] = []
-        self._count = 0
+        self._waves: list[tuple[Transitions, Array]] = []
+        self._count = self._time = self._running = 0
 
     def __call__(self, slots: Array, steps: Transitions) -> None:
         """Record one round, of as many slots as leave room for episodes of some length."""
         if self._count < self._room and (kept := slots < RECORDED_SLOTS).any():
             self._rounds.append((slots, steps) if kept.all() else (slots[kept], steps[kept]))
             self._count += len(self._rounds[-1][0])
+        if not self._running:  # The episodes of a wave begin together.
+            self._time, self._running = 0, len(slots)
+            self._sums = np.zeros((3, len(slots)))
+            if sum(len(starts) for starts, _ in self._waves) < self._room:
+                self._waves.append((steps, self._sums))
+        earned, total, beyond = self._sums
+        earned[slots] += self.discount**self._time * steps.rewards
+        total[slots] += steps.rewards
+        self._time += 1
+        if ended := np.count_nonzero(steps.ended):
+            self._running, cut = self._running - int(ended), slots[steps.ended & ~steps.terminated]
+            beyond[cut] = self.discount**self._time * self._horizon * total[cut] / self._time
 
-    def take(self) -> Dataset | None:
-        """The episodes since the last call. Those that the record cuts short end truncated."""
-        rounds, self._rounds, self._count = self._rounds, [], 0
+    def take(self) -> Played | None:
+        """The episodes since the last call."""
+        rounds, waves = self._rounds, self._waves
+        self._rounds, self._waves, self._count, self._running = [], [], 0, 0
         if not rounds:
             return None
         slots, batches = zip(*rounds, strict=True)
         owners = np.unique(np.concatenate(slots), return_inverse=True)[1]
-        return Dataset(Transitions.concatenate(batches).by_trajectory(owners), self.spaces)
+        episodes = Dataset(Transitions.concatenate(batches).by_trajectory(owners), self.spaces)
+        starts, sums = zip(*waves, strict=True)
+        earned, _, beyond = np.hstack(sums)
+        return Played(episodes, Transitions.concatenate(starts), earned, beyond)
 
 
 def some(steps: Transitions, count: int) -> Transitions:

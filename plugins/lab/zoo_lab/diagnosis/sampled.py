@@ -5,10 +5,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import entr
 
 from zoo_core import Critic, Dataset, InputError, Policy, Transitions
 from zoo_core.arrays import Array
+from zoo_core.policies import UniformPolicy
 from zoo_core.spaces import Spaces
+from zoo_lab.diagnosis.experience import Played
 
 
 def acting(policy: Policy, steps: Transitions | None) -> Policy:
@@ -41,20 +44,64 @@ def start_values(critic: Critic, episodes: Dataset, most: int | None = None) -> 
     return critic.v(starts.observations, starts.masks).astype(float)
 
 
+def values(policy: Policy, critic: Critic, steps: Transitions) -> Array:
+    """V(s) before each step."""
+    now = before_and_after(policy, critic, steps)[0]
+    return now.v(steps.observations, steps.masks).astype(float)
+
+
 def estimated_and_actual_value(
-    policy: Policy, critic: Critic, played: Dataset, discount: float
+    policy: Policy, critic: Critic | None, played: Played
 ) -> dict[str, float]:
-    """V(s0) beside the discounted return. The critic is trusted beyond a time limit."""
-    ends = played.transitions[played.starts + played.lengths - 1]
-    following = before_and_after(policy, critic, ends)[1]
-    beyond = np.where(ends.terminated, 0.0, following.v(ends.next_observations, ends.next_masks))
-    starts = played.transitions[played.starts]
-    believed = start_values(before_and_after(policy, critic, starts)[0], played)
-    earned = played.returns(discount) + discount**played.lengths * beyond
-    result = {"believed": float(believed.mean()), "earned": float(earned.mean())}
-    if len(earned) > 1:
-        result["gap_error"] = float(np.std(believed - earned, ddof=1) / math.sqrt(len(earned)))
+    """V(s0) beside the discounted return, which is made of rewards alone."""
+    result = {"earned": float(played.earned.mean()), "beyond_limit": float(played.beyond.mean())}
+    if critic:
+        believed = values(policy, critic, played.starts)
+        result["believed"] = float(believed.mean())
+        if (count := len(believed)) > 1:
+            result["gap_error"] = float(np.std(believed - played.earned, ddof=1) / math.sqrt(count))
     return result
+
+
+def explained_variance(
+    policy: Policy, critic: Critic, episodes: Dataset, discount: float, most: int
+) -> dict[str, float]:
+    """1 - Var(G - V) / Var(G), over steps whose discounted return G the record all but holds."""
+    steps, returns, total = episodes.transitions, [], 0.0
+    for reward, ended in zip(steps.rewards[::-1].tolist(), steps.ended[::-1].tolist(), strict=True):
+        returns.append(total := reward + (0.0 if ended else discount * total))
+    lasts = (episodes.starts + episodes.lengths - 1)[episodes.episode_numbers()]
+    whole = steps.terminated[lasts] | (discount ** (lasts + 1 - np.arange(len(steps))) < 0.05)
+    at = np.flatnonzero(whole)[:: 1 + int(whole.sum()) // most]
+    real = np.array(returns[::-1])[at]
+    if len(real) < 10 or real.std() <= 0.02 * abs(real.mean()):  # There is nothing to explain.
+        return {}
+    return {
+        "explained_variance": 1
+        - float(np.var(real - values(policy, critic, steps[at])) / real.var())
+    }
+
+
+def entropy(policy: Policy, rows: Array, masks: Array | None) -> dict[str, float]:
+    """Of a policy that draws its actions, in nats; and as `randomness`, where uniform play has 1.
+
+    For amounts, randomness is the standard deviation beside that of uniform ones.
+    """
+    sampler, decoder, rng = policy.sampling(), policy.spaces.actions, np.random.default_rng(0)
+    with contextlib.suppress(InputError):
+        if not len(amounts := decoder.amount_columns):
+            both = (
+                each.probabilities(rows, masks) for each in (sampler, UniformPolicy(policy.spaces))
+            )
+            own, most = (float(entr(each).sum() / len(rows)) for each in both)
+            if most and (own or sampler is not policy):
+                return {"entropy": own, "randomness": own / most}
+            return {}
+        first, second = (sampler.act(rows, masks, rng) for _ in range(2))
+        own = -float(sampler.log_likelihood(rows, first, masks).mean())
+        apart = (first.clip(-1, 1) - second.clip(-1, 1))[:, amounts]
+        return {"entropy": own, "randomness": float(np.sqrt(1.5 * np.mean(apart**2)))}
+    return {}
 
 
 @dataclass(frozen=True)

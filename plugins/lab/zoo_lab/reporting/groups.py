@@ -16,7 +16,8 @@ from zoo_core.arrays import Array
 from zoo_lab.results import problem_name, settings_text
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#555555")
-MOST_POINTS = 200
+MOST_POINTS = 1000
+GREY = "#777777"
 
 
 def margin(values: Array) -> Array:
@@ -44,7 +45,35 @@ class Group:
         """Whether any run logged this metric."""
         return any(key in row for rows in self.metrics for row in rows)
 
-    def curve(self, key: str, axis: str) -> tuple[Array, Array, Array] | None:
+    def count(self, key: str | None) -> int:
+        """How often they logged it."""
+        return sum(key in row for rows in self.metrics for row in rows)
+
+    def saved(self, key: str, axis: str) -> tuple[float, float] | None:
+        """Where on an axis the saved policies are from, and their mean result."""
+        results = [run.result for run in self.runs if run.result[key] is not None]
+        when = "steps" if axis == "steps" else "iterations"
+        points = [
+            (each["best"][axis] if each["best"] else each[when], each[key]) for each in results
+        ]
+        return tuple(np.mean(points, axis=0)) if points else None
+
+    def levels(self, key: str) -> dict[str, float]:
+        """The mean optimum and baselines, by the measure `key` of a result."""
+        found: dict[str, list[float]] = {}
+        for result in (run.result for run in self.runs):
+            baselines = result["baselines"] or {}
+            each = {"optimum": result["optimal_value"] if key == "value" else None}
+            each["random play"] = baselines.get("random", {}).get(key)
+            each["first policy"] = baselines.get("first", {}).get(key)
+            for name, level in each.items():
+                if level is not None:
+                    found.setdefault(name, []).append(level)
+        return {name: float(np.mean(levels)) for name, levels in found.items()}
+
+    def curve(
+        self, key: str, axis: str, floor: float | None = None
+    ) -> tuple[Array, Array, Array] | None:
         """Points on an axis, a metric's mean and its `margin`. A run keeps its last value."""
         series = [{row[axis]: row[key] for row in rows if key in row} for rows in self.metrics]
         if not (series := [each for each in series if each]):
@@ -52,6 +81,7 @@ class Group:
         x = np.unique(np.concatenate([list(each) for each in series]))
         x = x[np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))]
         values = np.array([np.interp(x, list(each), list(each.values())) for each in series])
+        values = values if floor is None else values.clip(min=floor)
         with np.errstate(all="ignore"):
             return x, values.mean(axis=0), margin(values)
 
@@ -69,6 +99,30 @@ class Problem:
         runs = [rows for group in self.groups for rows in group.metrics if rows]
         growing = any(rows[0]["steps"] < rows[-1]["steps"] for rows in runs)
         return "steps" if growing and all(rows[-1]["steps"] for rows in runs) else "iteration"
+
+    @property
+    def end(self) -> float:
+        """Of the longest run, on that axis."""
+        axis = self.axis
+        return max((rows[-1][axis] for g in self.groups for rows in g.metrics if rows), default=0)
+
+    @property
+    def elsewhere(self) -> bool:
+        """Whether any curve was measured in another MDP."""
+        return any(run.result["eval_mdp"] for group in self.groups for run in group.runs)
+
+    def levels(self, key: str) -> list[tuple[str, float, str]]:
+        """Names, levels and colours: one grey line where the groups share a level."""
+        each = [(group.levels(key), group.colour) for group in self.groups]
+        lines: list[tuple[str, float, str]] = []
+        for name in ("optimum", "random play", "first policy"):
+            own = [(name, levels[name], colour) for levels, colour in each if name in levels]
+            values = [level for _, level, _ in own]
+            sampled_alike = name == "random play" and key != "value"
+            if own and (sampled_alike or np.allclose(values, values[0])):
+                own = [(name, float(np.mean(values)), GREY)]
+            lines += own
+        return lines
 
 
 def sort_runs(runs: Sequence[Run], labels: Mapping[Path, str]) -> list[Problem]:

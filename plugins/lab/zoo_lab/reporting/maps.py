@@ -201,6 +201,8 @@ def _draw(
             axes.fill_between(x, np.nan_to_num(values), step="mid")
         else:
             axes.plot(x, values, drawstyle="steps-mid")
+        if room := 0.05 * (style.get("vmax", 0) - style.get("vmin", 0)):
+            axes.set_ylim(style["vmin"] - room, style["vmax"] + room)
         axes.set_xlabel(plane.names[0])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=bool(np.all(x % 1 == 0))))
         return axes.yaxis

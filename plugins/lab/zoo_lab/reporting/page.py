@@ -11,6 +11,7 @@ from zoo_core import InputError, Run
 from zoo_core.registry import core_version
 from zoo_core.runs import counted, number
 from zoo_lab import results
+from zoo_lab.diagnosis.exact import FORMULAS
 from zoo_lab.measures import estimate_in, flag_counts
 from zoo_lab.reporting import charts
 from zoo_lab.reporting.groups import Group, Problem, flat_config, margin
@@ -19,7 +20,11 @@ from zoo_lab.reporting.maps import maps
 MEASURES = {
     "believed": "Value that the critic believes",
     "earned": "Discounted value that the policy earns",
+    "earned_sampling": "The same, if it draws its actions",
+    "beyond_limit": "Left out by the time limit, at its mean reward",
     "loss": "Loss against the optimum",
+    "entropy": "Entropy, if it draws its actions",
+    "explained_variance": "Explained variance of the critic",
     "residual_on_data": "Bellman residual on the training data",
     "residual_on_policy": "Bellman residual on the policy's visits",
     "uncovered": "Share of visits that the data does not cover",
@@ -78,14 +83,22 @@ def _parent(parent: Run, colours: Mapping[str, str]) -> dict[str, Any]:
 
 def _problem(problem: Problem, mapped: Sequence[Group]) -> dict[str, Any]:
     groups = problem.groups
-    rows = [[text, *(_measure(group, key) for group in groups)] for key, text in MEASURES.items()]
-    rows = [row for row in rows if set(row[1:]) != {"-"}]
+    cells = {key: [_measure(group, key) for group in groups] for key in MEASURES}
+    if cells["earned_sampling"] == cells["earned"]:
+        del cells["earned_sampling"]
+    if set(cells["beyond_limit"]) <= {"-", "0", "0 ± 0"}:
+        del cells["beyond_limit"]
+    rows = [[MEASURES[key], *row] for key, row in cells.items() if set(row) != {"-"}]
     return {
         "name": problem.name,
         "has_seeds": any(len(group.runs) > 1 for group in groups),
+        "samples": any(group.has("diagnosis/earned_mode") for group in groups),
+        "draws": any(
+            group.has("diagnosis/entropy") and group.has("diagnosis/gap_error") for group in groups
+        ),
         "learning": charts.inline(charts.learning_curves(problem)),
         "diagnosis": charts.inline(charts.diagnosis_curves(problem)),
-        "measures": rows and [["At the end", *(group.label for group in groups)], *rows],
+        "measures": rows and [["Of the saved policy", *(group.label for group in groups)], *rows],
         "groups": [_group(group, any(group is each for each in mapped)) for group in groups],
     }
 
@@ -109,7 +122,8 @@ def _group(group: Group, with_maps: bool) -> dict[str, Any]:
     except InputError as error:
         why_not = str(error)
     bounds = [
-        [each["name"], each["where"], number(each["loss"], 3), number(each["bound"], 3)]
+        [each["name"], FORMULAS.get(each["name"], ""), each["where"]]
+        + [number(each[key], 3) for key in ("loss", "bound")]
         for each in first.record["result"].get("diagnosis", {}).get("bounds", [])
     ]
     notes: dict[str, list[str]] = {}
@@ -127,7 +141,8 @@ def _group(group: Group, with_maps: bool) -> dict[str, Any]:
         "runs": _runs(group.runs),
         "notes": [(", ".join(names), sentence) for sentence, names in notes.items()],
         "estimates": [each["summary"] for each in (first.result["estimates"] or {}).values()],
-        "bounds": bounds and [["Bound", "Measured in", "Real loss or error", "At most"], *bounds],
+        "bounds": bounds
+        and [["Bound", "Formula", "Measured in", "Real loss or error", "At most"], *bounds],
         "maps": picture,
         "no_maps": why_not,
         "settings": [(k, v) for k, v in flat_config(first).items() if v not in (None, [])],
@@ -136,12 +151,17 @@ def _group(group: Group, with_maps: bool) -> dict[str, Any]:
 
 def _runs(runs: Sequence[Run]) -> list[list[str]]:
     """A line for each run, without the columns that none of them fills."""
-    keys = {"return_mean": "return", "value": "exact value", "optimal_value": "optimum"}
+    keys = {"return_mean": "return", "random": "random play", "first": "first policy"}
+    keys |= {"value": "exact value", "optimal_value": "optimum"}
     keys |= {"estimate": "off-policy estimate", "steps": "samples", "iterations": "iterations"}
     keys["learn_seconds"] = "seconds"
     estimates = (estimate_in(run.record["result"]) for run in runs)
     found: list[dict[str, Any]] = [
         run.result
+        | {
+            key: (run.baselines or {}).get(key, {}).get("return_mean")
+            for key in ("random", "first")
+        }
         | {"estimate": each.get("value") if each.get("reliable", True) else "not reliable"}
         for run, each in zip(runs, estimates, strict=True)
     ]
