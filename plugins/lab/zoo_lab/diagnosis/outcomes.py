@@ -35,7 +35,8 @@ def no_progress(evidence: Evidence) -> str | None:
     if not (saved := evidence.saved) or evidence.harmless:
         return None
     matched: dict[str, float] = {}
-    for name in NAMES:
+    # From a log, a safe method starts with the logged policy and may rightly keep it.
+    for name in ["random"] if evidence.plan.split else NAMES:
         if exact and (value := evidence.exact_baseline(name)) is not None:
             gain, loss = evidence.final["earned"] - value, evidence.final["loss"]
             # Beside a very bad baseline, little of the way is left to go.
