@@ -3,8 +3,8 @@ means the best action in every state. The pendulum's score is the mean length of
 most 3,000 steps. The Boyan error is the largest distance of a weight from (-24, -16, -8, 0).
 
 The paper's method has `inertia=0`; its CartPole row shows why that is the default only for tables
-and the paper's own problems. LunarLander is a failure: with the cubic that `auto` builds from its
-eight numbers, the lander never learns to land.
+and the paper's own problems. On LunarLander random play earns -171, and a policy that always lands
+earns over 200.
 """
 
 import statistics
@@ -55,7 +55,7 @@ def boyan_error(**options: Any) -> Callable[[int], float]:
 
 
 FEW = {"eval_episodes": 20}
-NO_PRESET = {"presets": False, **FEW}
+CUBIC = {"features": {"kind": "polynomial", "degree": 3}, "inertia": 0}
 CASES = [
     *(
         Case(
@@ -63,7 +63,7 @@ CASES = [
             "chain-walk",
             f"{states} states, 5,000 random samples, degree {degree}",
             measure="loss",
-            function=loss("chain-walk", mdp_args={"states": states}),
+            function=loss("chain-walk", mdp_args={"states": states}, steps=5000, inertia=0),
             seeds=20,
             statistic=statistics.median,
             at_most=0,
@@ -82,18 +82,10 @@ CASES = [
         at_least=2850,
         published="about 2,850",
     ),
-    Case("lspi", "CartPole-v1", "40k steps", statistic=second_lowest, at_least=475),
-    Case(
-        "lspi",
-        "CartPole-v1",
-        "50k steps, no preset",
-        NO_PRESET,
-        statistic=second_lowest,
-        at_least=475,
-    ),
-    Case("lspi", "CartPole-v1", "50k steps, no preset, inertia=0", NO_PRESET | {"inertia": 0}),
+    Case("lspi", "CartPole-v1", "50k steps", FEW, statistic=min, at_least=475),
+    Case("lspi", "CartPole-v1", "50k steps, cubic features, inertia=0", FEW | CUBIC),
     Case("lspi", "Acrobot-v1", "50k steps", FEW, seeds=3),
-    Case("lspi", "LunarLander-v3", "50k steps", FEW, seeds=3),
+    Case("lspi", "LunarLander-v3", "50k steps", FEW, seeds=10, at_least=0),
     Case("lspi", "Taxi-v4", "50k samples", measure="loss", function=loss("Taxi-v4"), at_most=0),
     Case(
         "lstd",

@@ -1,8 +1,9 @@
 """`dqn` has no preset: one set of defaults serves all three environments. A value is exact, at
 gamma 0.99.
 
-On Baird's counterexample the error is computed from the model, and starts at 8.2. The
-car-on-the-hill preset is the paper's: 50 trees for each action, fitted 50 times.
+On Baird's counterexample the error is computed from the model, and starts at 8.2. The gradient
+methods have their default settings there. The random episodes of car-on-the-hill are the paper's
+experiment: 50 trees for each action, fitted 50 times.
 """
 
 import tempfile
@@ -43,6 +44,7 @@ def projected_error(algorithm: str, seed: int) -> float:
     return float(np.sqrt(np.mean((0.99 * values[-1] - values) ** 2)))
 
 
+FEW = {"eval_episodes": 20}
 CASES = [
     Case("dqn", "CartPole-v1", "100k steps", at_least=475, published="500 (50k)"),
     Case("dqn", "Acrobot-v1", "100k steps", at_least=-90, published="-76.6 (100k)"),
@@ -58,6 +60,11 @@ CASES = [
         "fqi",
         "car-on-the-hill",
         "1,000 random episodes",
+        {
+            "episodes": 1000,
+            "backups": 50,
+            "regressor": {"kind": "extra-trees", "trees": 50, "leaf_size": 1},
+        },
         measure="grid_score",
         seeds=3,
         at_least=0.25,
@@ -87,7 +94,18 @@ CASES = [
         seeds=3,
         at_least=-12.49,
     ),
-    Case("api", "FrozenLake-v1", "online; optimum 0.542", {"access": "online"}, measure="value"),
+    Case("fqi", "CartPole-v1", "50k steps", FEW, seeds=10, statistic=min, at_least=475),
+    Case("fqi", "LunarLander-v3", "50k steps", FEW, seeds=3),
+    Case("api", "CartPole-v1", "200k steps", FEW, statistic=min, at_least=475),
+    Case(
+        "api",
+        "FrozenLake-v1",
+        "online; optimum 0.542",
+        {"access": "online"},
+        measure="value",
+        statistic=min,
+        at_least=0.45,
+    ),
     Case(
         "api",
         "FrozenLake-v1",
@@ -109,12 +127,12 @@ CASES = [
         Case(
             name,
             "baird",
-            "20k steps",
+            "100k steps",
             measure="projected Bellman error",
             function=partial(projected_error, name),
-            seeds=3,
+            statistic=max,
             at_most=0.05,
         )
-        for name in ("gtd2", "tdc")
+        for name in ("gtd", "gtd2", "tdc")
     ),
 ]
