@@ -44,8 +44,8 @@ class Clock(list[tuple[float, int]]):
 WORKS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "PPO, pictures": ("ppo", Pictures, {"rollout_steps": 128, "epochs": 4, "batch_size": 256}),
     "DQN, pictures": ("dqn", Pictures, {"updates": 64, "batch_size": 32, "warmup_steps": 0}),
-    "SAC, 1024-1024": ("sac", "Pendulum-v1", {"hidden": [1024, 1024]}),
-    "SAC, 256-256": ("sac", "Pendulum-v1", {}),
+    "SAC, 1024-1024": ("sac", "Pendulum-v1", {"hidden": [1024, 1024], "batch_size": 256}),
+    "SAC, 256-256": ("sac", "Pendulum-v1", {"hidden": [256, 256], "batch_size": 256}),
     "PPO, 64-64": ("ppo", "CartPole-v1", {}),
 }
 

@@ -1,5 +1,5 @@
 """Returns are means over 30 episodes, with the policy taking its most probable action. The CartPole
-rows have no preset. `sac`'s preset for Pendulum narrows the networks to 64-64. The defaults were
+rows have no preset. The defaults were
 chosen on CartPole, Pendulum, Acrobot and FrozenLake, with other seeds. Pendulum's return depends
 much on the start, so `sac` and `td3` are scored on 100 episodes.
 """
@@ -31,8 +31,8 @@ CASES = [
     Case(
         "sac",
         "Pendulum-v1",
-        "20k steps",
-        {"steps": 20_000, "eval_episodes": 100},
+        "20k steps, 64-64, batches of 256, `tau=0.005`",
+        {"steps": 20_000, "eval_episodes": 100, "hidden": [64, 64], "batch_size": 256, "tau": 5e-3},
         at_least=-170,
         published="-157",
     ),

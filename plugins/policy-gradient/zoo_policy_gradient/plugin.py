@@ -40,7 +40,6 @@ ALGORITHMS = [
         "Soft actor-critic: continuous control from few samples, with a learned temperature",
         access={"online": Budget(100_000)},
         actions=("continuous",),
-        presets={"Pendulum-v1": {"steps": 20_000, "hidden": [64, 64]}},
         quick={"steps": 500, "hidden": [16], "batch_size": 32, "warmup_steps": 100}
         | {"learning_rate": 0.01, "tau": 0.1},
     ),

@@ -1,7 +1,7 @@
 """What SAC and TD3 share: a replay of their own steps, twin critics, the warm-up and `--init`."""
 
 from abc import abstractmethod
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from zoo_approx import OptionalFeatures
 from zoo_core import Critic, Learner, OnlineSource, Policy, Range, Transitions, setting
@@ -19,6 +19,17 @@ from zoo_neural.tracing import Traced, traced
 from zoo_neural.twins import TwinCritics
 
 
+def batch_size_setting(default: int) -> Any:
+    """The field `batch_size`."""
+    return setting(default, "Transitions in an update", ge=1, le=10**6, search=[64, 128, 256])
+
+
+def tau_setting(default: float) -> Any:
+    """The field `tau`."""
+    description = "How far target networks follow in an update"
+    return setting(default, description, gt=0, le=1, search=Range(0.002, 0.05, log=True))
+
+
 class ReplaySettings(OptionalFeatures, ReluSettings):
     """The networks, the replay and the schedule of updates."""
 
@@ -26,9 +37,7 @@ class ReplaySettings(OptionalFeatures, ReluSettings):
     learning_rate: Scheduled = setting(
         1e-3, "Adam's step size, for every network", search=Range(1e-4, 3e-3, log=True)
     )
-    batch_size: int = setting(
-        256, "Transitions in an update", ge=1, le=10**6, search=[64, 128, 256]
-    )
+    batch_size: int = batch_size_setting(256)
     n_envs: int = setting(1, "Environments side by side", ge=1)
     rollout_steps: int = setting(20, "Steps of each environment in an iteration", ge=1)
     updates: int | None = setting(None, "Updates in an iteration; by default one a step", ge=1)
@@ -36,13 +45,7 @@ class ReplaySettings(OptionalFeatures, ReluSettings):
     warmup_steps: int = setting(
         1000, "Random steps before the first update; at most a quarter of the budget", ge=0
     )
-    tau: float = setting(
-        0.005,
-        "How far target networks follow in an update",
-        gt=0,
-        le=1,
-        search=Range(0.002, 0.05, log=True),
-    )
+    tau: float = tau_setting(0.005)
     normalise_observations: bool = setting(True, "Standardise observations by running moments")
     normalise_rewards: bool = setting(True, "Divide rewards by their running root mean square")
 

@@ -11,9 +11,15 @@ from zoo_neural.heads import Gaussian
 from zoo_neural.imitation import imitate, teacher_distribution
 from zoo_neural.learner import margin_with_bonus
 from zoo_neural.replay import Sample
+from zoo_neural.settings import Hidden, hidden_setting
 from zoo_neural.soft_actor import SoftActor
 from zoo_neural.tracing import traced
-from zoo_policy_gradient.replaying import Replaying, ReplaySettings
+from zoo_policy_gradient.replaying import (
+    Replaying,
+    ReplaySettings,
+    batch_size_setting,
+    tau_setting,
+)
 
 ALMOST_BOUND = 0.995
 """How close to a bound a teacher's action is imitated. tanh never reaches the bound itself."""
@@ -22,6 +28,9 @@ ALMOST_BOUND = 0.995
 class SACSettings(ReplaySettings):
     """Also the temperature."""
 
+    hidden: Hidden = hidden_setting(128, 128)
+    batch_size: int = batch_size_setting(128)
+    tau: float = tau_setting(0.02)
     initial_temperature: float = setting(0.2, "The first entropy coefficient", gt=0)
 
 

@@ -116,3 +116,13 @@ def test_the_cost_of_exploring_is_not_charged_to_earlier_steps(train, tabular, l
     mdp = tabular(Model.from_arrays(np.ones((1, 2, 1)), np.array([[1.0, -30]])))
     q = learned_q(train("dqn", mdp, steps=2000, gamma=0.5, epsilon=1, rollout_steps=50, **SMALL))
     assert q[0] == pytest.approx([2, -29], abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("pays", "min_rewards", "last"), [(0, 20, 1), (0, 0, 0.02), (-1, 20, 0.02), (-1, 400, 0.625)]
+)
+def test_epsilon_waits_for_rewards(train, tabular, pays, min_rewards, last):
+    """The last rollout follows 150 steps, of which all pay or none."""
+    mdp = tabular(Model.from_arrays(np.ones((1, 2, 1)), np.full((1, 2), float(pays))))
+    run = train("dqn", mdp, steps=200, rollout_steps=50, min_rewards=min_rewards, **SMALL)
+    assert [row["epsilon"] for row in run.metrics() if "epsilon" in row][-1] == pytest.approx(last)

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q, n-step returns and dueling heads."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from zoo_core.experience import EpsilonGreedy
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_core.schedules import Scheduled
+from zoo_core.spaces import Spaces
 from zoo_core.storage import renamed
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale
@@ -58,10 +59,17 @@ class DQNSettings(ReluSettings):
     )
     epsilon: float = epsilon_setting(0.02)
     exploration_share: float = exploration_share_setting(0.15)
+    min_rewards: int = setting(
+        20, "ε falls no faster than this many rewards other than zero are found", ge=0
+    )
     huber_threshold: float | None = setting(
         None, "Errors beyond this many typical rewards count linearly; by default none do", gt=0
     )
     max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
+
+    def as_first_released(self, spaces: Spaces) -> Self:
+        """ε fell whatever had been found."""
+        return super().as_first_released(spaces).model_copy(update={"min_rewards": 0})
 
 
 class DQN(Learner[DQNSettings, Source]):
@@ -136,6 +144,9 @@ class DQN(Learner[DQNSettings, Source]):
     def _explore(self) -> float:
         source = self.source
         epsilon = falling_epsilon(self.settings.epsilon, self.exploration_share, source.progress)
+        if self.exploration_share and self.scale.count < self.settings.min_rewards:
+            # A greedy policy that knows no reward goes round in circles, and never finds one.
+            epsilon = max(epsilon, 1 - self.scale.count / self.settings.min_rewards)
         if guide := guiding(self.guide, source):
             epsilon = max(epsilon, GUIDED_EPSILON)
         choices, act = list[Array](), self.q.acting(source.n_envs)
