@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -158,6 +159,84 @@ def test_the_global_generators_are_replayed_and_anything_else_is_reported(caplog
     assert caplog.records[0].levelno == logging.WARNING
 
 
+class Stores(Clocks):
+    """Each environment earns its own number, once."""
+
+    def step(self, actions):
+        states, rewards, *rest = super().step(actions)
+        return states, np.arange(self.num_envs) * (rewards > 0.0), *rest
+
+
+class Store(Walk):
+    def __init__(self, number):
+        super().__init__()
+        self.number = number
+
+    def reset(self, seed=None, options=None):
+        assert options is None
+        return super().reset(seed)
+
+    def step(self, action):
+        return self.position, self.number + 1e-6 * self.action_space.sample(), True, False, {}
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        lambda: Stores(200, longest=1),
+        lambda num_envs=200: Stores(num_envs, longest=1),
+        lambda: vector.SyncVectorEnv([lambda at=at: Store(at) for at in range(200)]),
+    ],
+)
+def test_environments_that_differ_all_count(factory):
+    import zoo_data
+
+    mdp = zoo_core.load_mdp(factory)
+    policy, logs = UniformPolicy(mdp.spaces), [zoo_data.collect(mdp, 60) for _ in range(2)]
+    with opened(mdp, 1) as source:
+        alone = source.collect(at_random(source), 60).rewards
+    means = [zoo_core.evaluate(policy, mdp, episodes=n)["return_mean"] for n in (60, 200)]
+    assert [*means, alone.mean(), logs[0].returns(1).mean()] == pytest.approx([99.5] * 4, abs=20)
+    assert means[1] == pytest.approx(99.5)
+    assert np.array_equal(*(log.transitions.rewards for log in logs))
+
+
+class Observed(gymnasium.ObservationWrapper):
+    def __init__(self):
+        super().__init__(Clock("unseen"))
+        self.observation_space = spaces.Dict(
+            state=vector_envs.OBSERVATIONS, action_mask=spaces.MultiBinary(3)
+        )
+
+    def observation(self, state):
+        return {"state": state, "action_mask": allowed(state)}
+
+
+class Reversed(gymnasium.ActionWrapper):
+    def action(self, action):
+        return 2 - action
+
+
+def test_masks_beneath_wrappers_are_obeyed_or_refused():
+    flat = [lambda: gymnasium.wrappers.FlattenObservation(Observed())] * 3
+    with opened(lambda: vector.SyncVectorEnv(flat), 3) as source:
+        assert (source.collect(at_random(source), 30).masks.sum(axis=1) == 2).all()
+    with pytest.raises(zoo_core.InputError, match="FlattenObservation hides"):
+        zoo_core.load_mdp(lambda: vector.SyncVectorEnv([Observed] * 3), wrap="FlattenObservation")
+    with pytest.raises(zoo_core.InputError, match="Reversed changes the actions"):
+        zoo_core.load_mdp(lambda: vector.SyncVectorEnv([lambda: Reversed(Clock("method"))] * 3))
+
+
+def test_an_id_in_a_batch_takes_any_wrapper_and_keeps_the_defaults_for_pictures():
+    wrap = ["FrameStackObservation(4)", "ReshapeObservation((4, 4, 1))"]
+    options = {"algorithm": "ppo", "mdp": "CartPole-v1", "wrap": wrap}
+    alone, batch = (
+        zoo_core.runs.make_plan(options, {"mdp_args": a}) for a in ({}, {"num_envs": 8})
+    )
+    assert batch.settings == alone.settings
+    assert batch.settings.epochs == 4
+
+
 def walks(num_envs):
     return vector.SyncVectorEnv([Walk] * num_envs)
 
@@ -171,7 +250,7 @@ def test_a_run_by_name_resumes_to_the_same_policy_and_logs_its_episodes():
     assert {row["train_length"] for row in whole.metrics() if "train_length" in row} == {30}
 
 
-@pytest.mark.parametrize("factory", [Clock, Clocks, gathered])
+@pytest.mark.parametrize("factory", [Clock, Clocks, gathered, partial(Clocks, mode="Disabled")])
 def test_the_numbers_in_the_last_info_are_averaged(factory):
     with opened(factory, 6, longest=1) as source:
         batch = source.collect(at_random(source), 10)

@@ -58,7 +58,7 @@ class Clocks(vector.VectorEnv):
 
     def __init__(self, num_envs, mode="NextStep", masks=None, longest=6):
         self.num_envs, self.masks, self.longest = num_envs, masks, longest
-        self.mode = AutoresetMode(mode)
+        self.mode, self.success = AutoresetMode(mode), np.zeros(num_envs, bool)
         self.metadata = {"autoreset_mode": self.mode}
         self.observation_space = batch_space(OBSERVATIONS, num_envs)
         self.action_space = batch_space(ACTIONS, num_envs)
@@ -71,6 +71,8 @@ class Clocks(vector.VectorEnv):
     def begin(self, chosen):
         self.states[chosen] = start(self.np_random, chosen.sum(), self.longest)
         self.over[chosen] = False
+        if self.mode is AutoresetMode.DISABLED:
+            self.success[chosen] = False  # In the array that the last info holds.
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -88,7 +90,8 @@ class Clocks(vector.VectorEnv):
         rewards[waiting] = terminated[waiting] = truncated[waiting] = 0
         self.over = terminated | truncated
         self.begin(waiting)
-        info = self.info() | {"is_success": terminated}
+        self.success[:] = terminated
+        info = self.info() | {"is_success": self.success}
         if self.mode is AutoresetMode.SAME_STEP:
             final = {"final_obs": self.states.copy(), "final_info": info}
             self.begin(self.over.copy())

@@ -5,6 +5,7 @@ from .global_generators import Streams as Streams
 from .global_generators import seed_beside as seed_beside
 from .global_generators import seeded as seeded
 from .loading import MDPLike as MDPLike
+from .opening import population as population
 from .opening import wave_size as wave_size
 from .rollouts import play as play
 from .translation import TranslatedPolicy as TranslatedPolicy

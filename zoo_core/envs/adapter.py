@@ -39,9 +39,10 @@ class Adapter:
         self._is_new = True
         self._generator = seed_spaces(env)
 
-    def reset(self, *, seed: int) -> Any:
+    def reset(self, *, seed: int | None) -> Any:
         """Start an episode, in which what its spaces sample also follows from the seed."""
-        self._generator.pending = seed
+        if seed is not None:
+            self._generator.pending = seed
         outcome = self.env.reset(seed=seed)
         if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
             raise InputError("reset must return (observation, info)")

@@ -20,7 +20,7 @@ times the longest episode, or after fewer once those actions take `LARGE` bytes.
 
 
 class Batched(Environments):
-    """The slots are its first environments. Any others take steps that nothing sees.
+    """A slot for each of its environments.
 
     With next-step autoreset, an environment spends a round on its reset, which is no transition.
     Its slot then stands in for another: it repeats that one's step, as a record that stops there.
@@ -36,7 +36,6 @@ class Batched(Environments):
             cause = cause_of(error)
             raise EnvironmentFault(f"The environments failed when made: {cause}") from error
         self._envs = VectorAdapter(env, setup.mdp.spaces, setup.streams, setup.notes)
-        self._spare = np.arange(env.num_envs) >= count
         self._lengths, self._totals = np.zeros(count, np.int64), np.zeros(count)
         self._actions = bytearray()
         """Of every round since the last seed."""
@@ -56,7 +55,7 @@ class Batched(Environments):
             counted = np.zeros(count, bool)
             counted[running] = True
         outcome = self._round(self._filled(actions, counted), counted)
-        at: Any = slice(count) if shown is None else shown
+        at: Any = slice(None) if shown is None else shown
         batch.rewards[rows] = outcome.rewards[at]
         batch.next_observations[rows] = outcome.successors[at]
         batch.terminated[rows], batch.truncated[rows] = (
@@ -73,35 +72,35 @@ class Batched(Environments):
     def _filled(self, actions: Array, counted: Array | None) -> Array:
         """An allowed action for every environment."""
         envs = self._envs
-        if counted is None and envs.count == self.count and envs.masks is None:
+        if counted is None and envs.masks is None:
             return actions
-        filled, own = envs.idle_actions(), ~envs.resetting[: self.count]
+        filled, own = envs.idle_actions(), ~envs.resetting
         own = own if counted is None else own & counted
-        filled[: self.count][own] = actions[own]
+        filled[own] = actions[own]
         return filled
 
     def _round(self, actions: Array, counted: Array | None) -> Outcome:
         """Step, end the episodes that are due, and leave at least one slot ready to act."""
-        envs, count, lengths = self._envs, self.count, self._lengths
+        envs, lengths = self._envs, self._lengths
         if self.setup.replayable:
             self._actions += actions.tobytes()
         self._rounds += 1
-        live, outcome = ~envs.resetting[:count], envs.step(actions)
+        live, outcome = ~envs.resetting, envs.step(actions)
         lengths += live
-        self._totals += outcome.rewards[:count] * live
+        self._totals += outcome.rewards * live
         self._longest = max(self._longest, int(lengths.max()))
-        ended = (outcome.terminated | outcome.truncated)[:count]
+        ended = outcome.terminated | outcome.truncated
         overdue = (lengths >= self.setup.limit) & ~ended
         if (finished := ended | overdue).any():
             self._tally(finished if counted is None else finished & counted, outcome.info)
             lengths[finished], self._totals[finished] = 0, 0.0
         if (cut := overdue.any()) and envs.resets_some:
-            outcome.truncated[:count] |= overdue
-            envs.reset_some(np.append(overdue, np.zeros(envs.count - count, bool)))
+            outcome.truncated |= overdue
+            envs.reset_some(overdue)
         elif cut or self._needs_a_seed():
             outcome.truncated = ~outcome.terminated
             self._reset(int(np.random.default_rng(self._seed).integers(2**31)))
-        if self.setup.replayable and envs.resetting[:count].all():
+        if self.setup.replayable and envs.resetting.all():
             envs.step(envs.idle_actions())
         return outcome
 
@@ -116,8 +115,8 @@ class Batched(Environments):
         tally.lengths += self._lengths[slots].tolist()
         for key, values in info.items():
             is_flag = str(key).startswith("_") and key[1:] in info
-            if not is_flag and getattr(values, "shape", None) == self._spare.shape:
-                given = np.asarray(info.get(f"_{key}", ~self._spare))[slots]
+            if not is_flag and getattr(values, "shape", None) == finished.shape:
+                given = np.asarray(info.get(f"_{key}", finished))[slots]
                 chosen = np.asarray(values)[slots[given]].tolist()
                 tally.add_info(key, [float(x) for x in chosen if isinstance(x, NUMBERS)])
 
@@ -128,13 +127,13 @@ class Batched(Environments):
         self._actions.clear()
 
     def _show(self) -> None:
-        envs, waiting = self._envs, self._envs.resetting[: self.count]
+        envs, waiting = self._envs, self._envs.resetting
         self.shown = None
         if waiting.any() and not waiting.all():
             live, idle = np.flatnonzero(~waiting), np.flatnonzero(waiting)
             self.shown = np.arange(self.count)
             self.shown[idle] = live[(idle + self._rounds) % len(live)]
-        at: Any = slice(self.count) if self.shown is None else self.shown
+        at: Any = slice(None) if self.shown is None else self.shown
         self.observations[:] = envs.rows[at]
         self.masks = None if envs.masks is None else envs.masks[at]
 

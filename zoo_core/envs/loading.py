@@ -135,12 +135,17 @@ def _build(
     if type(size := arguments.get(SIZE, 1)) is not int or size < 1:
         raise InputError(f"{SIZE} is {size!r}: it should be a positive integer.")
     require_memory(size * 1000, f"{size:,} environments")
+    by_id = getattr(factory, "func", None) is _make
     factory = functools.partial(factory, **arguments)
-    factory = functools.partial(_make_wrapped, factory, wrappers) if wrappers else factory
+    if by_id and SIZE in arguments and wrappers:  # Most wrappers take only one environment.
+        each = [functools.partial(wrapping.wrap, wrappers=wrappers)]
+        factory = functools.partial(factory, vectorization_mode="sync", wrappers=each)
+    elif wrappers:
+        factory = functools.partial(_make_wrapped, factory, wrappers)
     try:
         built = factory()
         if isinstance(built, gymnasium.vector.VectorEnv):
-            return _from_vector_env(factory, built, SIZE in {*parameters, *arguments}, name)
+            return _from_vector_env(factory, built, SIZE in {*parameters, *arguments}, by_id, name)
         if isinstance(built, gymnasium.Env):
             other = factory()
             if other.unwrapped is built.unwrapped:
@@ -156,13 +161,15 @@ def _build(
     return _wrapped(built, wrappers, name) if wrappers else built
 
 
-def _from_vector_env(factory: Callable[..., Any], env: Any, resizable: bool, name: str) -> MDP:
+def _from_vector_env(
+    factory: Callable[..., Any], env: Any, resizable: bool, alike: bool, name: str
+) -> MDP:
     with contextlib.closing(env):
         other = factory(**({SIZE: 1} if resizable else {}))
         if other.unwrapped is env.unwrapped:
             raise InputError(f"{name} returns the same environment each time: make a new one.")
         with contextlib.closing(other):
-            return VectorMDP(factory, env, resizable and other.num_envs == 1)
+            return VectorMDP(factory, env, resizable and other.num_envs == 1, alike)
 
 
 def _make_wrapped(factory: Callable[..., Any], wrappers: list[Any], /, **options: Any) -> Any:

@@ -13,9 +13,21 @@ from zoo_core.mdp import MDP, GenerativeMDP
 LARGEST_WAVE = 1000
 
 
-def most_environments(mdp: MDP) -> int | None:
-    """The size of a `VectorEnv` whose factory takes no other."""
-    return mdp.num_envs if isinstance(mdp, VectorMDP) and not mdp.resizable else None
+def population(mdp: MDP) -> int | None:
+    """The size of a `VectorEnv` whose environments may differ, or whose factory takes no other."""
+    return mdp.population if isinstance(mdp, VectorMDP) else None
+
+
+def training_size(mdp: MDP, wanted: int) -> tuple[int, bool]:
+    """How many environments a learner gets, and whether they are a batch.
+
+    One that wants only some of a population meets them in turn, and not always the first.
+    """
+    if isinstance(mdp, VectorMDP) and (size := mdp.population):
+        if not mdp.resizable:
+            return min(wanted, size), wanted >= size
+        return wanted, wanted > 1
+    return wanted, is_batched(mdp, wanted)
 
 
 def is_batched(mdp: MDP, count: int) -> bool:
@@ -26,14 +38,16 @@ def is_batched(mdp: MDP, count: int) -> bool:
 
 def round_width(mdp: MDP) -> int:
     """How many episodes take no longer to play than one does: the size given to a `VectorEnv`."""
-    whole = isinstance(mdp, VectorMDP) and not (mdp.is_loop and mdp.resizable)
-    return mdp.num_envs if whole and isinstance(mdp, VectorMDP) else 1
+    return mdp.num_envs if isinstance(mdp, VectorMDP) and (mdp.population or not mdp.is_loop) else 1
 
 
 def wave_size(mdp: MDP, episodes: int, separate: int) -> int:
-    """How many of these episodes to play at once: all in a batch, and else up to `separate`."""
-    if isinstance(mdp, VectorMDP) and (mdp.is_loop or not mdp.resizable):
-        return min(episodes, mdp.num_envs if mdp.is_sized else separate)
+    """The environments to open for these episodes: one each in a batch, or up to `separate`.
+
+    A `VectorEnv` whose environments may differ is opened whole, however few the episodes.
+    """
+    if isinstance(mdp, VectorMDP) and (mdp.population or mdp.is_loop):
+        return mdp.population or min(episodes, mdp.num_envs if mdp.is_sized else separate)
     return min(episodes, LARGEST_WAVE if is_batched(mdp, episodes) else separate)
 
 

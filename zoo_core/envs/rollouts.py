@@ -13,9 +13,9 @@ from zoo_core.envs.environments import Environments, Setup, Tally, info_means
 from zoo_core.envs.global_generators import Streams, seed_beside
 from zoo_core.envs.opening import (
     is_batched,
-    most_environments,
     open_batched,
     open_separate,
+    population,
     round_width,
     wave_size,
 )
@@ -31,7 +31,7 @@ ENOUGH_STEPS = 30_000
 WAVE_STEPS = 500_000
 """The episodes of a wave share these, and each is cut at its share whatever the step limit."""
 Spectator: TypeAlias = Callable[[Array, Transitions], None]
-"""Sees each round: the slots that stepped, and a transition for each."""
+"""Sees each round: the numbers of the wave's episodes that stepped, and a transition for each."""
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,11 @@ def play(
     try:
         with streams.scope(), contextlib.ExitStack() as opened:
             while len(returns) < wanted and (episodes or sum(lengths) < ENOUGH_STEPS):
-                count = _wave_size(mdp, wanted - len(returns), None if episodes else lengths)
-                if envs is None or count > envs.count:
+                size = _wave_size(mdp, wanted - len(returns), None if episodes else lengths)
+                count = min(size, wanted - len(returns))
+                if envs is None or size > envs.count:
                     opened.close()
-                    envs = (open_batched if is_batched(mdp, count) else open_separate)(setup, count)
+                    envs = (open_batched if is_batched(mdp, size) else open_separate)(setup, size)
                     opened.callback(envs.close)
                 totals, steps, truncated = _play_wave(policy, envs, count, spectators)
                 cut += int((truncated & (steps == limit)).sum()) * (limit != mdp.max_episode_steps)
@@ -96,7 +97,7 @@ def play(
 
 def _wave_size(mdp: MDP, left: int, lengths: list[int] | None) -> int:
     """Given the `lengths` so far, only as many tens of episodes as make enough steps."""
-    if lengths is not None and not most_environments(mdp):
+    if lengths is not None and not population(mdp):
         tens = (ENOUGH_STEPS / sum(lengths) - 1) * len(lengths) / WAVE if lengths else 1
         left = min(left, WAVE * math.ceil(tens))
     return wave_size(mdp, left, WAVE)
@@ -105,12 +106,13 @@ def _wave_size(mdp: MDP, left: int, lengths: list[int] | None) -> int:
 def _play_wave(
     policy: Policy, envs: Environments, count: int, spectators: Sequence[Spectator]
 ) -> tuple[Array, Array, Array]:
-    """An episode in each of the first slots: its return, its length, and whether it was cut."""
+    """An episode in each of some slots: its return, its length, and whether it was cut."""
     envs.restart(count)
     spaces, rng = envs.setup.mdp.spaces, envs.setup.rng
     steps = Transitions.empty(envs.count, spaces, envs.masks is not None)
     totals, lengths, truncated = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
-    running, memory, length = np.arange(count), policy.initial_memory(count), 0
+    playing, memory, length = np.arange(count), policy.initial_memory(count), 0
+    running = rng.permutation(envs.count)[:count] if population(envs.setup.mdp) else playing
     while len(running):
         rows, before = envs.observations[running], memory
         masks = None if envs.masks is None else envs.masks[running]
@@ -119,15 +121,15 @@ def _play_wave(
         else:
             steps.actions[running] = policy.act(rows, masks, rng)
         envs.step(steps, 0, running)
-        totals[running] += steps.rewards[running]
+        totals[playing] += steps.rewards[running]
         length += 1
         if spectators:
             seen = steps[running]
             seen.observations, seen.masks = rows, masks
             seen.memories = before if policy.memory_size else None
             for spectator in spectators:
-                spectator(running, seen)
+                spectator(playing, seen)
         if (ended := steps.ended[running]).any():
-            lengths[running[ended]], truncated[running] = length, steps.truncated[running]
-            running, memory = running[~ended], memory[~ended]
+            lengths[playing[ended]], truncated[playing] = length, steps.truncated[running]
+            running, playing, memory = running[~ended], playing[~ended], memory[~ended]
     return totals, lengths, truncated

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import vector
 from gymnasium.vector import AutoresetMode
 
 from zoo_core.arrays import Array
+from zoo_core.envs.gathered import is_gathered
 from zoo_core.envs.generated import finite_rewards, flags
 from zoo_core.envs.global_generators import Stream, Streams
 from zoo_core.envs.vector_masks import VectorMasks
@@ -29,11 +29,6 @@ def autoreset_mode(env: Any) -> AutoresetMode:
         return AutoresetMode(declared)
     except ValueError:
         raise InputError(f"The autoreset mode {declared!r} is unknown. {MODES}.") from None
-
-
-def is_gathered(env: Any) -> bool:
-    """Whether it is only Gymnasium's way of stepping several ordinary environments."""
-    return type(env) in (vector.SyncVectorEnv, vector.AsyncVectorEnv)
 
 
 @dataclass
@@ -119,6 +114,8 @@ class VectorAdapter:
             if masks is not None:
                 masks = masks | terminated[:, None]
         if self.mode is not AutoresetMode.SAME_STEP and self.resets_some and ended.any():
+            # The reset may clear the very arrays that the info holds.
+            info = {key: v.copy() if isinstance(v, np.ndarray) else v for key, v in info.items()}
             self.reset_some(ended)
         return Outcome(rewards, terminated, ended & ~terminated, successors, masks, info)
 

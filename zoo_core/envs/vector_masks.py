@@ -1,7 +1,6 @@
 """Reads the action masks of a `VectorEnv`: from its info, `action_masks` or its observations."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,12 @@ class VectorMasks:
         self._method = _method_of(env, attributes=not self._in_info) if masked else None
         self._observed = ObservedMasks.of(spaces)
         self.present = bool(self._in_info or self._method or self._observed)
+        for layer in layers(env) if self.present else ():
+            if own_masks(layer, True):
+                break
+            if isinstance(layer, vector.VectorActionWrapper):
+                name = type(layer).__name__
+                raise InputError(f"{name} changes the actions, and needs an {METHOD} of its own")
 
     def read(self, info: Mapping[str, Any], rows: Array, needed: Array, live: bool = True) -> Array:
         """Of each environment. Where none is `needed`, it may be missing or allow nothing.
@@ -56,7 +61,7 @@ class VectorMasks:
             raise InputError(f"{MASK_KEY} must be in the info of every reset and step, or of none")
 
     def _stacked(self, given: Any, name: str, has: Array) -> Array:
-        # Gymnasium gathers masks that are not arrays, and those of a method, one by one.
+        # Gymnasium gathers masks that are not arrays one by one.
         if isinstance(given, list) or getattr(given, "dtype", None) == object:  # noqa: E721
             masks = [self._decoder.read_mask(given[at], name) for at in np.flatnonzero(has)]
             return np.array(masks, bool).reshape(len(masks), self._decoder.n_actions)
@@ -67,12 +72,17 @@ class VectorMasks:
 
 
 def _method_of(env: Any, attributes: bool) -> Callable[[], Any] | None:
-    for layer in layers(env):
-        if method := own_masks(layer, attributes):
-            return method
-    inner = env.unwrapped
-    gathers = isinstance(inner, vector.SyncVectorEnv | vector.AsyncVectorEnv)
-    if gathers and all(inner.call("has_wrapper_attr", "action_masks")):
-        gathered = partial(inner.call, "action_masks")
-        return lambda: list(gathered())
-    return None
+    return next(filter(None, (own_masks(layer, attributes) for layer in layers(env))), None)
+
+
+def refuse_hidden_masks(env: Any) -> None:
+    """A vector wrapper may take apart the observation that holds them."""
+    observing = [
+        MASK_KEY in getattr(each.single_observation_space, "spaces", ()) for each in layers(env)
+    ]
+    if any(observing) and not observing[0]:
+        raise InputError(
+            f"{type(layers(env)[observing.index(True) - 1]).__name__} hides the observation's "
+            f"{MASK_KEY}, so forbidden actions would be taken. Remove it, since zoo reads a Dict "
+            f"as it is, or put the mask in the info."
+        )

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +9,12 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import vector as vector_wrappers
 
+from zoo_core.envs.gathered import Variants, adapted, gathered_like, is_gathered
 from zoo_core.envs.global_generators import Streams
 from zoo_core.envs.gym_mdp import step_limit
-from zoo_core.envs.vector_adapter import VectorAdapter, autoreset_mode, is_gathered
+from zoo_core.envs.masks import refuse_renumbering
+from zoo_core.envs.vector_adapter import VectorAdapter, autoreset_mode
+from zoo_core.envs.vector_masks import refuse_hidden_masks
 from zoo_core.envs.wrappers import Env, layers, refuse_running_statistics, running_statistics
 from zoo_core.errors import EnvironmentFault, InputError
 from zoo_core.mdp import MDP
@@ -27,9 +29,11 @@ UNDECLARED = (
 
 
 class VectorMDP(MDP):
-    """With a `resizable` factory, each use takes the number of environments that suits it."""
+    """A `resizable` factory takes the number of environments. They are `alike` if known to be."""
 
-    def __init__(self, factory: Callable[..., Any], env: Any, resizable: bool) -> None:
+    def __init__(
+        self, factory: Callable[..., Any], env: Any, resizable: bool, alike: bool = False
+    ) -> None:
         self.factory, self.resizable = factory, resizable
         self.num_envs = int(env.num_envs)
         """As it was given."""
@@ -41,13 +45,18 @@ class VectorMDP(MDP):
         self.notes = [] if "autoreset_mode" in env.metadata else [UNDECLARED]
         self.is_loop = is_gathered(env.unwrapped)
         """Whether it only gathers ordinary environments, so that each one costs as much."""
-        self._single: Callable[[], Env] | None = env.env_fns[0] if is_gathered(env) else None
+        self._makers: list[Callable[[], Env]] = list(env.env_fns) if is_gathered(env) else []
+        alike = alike or (self.is_loop and len(set(map(id, env.unwrapped.env_fns))) == 1)
+        self.population = None if resizable and (alike or not self.is_sized) else self.num_envs
+        """The size that evaluation keeps, since each environment may be another store or level."""
+        refuse_hidden_masks(env)
         found = [each for each in layers(env) if isinstance(each, NORMALISERS)]
         if found := [each for each in found if each.update_running_mean]:
             raise running_statistics(found)
         if self.is_loop:
             with contextlib.closing(env.unwrapped.env_fns[0]()) as one:
                 refuse_running_statistics(env.unwrapped.env_fns[0], one)
+                refuse_renumbering(one)
                 self.max_episode_steps = step_limit(one)
         else:
             stated = getattr(env.unwrapped, "max_episode_steps", None)
@@ -56,26 +65,26 @@ class VectorMDP(MDP):
     def make_vector_env(self, count: int, **options: Any) -> Any:
         """A new one, with `count` environments if it is resizable."""
         env = self.factory(**({SIZE: count} if self.resizable else {}), **options)
-        if env.num_envs < count:
+        if env.num_envs != count:
             env.close()
             raise InputError(f"it has {env.num_envs} environments, where {SIZE} is {count}")
-        return env
+        return adapted(env)
 
     def make_env(self, render_mode: str | None = None) -> Env:
-        """Its first environment alone."""
-        if self._single is not None and not render_mode:
-            return self._single()
+        """One environment at a time: any of them, anew for each episode."""
+        if self._makers and not render_mode:
+            return Variants(self._makers) if self.population else self._makers[0]()
         options = {"render_mode": render_mode} if render_mode else {}
-        return First(self.make_vector_env(1, **options), self)
+        return OneOf(self.make_vector_env(self.population or 1, **options), self)
 
 
-class First(gymnasium.Env[Any, Any]):
-    """The first environment of a `VectorEnv`."""
+class OneOf(gymnasium.Env[Any, Any]):
+    """Each episode is in one environment of a `VectorEnv`, by its seed."""
 
     def __init__(self, env: Any, mdp: MDP) -> None:
         self.observation_space, self.action_space = mdp.observation_space, mdp.action_space
         self.metadata, self.render_mode = env.metadata, env.render_mode
-        self._spaces = mdp.spaces
+        self._spaces, self._at = mdp.spaces, 0
         self._envs = VectorAdapter(env, mdp.spaces, Streams(0, active=False), [])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -83,34 +92,43 @@ class First(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         with _causes():
             self._envs.reset(int(self.np_random.integers(2**31)) if seed is None else seed)
-        return self._spaces.observations.decode(self._envs.rows[0]), _info({}, self._envs.masks)
+        at = self._at = int(self.np_random.integers(self._envs.count))
+        return self._spaces.observations.decode(self._envs.rows[at]), _info(
+            {}, self._envs.masks, at
+        )
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """The others take any allowed action."""
-        actions = self._envs.idle_actions()
-        actions[:1] = self._spaces.actions.encode([action])
+        at, actions = self._at, self._envs.idle_actions()
+        actions[at : at + 1] = self._spaces.actions.encode([action])
         with _causes():
             outcome = self._envs.step(actions)
-        ends = bool(outcome.terminated[0]), bool(outcome.truncated[0])
-        observation = self._spaces.observations.decode(outcome.successors[0])
-        return observation, float(outcome.rewards[0]), *ends, _info(outcome.info, outcome.masks)
+        ends = bool(outcome.terminated[at]), bool(outcome.truncated[at])
+        observation = self._spaces.observations.decode(outcome.successors[at])
+        return (
+            observation,
+            float(outcome.rewards[at]),
+            *ends,
+            _info(outcome.info, outcome.masks, at),
+        )
 
     def render(self) -> Any:
         """Its picture."""
-        return self._envs.env.render()[0]
+        return self._envs.env.render()[self._at]
 
     def close(self) -> None:
         """Close them all."""
         self._envs.env.close()
 
 
-def _info(info: Mapping[str, Any], masks: Any) -> dict[str, Any]:
+def _info(info: Mapping[str, Any], masks: Any, at: int) -> dict[str, Any]:
     own = {
-        key: values[0]
+        key: values[at]
         for key, values in info.items()
-        if np.ndim(values) == 1 and str(key)[:1] != "_" and info.get(f"_{key}", [True])[0]
+        if getattr(values, "ndim", 0) == 1 and at < len(values) and str(key)[:1] != "_"
+        if f"_{key}" not in info or info[f"_{key}"][at]
     }
-    return own | ({} if masks is None else {MASK_KEY: masks[0].astype(np.int8)})
+    return own | ({} if masks is None else {MASK_KEY: masks[at].astype(np.int8)})
 
 
 @contextlib.contextmanager
@@ -125,11 +143,13 @@ def _causes() -> Any:
 def copies_of(env: Any) -> Callable[..., Any]:
     """A factory for a `VectorEnv` that was given itself: learning and evaluation each need one."""
     if is_gathered(env):
-        return lambda num_envs=env.num_envs: _gathered_like(env, num_envs)
+        return lambda num_envs=env.num_envs: gathered_like(env, env.env_fns, num_envs)
 
     def factory() -> Any:
         inner = env.unwrapped
-        made = {id(inner): _gathered_like(inner, inner.num_envs)} if is_gathered(inner) else {}
+        made = {}
+        if is_gathered(inner):
+            made[id(inner)] = gathered_like(inner, inner.env_fns, inner.num_envs)
         try:
             return copy.deepcopy(env, made)
         except Exception as error:
@@ -139,9 +159,3 @@ def copies_of(env: Any) -> Callable[..., Any]:
             ) from error
 
     return factory
-
-
-def _gathered_like(env: Any, count: int) -> Any:
-    makers = list(itertools.islice(itertools.cycle(env.env_fns), count))
-    names = ("autoreset_mode", "observation_mode", "shared_memory", "context", "daemon", "worker")
-    return type(env)(makers, **{name: getattr(env, name) for name in names if hasattr(env, name)})

@@ -113,6 +113,8 @@ def _find(name: Wrapper, batched: bool) -> Callable[..., Any]:
     home = gymnasium.wrappers.vector if batched else gymnasium.wrappers
     if name not in (known := set(home.__all__) - {"vector"}):
         hint = did_you_mean(name, known) or " Name another as module:Name or path.py:Name."
+        if batched and name in gymnasium.wrappers.__all__:
+            hint = " It wraps one environment: apply it to each, where the VectorEnv is made."
         raise InputError(f"{home.__name__} has no {name!r}.{hint}")
     try:
         return getattr(home, name)  # type: ignore[no-any-return]

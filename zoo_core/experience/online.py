@@ -10,7 +10,7 @@ import numpy as np
 from zoo_core.arrays import Array, Rng, Tree, require_memory
 from zoo_core.envs.environments import Environments, Setup, Tally, info_means
 from zoo_core.envs.global_generators import Streams, seed_beside
-from zoo_core.envs.opening import is_batched, most_environments, open_batched, open_separate
+from zoo_core.envs.opening import open_batched, open_separate, population, training_size
 from zoo_core.envs.separate import Separate
 from zoo_core.envs.transitions import Transitions
 from zoo_core.envs.vector_mdp import VectorMDP
@@ -23,9 +23,9 @@ from zoo_core.policy import Policy
 from zoo_core.storage.migrations import added
 
 logger = logging.getLogger("zoo")
-FIXED = (
-    "The VectorEnv always has {:,} environments, where the learner asked for {:,}. A function that "
-    "takes num_envs would give it just those."
+FEWER = (
+    "This learner does not step the VectorEnv's {:,} environments together, which is slow: each of "
+    "its episodes was in one of them, at random."
 )
 
 
@@ -71,12 +71,10 @@ class OnlineSource(Source):
         With `same_starts` they are never batched, so that they can share their randomness.
         """
         mdp, count = self._setup.mdp, max(min(n_envs, self.remaining), 1)
-        batched = not same_starts and is_batched(mdp, count)
-        if (size := most_environments(mdp) or count) != count and not self.notes.count(
-            note := FIXED.format(size, count)
-        ):
-            self.notes.append(note)
-        self._open(min(count, size) if batched else count, batched)
+        self._open(*((count, False) if same_starts else training_size(mdp, count)))
+        size = population(mdp)
+        if size and isinstance(self._envs, Separate) and FEWER.format(size) not in self.notes:
+            self.notes.append(FEWER.format(size))
         self.restart()
         return self.n_envs
 

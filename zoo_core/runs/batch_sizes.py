@@ -6,6 +6,7 @@ from typing import Any
 
 from zoo_core.settings import Settings
 
+MOST_GROWTH = 16
 SHORTEST_ROLLOUT = 16
 """For a method that estimates advantages along its rollouts."""
 
@@ -29,5 +30,5 @@ def for_batch(
     if values.get("updates"):
         fitted["updates"] = math.ceil(values["updates"] * growth)
     elif "updates" not in values and steps and growth >= 2:
-        fitted["steps"] = steps * round(growth)
+        fitted["steps"] = steps * min(round(growth), MOST_GROWTH)
     return fitted

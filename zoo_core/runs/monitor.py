@@ -226,10 +226,10 @@ class Monitor:
             policy, critic = winner["policy"], winner["critic"]
             about["best"] = self.describe(winner)
         forms = self._forms(policy)
-        if self.reached and self.reached["stochastic"]:
-            about["sampling"] = {"why": "goal"}
-        elif forms == [True]:
+        if forms == [True]:
             about["sampling"] = {"why": "asked"}
+        elif self.reached and self.reached["stochastic"]:
+            about["sampling"] = {"why": "goal"}
         elif len(forms) == 2 and (testbed := self._referee):
             rng, steps = self.plan.rng("form"), self._choice_steps(testbed)
             hint = self.state["training"] if testbed.mdp is self.plan.mdp else None

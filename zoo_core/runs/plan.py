@@ -95,7 +95,7 @@ class Plan:
     @property
     def has_memory(self) -> bool:
         """Whether the policy will act on its whole episode so far."""
-        return isinstance(getattr(self.settings, "memory", None), str)
+        return self.algorithm.memory and bool(getattr(self.settings, "memory", None))
 
     def rng(self, purpose: str, *position: int) -> Rng:
         """A stream of the run's seed that no other purpose shares."""
@@ -173,7 +173,8 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
     if access == "online" and isinstance(mdp, VectorMDP) and mdp.is_sized:
         fitted = for_batch(settings, defaults["steps"], mdp.num_envs, given)
         same = {"access": access, "gamma": config.gamma}
-        config = validate(Config, combine(defaults, fitted, *layers, same), "config")
+        merged = combine(settings_class.defaults_for(spaces), defaults, fitted, *layers, same)
+        config = validate(Config, merged, "config")
         settings = validate(settings_class, config.settings, what)
     assert config.gamma is not None
     _check_limits(config, algorithm, mdp)

@@ -27,7 +27,15 @@ from zoo_core import (
     setting,
 )
 from zoo_core.arrays import Array, Rng, require_memory
-from zoo_core.envs import FunctionPolicy, MDPLike, Wrappers, find_policy, is_function, wave_size
+from zoo_core.envs import (
+    FunctionPolicy,
+    MDPLike,
+    Wrappers,
+    find_policy,
+    is_function,
+    population,
+    wave_size,
+)
 from zoo_core.experience import Actor, EpsilonGreedy
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
@@ -198,13 +206,22 @@ def _waves(
                 wave = _generated(source, actor, count, mdp.episode_limit)
                 notes = notes or source.notes
             else:
-                if (count := wave_size(mdp, count, ENVIRONMENTS)) != online.n_envs:
-                    count = online.open(count)
-                wave = online.collect_episodes(actor)
+                if (size := wave_size(mdp, count, ENVIRONMENTS)) != online.n_envs:
+                    online.open(size)
+                wave, count = online.collect_episodes(actor), min(count, size)
+                if population(mdp):
+                    count = int(min(size, wanted_episodes - episodes))
+                    wave = _some_episodes(wave, count, rng)
             steps, episodes = steps + len(wave), episodes + count
             yield wave
     for note in notes or online.notes:
         logging.getLogger("zoo").warning(note)
+
+
+def _some_episodes(wave: Transitions, count: int, rng: Rng) -> Transitions:
+    """In a random order, since a log that is cut short would favour the first environments."""
+    ranks = rng.permutation(int(wave.ended.sum()))[np.cumsum(wave.ended) - wave.ended]
+    return wave[ranks < count].by_trajectory(ranks[ranks < count])
 
 
 def _generated(source: GenerativeSource, actor: Behaviour, count: int, limit: int) -> Transitions:

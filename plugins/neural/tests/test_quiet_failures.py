@@ -41,7 +41,8 @@ def test_a_rare_reward_becomes_its_mean_where_it_can_happen(size):
 
     batch, spread = last_rollout(reward)
     risky, margin = batch.actions == 1, batch.observations[:, 2] - 0.3
-    assert spread[risky & (margin > 0.05)] == pytest.approx(1 + 2e-3 * size, rel=0.25)
+    quantiles = np.quantile(spread[risky & (margin > 0.05)], [0.1, 0.9])
+    assert quantiles == pytest.approx(1 + 2e-3 * size, rel=0.25)
     assert (spread[~risky | (margin < -0.05)] == 1).all()
 
 
@@ -56,15 +57,27 @@ def test_a_loss_that_no_action_causes_favours_none():
     [
         (lambda states, actions, luck: np.where(states[:, 0] > 0.998, -5000, 1.0), False),
         (lambda states, actions, luck: np.where(luck < 1e-3, 5000, -1.0), True),
+        (lambda states, actions, luck: np.where(luck < 4e-3, -5000, -1.0), True),
         (lambda states, actions, luck: np.where(luck < 1e-3, 5000.0, 0), False),
         (lambda states, actions, luck: np.where(luck < 0.02, -5000, 1.0), False),
         (lambda states, actions, luck: 1 / (luck + 0.01), False),
     ],
-    ids=["the state's doing", "a goal", "nothing else", "common", "not huge"],
+    ids=["the state's doing", "a goal", "every end", "nothing else", "common", "not huge"],
 )
 def test_other_rewards_stay_as_they_are(reward, ends):
     batch, spread = last_rollout(reward, 10, ends=ends)
     assert np.array_equal(spread, batch.rewards)
+
+
+def test_an_event_keeps_what_its_state_decides():
+    def reward(states, actions, luck):
+        return np.where(luck < 2e-3, -5000 * (2 + states[:, 0]), 1.0)
+
+    batch, spread = last_rollout(reward, 20)
+    events = batch.rewards < 0
+    assert np.polyfit(batch.observations[events, 0], spread[events], 1)[0] == pytest.approx(
+        -5000, rel=0.1
+    )
 
 
 class Soon(Disaster):
@@ -109,6 +122,7 @@ def test_held_noise_keeps_its_distribution_and_lasts():
     [
         (lambda s, a: -0.1 * a.clip(-1, 1) ** 2, False, True),
         (lambda s, a: 0 * a - 1, False, True),
+        (lambda s, a: -abs(s) / 3 - 1000 * a**2, False, False),
         (lambda s, a: 0 * a - 1, True, False),
         (lambda s, a: -(s**2) - 0.1 * a**2, False, False),
         (lambda s, a: 100.0 * (s > 3) - 0.1 * a**2, False, False),

@@ -33,6 +33,10 @@ IMITATION_STEPS = 8192
 MOST_LOG_RATIO = 30.0
 """Keeps a measure of a huge step finite, where it would otherwise stop the run as diverged."""
 NOISE_ROUNDS = 64
+SPREAD = (
+    "Some rewards were huge and rare, so the learner used their expected value. A few episodes may "
+    "miss them, and misjudge the return: `zoo eval --episodes N` plays more."
+)
 SEARCH_ENTROPY, RARE_WIDTH = 0.9, 0.7
 """The share of the most entropy that a search keeps; and the share of that for rare rewards."""
 SCALING_LIMIT = 1000
@@ -249,6 +253,8 @@ class Agent(Stateful):
         gain = float(self.ratios(rollout, new) @ centred) / len(new)
         self.predicted_gain += gain * self.rewards.unit
         self._keep_exploring(new)
+        if self.rare.matter and SPREAD not in self.source.notes:
+            self.source.notes.append(SPREAD)
         return metrics
 
     def _keep_exploring(self, new: Array) -> None:

@@ -6,6 +6,7 @@ that lack it would outvote the few that have it, however much it weighs in the m
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -32,18 +33,30 @@ class RareRewards(Stateful):
 
     Each leaf has a rate of events, and a size that is linear in the action. A gain that ends an
     episode is a goal and no event, since a learner should seize on the way that led to it.
+    Nor is a loss that comes with the end of most episodes.
     """
 
-    remembers = ("count", "share", "sample", "events", "leaves", "fitted_at", "usual")
+    remembers = (
+        "count",
+        "share",
+        "sample",
+        "events",
+        "leaves",
+        "fitted_at",
+        "usual",
+        "ends",
+        "huge_ends",
+    )
 
     def __init__(self, n_choices: int = 0) -> None:
         self.n_choices = n_choices
         """How many of an encoded action's columns mark a choice. The amounts follow them."""
         self.count, self.share, self.fitted_at, self.usual = 0, 1.0, 0, 0.0
         """`share` of the steps are in the sample. `usual` is the size of an ordinary reward."""
+        self.ends = self.huge_ends = 0
         self.sample = self.events = np.zeros((0, 0))
-        self.leaves: list[list[Array]] = []
-        """Those in which events are rare: lower bounds, upper bounds, and weights of the mean."""
+        self.leaves: list[list[Any]] = []
+        """Those in which events are rare: lower and upper bounds, rate, and the size's weights."""
 
     def spread(self, batch: Transitions, taken: Array, progress: float) -> Array:
         """The rewards to learn from, for a rollout whose encoded actions are `taken`."""
@@ -57,12 +70,14 @@ class RareRewards(Stateful):
             return np.column_stack([part[chosen] for part in parts])
 
         self._keep(steps(keys < self.share))
+        self.ends += int(batch.ended.sum())
         huge = np.zeros(len(batch), bool)
         if not self.usual or abs(rewards).max() > HUGE / 10 * self.usual:
             sizes = abs(self.sample[:, REWARD])
             self.usual = float(np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 0.0
             huge = abs(rewards) > (HUGE * self.usual or np.inf)
-            huge &= ~(batch.terminated & (rewards > 0))
+            self.huge_ends += int((huge & batch.ended).sum())
+            huge &= ~(batch.ended & ((rewards > 0) | (2 * self.huge_ends > self.ends)))
         if huge.any():
             self._add_events(steps(huge))
         if len(self.events) and (huge.any() or self.count > REFIT_GROWTH * self.fitted_at):
@@ -70,16 +85,17 @@ class RareRewards(Stateful):
         if not self.leaves:
             return rewards
         rows, spread = steps(slice(None))[:, FIRST:], rewards.copy()
-        for low, high, weights in self.leaves:
+        for low, high, rate, weights in self.leaves:
             inside = ((low < rows) & (rows <= high)).all(axis=1)
-            spread[inside & huge] = 0
-            spread[inside] += weights[0] + rows[inside, : len(weights) - 1] @ weights[1:]
+            sizes = weights[0] + rows[inside, : len(weights) - 1] @ weights[1:]
+            # An event keeps what sets it apart from the usual size, which the state may decide.
+            spread[inside] += (rate - huge[inside]) * sizes
         return spread
 
     @property
     def matter(self) -> bool:
         """Whether their mean is anywhere of the size of ordinary rewards."""
-        return any(abs(weights).sum() > self.usual / 10 for *_, weights in self.leaves)
+        return any(rate * abs(weights).sum() > self.usual / 10 for *_, rate, weights in self.leaves)
 
     def _keep(self, steps: Array) -> None:
         self.sample = np.vstack([self.sample, steps]) if len(self.sample) else steps
@@ -93,7 +109,7 @@ class RareRewards(Stateful):
         if len(events) > MOST_EVENTS:
             self.sample = self.sample[self.sample[:, TIME] > events[-MOST_EVENTS - 1, TIME]]
 
-    def _fit(self, n_taken: int, progress: float) -> Iterator[list[Array]]:
+    def _fit(self, n_taken: int, progress: float) -> Iterator[list[Any]]:
         """Early on, a choice is blamed on little evidence, so that the others are tried."""
         width = self.events.shape[1] - FIRST
         needed = np.full(width, STATE_EVIDENCE + math.log(10 * width))
@@ -114,7 +130,9 @@ class RareRewards(Stateful):
             elif (rate := len(events) / (len(events) + len(sample) / self.share)) < RARE:
                 terms = np.column_stack([np.ones(len(events)), events[:, FIRST : FIRST + n_taken]])
                 gram = terms.T @ terms + RIDGE * np.eye(n_taken + 1)
-                yield [low, high, rate * np.linalg.solve(gram, terms.T @ events[:, REWARD])]
+                weights = np.linalg.solve(gram, terms.T @ events[:, REWARD])
+                weights[0] += np.mean(events[:, REWARD] - terms @ weights)
+                yield [low, high, rate, weights]
 
 
 def _best_split(

@@ -12,7 +12,8 @@ LAST_SHARE = 0.5
 FADE_STEPS = 20_000
 HOLDS = np.array([0.97, 0.9, 0.5, 0.98, 0.0, 0.95, 0.8, 0.99])
 """For each environment in turn, the probability that it keeps its noise for another step."""
-UNEXPLAINED = 0.01
+UNEXPLAINED = 1e-9
+"""A share of the variance that rounding accounts for. A large cost may hide a telling reward."""
 
 
 class Search(Stateful):
@@ -57,5 +58,5 @@ def _explains(taken: Array, rewards: Array) -> bool:
     inside = taken.clip(-1, 1).astype(np.float64)
     terms = np.hstack([inside, abs(inside), inside**2, taken, taken**2])
     terms -= terms.mean(axis=0)
-    weights = np.linalg.lstsq(terms.T @ terms, terms.T @ centred, rcond=1e-10)[0]
+    weights = np.linalg.lstsq(terms.T @ terms, terms.T @ centred, rcond=1e-13)[0]
     return bool(np.square(centred - terms @ weights).sum() < UNEXPLAINED * (centred @ centred))
