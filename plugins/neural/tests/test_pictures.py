@@ -85,7 +85,7 @@ def test_frozen_copies_give_the_networks_outputs(rng, hidden):
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_ppo_joins_a_picture_with_another_key_and_exports_it(shared):
-    options = {"steps": 6000, "rollout_steps": 32, "epochs": 4, "learning_rate": 0.003}
+    options = {"steps": 6000, "rollout_steps": 32, "activation": "tanh", "learning_rate": 0.003}
     policy = zoo_core.train("ppo", Spot, share_convolutions=shared, **options, **QUIET).policy
     env = Spot()
     seen = [(env.reset(seed=seed)[0], env.channel) for seed in range(60)]
