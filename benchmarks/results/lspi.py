@@ -85,7 +85,7 @@ CASES = [
     Case("lspi", "CartPole-v1", "50k steps", FEW, statistic=min, at_least=475),
     Case("lspi", "CartPole-v1", "50k steps, cubic features, inertia=0", FEW | CUBIC),
     Case("lspi", "Acrobot-v1", "50k steps", FEW, seeds=3),
-    Case("lspi", "LunarLander-v3", "50k steps", FEW, seeds=10, at_least=0),
+    Case("lspi", "LunarLander-v3", "50k steps", FEW, seeds=10, statistic=min, at_least=-171),
     Case("lspi", "Taxi-v4", "50k samples", measure="loss", function=loss("Taxi-v4"), at_most=0),
     Case(
         "lstd",

@@ -57,6 +57,7 @@ from .regressor_settings import regressor_setting as regressor_setting
 from .regressors import Fit as Fit
 from .regressors import PairRegressor as PairRegressor
 from .regressors import Regressor as Regressor
+from .regressors import mean_of as mean_of
 from .screening import Outcome as Outcome
 from .screening import Screen as Screen
 from .screening import Spline as Spline

@@ -17,16 +17,21 @@ class GreedyLearner(Learner[SettingsT, SourceT]):
     initial: Policy | None = None
 
     @property
+    def acting_q(self) -> Function | None:
+        """What the policy and the critic are made of: `q`, unless you override it."""
+        return self.q
+
+    @property
     def policy(self) -> Policy:
         """Greedy for Q. Before the first fit, the initial policy or else the uniform one."""
-        if self.q is None:
+        if (q := self.acting_q) is None:
             return self.initial or UniformPolicy(self.source.spaces)
-        return GreedyPolicy(self.source.spaces, self.q)
+        return GreedyPolicy(self.source.spaces, q)
 
     @property
     def critic(self) -> Critic | None:
         """Q, as it was last fitted."""
-        return None if self.q is None else QCritic(self.q)
+        return None if (q := self.acting_q) is None else QCritic(q)
 
     def start_from(self, policy: Policy) -> None:
         """Make it the policy until the first fit, so that it is evaluated and explores first."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from zoo_approx.features import Features, Linear, Stack
+from zoo_approx.features import Features, Linear, Mixed, Stack
 from zoo_approx.pairs import EveryAction, pair_rows
 from zoo_approx.placed import following
 from zoo_core.arrays import Array, Rng
@@ -123,6 +123,12 @@ def side_by_side(columns: Sequence[Function | float]) -> Function:
         biases = [np.asarray(each.bias if isinstance(each, Linear) else each) for each in columns]
         return Linear(first.features, np.hstack(weights), np.hstack(biases))
     return Stack(list(columns))
+
+
+def mean_of(functions: Sequence[Function], outputs: int) -> Function:
+    """The mean of `functions` that each have that many `outputs`."""
+    weights = np.tile(np.eye(outputs), (len(functions), 1)) / len(functions)
+    return Mixed(Stack(list(functions)), weights, np.zeros(outputs))
 
 
 def standardise(targets: Array, weights: Array) -> tuple[Array, Array, Array]:

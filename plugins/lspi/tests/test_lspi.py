@@ -205,7 +205,7 @@ def test_columns_of_noise_do_not_hide_the_cart_pole(learn):
         )
 
     record, policy = learn("lspi", make, steps=25_000, eval_episodes=5)
-    relevance = policy.scores.features.relevance
+    relevance = policy.scores.function.functions[-1].features.relevance
     assert relevance[4:].max() < 0.6 * relevance[:4].max()
     assert record["result"]["return_mean"] > 300
 

@@ -21,6 +21,7 @@ from zoo_approx import (
     exploring_policy,
     following,
     kept_steps,
+    mean_of,
     policy_fingerprint,
     step_weights,
     value_range,
@@ -30,12 +31,15 @@ from zoo_core.arrays import Array, Rng, masked, small_reward
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import SampleSource
+from zoo_core.functions import Function
 from zoo_core.learner import Metrics
-from zoo_core.storage import renamed
+from zoo_core.storage import added, renamed
 from zoo_lspi.design import SampleFeatures
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 
 ROUND_SAMPLES, UNBUDGETED_SAMPLES = 2500, 50_000
+PLACED_ROUNDS, AVERAGED_ROUNDS = 10, 4
+"""On placed Gaussians, each round's fit errs in other places, so the result averages the last."""
 ONLINE_ITERATIONS = 60
 """An online run with few rounds goes on with its last, up to this many iterations in all."""
 
@@ -44,7 +48,10 @@ class LSPISettings(LeastSquaresSettings):
     """How samples are drawn where there is no log, and where the method departs from the paper."""
 
     samples: int | None = setting(
-        None, "Transitions in a round: by default 2,500 online, or a model's whole budget", ge=1
+        None,
+        "Transitions in a round: by default a model's whole budget, and online 2,500, or for "
+        "placed-rbf a tenth of a larger budget",
+        ge=1,
     )
     episodes: int | None = setting(None, "Online, end a round after this many episodes", ge=1)
     rounds: int | None = setting(None, "Online, stop drawing after this many rounds", ge=1)
@@ -65,7 +72,11 @@ class LSPISettings(LeastSquaresSettings):
         le=1,
         search=Range(0.0, 0.6),
     )
-    solves: int = setting(4, "Online, the most iterations between two rounds", ge=1)
+    solves: int | None = setting(
+        None,
+        "Online, the most iterations between two rounds; by default 4, or 10 for placed-rbf",
+        ge=1,
+    )
     avoid_untried: bool = setting(True, "Unless online, never choose an action that has no sample")
 
 
@@ -83,9 +94,13 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
     settings_class = LSPISettings
     remembers = (
         *("pairs", "actions", "values", "history"),
-        *("drawn", "rounds", "draw_due", "first_returns", "last_returns"),
+        *("drawn", "rounds", "draw_due", "first_returns", "last_returns", "earlier"),
     )
-    migrations: ClassVar = {"flat": _flatten, "actions": renamed(choices="actions")}
+    migrations: ClassVar = {
+        "flat": _flatten,
+        "actions": renamed(choices="actions"),
+        "earlier": added(earlier=[]),
+    }
     divergence_margin, divergence_advice = np.inf, UNSTABLE
 
     def __init__(self, settings: LSPISettings, source: SampleSource, rng: Rng) -> None:
@@ -96,12 +111,15 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         check_solvable(basis, self.pairs.size // basis.size, dense=settings.ridge == 0)
         usual = 0.0 if isinstance(basis, Tabular) else 0.2
         self.inertia = usual if settings.inertia is None else settings.inertia
-        # Centres go where the samples are, so those must be near where the policy goes.
-        usual = 0.2 if isinstance(basis, PlacedGaussians) else 0.5
-        self.epsilon = usual if settings.epsilon is None else settings.epsilon
+        # Centres go where the samples are, so those must be near where the policy goes. They move
+        # in each round, so rounds are few, and Q has longer to settle on them.
+        placed = isinstance(basis, PlacedGaussians)
+        self.epsilon = (0.2 if placed else 0.5) if settings.epsilon is None else settings.epsilon
+        self.solves = settings.solves or (10 if placed else 4)
+        steps = max(ROUND_SAMPLES, placed * (source.budget.steps or 0) // PLACED_ROUNDS)
         self.last_round = settings.rounds if online else 1
         self.episodes = settings.episodes if online else None
-        size = ROUND_SAMPLES if online and not self.episodes else source.budget.steps
+        size = steps if online and not self.episodes else source.budget.steps
         self.round_size = settings.samples or size or UNBUDGETED_SAMPLES
         settings.open(source, self.round_size, online * settings.memory)
         self.actions: Array = np.empty(0, np.int64)
@@ -112,6 +130,8 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         self.drawn: Transitions | None = None
         self.step_weights = step_weights(source)
         self.phi: SampleFeatures | None = None
+        self.earlier: list[Function] = []
+        """The last Q of some earlier rounds, on placed Gaussians."""
         self.rounds, self.draw_due = 0, True
         self.first_returns = self.last_returns = np.empty(0)
 
@@ -165,6 +185,8 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         after, masks, going = samples.next_observations, samples.next_masks, ~samples.terminated
         self.actions = self.policy.act(after, masks, self.rng).astype(np.int64) * going
         self.values = np.zeros(len(samples)) if critic is None else critic.v(after, masks) * going
+        if self.q and isinstance(self.pairs.features, PlacedGaussians):
+            self.earlier = [*self.earlier, self.q][1 - AVERAGED_ROUNDS :]
         self.pairs = replace(self.pairs, features=following(self.pairs.features, self.q))
         self.pairs = self.pairs.fitted(samples.observations)
         self.rounds, self.history, self.phi = self.rounds + 1, [], None
@@ -194,11 +216,19 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         """Whether to stop or to draw again, and what to tell the user."""
         source, period, final = self.source, self._record_policy(), self.rounds == self.last_round
         go_on = (final or source.exhausted) and source.iterations + 1 < ONLINE_ITERATIONS
-        enough = source.interactive and len(self.history) > self.settings.solves and not go_on
+        enough = source.interactive and len(self.history) > self.solves and not go_on
         self.converged, self.draw_due = final and bool(period), bool(period) or enough
         self.remark = got_worse(self.first_returns, self.last_returns) or (
             unsettled(change, period) if change and (period or final) else None
         )
+
+    @property
+    def acting_q(self) -> Function | None:
+        """Once the last round is drawn, no samples can correct its Q, so it is averaged."""
+        last = self.source.exhausted or self.rounds == self.last_round
+        if self.q and last and self.rounds >= 2 * AVERAGED_ROUNDS - 1 and self.earlier:
+            return mean_of([*self.earlier, self.q], self.pairs.n_actions)
+        return self.q
 
     @property
     def samples(self) -> Transitions:

@@ -121,7 +121,7 @@ def test_saved_values_make_the_first_targets(train, tabular):
 
 
 def test_it_balances_the_cart_pole(train):
-    assert train("fqi", "CartPole-v1", steps=20_000, eval_episodes=5).return_mean >= 475
+    assert train("fqi", "CartPole-v1", eval_episodes=5).return_mean >= 475
 
 
 def test_where_all_steps_look_alike_it_explores_further_than_uniform_actions_do(train, draws):
