@@ -29,7 +29,7 @@ def why_unregistered(gym_id: str) -> str | None:
         _register(gym_id)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name in PACKAGES.values():
-            return f"{gym_id} needs its package: pip install {error.name.replace('_', '-')}"
+            return f"{gym_id} needs its package: pip install {str(error.name).replace('_', '-')}"
         return f"Could not load the package of {gym_id}: {type(error).__name__}: {error}"
     return None
 

@@ -40,7 +40,7 @@ def wrap(env: Any, wrappers: Sequence[Wrapper]) -> Any:
 
 def listed(wrappers: Wrappers) -> list[Wrapper]:
     """One wrapper or several, as a list. `none` is no wrapper."""
-    several = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
+    several: Any = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
     given = [each.strip() if isinstance(each, str) else each for each in several]
     for each in given:
         if not (each is None or isinstance(each, str) or callable(each)):
