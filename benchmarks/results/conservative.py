@@ -141,6 +141,6 @@ CASES = [
     control("ppo", "MountainCarContinuous-v0", 100_000, False, at_least=80, statistic=min),
     control("ppo", "Acrobot-v1", 150_000, False, at_least=-90, published="-73.5 (1M)"),
     control("ppo", "Pendulum-v1", 150_000, False, at_least=-200, published="-172 (100k)"),
-    control("ppo", "LunarLander-v3", 400_000, True, at_least=200, published="242 (1M)"),
+    control("ppo", "LunarLander-v3", 400_000, False, at_least=200, published="242 (1M)"),
     control("ppo", "Hopper-v5", 1_000_000, True, at_least=2000, published="2,410 (1M)", seeds=3),
 ]

@@ -68,8 +68,6 @@ ALGORITHMS = [
         "Epochs of gradient steps on a clipped or KL-penalised surrogate",
         memory=True,
         presets={
-            "LunarLander-v3": LANDER
-            | {"steps": 400_000, "gae_lambda": 0.98, "entropy_bonus": 0.01},
             # With a longer horizon, it often settles for standing still.
             "Hopper-v5": HOPPER
             | {"steps": 1_000_000, "learning_rate": 5e-4, "gamma": 0.99, "gae_lambda": 0.98},

@@ -142,7 +142,8 @@ def _best_split(
 
     def log_likelihood(count: Array, sampled: Array) -> Array:
         # One more sampled step, since a side with none may still hold many.
-        return count * np.log(np.maximum(count, 1) / (count + (sampled + 1) / share))
+        steps = count + (sampled + 1) / share
+        return np.asarray(count * np.log(np.maximum(count, 1) / steps))
 
     best: tuple[float, int | None, float] = (1e-9, None, 0.0)
     whole = log_likelihood(np.array(len(events)), np.array(len(sample)))

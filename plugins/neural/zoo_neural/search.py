@@ -33,7 +33,9 @@ class Search(Stateful):
 
     def observe(self, batch: Transitions, taken: Array, steps: int, progress: float) -> None:
         """Take in a rollout, whose encoded actions are `taken`."""
-        self.found = self.found or batch.terminated.any() or not _explains(taken, batch.rewards)
+        self.found = (
+            self.found or bool(batch.terminated.any()) or not _explains(taken, batch.rewards)
+        )
         if self.found:
             self.found, self.strength = True, max(self.strength - len(batch) / FADE_STEPS, 0.0)
         elif steps >= FIRST_STEPS:
