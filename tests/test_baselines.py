@@ -62,3 +62,16 @@ def test_a_predictor_is_held_against_its_first_critic_and_a_log_alone_against_no
     log = zoo_data.collect(Steps, episodes=30)
     assert train("lspi", dataset=log, holdout=0).baselines is None
     assert train("lspi", Steps, dataset=log, holdout=0).baselines.keys() == {"random", "first"}
+
+
+def test_an_environment_that_fails_under_random_play_does_not_fail_the_run():
+    class Brittle(Steps):
+        def step(self, action):
+            assert action == 2, "Only full speed is modelled"
+            return super().step(action)
+
+    log = zoo_data.collect(Steps, episodes=30)
+    run = train("lspi", Brittle, dataset=log, holdout=0, evaluations=0)
+    assert (run.status, run.return_mean) == ("finished", 8)
+    assert "nothing for random play (" in str(run)
+    assert "Only full speed is modelled" in str(run)

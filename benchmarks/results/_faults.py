@@ -51,6 +51,23 @@ class Blinking(gymnasium.Wrapper):
         return np.float32(observation) * (self.time % 3 == 0), *rest
 
 
+class ShortCorridor(gymnasium.Env):
+    """Sutton and Barto's example 13.1. Its states look alike, so only drawn actions get through."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """At the left end."""
+        super().reset(seed=seed)
+        self.place = 0
+        return 0, {}
+
+    def step(self, action: int) -> Any:
+        """The second state swaps left and right."""
+        self.place = max(self.place + (1 if action != (self.place == 1) else -1), 0)
+        return 0, -1.0, self.place == 3, False, {}
+
+
 def first_columns(env: gymnasium.Env, count: int) -> gymnasium.Env:
     """MuJoCo gives the positions first, and then the speeds."""
     space = spaces.Box(-np.inf, np.inf, (count,))
@@ -98,17 +115,18 @@ class Trial:
 
     algorithm: str
     problem: str
-    steps: int
+    steps: int = 0
     words: str = ""
 
     @contextlib.contextmanager
-    def run(self, seed: int, cure: str = "") -> Iterator[zoo_core.Run]:
+    def run(self, seed: int, cure: str = "", **more: Any) -> Iterator[zoo_core.Run]:
         """The run, also if it diverges. A cure that starts with an algorithm replaces this one."""
         algorithm, words = self.algorithm, shlex.split(f"{self.words} {cure}")
         if cure and not cure.startswith("-"):
             algorithm = words.pop(len(shlex.split(self.words)))
-        options = {"steps": self.steps or None, "mdp_args": {}, "wrap": [], "listeners": []}
-        options |= {"track": False, "progress": False}
+        options: dict[str, Any] = {"mdp_args": {}, "wrap": [], "listeners": []}
+        options |= {"steps": self.steps} if self.steps else {}
+        options |= {"track": False, "progress": False, **more}
         mdp = self.problem
         if mdp in BY_NAME:
             mdp, options["mdp_args"]["name"], options["presets"] = f"{__name__}:make", mdp, False

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from zoo_core.errors import EnvironmentFault
 from zoo_core.mdp import TabularMDP
 from zoo_core.policies import UniformPolicy
 from zoo_core.policy import Policy
@@ -33,7 +34,10 @@ def baselines(plan: Plan, first: Policy, steps: int, episodes: int) -> dict[str,
                 exactly = {"return_error": 0.0, "episodes": None}
                 return found | {"return_mean": testbed.expected_return(policy), **exactly}
         rng = plan.rng("baselines")
-        returns = testbed.play_within(policy, rng, allowance, (1, episodes)).returns
+        try:
+            returns = testbed.play_within(policy, rng, allowance, (1, episodes)).returns
+        except EnvironmentFault as fault:  # The policy that was learned may never go there.
+            return found | {"error": str(fault)}
         count = len(returns)
         error = float(returns.std(ddof=1)) / math.sqrt(count) if count > 1 else None
         return found | {"return_mean": returns.mean(), "return_error": error, "episodes": count}

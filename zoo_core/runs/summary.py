@@ -150,6 +150,8 @@ def _beside(result: Mapping[str, Any], key: str) -> list[Line]:
             count = each.get("episodes")
             how = f" ({counted(count, 'episode') if count else 'exact'})" * (key == "return_mean")
             parts.append(f"{number(each[key])} for {names[name]}{how}")
+        elif key == "return_mean" and "error" in each:
+            parts.append(f"nothing for {names[name]} ({each['error']})")
     return [("", "against " + " and ".join(parts))] if parts else []
 
 

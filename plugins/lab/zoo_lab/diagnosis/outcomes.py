@@ -26,7 +26,7 @@ def no_reward(evidence: Evidence) -> str | None:
     if saved and random and saved.mean > random.mean:
         return None
     ending = "" if state["ends"] else ", and no episode ended before its time limit"
-    return f"every reward in {counted(evidence.steps, 'step')} was {number(low)}{ending}"
+    return f"every reward in {counted(evidence.steps, 'step')} was {number(low + 0.0)}{ending}"
 
 
 def no_progress(evidence: Evidence) -> str | None:

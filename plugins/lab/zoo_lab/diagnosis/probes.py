@@ -13,6 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 from zoo_core import Dataset, Transitions
 from zoo_core.arrays import Array, Rng
 from zoo_core.envs import seeded
+from zoo_core.errors import EnvironmentFault
 from zoo_core.policies import UniformPolicy
 from zoo_core.runs import Plan, Testbed
 from zoo_lab.diagnosis.experience import EvaluationRecorder, affordable
@@ -35,7 +36,10 @@ def random_episodes(plan: Plan, steps: int) -> Dataset | None:
         return None
     testbed = replace(testbed, cut=min(testbed.cut, int(allowance) // 4))
     policy, rng = UniformPolicy(plan.spaces), plan.rng("diagnosis", 0, 1)
-    testbed.play_within(policy, rng, allowance, (1, 1000), [recorder])
+    try:
+        testbed.play_within(policy, rng, allowance, (1, 1000), [recorder])
+    except EnvironmentFault:  # The summary says so of the baseline.
+        return None
     played = recorder.take()
     return played.episodes if played else None
 
@@ -171,15 +175,17 @@ def instances_differ(plan: Plan) -> bool:
     assert mdp is not None
     seeds = rng.integers(2**31, size=1 + INSTANCES).tolist()
 
-    def episode(env: Any) -> list[Any]:
+    def answers(env: Any) -> list[Any]:
         draws, encode = np.random.default_rng(seeds[0]), mdp.spaces.observations.encode
+        actions = mdp.spaces.actions.decode(mdp.spaces.actions.sample(PROBE_STEPS, draws))
+        seen, over = list[Any](), True
         with seeded(seeds[0]):
-            seen: list[Any] = [encode(env.reset(seed=seeds[0])[0]).tolist()]
-            for action in mdp.spaces.actions.decode(mdp.spaces.actions.sample(PROBE_STEPS, draws)):
+            for time, action in enumerate(actions):
+                if over:
+                    seen.append(encode(env.reset(seed=seeds[0] + time)[0]).tolist())
                 observation, reward, terminated, truncated, _ = env.step(action)
                 seen += [encode(observation).tolist(), float(reward)]
-                if terminated or truncated:
-                    break
+                over = terminated or truncated
         return seen
 
     # These actions ignore masks. If that is refused, a finished run must not fail.
@@ -187,9 +193,9 @@ def instances_differ(plan: Plan) -> bool:
         first = None
         for seed in seeds[1:]:
             with seeded(seed), contextlib.closing(mdp.make_env()) as env:
-                seen = episode(env)
+                seen = answers(env)
                 if seen != (first := first or seen):
-                    return seen == episode(env)
+                    return seen == answers(env)
     return False
 
 
