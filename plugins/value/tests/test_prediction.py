@@ -66,7 +66,7 @@ def test_on_a_log_each_finds_the_off_policy_fixed_point(
     }
     options |= {"gamma": 0.8, "trace_decay": decay, "learning_rate": 0.02, "holdout": 0}
     options |= {} if algorithm == "td" else {"correction_rate": 0.02}
-    options |= {"learning_rate": 0.5, "correction_rate": 0.003} if algorithm == "gtd" else {}
+    options |= {"learning_rate": 0.3, "correction_rate": 0.0005} if algorithm == "gtd" else {}
     run = train(algorithm, dataset=zoo_core.Dataset(steps, mdp.spaces), iterations=400, **options)
     assert weights_of(run) == pytest.approx(np.linalg.solve(matrix, vector), abs=0.03)
 

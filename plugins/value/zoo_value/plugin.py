@@ -73,7 +73,10 @@ ALGORITHMS = [
     ),
     prediction("gtd", "zoo_value.gtd:GTD", "The original gradient TD: stable off-policy, and slow"),
     prediction(
-        "gtd2", "zoo_value.gtd2:GTD2", "Gradient TD: prediction that stays stable off-policy"
+        "gtd2",
+        "zoo_value.gtd2:GTD2",
+        "Gradient TD: prediction that stays stable off-policy",
+        quick=prediction.keywords["quick"] | {"steps": 10_000},
     ),
     prediction(
         "tdc",
