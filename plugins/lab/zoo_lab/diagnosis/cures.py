@@ -5,7 +5,7 @@ from typing import Any
 
 from zoo_core.plugin import Algorithm
 from zoo_core.registry import install_command, registry
-from zoo_core.runs import Plan, combine, counted, fitting, offered_access
+from zoo_core.runs import Plan, combine, fitting, offered_access
 from zoo_core.schedules import Schedule
 from zoo_lab.diagnosis.probes import Recall, seed_argument
 
@@ -158,18 +158,11 @@ def for_memory(plan: Plan, recall: Recall) -> Cure:
     return Cure(f'--wrap "FrameStackObservation({frames})"', f", or `{gru}`" if gru else "")
 
 
-def for_no_progress(plan: Plan, steps_to_end: float) -> Cure:
-    """The likeliest of the ordinary reasons: a short horizon, a large bonus, few steps."""
+def for_no_progress(plan: Plan) -> Cure:
+    """The likeliest of the ordinary reasons: a large entropy bonus, or few steps."""
     if plan.split:
         return Cure(
             more="a log with more varied actions, or `zoo advise`, which tries several learners"
-        )
-    usual_discount = plan.mdp.discount if plan.mdp else 0.99
-    if plan.discount < min(usual_discount, 0.95) and 2 / (1 - plan.discount) < steps_to_end:
-        horizon = counted(round(1 / (1 - plan.discount)), "step")
-        return Cure(
-            f"--gamma {usual_discount:g}",
-            f": with {plan.discount:g}, the learner looks only {horizon} ahead",
         )
     if options := smaller_bonus(plan):
         return Cure(options, ": the bonus outweighs the rewards")

@@ -50,10 +50,12 @@ def findings(evidence: Evidence) -> list[Finding]:
         return [*_never_explored(evidence), unpaid]
     stuck = outcomes.no_progress(evidence)
     found = list(_on_a_log(evidence) if plan.split else _in_an_mdp(evidence, bool(stuck)))
+    sure = found and found[0].flag in ("instances differ", "updates too large", "updates too small")
+    if plan.mdp and not sure and (symptom := outcomes.short_horizon(evidence)):
+        found = [Finding("short horizon", symptom, Cure(f"--gamma {plan.mdp.discount:g}"))]
     if stuck:
-        length = evidence.result["length_mean"]
-        cure = cures.for_no_progress(plan, length)
-        if cure.options.startswith(("--gamma", "--set")):  # A setting explains the rest.
+        cure = cures.for_no_progress(plan)
+        if cure.options.startswith("--set"):  # A setting explains the rest.
             return [Finding("no progress", stuck, cure)]
         cure = Cure(more=f'the cure under "{found[0].title}" first') if found else cure
         found.append(Finding("no progress", stuck, cure))

@@ -5,13 +5,14 @@ import math
 import statistics
 
 from zoo_core.runs import counted, number
-from zoo_lab.diagnosis.evidence import Evidence, exact_values
+from zoo_lab.diagnosis.evidence import HEADROOM, Evidence, exact_values
 from zoo_lab.diagnosis.history import Level
 from zoo_lab.diagnosis.shift import DEEP_FALL
 
 # Each is a share of what the run gained. docs/diagnosis.md gives the rules in words.
-NO_GAIN, STILL_RISING, LEVEL, FALL, GAP = 0.2, 0.15, 0.05, 0.35, 0.3
-EXACT_NO_GAIN = 0.02
+RISE = {"stuck": 0.05, "broad": 0.15, "settled": 0.25}
+NO_GAIN, LEVEL, FALL, GAP = 0.2, 0.1, 0.35, 0.3
+EXACT_NO_GAIN, BROAD, SHORT_SIGHTED = 0.02, 0.5, 0.8
 NAMES = {"random": "random play", "first": "the first policy"}
 
 
@@ -27,6 +28,24 @@ def no_reward(evidence: Evidence) -> str | None:
         return None
     ending = "" if state["ends"] else ", and no episode ended before its time limit"
     return f"every reward in {counted(evidence.steps, 'step')} was {number(low + 0.0)}{ending}"
+
+
+def short_horizon(evidence: Evidence) -> str | None:
+    """A discount that hides most of an episode from a policy that is far below the best one seen.
+
+    This goes by returns, since a model's optimum has the same discount.
+    """
+    plan, saved, best = evidence.plan, evidence.saved, evidence.history.state["best"]
+    if not (plan.mdp and saved) or plan.discount >= min(plan.mdp.discount, SHORT_SIGHTED):
+        return None
+    horizon, length = 1 / (1 - plan.discount), evidence.result["length_mean"]
+    if 4 * horizon > length or not best - saved.mean > HEADROOM * abs(best - evidence.floor):
+        return None
+    return (
+        f"with gamma {plan.discount:g} the learner looks {counted(round(horizon), 'step')} ahead, "
+        f"in episodes of {length:.0f}; it earns {number(saved.mean, 3)}, and has seen "
+        f"{number(best, 3)}"
+    )
 
 
 def no_progress(evidence: Evidence) -> str | None:
@@ -78,11 +97,17 @@ def still_improving(evidence: Evidence, stuck: bool) -> str | None:
     before, last = history.level(0.5, 0.75), history.level(0.75, 1)
     if not (before and last and saved):
         return _value_rising(evidence)
-    # Where the policy is no better than it was, a slow rise is already the best lead.
-    least = STILL_RISING * (last.mean - evidence.floor) / (3 if stuck else 1)
-    if last.above(before, 2) <= 0 or last.above(before) < least:
+    # A mode stalls as the step size anneals. If its distribution is still broad, there is more.
+    broad = (
+        evidence.final.get("randomness", 0) > BROAD and saved.above(evidence.recent or last, 1) > 0
+    )
+    least = RISE["stuck" if stuck else "broad" if broad else "settled"] * (
+        last.mean - evidence.floor
+    )
+    if last.above(history.level(0.25, 0.75) or before, 2) <= 0 or last.above(before) < least:
         return None
-    if not stuck and _has_levelled_off(evidence, saved):
+    capped = not saved.error and saved.mean >= history.state["best"]
+    if not stuck and (capped or (not broad and _has_levelled_off(evidence, saved))):
         return None
     return (
         f"the return while learning rose from {number(before.mean, 3)} in the third quarter of the "
@@ -92,10 +117,6 @@ def still_improving(evidence: Evidence, stuck: bool) -> str | None:
 
 def _has_levelled_off(evidence: Evidence, saved: Level) -> bool:
     """Returns also rise as exploration fades, under a policy that has long been as good as now."""
-    if not saved.error and saved.mean >= evidence.history.state["best"]:
-        return True  # Every episode earns the most that any ever did.
-    if evidence.recent and saved.above(evidence.recent, 1) <= 0:
-        return False
     earlier = [mean for steps, mean in evidence.curve if 0.45 < steps / evidence.steps < 0.85]
     level = saved.mean - LEVEL * abs(saved.mean - evidence.floor)
     return len(earlier) > 1 and statistics.fmean(earlier) >= level
@@ -107,7 +128,7 @@ def _value_rising(evidence: Evidence) -> str | None:
     if not earlier or evidence.plan.split:
         return None
     before, last = max(earlier), evidence.final["earned_sampling"]
-    if not last - before > STILL_RISING * (last - earlier[0]) > 0:
+    if not last - before > RISE["broad"] * (last - earlier[0]) > 0:
         return None
     return f"the value rose from {number(before, 3)} to {number(last, 3)} in the last quarter"
 
