@@ -68,6 +68,13 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def suite(session: nox.Session) -> None:
+    """Compare the defaults with Stable-Baselines3's, on two cores, for docs/defaults.md."""
+    install(session, "--requirement", "benchmarks/suite/requirements.txt")
+    session.run("python", "-m", "benchmarks.suite", *session.posargs)
+
+
+@nox.session
 def docs(session: nox.Session) -> None:
     """Write the parts of the manual that come from the code."""
     install(session)
