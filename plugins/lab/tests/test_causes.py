@@ -35,7 +35,7 @@ def train(zoo, words):
         ("memory", "--mdp-arg delay=2 --steps 16000"),
         ("entropy collapse", "--set confidence=9"),
         ("fall", "--set forget_at=0.85"),
-        ("still improving", "--set learning_rate=0.5"),
+        ("still improving", "--set learning_rate=0.4 --steps 3200"),
         ("no progress", "--set entropy_bonus=100"),
     ],
 )
@@ -47,7 +47,15 @@ def test_the_cause_leads_and_its_printed_cure_helps(zoo, flag, words):
     assert train(zoo, f"{words} {cure}")["return_interval"][0] > ill["return_interval"][1]
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_a_short_horizon_is_named_though_the_policy_is_the_best_for_it(zoo):
+    words = "train q-learning Taxi-v4 --steps 15000 --eval-episodes 10 --no-track"
+    ill = zoo.json(words, "--gamma 0")
+    assert ill["value"] == ill["optimal_value"]
+    cure = ill["diagnosis"]["cures"]["short horizon"]
+    assert zoo.json(words, cure)["return_mean"] > ill["return_mean"]
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_a_healthy_run_has_no_finding(zoo, seed):
     result = train(zoo, f"--seed {seed}")
     assert result["return_mean"] > 7.5

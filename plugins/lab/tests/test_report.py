@@ -11,6 +11,7 @@ from PIL import Image
 import zoo_core
 import zoo_data
 from zoo_lab import report, tune
+from zoo_lab.reporting import charts
 from zoo_lab.reporting.groups import sort_runs
 from zoo_lab.reporting.maps import directions, maps
 
@@ -68,6 +69,25 @@ def test_a_browser_draws_the_page_and_shows_a_script_as_text():
     # Below the legend, only the curves have this blue.
     pixels = np.asarray(Image.open("page.png").convert("RGB"), int)[300:]
     assert (abs(pixels - (0, 114, 178)).max(axis=2) < 40).sum() > 1000
+
+
+def test_the_panels_of_a_small_model_show_every_iteration_and_agree():
+    def note(training):
+        truth.append(training.plan.mdp.value(training.policy, training.plan.discount))
+
+    truth = []
+    run = train("api", "garnet", iterations=40, listeners=[note])
+    [problem] = sort_runs([run], {})
+    panels = {
+        axes.get_title(): axes.lines
+        for figure in (charts.learning_curves(problem), charts.diagnosis_curves(problem))
+        for axes in figure.axes
+    }
+    for title in ("Exact value", "Discounted value from the start"):
+        assert panels[title][0].get_ydata() == pytest.approx(truth)
+        assert any(line.get_ydata()[0] == run.optimal_value for line in panels[title])
+    assert panels["Gain of an update"][0].get_ydata()[1:] == pytest.approx(np.diff(truth))
+    assert "‖V* - V^π‖∞ ≤" in report(run).read_text("utf-8")
 
 
 def test_seeds_share_a_curve_with_students_interval():
