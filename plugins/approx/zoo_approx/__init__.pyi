@@ -65,6 +65,7 @@ from .screening import relevant_columns as relevant_columns
 from .subsets import OnColumns as OnColumns
 from .subsets import column_encoder as column_encoder
 from .subsets import with_columns as with_columns
+from .systems import MAX_DENSE as MAX_DENSE
 from .systems import check_solvable as check_solvable
 from .systems import factorise as factorise
 from .systems import penalties as penalties

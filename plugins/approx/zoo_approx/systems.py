@@ -12,6 +12,7 @@ from zoo_core import InputError
 from zoo_core.arrays import Array, require_memory
 
 MAX_DENSE = 10_000
+"""The most dense features that are factorised together."""
 ROUNDING = 1e-11
 """A penalty that only keeps singular systems solvable."""
 

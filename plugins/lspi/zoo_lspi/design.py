@@ -1,14 +1,29 @@
 """The design matrices Φ and Φ' of fixed samples, multiplied piece by piece."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from zoo_approx import Cached, Design, Joint, PairFeatures, compress, every_pair, pair_rows
+from zoo_approx import (
+    MAX_DENSE,
+    Cached,
+    Design,
+    Joint,
+    PairFeatures,
+    compress,
+    every_pair,
+    pair_rows,
+)
 from zoo_core import Transitions
 from zoo_core.arrays import Array
+from zoo_lspi.krylov import MANY_ACTIONS, Implicit
+
+MOST_BLOCKS = 64
+"""Writing ΦᵀΦ' out takes a product for each pair of actions, so beyond this many it is not."""
+CUBE_PER_NUMBER = 10_000
+"""GMRES costs about as much as factorising a system whose size³ is this many times that of Φ."""
 
 
 def scale_rows(design: Design, factors: Array) -> Design:
@@ -42,13 +57,47 @@ class SampleFeatures:
             weighted = self._weighted(here, at)
             grams[block] += weighted.T @ here
             moments[block] += weighted.T @ samples.rewards[at]
-        self.gram = sparse.block_diag(grams, "csr") if self._sparse else linalg.block_diag(*grams)
+        self.many_blocks = len(grams) >= MANY_ACTIONS
+        costly = pairs.size > MAX_DENSE or pairs.size**3 > CUBE_PER_NUMBER * len(samples) * size
+        self._implicit = (
+            self.many_blocks and not self._sparse and (costly or len(grams) > MOST_BLOCKS)
+        )
+        compressed = self._sparse or self._implicit
+        self.gram = sparse.block_diag(grams, "csr") if compressed else linalg.block_diag(*grams)
         """ΦᵀΦ."""
         self.times_rewards = moments.ravel()
         """Φᵀr."""
 
-    def times_next(self, actions: Array, values: Array) -> tuple[Design, Array]:
-        """ΦᵀΦ' for these next actions, and Φᵀ values, in one pass over the features."""
+    def times_next(self, actions: Array, values: Array) -> tuple[Design | Implicit, Array]:
+        """ΦᵀΦ' for these next actions, and Φᵀ values.
+
+        Dense features of many actions make a matrix that grows as their square, so it is left
+        implicit. A product with it is a pass over the samples, however many actions there are.
+        """
+        if not self._implicit:
+            return self._written_out(actions, values)
+        going, n_actions = ~self.samples.terminated, self.pairs.n_actions
+
+        def times(weights: Array) -> Array:
+            blocks = weights.reshape(n_actions, -1)
+            return self._times(
+                lambda at, after: (
+                    going[at] * np.einsum("nk,nk->n", after, blocks.take(actions[at], 0))
+                )
+            )
+
+        cross = Implicit(times, lambda: self._written_out(actions, values)[0])
+        return cross, self._times(lambda at, _: values[at])
+
+    def _times(self, values: Callable[[Array, Design], Array]) -> Array:
+        """Φᵀ times a value for each sample, which is made from its position and its φ(s')."""
+        moments = np.zeros((len(self._groups), self.pairs.features.size))
+        for block, at, here, after in self._each():
+            piece = values(at, after)
+            moments[block] += (piece if self._weights is None else piece * self._weights[at]) @ here
+        return moments.ravel()
+
+    def _written_out(self, actions: Array, values: Array) -> tuple[Design, Array]:
         size, going = self.pairs.features.size, ~self.samples.terminated
         rows = [self._zeros(size, self.pairs.size) for _ in self._groups]
         moments = np.zeros((len(rows), size))
@@ -61,6 +110,7 @@ class SampleFeatures:
     def next_values(self, weights: Array) -> Iterator[tuple[Array, Array]]:
         """The positions of some samples and Q(s', a) for each action, until all have come."""
         columns = weights if self._joint else weights.reshape(self.pairs.n_actions, -1).T
+        columns = np.ascontiguousarray(columns) if self._sparse else columns
         for _, at, _, after in self._each():
             yield at, (after @ columns).reshape(len(at), -1)
 

@@ -27,7 +27,7 @@ from zoo_approx import (
     value_range,
 )
 from zoo_core import Range, Transitions, setting
-from zoo_core.arrays import Array, Rng, masked, small_reward
+from zoo_core.arrays import Array, Rng, masked, require_memory, small_reward
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import SampleSource
@@ -35,6 +35,7 @@ from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.storage import added, renamed
 from zoo_lspi.design import SampleFeatures
+from zoo_lspi.krylov import MANY_ACTIONS
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 
 ROUND_SAMPLES, UNBUDGETED_SAMPLES = 2500, 50_000
@@ -108,7 +109,11 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         online, rich = source.interactive, has_many_samples(source)
         self.pairs = settings.features.for_source(source).build_pairs(source.spaces, rng, rich=rich)
         basis = self.pairs.features
-        check_solvable(basis, self.pairs.size // basis.size, dense=settings.ridge == 0)
+        copies = self.pairs.size // basis.size
+        if copies >= MANY_ACTIONS and settings.ridge != 0:  # Each is factorised alone.
+            require_memory(48 * copies * basis.active**2, f"ΦᵀΦ for {copies:,} actions")
+            copies = 1
+        check_solvable(basis, copies, dense=settings.ridge == 0)
         usual = 0.0 if isinstance(basis, Tabular) else 0.2
         self.inertia = usual if settings.inertia is None else settings.inertia
         # Centres go where the samples are, so those must be near where the policy goes. They move
@@ -159,7 +164,8 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         times_next, times_old = phi.times_next(self.actions, self.values.clip(*limits))
         a = phi.gram - (1 - kappa) * gamma * times_next
         b = phi.times_rewards + kappa * gamma * times_old
-        return self.settings.solve(a, b, phi.gram.diagonal(), self.pairs.features)
+        blocks = phi.gram if phi.many_blocks else None
+        return self.settings.solve(a, b, phi.gram.diagonal(), self.pairs.features, blocks)
 
     def _improve(self, phi: SampleFeatures, weights: Array) -> float:
         """π(s') ← argmax φ(s', a)·w. Gives the share of the samples whose action changed."""
@@ -240,12 +246,10 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
 
 def greedy(q: Array, actions: Array, unit: float) -> tuple[Array, Array]:
     """argmax and max of Q(s', ·). An action stays unless beaten beyond rounding: no ties cycle."""
-    best, kept = actions.copy(), q[np.arange(len(q)), actions]
-    top = kept + 1e-10 * (abs(kept) + unit)
-    for action, column in enumerate(q.T):  # NumPy is slow along a short axis.
-        best[column > top] = action
-        np.maximum(top, column, out=top)
-    return best, np.where(best == actions, kept, top)
+    rows, best = np.arange(len(q)), q.argmax(axis=1)
+    top, kept = q[rows, best], q[rows, actions]
+    beaten = top > kept + 1e-10 * (abs(kept) + unit)
+    return np.where(beaten, best, actions), np.where(beaten, top, kept)
 
 
 def lower_untried(pairs: PairFeatures, weights: Array, tried: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from zoo_approx import (
+    MAX_DENSE,
     SMOOTHING,
     Design,
     Features,
@@ -16,7 +17,13 @@ from zoo_approx import (
 )
 from zoo_core import InputError, Policy, Settings, Source, Transitions, setting
 from zoo_core.arrays import Array, Rng, require_memory, sample_rows
+from zoo_core.errors import Diverged
+from zoo_lspi.krylov import Implicit, gmres
 
+MOST_FACTORISED = 2500
+"""Beyond this many sparse features with samples, the factors may fill in and take seconds."""
+EXACT, ROUGH = 1e-11, 1e-4
+"""Residuals of GMRES: as good as a factorisation's, and good enough where none is possible."""
 MANY_SAMPLES = 10_000
 """With a log of this many transitions for each action, or a simulator, `auto` is richer."""
 UNSTABLE = "The features are unstable on these samples. Try others, or a larger ridge."
@@ -36,14 +43,32 @@ class LeastSquaresSettings(Settings):
     burn_in: int = setting(0, "Online, steps dropped from the start of each trajectory", ge=0)
     n_envs: int = setting(8, "Environments side by side", ge=1)
 
-    def solve(self, a: Design, b: Array, squares: Array, features: Features) -> Array:
-        """w = (A + ridge)⁻¹ b, where each feature's sum of `squares` scales the ridge."""
+    def solve(
+        self, a: Design, b: Array, squares: Array, features: Features, gram: Design | None = None
+    ) -> Array:
+        """w = (A + ridge)⁻¹ b, where each feature's sum of `squares` scales the ridge.
+
+        A large system is first tried by GMRES, if its `gram` ΦᵀΦ falls into many small blocks.
+        """
         if self.ridge == 0:
-            return np.asarray(linalg.pinv(a.toarray() if sparse.issparse(a) else a) @ b)
+            return np.asarray(linalg.pinv(a if isinstance(a, np.ndarray) else a.toarray()) @ b)
         # A table is singular only where it has no samples, and needs no smoothing.
         usual: dict[type, float] = {Tabular: 1e-12, PlacedGaussians: SMOOTHING}
         ridge = self.ridge or usual.get(type(getattr(features, "features", features)), 1e-6)
-        return factorise(a, ridge * penalties(squares, features))(b)
+        diagonal, implicit = ridge * penalties(squares, features), isinstance(a, Implicit)
+        if isinstance(features, Tabular):
+            gram = sparse.diags_array(squares)
+        fills_in = sparse.issparse(a) and np.count_nonzero(squares) > MOST_FACTORISED
+        if gram is not None and (implicit or fills_in):
+            weights, residual = gmres(a, diagonal, b, gram)
+            too_large = implicit and len(b) > MAX_DENSE
+            if residual < (ROUGH if too_large else EXACT):
+                return weights
+            if too_large:
+                raise Diverged(
+                    f"The system of {len(b):,} features has no solution in reach. {UNSTABLE}"
+                )
+        return factorise(a.toarray() if implicit else a, diagonal)(b)
 
     def open(self, source: Source, count: int, kept: int = 0) -> None:
         """Get ready to draw `count` transitions at a time, and to keep some more."""
