@@ -53,7 +53,8 @@ def test_the_variance_is_that_of_the_whole_target(random_log, learn):
     steps = log.transitions
     targets = steps.rewards + 0.9 * ~steps.terminated * values[steps.next_observations[:, 0]]
     here = (steps.observations[:, 0] == 2) & (steps.actions == 1)
-    variances = learn("vi-lcb", log).model.variances(values)
+    model = learn("vi-lcb", log).model
+    variances = model.spread(model.moments(values)[1], 0)
     assert variances[2, 1] == pytest.approx(targets[here].var())
 
 
@@ -133,3 +134,21 @@ def test_a_saved_spibb_policy_draws_and_follows_a_given_baseline_everywhere(tabl
 def test_an_unknown_baseline_is_refused(random_log, learn, behaviour):
     with pytest.raises(InputError, match=str(behaviour)):
         learn("spibb", random_log(0), behaviour=behaviour)
+
+
+def test_a_sparse_log_settles_sooner_than_plain_sweeps_on_their_fixed_point(table_log, learn):
+    rng = np.random.default_rng(0)
+    rewards, there = rng.random((200, 20)), rng.integers(200, size=(200, 20, 2))
+    drawn = zip(*rng.integers([[200], [20], [2]], size=(3, 8000)), strict=True)
+    log = table_log([(s, a, rewards[s, a], there[s, a, at]) for s, a, at in drawn], 200, 20)
+    learner, steps = learn("vi-lcb", log, gamma=0.99), log.transitions
+    assert learner.converged
+    assert learner.source.iterations < 30  # Plain sweeps need over 40.
+    values = learner.critic.v(np.arange(200)[:, None])
+    targets = steps.rewards + 0.99 * values[steps.next_observations[:, 0]]
+    pairs = steps.observations[:, 0] * 20 + steps.actions
+    counts = np.bincount(pairs, minlength=4000)
+    means = np.bincount(pairs, targets, 4000) / counts.clip(min=1)
+    variances = np.bincount(pairs, (targets - means[pairs]) ** 2, 4000) / counts.clip(min=1)
+    q = np.where(counts > 0, means - bernstein_bound(variances, counts), -np.inf)
+    assert q.reshape(200, 20).max(axis=1) == pytest.approx(values, abs=1e-8)

@@ -1,11 +1,14 @@
 """The model that a log's counts give, shared by the tabular algorithms."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
 from zoo_approx import step_weights
 from zoo_core import DatasetSource
 from zoo_core.arrays import Array, require_memory
+from zoo_core.exact import ALMOST_ONE
 from zoo_core.functions import Table
 from zoo_pessimistic.edges import Edges
 from zoo_pessimistic.ranges import ValueRange
@@ -14,12 +17,17 @@ SWEEPS = 50
 """Bellman backups in an iteration."""
 TOLERANCE = 1e-9
 """Sweeps end once no value moves by more than this share of the rewards' unit."""
+DAMPING = 0.15
+"""The share of a change that is held back, so that values which go round a cycle even out."""
+LEAP_GAIN = 4
+"""Values leap to the limit of their sweeps if that should cut the residual this many times."""
 
 
 class CountModel:
     """Empirical rewards and transitions. Tables have a row for each state that the log acts in.
 
     A state that the log enters and never acts in has the value of the worst known state.
+    Sweeps have an entry for each `listed` pair, so that they cost no more than the log is long.
     """
 
     def __init__(self, source: DatasetSource, extrapolate: bool = True) -> None:
@@ -51,18 +59,25 @@ class CountModel:
         self.forced = self.edges.masks(rows, masks) & self.edges.beyond(rows)[:, None]
         """The one action of each state beyond an edge."""
 
+        self.listed = self.logged | self.forced
+        places, self._actions = np.nonzero(self.listed)
+        self._starts = np.searchsorted(places, np.arange(len(self.states)))
+        self._unlogged = np.flatnonzero(~self.logged[self.listed])
+
+        # An outcome is a pair with a successor. The last two are an unknown state and an ending.
+        n_successors = len(self.states) + 2
+        successors = positions[self.encoder.indices(steps.next_observations)]
+        keys = self.pairs * n_successors + np.where(steps.terminated, n_successors - 1, successors)
+        keys, outcomes = np.unique(keys, return_inverse=True)
+        pairs, self._successors = np.divmod(keys, n_successors)
+        self._owners = (self.listed.cumsum() - 1)[pairs]
+        masses = np.bincount(outcomes, self._weights)
+        shares = masses / self._totals.ravel()[pairs], (self._owners, np.arange(len(keys)))
+        self._average = sparse.csr_array(shares, (len(places), len(keys)))
         # Centred, so that a large offset in the rewards does not swamp their variance.
         rewards = self.scale.unit * self.scale.standard_rewards(steps)
-        self._rewards, self._squares = self.mean(rewards), self.mean(rewards**2)
-        going = ~steps.terminated
-        places = (
-            self.pairs[going],
-            positions[self.encoder.indices(steps.next_observations[going])],
-        )
-        probabilities = self._weights[going] / self._totals.ravel()[places[0]]
-        shape = (self.counts.size, len(self.states) + 1)
-        self._transitions = sparse.csr_array((probabilities, places), shape)
-        self._rewarded = sparse.csr_array((probabilities * rewards[going], places), shape)
+        self._rewards = np.bincount(outcomes, self._weights * rewards) / masses
+        self._noise = self.mean((rewards - self._rewards[outcomes]) ** 2)[self.listed]
 
     def total(self, numbers: Array) -> Array:
         """For each pair, the sum of a number that each transition has."""
@@ -73,23 +88,47 @@ class CountModel:
         totals = self.total(self._weights * numbers)
         return np.asarray(totals / np.where(self.logged, self._totals, 1))
 
-    def backup(self, values: Array) -> Array:
-        """The mean of r + γ V(s') for each pair; the worst value for one that the log lacks."""
-        future = (self._transitions @ self._ahead(values)).reshape(self.shape)
-        q: Array = np.where(self.logged, self.scale.centre + self._rewards + future, values.min())
-        if self.edges:  # The worst state's value would be its own there, and never leave the floor.
-            worst = np.where(self.logged, q, q.max()).min(axis=0)
-            return np.where(self.forced & ~self.logged, worst, q)
-        return q
+    def by_state(self, operation: np.ufunc, entries: Array) -> Array:
+        """Each state's entries, combined by `np.add` or `np.maximum`."""
+        return np.asarray(operation.reduceat(entries, self._starts))
 
-    def variances(self, values: Array) -> Array:
-        """The variance of r + γ V(s') among each pair's transitions."""
-        ahead = self._ahead(values)
-        means = self._rewards + (self._transitions @ ahead).reshape(self.shape)
-        future = self._transitions @ ahead**2 + 2 * (self._rewarded @ ahead)
-        squares = self._squares + future.reshape(self.shape)
-        # A square root would blow rounding up into a jitter that never settles.
-        return np.where(squares > (1 + 1e-12) * means**2, squares - means**2, 0.0)
+    def spread(self, entries: Array, elsewhere: float) -> Array:
+        """A row for each state and a column for each action."""
+        table = np.full(self.shape, elsewhere, np.float64)
+        table[self.listed] = entries
+        return table
+
+    def backup(self, values: Array) -> Array:
+        """The mean of r + γ V(s') for each listed pair."""
+        return self._completed(self._average @ self._targets(values))
+
+    def moments(self, values: Array) -> tuple[Array, Array]:
+        """The `backup`, and the variance of r + γ V(s') among each pair's transitions."""
+        targets = self._targets(values)
+        means = self._average @ targets
+        # Not E[y²] - E[y]², whose rounding a square root blows up into a jitter that never settles.
+        targets -= means.take(self._owners)
+        return self._completed(means), self._noise + self._average @ np.square(targets, out=targets)
+
+    def iterate(self, sweep: Callable[[Array], Array], values: Array) -> tuple[Array, float]:
+        """The values after an iteration's sweeps, and how far the last one moved them.
+
+        Once the log's chain has mixed, each change is ρ times the one before, and the series is
+        summed at once (Lyusternik 1947). At γ = 1 values that went too far might never come back.
+        """
+        change, leaps = np.zeros_like(values), self.range.discount < ALMOST_ONE
+        for left in reversed(range(SWEEPS)):
+            before, earlier, values = values, change, self.range.clip(sweep(values))
+            change = values - before
+            if leaps and left:
+                change *= 1 - DAMPING
+                values = before + change
+            if leaps and left % 10 == 1 and (size := earlier @ earlier):
+                ratio = min(change @ earlier / size, DAMPING + (1 - DAMPING) * self.range.discount)
+                misfit = abs(change - ratio * earlier).max()
+                if ratio > 0 and LEAP_GAIN * misfit < (1 - ratio) * abs(change).max():
+                    values = self.range.clip(values + change * ratio / (1 - ratio))
+        return values, float(abs(change).max())
 
     def settled(self, change: float) -> bool:
         """Whether a sweep that moved the values this little ends the planning."""
@@ -102,6 +141,22 @@ class CountModel:
         values[self.states] = known
         return Table(self.encoder, values)
 
-    def _ahead(self, values: Array) -> Array:
-        ahead: Array = self.range.discount * (np.append(values, values.min()) - self.scale.centre)
-        return ahead
+    def _completed(self, centred: Array) -> Array:
+        """A forced action that the log lacks there gets the worst value that it has anywhere.
+
+        The worst state's value would be its own, and never leave the floor.
+        """
+        q: Array = self.scale.centre + centred
+        if len(self._unlogged):
+            q[self._unlogged] = np.delete(q, self._unlogged).max()
+            worst = np.full(self.shape[1], q.max())
+            np.minimum.at(worst, self._actions, q)
+            q[self._unlogged] = worst[self._actions[self._unlogged]]
+        return q
+
+    def _targets(self, values: Array) -> Array:
+        """r + γ V(s') for each outcome, less the centre."""
+        ahead = np.append(values, [values.min(), self.scale.centre]) - self.scale.centre
+        targets: Array = (self.range.discount * ahead).take(self._successors)
+        targets += self._rewards
+        return targets

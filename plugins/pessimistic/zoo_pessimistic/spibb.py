@@ -9,7 +9,7 @@ from zoo_core.arrays import Array, Rng, masked
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import ProbabilityPolicy
-from zoo_pessimistic.counts import SWEEPS, CountModel
+from zoo_pessimistic.counts import CountModel
 from zoo_pessimistic.edges import EdgeSettings
 
 ROUNDING = 0.01
@@ -97,13 +97,20 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
 
     def step(self) -> Metrics:
         """Several sweeps."""
-        model = self.model
-        for _ in range(SWEEPS):
-            self.q = model.backup(self.values)
-            self.probabilities = improve(self.q, self.baseline, self.trusted)
-            values = model.range.clip((self.probabilities * self.q).sum(axis=1))
-            residual, self.values = float(abs(values - self.values).max()), values
-        self.converged = model.settled(residual)
+        model, q, lowest = self.model, np.empty(0), 0.0
+        trusted, copied = self.trusted[model.listed], (self.baseline * ~self.trusted)[model.listed]
+        free, unknown = ((self.baseline * at).sum(axis=1) for at in (self.trusted, ~model.listed))
+
+        def sweep(values: Array) -> Array:
+            """Σ π q for the π that `improve` gives."""
+            nonlocal q, lowest
+            q, lowest = model.backup(values), values.min()
+            best = model.by_state(np.maximum, np.where(trusted, q, q.min()))
+            return np.asarray(model.by_state(np.add, copied * q) + free * best + unknown * lowest)
+
+        self.values, residual = model.iterate(sweep, self.values)
+        self.q, self.converged = model.spread(q, lowest), model.settled(residual)
+        self.probabilities = improve(self.q, self.baseline, self.trusted)
         moved = abs(self.probabilities - self.baseline).sum(axis=1) / 2
         distance = np.average(moved, weights=model.counts.sum(axis=1))
         return {"residual": residual, "distance_from_baseline": float(distance)}

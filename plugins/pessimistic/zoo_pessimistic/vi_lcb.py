@@ -5,11 +5,11 @@ from typing import Literal
 import numpy as np
 
 from zoo_core import Critic, DatasetSource, Learner, Policy, Range, setting
-from zoo_core.arrays import Array, Rng, masked
+from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
-from zoo_pessimistic.counts import SWEEPS, CountModel
+from zoo_pessimistic.counts import CountModel
 from zoo_pessimistic.edges import EdgeSettings
 
 
@@ -57,20 +57,28 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
     def __init__(self, settings: VILCBSettings, source: DatasetSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         self.model = model = CountModel(source, settings.extrapolate or not settings.penalty)
-        self.usable = np.where(model.forced.any(axis=1, keepdims=True), model.forced, model.logged)
+        usable = np.where(model.forced.any(axis=1, keepdims=True), model.forced, model.logged)
+        self.unusable, self.sizes = np.flatnonzero(~usable[model.listed]), model.sizes[model.listed]
         self.q = np.full(self.model.shape, self.model.range.floor)
         self.values = self.q[:, 0].copy()
 
     def step(self) -> Metrics:
         """Several sweeps."""
         model, bound = self.model, BOUNDS[self.settings.bound]
-        for _ in range(SWEEPS):
-            penalties = self.settings.penalty * bound(model.variances(self.values), model.sizes)
-            self.q = model.backup(self.values) - penalties
-            values = model.range.clip(masked(self.q, self.usable).max(axis=1))
-            residual, self.values = float(abs(values - self.values).max()), values
-        self.converged = model.settled(residual)
-        mean_penalty = np.average(penalties, weights=model.counts)
+        q = penalties = np.empty(0)
+
+        def sweep(values: Array) -> Array:
+            nonlocal q, penalties
+            means, variances = model.moments(values)
+            penalties = self.settings.penalty * bound(variances, self.sizes)
+            q = means - penalties
+            options = q.copy()
+            options[self.unusable] = -np.inf
+            return model.by_state(np.maximum, options)
+
+        self.values, residual = model.iterate(sweep, self.values)
+        self.q, self.converged = model.spread(q, q.min()), model.settled(residual)
+        mean_penalty = np.average(penalties, weights=model.counts[model.listed])
         return {"residual": residual, "mean_penalty": float(mean_penalty)}
 
     @property
