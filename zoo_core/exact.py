@@ -12,12 +12,14 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from zoo_core.arrays import Array, masked, one_hot
+from zoo_core.finite_horizon import FiniteHorizonModel
 from zoo_core.model import Model
 
 __all__ = [
     "ALMOST_ONE",
     "DIRECT_LIMIT",
     "PolicyEvaluation",
+    "backward_induction",
     "chain",
     "from_the_start",
     "improve",
@@ -46,6 +48,8 @@ def chain(model: Model, policy: Array) -> tuple[Any, Array]:
 
 def state_values(model: Model, policy: Array, discount: float) -> Array:
     """V = (I - discount * P)^-1 R. With no discount, endless rewards give infinite values."""
+    if isinstance(model, FiniteHorizonModel):
+        return model.induce(discount, policy)
     if discount < 1:
         return _solve(_quick_chain(model, policy), (policy * model.rewards).sum(axis=1), discount)
     transitions, rewards = chain(model, policy)
@@ -71,6 +75,8 @@ def from_the_start(model: Model, values: Array) -> float:
 
 def occupancy(model: Model, policy: Array, discount: float) -> Array:
     """The discounted number of visits to each state: the sum of discount^t P(s_t = s)."""
+    if isinstance(model, FiniteHorizonModel):
+        return model.occupancy(policy, discount)
     transitions = _quick_chain(model, policy)
     return _solve(transitions.T, model.initial, min(discount, ALMOST_ONE)).clip(min=0)
 
@@ -143,8 +149,18 @@ def improve(model: Model, actions: Array, q: Array) -> Array:
     return np.where(q[np.arange(len(q)), actions] >= best - slack, actions, q.argmax(axis=1))
 
 
+def backward_induction(model: Model, discount: float) -> Array:
+    """The optimal Q of a model with a deadline, from one backup for each step."""
+    if not isinstance(model, FiniteHorizonModel):
+        raise TypeError("backward induction needs the model of an MDP with a deadline")
+    return model.backup(model.induce(discount), discount)
+
+
 def optimal_policy(model: Model, discount: float) -> Array:
     """A deterministic optimal policy, as a table of probabilities."""
+    if isinstance(model, FiniteHorizonModel):
+        best = masked(backward_induction(model, discount), model.masks).argmax(axis=1)
+        return one_hot(best, model.n_actions)
     discount = min(discount, ALMOST_ONE)
     actions = masked(model.rewards, model.masks).argmax(axis=1)
     visited = set()

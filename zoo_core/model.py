@@ -109,6 +109,21 @@ class Model:
         """The states that an episode can be in before its end, were every action allowed."""
         return self._reached(np.ones(self.n_states * self.n_actions, bool))
 
+    @cached_property
+    def reachable(self) -> Array:
+        """The states that the allowed actions can lead to before an episode's end."""
+        return self.live if self.masks is None else self._reached(self.masks.ravel())
+
+    @property
+    def episodic(self) -> bool:
+        """Whether an episode can terminate."""
+        return bool(self.terminated.any())
+
+    @property
+    def n_outcomes(self) -> int:
+        """How many outcomes there are: the work of one backup."""
+        return len(self.pair)
+
     def _reached(self, pairs: Array) -> Array:
         links = self.transitions.tocoo()
         taken = pairs[links.row]

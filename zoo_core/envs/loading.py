@@ -13,13 +13,15 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
 from zoo_core.arrays import require_memory
 from zoo_core.envs import wrapping
 from zoo_core.envs.arguments import record, revive
+from zoo_core.envs.deadlines import with_deadline
 from zoo_core.envs.dropping import refuse_unusable
 from zoo_core.envs.global_generators import seeded
-from zoo_core.envs.gym_mdp import from_environment
+from zoo_core.envs.gym_mdp import GymMDP, from_environment
 from zoo_core.envs.packages import is_registered, why_unregistered
 from zoo_core.envs.vector_mdp import SIZE, VectorMDP, copies_of
 from zoo_core.errors import InputError, did_you_mean
@@ -37,9 +39,9 @@ def load_mdp(
     """From a registered name, a Gymnasium id, `path.py:factory`, an `.npz` model or a factory.
 
     A factory may make a `VectorEnv`, and one may be given itself. A Gymnasium id gives one with
-    the argument `num_envs`. Every MDP takes the argument `max_episode_steps`. `wrap` has Gymnasium
-    wrappers, innermost first: texts such as `FrameStackObservation(4)`, or functions of an
-    environment.
+    the argument `num_envs`. Every MDP takes the arguments `max_episode_steps` and `deadline`.
+    `wrap` has Gymnasium wrappers, innermost first: texts such as `FrameStackObservation(4)`, or
+    functions of an environment.
     """
     if isinstance(mdp, gymnasium.Env):
         raise InputError(
@@ -50,13 +52,12 @@ def load_mdp(
     wrappers = wrapping.listed(wrap)
     wrapper_names = tuple(wrapping.recorded(wrappers))
     if isinstance(mdp, MDP):
-        if arguments:
-            raise InputError("An MDP that is already built takes no arguments.")
+        if arguments.keys() - {"deadline"}:
+            raise InputError("An MDP that is already built takes no arguments but deadline.")
         mdp.name = mdp.name or IN_MEMORY + type(mdp).__name__
-        return mdp if wrapper_names in ((), mdp.wrappers) else _wrapped(mdp, wrappers, mdp.name)
-    limit = arguments.get("max_episode_steps")
-    if limit is not None and (type(limit) is not int or limit < 1):
-        raise InputError(f"max_episode_steps is {limit!r}: it should be a positive integer.")
+        built = mdp if wrapper_names in ((), mdp.wrappers) else _wrapped(mdp, wrappers, mdp.name)
+        return _ending_at(built, _steps(arguments, "deadline"))
+    limit = _steps(arguments, "max_episode_steps")
     name = name_of(os.fspath(mdp) if isinstance(mdp, os.PathLike) else mdp)
     if isinstance(mdp, gymnasium.vector.VectorEnv):
         name, mdp = name_of(mdp.unwrapped), copies_of(mdp)
@@ -67,16 +68,58 @@ def load_mdp(
     # With a fixed seed, a name gives the same MDP to every run, evaluation and process.
     with seeded(0):
         factory = mdp if callable(mdp) else _factory(name)
+    own, deadline = dict(arguments), None
+    if "deadline" in own and not _has_a_deadline(factory):
+        deadline = _steps(own, "deadline")
+        del own["deadline"]
+        if deadline and getattr(factory, "func", None) is _make:
+            own["max_episode_steps"] = limit or deadline
     with seeded(1):
-        built = _build(factory, dict(arguments), name, wrappers)
+        built = _build(factory, own, name, wrappers)
     built.name = str(Path(name).expanduser().resolve()) if name.endswith(".npz") else name
     built.wrappers = wrapper_names
-    if IN_MEMORY not in str([name, record(arguments), wrapper_names]):
-        built.recipe = (built.name, arguments, wrapper_names)
     built.max_episode_steps = limit or built.max_episode_steps
     refuse_unusable(built.observation_space)
+    built = _ending_at(built, deadline, limit)
+    if IN_MEMORY not in str([name, record(arguments), wrapper_names]):
+        built.recipe = (built.name, arguments, wrapper_names)
     built.spaces  # noqa: B018 - refuses an unusable space now.
     return built
+
+
+def _steps(arguments: Mapping[str, Any], key: str) -> int | None:
+    if (count := arguments.get(key)) is not None and (type(count) is not int or count < 1):
+        raise InputError(f"{key} is {count!r}: it should be a positive integer.")
+    return count
+
+
+def _has_a_deadline(factory: Any) -> bool:
+    """Whether it has an argument of its own by that name."""
+    if getattr(factory, "func", None) is _make:
+        spec = gymnasium.registry[factory.args[0]]
+        if "deadline" in spec.kwargs:
+            return True
+        factory = spec.entry_point or spec.vector_entry_point
+    try:
+        made = load_env_creator(factory) if isinstance(factory, str) else factory
+        return "deadline" in inspect.signature(made).parameters
+    except Exception:
+        return False  # Making it will say what is wrong.
+
+
+def _ending_at(mdp: MDP, deadline: int | None, limit: int | None = None) -> MDP:
+    """The deadline replaces a step limit that zoo keeps, but not one inside the environment."""
+    if deadline is None:
+        return mdp
+    limit = mdp.max_episode_steps if isinstance(mdp, GymMDP | VectorMDP) else limit
+    if limit and limit < deadline:
+        raise InputError(
+            f"deadline is {deadline}, and episodes are cut after {limit} steps, before it. "
+            "Lower the deadline, or raise that limit."
+        )
+    ending = with_deadline(mdp, deadline)
+    ending.name, ending.wrappers = mdp.name, mdp.wrappers
+    return ending
 
 
 def is_safe_name(name: str, arguments: Mapping[str, Any]) -> bool:
@@ -127,7 +170,7 @@ def _build(
         arguments.pop("max_episode_steps", None)
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for key in arguments.keys() - parameters.keys():
-            known = [*parameters, "max_episode_steps"]
+            known = list(dict.fromkeys([*parameters, "max_episode_steps", "deadline"]))
             hint = did_you_mean(key, known) or f" It takes: {', '.join(known)}."
             raise InputError(f"{name} has no argument {key!r}.{hint}")
     if SIZE in parameters and parameters[SIZE].default is inspect.Parameter.empty:

@@ -20,6 +20,7 @@ from zoo_core.policy import Policy
 from zoo_core.spaces.decoder import Decoder
 from zoo_core.spaces.naming import ACTION, key_names, match_columns, match_encoders
 from zoo_core.spaces.pair import Spaces
+from zoo_core.spaces.steps import STEP
 from zoo_core.storage.migrations import added
 
 AT_RANDOM = (
@@ -40,6 +41,10 @@ def translate(policy: Policy, spaces: Spaces, notes: Mapping[str, Tree] | None =
     placed = learned is None or learned.get("declared", "mdp" in policy.origin)
     if own is spaces or (own == spaces and (nested or (placed and notes is None))):
         return policy
+    one_short = own.observations.n_values == spaces.observations.n_values - 1
+    sees_step = any(leaf.path == (STEP,) for leaf in own.observations.leaves)
+    if spaces.observations.deadline and one_short and not sees_step:
+        return _ignoring_the_step(policy, spaces)
     mismatch = f"The policy has {own}, and is used with {spaces}"
     if wrappers := policy.origin.get("wrap"):
         mismatch = mismatch.replace(", and is", f" after {as_options(wrappers)}, and is", 1)
@@ -58,6 +63,17 @@ def translate(policy: Policy, spaces: Spaces, notes: Mapping[str, Tree] | None =
         translated.positions  # noqa: B018
     except InputError as error:
         raise InputError(f"{mismatch}. Its {error}.") from error
+    return _attached(translated)
+
+
+def _ignoring_the_step(policy: Policy, spaces: Spaces) -> Policy:
+    encoder = spaces.observations
+    inner = translate(policy, Spaces(encoder.without_step, spaces.actions))
+    return _attached(TranslatedPolicy(spaces, inner, columns=list(range(1, encoder.n_values))))
+
+
+def _attached(translated: "TranslatedPolicy") -> Policy:
+    policy = translated.inner
     translated.origin = policy.origin
     if policy.critic is not None:
         translated.critic = TranslatedCritic(translated, policy.critic)

@@ -78,7 +78,9 @@ class Source(Stateful):
         self.episode_limit = mdp.episode_limit if mdp else None
         self.longest_episode = 0 if self.episode_limit == EPISODE_CAP else self.episode_limit or 0
         """The steps of a log's longest episode, or the MDP's own limit; 0 if it states none."""
-        self.horizon = effective_horizon(discount, self.episode_limit or 0)
+        self.deadline = spaces.observations.deadline
+        """The step at which every episode terminates, if the MDP was given one."""
+        self.horizon = self._within_deadline(effective_horizon(discount, self.episode_limit or 0))
         """The effective horizon, 1 / (1 - γ), which is finite also with no discount."""
         self.largest_reward = 0.0
         """The size of the largest reward that was drawn."""
@@ -105,6 +107,9 @@ class Source(Stateful):
         """How to open a saved policy. A run sets it."""
         self._log_notes: Mapping[str, Tree] | None = None
         self._named: Callable[[], Mapping[str, Policy]] = mdp.policies if mdp else dict
+
+    def _within_deadline(self, horizon: float) -> float:
+        return min(horizon, self.deadline or horizon)
 
     @property
     def remaining(self) -> int:
@@ -226,7 +231,7 @@ class ModelSource(Source):
         super().__init__(mdp.spaces, mdp, discount, budget, device)
         self.model = mdp.model
         # With no discount, a solve values a policy that never ends as if with this one.
-        self.horizon = effective_horizon(min(discount, ALMOST_ONE))
+        self.horizon = self._within_deadline(effective_horizon(min(discount, ALMOST_ONE)))
         live = np.flatnonzero(~mdp.model.terminal)
         live, masks = live[:: 1 + len(live) // PROBE_ROWS], mdp.model.masks
         rows = mdp.spaces.observations.rows(live)
@@ -246,7 +251,7 @@ class DatasetSource(Source):
         self._log_notes = None if mdp else data.notes
         self.data, self.horizon, self.min_episodes = (
             data,
-            data.horizon(discount),
+            self._within_deadline(data.horizon(discount)),
             min_episodes(data),
         )
         self.log, self.longest_episode = self.count(data.transitions), int(data.lengths.max())

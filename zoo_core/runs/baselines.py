@@ -30,7 +30,7 @@ def baselines(plan: Plan, first: Policy, steps: int, episodes: int) -> dict[str,
         found: dict[str, Any] = {}
         if testbed.exact and isinstance(mdp := testbed.mdp, TabularMDP):
             found["value"] = testbed.value(policy)
-            if len(mdp.model.pair) * testbed.cut <= MOST_WORK:
+            if mdp.spaces.observations.deadline or mdp.model.n_outcomes * testbed.cut <= MOST_WORK:
                 exactly = {"return_error": 0.0, "episodes": None}
                 return found | {"return_mean": testbed.expected_return(policy), **exactly}
         rng = plan.rng("baselines")

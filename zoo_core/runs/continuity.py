@@ -39,7 +39,7 @@ def fingerprint(plan: Plan) -> dict[str, Tree]:
     if plan.mdp:
         found["step limit"] = plan.mdp.max_episode_steps
     if isinstance(plan.mdp, TabularMDP):
-        model = plan.mdp.model
+        model = getattr(plan.mdp.model, "base", plan.mdp.model)  # The spaces show a deadline.
         outcomes = (model.pair, model.probability, model.next_state, model.reward, model.terminated)
         masks = () if model.masks is None else (model.masks,)
         found["model"] = _digest([*outcomes, model.initial, *masks])

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.arrays import Array, Rng
+from zoo_core.envs.deadlines import Deadline
 from zoo_core.envs.opening import round_width
 from zoo_core.envs.rollouts import (
     ENOUGH_STEPS,
@@ -40,7 +41,7 @@ def is_quick(mdp: MDP) -> bool:
     spec = gymnasium.registry.get(mdp.name)
     origin = str(spec and spec.entry_point)
     stock = origin.startswith("gymnasium.envs.") and not origin.startswith(SLOW_STOCK)
-    modelled = type(mdp).make_env is TabularMDP.make_env
+    modelled = type(mdp.base if isinstance(mdp, Deadline) else mdp).make_env is TabularMDP.make_env
     return not mdp.wrappers and (stock or modelled or mdp.name in first_party("MDP"))
 
 
@@ -116,6 +117,8 @@ class Testbed:
         from zoo_core.exact import chain
 
         assert isinstance(self.mdp, TabularMDP)
+        if isinstance(self.mdp, Deadline):
+            return self.mdp.value(self.fitted(policy), 1.0)
         moves, rewards = chain(self.mdp.model, self.mdp.table(self.fitted(policy)))
         onward, states = moves.T.tocsr(), self.mdp.model.initial
         total, time, limit = 0.0, 0, self.cut

@@ -14,6 +14,7 @@ from zoo_core.errors import InputError
 from zoo_core.spaces.description import SpacePart, rebuild
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.leaves import MAX_STATES, Leaf, leaves_of
+from zoo_core.spaces.steps import StepCount, without_step
 
 MASK_KEY = "action_mask"
 
@@ -80,6 +81,16 @@ class Encoder(SpacePart):
     def value_columns(self) -> Array:
         """The column of a row that holds each value: all but the flags."""
         return np.delete(np.arange(self.width), list(self.flags.values()))
+
+    @property
+    def deadline(self) -> int | None:
+        """The H of an MDP's `deadline=H`. The first column then counts the steps."""
+        return int(self.high[0]) if isinstance(self.leaves[0].space, StepCount) else None
+
+    @cached_property
+    def without_step(self) -> "Encoder":
+        """The encoder of the columns after that count; with no deadline, this one."""
+        return Encoder(without_step(self.space)) if self.deadline else self
 
     def missing(self, rows: Array, column: int) -> Array:
         """In which rows the number in `column` is missing, by its flag."""

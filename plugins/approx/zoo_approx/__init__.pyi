@@ -62,6 +62,11 @@ from .screening import Outcome as Outcome
 from .screening import Screen as Screen
 from .screening import Spline as Spline
 from .screening import relevant_columns as relevant_columns
+from .stages import STEP_SAMPLES as STEP_SAMPLES
+from .stages import Clock as Clock
+from .stages import Staged as Staged
+from .stages import by_step as by_step
+from .stages import state_rows as state_rows
 from .subsets import OnColumns as OnColumns
 from .subsets import column_encoder as column_encoder
 from .subsets import with_columns as with_columns

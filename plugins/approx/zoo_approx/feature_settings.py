@@ -101,13 +101,14 @@ class FeatureSettings(Settings):
     def _is_code(self) -> bool:
         return callable(self.kind) or (isinstance(self.kind, str) and ":" in self.kind)
 
-    def for_source(self, source: Source) -> Self:
+    def for_source(self, source: Source, encoder: Encoder | None = None) -> Self:
         """With `auto` resolved to Gaussians, where those suit a `source` that is explored.
 
         A greedy policy seeks out the states that its fit overrates, so the features must be
         bounded. Beyond three columns a grid is too large, and the centres follow the samples.
+        They are features of `encoder`, by default the source's.
         """
-        encoder = source.spaces.observations
+        encoder = encoder or source.spaces.observations
         finite = encoder.categorical.all() or suits_a_table(encoder)
         if not source.interactive or self != type(self)() or finite:
             return self
@@ -173,16 +174,23 @@ class FeatureSettings(Settings):
             )
         if self.matrix is None:
             return Tabular(encoder)
-        if len(self.matrix) != encoder.n_states:
-            rows = len(self.matrix)
-            raise InputError(f"features.matrix has {rows} rows, for {encoder.n_states} states.")
-        return Matrix(encoder, np.array(self.matrix))
+        if (rows := len(self.matrix)) != (states := encoder.without_step.n_states):
+            raise InputError(f"features.matrix has {rows} rows, for {states} states.")
+        if not encoder.deadline:
+            return Matrix(encoder, np.array(self.matrix))
+        steps = encoder.deadline + 1
+        each = Matrix(encoder, np.tile(self.matrix, (steps, 1)))
+        return Separate(each, np.array([0]), np.array([steps]))
 
     def _numeric(self, encoder: Encoder, joint: bool) -> Array:
         """The columns that are read as numbers."""
         numeric: Array = ~encoder.categorical | (self.categories == "numbers")
         # Asking for a polynomial of a Discrete state can only mean one of its number.
-        if self.categories == "auto" and self.kind != "auto" and not numeric.any():
+        if (
+            self.categories == "auto"
+            and self.kind != "auto"
+            and not numeric[bool(encoder.deadline) :].any()
+        ):
             for leaf, block in zip(encoder.leaves, encoder.blocks, strict=True):
                 numeric[block] = not isinstance(leaf.space, Labels)
         numeric[-1] |= joint
@@ -191,7 +199,7 @@ class FeatureSettings(Settings):
     def _scaler(self, encoder: Encoder, columns: Array) -> Scaler:
         if self.low is None:
             return Scaler.of(encoder, columns)
-        low, high = _each(self, "low", len(columns)), _each(self, "high", len(columns))
+        low, high = (_each(self, name, len(columns), encoder) for name in ("low", "high"))
         if (low >= high).any():
             raise InputError("features.low must lie below features.high in every column.")
         starts = np.concatenate(
@@ -212,7 +220,11 @@ class OptionalFeatures(Settings):
         return self.features.build(source.spaces.observations, rng) if self.features else None
 
 
-def _each(settings: FeatureSettings, name: str, width: int) -> Array:
+def _each(settings: FeatureSettings, name: str, width: int, encoder: Encoder) -> Array:
+    """An option for each numeric column. The user gives those of the state, and not the step's."""
+    if deadline := encoder.deadline:
+        step = {"low": 0, "high": deadline, "centres": 3, "width": deadline / 2, "tiles": 2}
+        return np.append(step[name], _each(settings, name, width - 1, encoder.without_step))
     values = getattr(settings, name)
     if len(values) not in (1, width):
         raise InputError(
@@ -223,17 +235,17 @@ def _each(settings: FeatureSettings, name: str, width: int) -> Array:
 
 
 def _of_numbers(settings: FeatureSettings, scaler: Scaler, rng: Rng) -> Features:
-    width = len(scaler.columns)
+    width, encoder = len(scaler.columns), scaler.encoder
     if settings.kind == "polynomial" or width == 0:
         _check_size(math.comb(width + settings.degree, width), settings.degree, "a lower degree")
         factors = itertools.combinations_with_replacement(range(width + 1), settings.degree)
         return Polynomial(scaler, np.array([each or (0,) for each in factors]))
     if settings.kind == "rbf":
-        counts = _each(settings, "centres", width)
+        counts = _each(settings, "centres", width, encoder)
         _check_size(math.prod(counts.tolist()), width, "fewer centres")
         axes = [np.linspace(-1, 1, count) if count > 1 else [0.0] for count in counts]
         spacing = 2 / np.maximum(counts - 1, 1)
-        widths = spacing if settings.width is None else _each(settings, "width", width)
+        widths = spacing if settings.width is None else _each(settings, "width", width, encoder)
         centres = np.array(list(itertools.product(*axes)))
         return Gaussians(scaler, centres, widths, settings.width is not None, settings.constant)
     if settings.kind == "placed-rbf":
@@ -251,7 +263,7 @@ def _of_numbers(settings: FeatureSettings, scaler: Scaler, rng: Rng) -> Features
         phases = rng.uniform(0, 2 * np.pi, settings.count)
         frequencies[:, 0] = phases[0] = 0
         return Waves(scaler, frequencies, phases)
-    tiles = _each(settings, "tiles", width)
+    tiles = _each(settings, "tiles", width, encoder)
     _check_size(settings.tilings * math.prod(n + 1 for n in tiles.tolist()), 1, "fewer tiles")
     # Shifts by odd multiples keep the grids from lining up along the diagonal.
     shifts = np.outer(np.arange(settings.tilings), 2 * np.arange(width) + 1) % settings.tilings
@@ -262,6 +274,8 @@ def suits_a_table(encoder: Encoder) -> bool:
     """Whether there are so few states, or so little between them, that a table is best."""
     if encoder.n_states is None:
         return False
+    if encoder.deadline:
+        return suits_a_table(encoder.without_step)
     if encoder.categorical.all():
         return encoder.width == 1 or encoder.n_states <= 10_000
     return encoder.n_states <= 1000

@@ -33,6 +33,8 @@ KINDS = {
     "leaf-features": "trees:Leaves",
     "forest": "forests:Forest",
     "on-columns": "subsets:OnColumns",
+    "clock": "stages:Clock",
+    "staged": "stages:Staged",
 }
 KEEP_ROWS = {
     "neighbour-features": "nearest neighbours are rows of the log",

@@ -1,5 +1,6 @@
 """The setting `regressor`, and how it becomes a regressor for a space."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from zoo_approx.least_squares import Lasso, Ridge
 from zoo_approx.pairs import pair_encoder
 from zoo_approx.placed import SMOOTHING
 from zoo_approx.regressors import PairRegressor, Regressor
+from zoo_approx.stages import ByStep
 from zoo_approx.systems import check_solvable
 from zoo_approx.trees import ExtraTrees
 from zoo_core import Settings, Source, setting
@@ -82,25 +84,47 @@ class RegressorSettings(Settings):
         """These settings and the `features`, with `auto` resolved as suits the `source`."""
         if self.kind != "auto":
             return self, features
-        features = features.for_source(source)
+        features = features.for_source(source, source.spaces.observations.without_step)
         placed = features.kind == "placed-rbf"
         return type(self)(kind="ridge", penalty=SMOOTHING) if placed else self, features
 
-    def build(self, encoder: Encoder, features: FeatureSettings, rng: Rng) -> Regressor:
-        """A regressor of rows."""
+    def build(
+        self, encoder: Encoder, features: FeatureSettings, rng: Rng, step_samples: int = 0
+    ) -> Regressor:
+        """A regressor of rows.
+
+        With a deadline and `step_samples`, each step that has so many rows gets its own fit.
+        """
         kind = self.resolve(encoder, features)
+        if step_samples and self._is_staged(encoder, features):
+            return ByStep(self.build(encoder.without_step, features, rng), encoder, step_samples)
         if kind in LINEAR:
             return self._linear(kind, features.build(encoder, rng))
         return self._nonlinear(kind, encoder)
 
-    def build_pairs(self, spaces: Spaces, features: FeatureSettings, rng: Rng) -> PairRegressor:
-        """A regressor of a value for each discrete action."""
+    def build_pairs(
+        self, spaces: Spaces, features: FeatureSettings, rng: Rng, step_samples: int = 0
+    ) -> PairRegressor:
+        """A regressor of a value for each discrete action. See `build` for `step_samples`."""
+        if step_samples and self._is_staged(encoder := spaces.observations, features):
+            each = self.build_pairs(
+                replace(spaces, observations=encoder.without_step), features, rng
+            )
+            encoder = pair_encoder(spaces) if each.joint else encoder
+            return replace(each, regressor=ByStep(each.regressor, encoder, step_samples))
         kind, n_actions = self.resolve(spaces.observations, features), spaces.actions.n_actions
         if kind in LINEAR:
             regressor = self._linear(kind, features.build_pairs(spaces, rng).features)
             return PairRegressor(regressor, n_actions, features.joint)
         encoder = pair_encoder(spaces) if self.joint else spaces.observations
         return PairRegressor(self._nonlinear(kind, encoder), n_actions, self.joint)
+
+    def _is_staged(self, encoder: Encoder, features: FeatureSettings) -> bool:
+        """A table has a cell for each step as it is."""
+        table = features.kind == "tabular" or (
+            features == FeatureSettings() and suits_a_table(encoder)
+        )
+        return bool(encoder.deadline) and not (table and self.resolve(encoder, features) in LINEAR)
 
     def _linear(self, kind: str, features: Features) -> Regressor:
         check_solvable(features)

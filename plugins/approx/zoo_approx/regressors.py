@@ -71,7 +71,7 @@ class PairRegressor:
 
     def following(self, q: Function | None, adapt: bool = True) -> Self:
         """For the fit after `q`, with features that `adapt` to it if they can."""
-        if self.features is None:
+        if self.features is None or not isinstance(q, Linear):
             return self
         changes: dict[str, Any] = {"features": following(self.features, q, adapt)}
         return replace(self, regressor=replace(self.regressor, **changes))  # type: ignore[type-var]

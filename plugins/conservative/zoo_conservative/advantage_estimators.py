@@ -4,7 +4,13 @@ import math
 
 import numpy as np
 
-from zoo_approx import FeatureSettings, RegressorSettings, features_setting, regressor_setting
+from zoo_approx import (
+    STEP_SAMPLES,
+    FeatureSettings,
+    RegressorSettings,
+    features_setting,
+    regressor_setting,
+)
 from zoo_conservative.exact import evaluate_exactly, improvement
 from zoo_conservative.mixture import tabular
 from zoo_core import (
@@ -57,11 +63,11 @@ class ExactEstimator(Stateful):
 
     def __init__(self, settings: EstimatorSettings, source: ModelSource, rng: Rng) -> None:
         self.source, self.model, self.rng = source, source.model, rng
-        self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng)
+        self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng, 1)
         self.states, self.masks = source.spaces.observations.rows(), source.model.masks
         self.critic: Critic | None = None
         # An episode that has ended earns zero for ever, which is a reward like any other.
-        rewards = np.append(self.model.rewards, [0] * bool(self.model.terminated.any()))
+        rewards = np.append(self.model.rewards, [0] * self.model.episodic)
         self.reward_span = float(np.ptp(rewards))
 
     def fit_advantages(self, policy: Policy) -> Function:
@@ -112,9 +118,9 @@ class SampledEstimator(Stateful):
         self.searches = searches
         """A line search abandons the running episodes, so each rollout must cover its own."""
         regressor, spaces = settings.regressor, source.spaces
-        self.of_pairs = regressor.build_pairs(spaces, settings.features, rng)
+        self.of_pairs = regressor.build_pairs(spaces, settings.features, rng, STEP_SAMPLES)
         of_states = settings.features.model_copy(update={"joint": False})
-        self.of_states = regressor.build(spaces.observations, of_states, rng)
+        self.of_states = regressor.build(spaces.observations, of_states, rng, STEP_SAMPLES)
         source.open(settings.n_envs)
         small = source.masks is None and (spaces.observations.n_states or math.inf) <= MAX_TABLE
         self.states, self.masks = spaces.observations.rows() if small else None, None

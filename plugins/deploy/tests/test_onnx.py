@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import zoo_core
-from zoo_approx import FeatureSettings, RegressorSettings, Stack
+from zoo_approx import Clock, FeatureSettings, RegressorSettings, Stack, Staged
 from zoo_conservative.mixture import Mixture
 from zoo_core import InputError
 from zoo_core.functions import MLP, Table
@@ -32,7 +32,6 @@ from zoo_deploy.exporting import export
 from zoo_deploy.ports import Interface
 from zoo_neural.functions import Convolutions, LayersOver
 from zoo_pessimistic.ellipsoids import LowerBound
-from zoo_pessimistic.stages import Clock, Staged
 from zoo_value.truncated import Truncated
 
 COUNT = 10_000

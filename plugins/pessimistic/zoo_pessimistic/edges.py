@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zoo_approx import Stack
+from zoo_approx import Clock, Stack, Staged
 from zoo_core import Dataset, DatasetSource, Settings, Transitions, setting
 from zoo_core.arrays import Array, masked, one_hot
 from zoo_core.experience import ENOUGH_SAMPLES, min_episodes, reached_range, round_inwards
 from zoo_core.functions import Function, Table
 from zoo_core.spaces import Labels
-from zoo_pessimistic.stages import Clock, Staged
 
 EPISODES = 10
 """The edge is as far as this many episodes go, or a quarter of them."""

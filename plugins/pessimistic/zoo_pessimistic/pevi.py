@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from zoo_approx import (
+    Clock,
     EveryAction,
     FeatureSettings,
     Joint,
     PairFeatures,
     Probe,
+    Staged,
     Tabular,
     every_pair,
     features_setting,
@@ -27,7 +29,7 @@ from zoo_core.policies import GreedyPolicy
 from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.ellipsoids import LowerBound, Regressions, check_size, widths
 from zoo_pessimistic.ranges import ValueRange
-from zoo_pessimistic.stages import Clock, Staged, find_clock
+from zoo_pessimistic.stages import find_clock
 
 BACKUPS = 10
 """In an iteration of the discounted form."""

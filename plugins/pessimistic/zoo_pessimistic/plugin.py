@@ -87,6 +87,4 @@ def zoo_policy_kinds() -> list[Kind]:
     return [
         Kind("lower-bound", "zoo_pessimistic.ellipsoids:LowerBound"),
         Kind("penalised", "zoo_pessimistic.support:Penalised"),
-        Kind("clock", "zoo_pessimistic.stages:Clock"),
-        Kind("staged", "zoo_pessimistic.stages:Staged"),
     ]

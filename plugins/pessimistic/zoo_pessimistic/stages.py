@@ -1,29 +1,11 @@
-"""Finite horizons, where one column of the observation counts the steps."""
-
-from dataclasses import dataclass
+"""Finds the column of a log that counts the steps."""
 
 import numpy as np
 
-from zoo_core import InputError, Part, Transitions
-from zoo_core.arrays import Array
+from zoo_approx import Clock
+from zoo_core import InputError, Transitions
 from zoo_core.errors import did_you_mean
-from zoo_core.functions import Function
 from zoo_core.spaces import Encoder
-
-
-@dataclass(eq=False)
-class Clock(Part):
-    """A column that rises by one at every step, from `first`, through `length` stages."""
-
-    kind = "clock"
-
-    column: int
-    first: float
-    length: int
-
-    def __call__(self, rows: Array) -> Array:
-        """The stage of each row, from 0. It may lie outside the horizon."""
-        return np.asarray(np.rint(rows[:, self.column] - self.first).astype(np.int64))
 
 
 def find_clock(name: int | str, encoder: Encoder, steps: Transitions, horizon: int | None) -> Clock:
@@ -44,21 +26,3 @@ def find_clock(name: int | str, encoder: Encoder, steps: Transitions, horizon: i
     if horizon is not None and horizon > len(ticks):
         raise InputError(f"horizon is {horizon}, and the log's clock covers {len(ticks)} steps.")
     return Clock(column, float(ticks[0]), horizon or len(ticks))
-
-
-@dataclass(eq=False)
-class Staged(Function):
-    """A function for each of the last stages. The nearest one serves any other stage."""
-
-    kind = "staged"
-
-    clock: Clock
-    functions: list[Function]
-
-    def __call__(self, observations: Array) -> Array:
-        """Give each row to its stage's function."""
-        count = len(self.functions)
-        stages = (self.clock(observations) - self.clock.length + count).clip(0, count - 1)
-        order = np.argsort(stages, kind="stable")
-        outputs = [self.functions[each](observations[stages == each]) for each in np.unique(stages)]
-        return np.concatenate(outputs)[np.argsort(order)]

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from zoo_approx import (
+    STEP_SAMPLES,
     FeatureSettings,
     GreedyLearner,
     RegressorSettings,
@@ -53,7 +54,8 @@ class API(GreedyLearner[APISettings, Simulated]):
     def __init__(self, settings: APISettings, source: Simulated, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         regressor, features = settings.regressor.for_source(source, settings.features)
-        self.regressor = regressor.build_pairs(source.spaces, features, rng)
+        least = 1 if source.fixed else STEP_SAMPLES
+        self.regressor = regressor.build_pairs(source.spaces, features, rng, least)
         self.evaluate = EVALUATORS[source.access](settings, source, rng)
         self.test_states: tuple[Array, Array | None] | None = None
         """The states, with their masks, on which policies are compared."""

@@ -1,6 +1,7 @@
 """Fitted Q-iteration (Ernst, Geurts and Wehenkel 2005; Munos and Szepesvári 2008)."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,6 @@ import numpy as np
 from zoo_approx import (
     FeatureSettings,
     GreedyLearner,
-    PairRegressor,
-    Probe,
     RegressorSettings,
     add_round,
     balancing_weights,
@@ -20,17 +19,17 @@ from zoo_approx import (
     value_range,
 )
 from zoo_core import Critic, InputError, Policy, Settings, Transitions, setting
-from zoo_core.arrays import Array, Rng, small_reward
+from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.errors import BudgetSpent
-from zoo_core.exact import ALMOST_ONE
 from zoo_core.experience import EpsilonGreedy, EpsilonMixture, SampleSource, round_up
-from zoo_core.functions import Function, Table
+from zoo_core.functions import Table
 from zoo_core.learner import Metrics
-from zoo_core.spaces import Encoder
+from zoo_core.spaces import Spaces
+from zoo_value.backups import Backup, fit_backward
 from zoo_value.exploration import epsilon_setting, explorer
 from zoo_value.truncated import Truncated
-from zoo_value.values import best_values, count_samples, lookahead
+from zoo_value.values import count_samples, lookahead
 
 ONLINE_ROUNDS = 10
 MOST_COSTLY_FITS = 200
@@ -62,12 +61,18 @@ class FQISettings(Settings):
     tolerance: float = setting(
         1e-6, "Fitting stops once no value changes by this share of a small reward", ge=0
     )
+    stationary: bool = setting(
+        True, "With a deadline, every sample serves every step; false where the problem changes"
+    )
     epsilon: float = epsilon_setting(0.2)
     n_envs: int = setting(4, "Environments side by side", ge=1)
 
 
 class FQI(GreedyLearner[FQISettings, SampleSource]):
-    """An iteration is one fit. When the fits of a draw are done, the next draw is made."""
+    """An iteration is one fit. When the fits of a draw are done, the next draw is made.
+
+    With a deadline, an iteration is a draw and a fit for every step.
+    """
 
     settings_class = FQISettings
     remembers = ("drawn", "values", "limits", "draws", "fits_left")
@@ -75,7 +80,12 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
     def __init__(self, settings: FQISettings, source: SampleSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)
         regressor, features = settings.regressor.for_source(source, settings.features)
-        self.regressor = regressor.build_pairs(source.spaces, features, rng)
+        if source.deadline and (settings.redraw or settings.backups):
+            raise InputError(
+                "With a deadline, fqi fits each step once after a draw, so it takes neither "
+                "redraw nor backups. For more samples, raise --steps or rounds."
+            )
+        self.regressor = regressor.build_pairs(state_spaces(source), features, rng)
         self.behaviour = source.policy(settings.behaviour)
         linear = self.regressor.features is not None
         self.rounds, self.samples, self.backups = schedule(settings, source, linear)
@@ -97,6 +107,8 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         if self.backup is None:
             if self.source.interactive:
                 self.weights = balancing_weights(samples, self.regressor.features)
+            if self.source.deadline:
+                return self._fit_every_step(samples)
             regressor = self.regressor.following(self.q, adapt=fresh)
             self.backup = Backup(samples, regressor, self.source, self.weights)
         backup = self.backup
@@ -117,6 +129,13 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         self.remark = RUNAWAY_REMARK.format(runaway) if runaway > 0.05 else None
         return {"residual": residual, "q_mean": self.values.mean(), "truncated_share": runaway}
 
+    def _fit_every_step(self, samples: Transitions) -> Metrics:
+        source, stationary = self.source, self.settings.stationary
+        self.q = fit_backward(samples, self.regressor, source, self.weights, self.rng, stationary)
+        self.limits = value_range(samples, source.discount, source.horizon)
+        self.fits_left, self.converged = 0, self.draws == self.rounds
+        return {}
+
     def _draw(self) -> None:
         """Online, the greedy policy explores once there is one, and the draws add up."""
         source, settings = self.source, self.settings
@@ -133,7 +152,7 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
             self.drawn = batch
         self.draws, self.fits_left, self.backup = self.draws + 1, self.backups, None
 
-    def _first_values(self, backup: "Backup") -> Array:
+    def _first_values(self, backup: Backup) -> Array:
         if self.q is not None:
             return backup.successor_values(self.q)
         if self.initial is not None and self.initial.critic is not None:
@@ -155,9 +174,16 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
 
     def start_from(self, policy: Policy) -> None:
         """Its values make the first targets, and online it explores first."""
+        if self.source.deadline and not self.source.interactive:
+            raise InputError("With a deadline, fqi starts from the last step, and needs no --init.")
         if policy.critic is None and not self.source.interactive:
             raise InputError("fqi starts from a policy's values, and this policy has none.")
         super().start_from(policy)
+
+
+def state_spaces(source: SampleSource) -> Spaces:
+    """Without the step that a deadline adds."""
+    return replace(source.spaces, observations=source.spaces.observations.without_step)
 
 
 def schedule(
@@ -180,51 +206,7 @@ def schedule(
         wanted = math.ceil(steps / min(draws, math.isqrt(steps)))
     if settings.episodes:
         wanted = min(settings.episodes * (source.episode_limit or 1), source.remaining)
-    samples = count_samples(wanted, source.spaces, 2000 if online else 20_000, 50)
+    spaces = state_spaces(source) if settings.stationary else source.spaces
+    samples = count_samples(wanted, spaces, 2000 if online else 20_000, 50)
     backups = settings.backups or (1 if settings.redraw else math.ceil(fits / draws))
     return settings.rounds if online else draws, samples, backups
-
-
-class Backup:
-    """A prepared regression on (s, a). `places` says which distinct successor each sample has."""
-
-    def __init__(
-        self,
-        batch: Transitions,
-        regressor: PairRegressor,
-        source: SampleSource,
-        weights: Array | None = None,
-    ) -> None:
-        encoder = source.spaces.observations
-        self.limits = value_range(batch, source.discount, source.horizon)
-        self.small_reward = small_reward(batch.rewards)
-        distinct, self.places = _distinct_successors(batch, encoder)
-        self.probe = Probe(batch.next_observations[distinct])
-        self.masks = None if batch.next_masks is None else batch.next_masks[distinct]
-        if len(distinct) < len(batch) and regressor.features is not None:
-            # To least squares, repeats of a transition are one, with their mean reward.
-            states = np.unique(encoder.indices(batch.observations), return_inverse=True)[1]
-            keys = (states * regressor.n_actions + batch.actions) * len(distinct) + self.places
-            _, first, owners = np.unique(keys, True, True)
-            totals = np.bincount(owners, batch.rewards * (1 if weights is None else weights))
-            weights = np.bincount(owners, weights)
-            batch, self.places = batch[first], self.places[first]
-            batch.rewards = totals / weights
-        self.fit = regressor.prepare(batch.observations, batch.actions, weights)
-        self.rewards = batch.rewards
-        self.discounts = min(source.discount, ALMOST_ONE) * ~batch.terminated
-
-    def successor_values(self, q: Function) -> Array:
-        """max Q(s', ·) over the allowed actions, for each distinct successor."""
-        return best_values(self.probe(q), self.masks)
-
-
-def _distinct_successors(batch: Transitions, encoder: Encoder) -> tuple[Array, Array]:
-    """One transition for each distinct successor, and which of those each transition leads to."""
-    if encoder.n_states is not None:
-        keys = 2 * encoder.indices(batch.next_observations) + batch.terminated
-        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
-        masks = batch.next_masks
-        if masks is None or np.array_equal(masks[first][places], masks):
-            return first, places
-    return np.arange(len(batch)), np.arange(len(batch))

@@ -21,13 +21,19 @@ class PolicyIteration(Learner[Settings, ModelSource]):
         self.actions = masked(self.q, source.model.masks).argmax(axis=1)
 
     def step(self) -> Metrics:
-        """One evaluation and one improvement."""
+        """One evaluation and one improvement.
+
+        With a deadline each step is improved before the earlier one is evaluated: that is optimal.
+        """
         model, discount = self.source.model, min(self.source.discount, exact.ALMOST_ONE)
-        values = exact.state_values(model, one_hot(self.actions, model.n_actions), discount)
-        self.q = model.backup(values, discount)
+        if self.source.deadline:
+            self.q = exact.backward_induction(model, self.source.discount)
+        else:
+            values = exact.state_values(model, one_hot(self.actions, model.n_actions), discount)
+            self.q = model.backup(values, discount)
         improved = exact.improve(model, self.actions, self.q)
         changed = int(np.count_nonzero(improved != self.actions))
-        self.actions, self.converged = improved, changed == 0
+        self.actions, self.converged = improved, changed == 0 or bool(self.source.deadline)
         return {"changed_actions": changed}
 
     @property

@@ -36,15 +36,20 @@ class ValueIteration(Learner[ValueIterationSettings, ModelSource]):
         self.values = np.zeros(model.n_states)
         self.discount = min(source.discount, exact.ALMOST_ONE)
         self.threshold = model.small_reward * settings.tolerance * (1 - self.discount)
-        self.episodic = bool(model.terminated.any())
+        self.episodic = model.episodic
+        if source.deadline:
+            return
         # With one action after another in memory, the maximum over actions costs next to nothing.
         by_action = np.arange(self.q.size).reshape(self.q.shape).T.ravel()
         self.transitions = model.transitions[by_action]
         self.rewards = model.rewards.T.ravel()
 
     def step(self) -> Metrics:
-        """One sweep."""
+        """One sweep; or with a deadline, one for each step from the last, which is exact."""
         model = self.source.model
+        if self.source.deadline:
+            self.q, self.converged = exact.backward_induction(model, self.source.discount), True
+            return {}
         backed_up = self.transitions @ (self.discount * self.values)
         backed_up += self.rewards
         self.q = backed_up.reshape(model.n_actions, model.n_states).T

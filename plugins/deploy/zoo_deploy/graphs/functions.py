@@ -99,8 +99,8 @@ def _staged(part: Any, rows: Tensor) -> Tensor:
     clock, (first, *later) = part.clock, part.functions
     ticks = (rows.columns([clock.column]) - clock.first).apply("Round")
     result = outputs(first, rows).astype(np.float64)
-    for before, function in enumerate(later, clock.length - len(part.functions)):
-        result = (ticks > before).where(outputs(function, rows).astype(np.float64), result)
+    for start, function in zip(part.first_stages[1:], later, strict=True):
+        result = (ticks > start - 1).where(outputs(function, rows).astype(np.float64), result)
     return result
 
 

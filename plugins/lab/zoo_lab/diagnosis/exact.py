@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from zoo_approx import Linear
 from zoo_core import Critic, Policy, TabularMDP, exact
@@ -68,15 +67,6 @@ class ExactAnalysis:
         live = np.flatnonzero(~self.model.terminal)
         live = live[:: 1 + len(live) // 500]
         return self._rows[live], None if self.model.masks is None else self.model.masks[live]
-
-    @cached_property
-    def reachable(self) -> Array:
-        """The states that some policy can be in."""
-        model = self.model
-        if model.masks is None:
-            return model.live
-        links, starts = exact.chain(model, model.masks * 1.0)[0], np.flatnonzero(model.initial)
-        return np.asarray(np.isfinite(csgraph.dijkstra(links, indices=starts, min_only=True)))
 
     def belief(self, critic: Critic) -> float:
         """What a critic expects from the start."""
@@ -175,7 +165,7 @@ class ExactAnalysis:
         return np.concatenate(values), None if q[0] is None else np.concatenate(q)
 
     def _sup(self, values: Array) -> float:
-        return float(abs(values[self.reachable]).max())
+        return float(abs(values[self.model.reachable]).max())
 
 
 def bound(name: str, where: str, loss: float, limit: float) -> dict[str, Any]:

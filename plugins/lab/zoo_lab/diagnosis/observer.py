@@ -43,7 +43,7 @@ def is_due(iteration: int, digits: int) -> bool:
 def model_size(plan: Plan) -> int:
     """Its states, or more if they have many successors."""
     assert isinstance(plan.mdp, TabularMDP)
-    return max(plan.mdp.model.n_states, len(plan.mdp.model.pair) // 100)
+    return max(plan.mdp.model.n_states, plan.mdp.model.n_outcomes // 100)
 
 
 def solve_is_due(iteration: int, plan: Plan, moved: bool) -> bool:
