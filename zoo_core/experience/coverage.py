@@ -26,6 +26,7 @@ ENOUGH_SAMPLES = 5
 SAMPLE_CELLS = 10**6
 MOST_ROWS, MOST_COLUMNS = 20_000, 64
 MOST_REGIONS, REGION_ROWS = 100, 40
+CACHED_ROWS = 512
 MARGIN = 0.05
 """The share of a column's range by which a familiar number may leave it."""
 REACH = 1.5
@@ -95,7 +96,8 @@ class Coverage:
             numbers = encoder.indices(rows)
             nearest = np.searchsorted(self.states, numbers).clip(max=len(self.states) - 1)
             return np.where(self.states[nearest] == numbers, nearest, -1)
-        nearest, distances = scipy.cluster.vq.vq(self._points(encoder, rows), self.centres)
+        assert self.centres is not None
+        nearest, distances = _nearest(self._points(encoder, rows), self.centres)
         near = distances <= self.reaches[nearest]
         strange = (self.outside(encoder, rows) | encoder.pooled(rows)).any(axis=1)
         return np.where(near & ~strange, nearest, -1)
@@ -198,6 +200,17 @@ def action_slots(decoder: Decoder, actions: Array) -> Array:
     if decoder.continuous:
         return np.zeros((len(actions), 1), np.int64)
     return decoder.slots(actions)
+
+
+def _nearest(points: Array, centres: Array) -> tuple[Array, Array]:
+    """Each point's nearest centre and its distance, several times quicker than by SciPy's `vq`."""
+    nearest, halves = np.empty(len(points), np.int64), np.square(centres).sum(axis=1) / 2
+    for at in range(0, len(points), CACHED_ROWS):
+        closeness = points[at : at + CACHED_ROWS] @ centres.T
+        closeness -= halves
+        nearest[at : at + CACHED_ROWS] = closeness.argmax(axis=1)
+    offsets = points - centres.take(nearest, axis=0)
+    return nearest, np.sqrt(np.einsum("nd,nd->n", offsets, offsets))
 
 
 def _renumbered(regions: Array, kept: Array) -> Array:

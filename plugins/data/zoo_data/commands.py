@@ -1,6 +1,5 @@
 """`zoo collect`, `zoo predict` and `zoo data`. Each loads numerical libraries only when it runs."""
 
-import io
 import logging
 import math
 from collections.abc import Iterator, Mapping
@@ -83,14 +82,17 @@ def predict(
     run: str, file: str, out: str | None, overwrite: bool, seed: int, columns: dict[str, str]
 ) -> Output:
     """Recommend an action for each row of a file. Without --out, print them as CSV."""
-    from zoo_data.writing import check_destination, save_table, write_text
+    from zoo_data.predicting import predictions
+    from zoo_data.text_rows import csv_pieces
+    from zoo_data.writing import check_destination, save_table
 
     path = Path(out).expanduser() if out else None
     if path is not None:
         check_destination(path, overwrite)
     if seed < 0:
         raise InputError("--seed cannot be negative.")
-    advice = zoo_data.predict(run, file, columns, seed)
+    as_json = path is None and cli.wants_json()
+    advice = (zoo_data.predict if as_json else predictions)(run, file, columns, seed)
     count = len(next(iter(advice.values())))
     unfamiliar = int(advice["unfamiliar"].sum()) if "unfamiliar" in advice else None
     if unfamiliar:
@@ -100,12 +102,10 @@ def predict(
         save_table(advice, path)
         result = {"file": str(path), "rows": count, "unfamiliar": unfamiliar}
         return Output(result, f"{shown(path)}: {counted(count, 'row')}")
-    if cli.wants_json():
+    if as_json:
         rows = zip(*(map(_finite, column.tolist()) for column in advice.values()), strict=True)
         return Output([dict(zip(advice, row, strict=True)) for row in rows], "")
-    text = io.StringIO()
-    write_text(advice, text)
-    return Output(None, text.getvalue().removesuffix("\n"), exact=True)
+    return Output(None, b"".join(csv_pieces(advice)).decode().removesuffix("\n"), exact=True)
 
 
 def _finite(cell: object) -> object:

@@ -21,9 +21,11 @@ from zoo_data.describing import column_names
 from zoo_data.formats import format_of
 from zoo_data.masks import action_labels, allowed, in_action_order
 from zoo_data.resolving import declared_names, find_all, known_order
+from zoo_data.reusing import remembering
 from zoo_data.roles import Header, has_role, key, numbered
 from zoo_data.sources import open_table
 from zoo_data.table import Table
+from zoo_data.text_rows import Cells
 from zoo_data.writing import action_columns
 
 CHUNK_ROWS = 4096
@@ -40,6 +42,17 @@ def predict(
 
     `rows` is a file, a DataFrame or a dict of arrays. `seed` is for a policy that draws.
     """
+    found = predictions(run, rows, columns, seed)
+    return {
+        name: cells if isinstance(cells, np.ndarray) else cells.to_numpy()
+        for name, cells in found.items()
+    }
+
+
+def predictions(
+    run: RunLike | Policy, rows: object, columns: Columns | Mapping[str, Any] | None, seed: int
+) -> dict[str, Cells]:
+    """What `predict` gives, with the columns of `rows` left in Arrow, to be written again."""
     policy = run if isinstance(run, Policy) else load_policy(run)
     require_no_memory(policy, "predict")
     options = validate(Columns, dict(columns or {}), "column")
@@ -50,11 +63,13 @@ def predict(
     with open_table(rows, options) as table:
         names, observations, masks, replaced = _read(table, policy, options)
         texts = table.texts()
-    rng, pieces = np.random.default_rng(seed), []
+    policy, rng, pieces = remembering(policy), np.random.default_rng(seed), []
+    coverage = Coverage(**policy.origin["coverage"]) if "coverage" in policy.origin else None
+    outline = coverage and (coverage, _tried(coverage))
     for start in range(0, len(observations), CHUNK_ROWS):
         chunk = slice(start, start + CHUNK_ROWS)
         mask = None if masks is None else masks[chunk]
-        pieces.append(_answer(policy, names, observations[chunk], mask, rng))
+        pieces.append(_answer(policy, names, observations[chunk], mask, rng, outline))
     answers = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     if "unfamiliar" in answers:
         _mark(answers, replaced)
@@ -145,7 +160,12 @@ def _mask_columns(
 
 
 def _answer(
-    policy: Policy, names: list[str], rows: Array, masks: Array | None, rng: Rng
+    policy: Policy,
+    names: list[str],
+    rows: Array,
+    masks: Array | None,
+    rng: Rng,
+    outline: tuple[Coverage, Array] | None,
 ) -> dict[str, Array]:
     decoder = policy.spaces.actions
     actions = policy.act(rows, masks, rng)
@@ -154,11 +174,11 @@ def _answer(
         answer |= _by_action("probability", policy, policy.probabilities(rows, masks))
     known: Array = np.ones((len(rows), 1), bool) if masks is None else masks
     support = {}
-    if "coverage" in policy.origin:
-        coverage, encoder = Coverage(**policy.origin["coverage"]), policy.spaces.observations
+    if outline:
+        (coverage, tried), encoder = outline, policy.spaces.observations
         regions = coverage.regions(encoder, rows)
         # A pooled label is in no region, though the learner did see the pool.
-        tried, pooled = _tried(coverage), encoder.pooled(rows).any(axis=1, keepdims=True)
+        pooled = encoder.pooled(rows).any(axis=1, keepdims=True)
         known = known & (tried[regions] | pooled & tried.any(axis=0))
         support["support"] = coverage.support(decoder, regions, actions)
         support["unfamiliar"] = regions < 0
@@ -190,7 +210,7 @@ def _by_action(stem: str, policy: Policy, matrix: Array) -> dict[str, Array]:
 def _reasons(
     coverage: Coverage, encoder: Encoder, names: list[str], rows: Array, unfamiliar: Array
 ) -> Array:
-    reasons = np.where(unfamiliar, "no similar row was in the training data", "").astype(object)
+    reasons = np.array(["", "no similar row was in the training data"], object).take(unfamiliar)
     for at in np.flatnonzero((pooled := encoder.pooled(rows)).any(axis=0))[::-1]:
         reasons[pooled[:, at]] = f"this {names[at]} was rare in the training data, or not in it"
     outside = coverage.outside(encoder, rows)

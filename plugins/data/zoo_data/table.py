@@ -135,14 +135,14 @@ class Table:
             fetched[column.name].written = column
         return fetched | {n: Column(n, self.arrays[n]) for n in wanted if n in self.arrays}
 
-    def texts(self) -> dict[str, Array]:
+    def texts(self) -> dict[str, pyarrow.ChunkedArray]:
         """Every column as it is written, in the rows that `fetch` gives."""
         with explained(self.title):
-            found = self._select(map(self._text, self.names)).fetchnumpy().values()
+            found = self._select(map(self._text, self.names)).to_arrow_reader(BATCH_ROWS).read_all()
         return {
-            name: texts[self._kept]
-            for name, texts in zip(self.names, found, strict=False)
-            if name not in self.unnamed or any(map(str.strip, texts))
+            name: texts if isinstance(self._kept, slice) else texts.take(self._kept)
+            for name, texts in zip(self.names, found.columns, strict=False)
+            if name not in self.unnamed or any(map(str.strip, texts.unique().to_pylist()))
         }
 
     def place(self, position: int) -> str:

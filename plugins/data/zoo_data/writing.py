@@ -1,10 +1,9 @@
 """Writes logs and predictions, whole or not at all, with headers that need no flags."""
 
-import csv
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Dict, Space, Tuple
@@ -13,13 +12,12 @@ from zoo_core import Dataset, InputError
 from zoo_core.arrays import Array
 from zoo_core.spaces import Encoder, Labels, Spaces, key_names, loose
 from zoo_core.storage import replacing
-from zoo_data import cells
 from zoo_data.encoding import volume
+from zoo_data.text_rows import Cells, csv_pieces
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 TABLES = (*SEPARATORS, ".parquet")
 LOGS = (*TABLES, "")
-CHUNK_ROWS = 50_000
 MOST_WIDTH = 2000
 
 
@@ -115,37 +113,14 @@ def log_columns(dataset: Dataset) -> dict[str, Array]:
     return columns
 
 
-def save_table(columns: Mapping[str, Array], path: Path) -> None:
+def save_table(columns: Mapping[str, Cells], path: Path) -> None:
     """Named columns, in the format of the file's ending."""
     with replacing(path) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if separator := SEPARATORS.get(path.suffix.lower()):
-            with temporary.open("w", encoding="utf-8", newline="") as file:
-                write_text(columns, file, separator)
-        else:
-            import pyarrow.parquet
+        with temporary.open("wb") as file:
+            if separator := SEPARATORS.get(path.suffix.lower()):
+                file.writelines(csv_pieces(columns, separator))
+            else:
+                import pyarrow.parquet
 
-            with temporary.open("wb") as binary:
-                pyarrow.parquet.write_table(pyarrow.table(dict(columns)), binary)
-
-
-def write_text(columns: Mapping[str, Array], file: TextIO, separator: str = ",") -> None:
-    """CSV in which no text is a formula to a spreadsheet."""
-    writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-    writer.writerow(map(cells.inert, columns))
-    for start in range(0, len(next(iter(columns.values()))), CHUNK_ROWS):
-        chunk = [_written(each[start : start + CHUNK_ROWS]) for each in columns.values()]
-        writer.writerows(zip(*chunk, strict=True))
-
-
-def _written(column: Array) -> list[Any]:
-    if column.dtype.kind == "f" and (missing := np.isnan(column)).any():
-        column = np.where(missing, "", column.astype(str))
-    elif column.dtype == bool:
-        column = np.where(column, "true", "false")
-    elif column.dtype == np.float32:
-        column = column.astype(str)  # The shortest digits that give the same float32.
-    elif column.dtype == object:
-        return [cells.inert(cell) if isinstance(cell, str) else cell for cell in column.tolist()]
-    written: list[Any] = column.tolist()
-    return written
+                pyarrow.parquet.write_table(pyarrow.table(dict(columns)), file)
