@@ -34,6 +34,8 @@ class Transitions(Part):
     """The probability of each action under the policy that took it, where known."""
     memories: Array | None = None
     """What an actor with memory held before it saw each observation."""
+    times: Array | None = None
+    """The step of each within its episode, after `OnlineSource.count_times`."""
 
     @classmethod
     def empty(

@@ -34,7 +34,7 @@ class OnlineSource(Source):
 
     access, interactive = "online", True
     remembers = ("_rng",)
-    migrations: ClassVar = {"memory": added(memory=None)}
+    migrations: ClassVar = {"memory": added(memory=None), "times": added(times=None)}
 
     def __init__(
         self,
@@ -52,6 +52,7 @@ class OnlineSource(Source):
         tally = Tally(self.finished_returns)
         self._setup = Setup(mdp, rng, self._streams, mdp.episode_limit, self.notes, tally)
         self._envs: Environments | None = None
+        self._times: Array | None = None
         self.notes += mdp.notes if isinstance(mdp, VectorMDP) else []
         self.n_envs = 0
 
@@ -86,6 +87,12 @@ class OnlineSource(Source):
         else:
             self._envs = open_separate(self._setup, count, self._processes, self.remaining)
         self.remember(0 if self.memory is None else self.memory.shape[1])
+        if self._times is not None:
+            self.count_times()
+
+    def count_times(self) -> None:
+        """Record in batches, as `times`, the step within each episode. Call it after `open`."""
+        self._times = np.zeros(self.n_envs, np.int64)
 
     def remember(self, size: int) -> None:
         """Keep a `memory` of this size, which an actor reads and then overwrites in place.
@@ -122,6 +129,8 @@ class OnlineSource(Source):
             self._keep_replayable()  # These resets may have shared a generator.
         if self.memory is not None:
             self.memory[:] = 0
+        if self._times is not None:
+            self._times[:] = 0
 
     def _draw(self, actor: Actor, count: int, episodes: int | None) -> tuple[Transitions, Array]:
         batch = self.collect(actor, math.ceil(count / (self.n_envs or 1)), episodes=episodes)
@@ -248,6 +257,8 @@ class OnlineSource(Source):
             batch.masks[rows] = masks
         if batch.memories is not None:
             batch.memories[rows] = memory
+        if (times := self._times) is not None and batch.times is not None:
+            batch.times[rows] = times[self.shown]
         actions = batch.actions[rows]
         actions[...] = actor(here, masks)
         if actions.dtype.kind == "f" and not np.isfinite(actions).all():
@@ -257,6 +268,9 @@ class OnlineSource(Source):
         except EnvironmentFault as fault:
             step = self.steps + offset + start + envs.failed_slot + 1
             raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
+        if times is not None:
+            times[slice(None) if running is None else running] += 1
+            times[batch.terminated[rows] | batch.truncated[rows]] = 0
         if memory is not None:
             memory[batch.terminated[rows] | batch.truncated[rows]] = 0
             if envs.shown is not None:
@@ -272,7 +286,9 @@ class OnlineSource(Source):
         memory_size = 0 if self.memory is None else self.memory.shape[1]
         if (n_bytes := count * (2 * self.observations[0].nbytes + 4 * memory_size + 32)) > 2**30:
             require_memory(n_bytes, f"A batch of {count:,} transitions")
-        return Transitions.empty(count, self.spaces, self.masks is not None, memory_size)
+        batch = Transitions.empty(count, self.spaces, self.masks is not None, memory_size)
+        batch.times = None if self._times is None else np.zeros(count, np.int64)
+        return batch
 
     def _keep_replayable(self) -> Sequence[int]:
         """Once a global generator proves to be in use, end the episodes that shared it."""
@@ -287,13 +303,16 @@ class OnlineSource(Source):
             streams.calls, streams.active = watch[0], watch[1] or bool(streams.used)
         if self.memory is not None:
             self.memory[list(lost)] = 0
+        if self._times is not None:
+            self._times[list(lost)] = 0
         return lost
 
     def state(self) -> dict[str, Tree]:
         """Also the position inside each episode."""
         position = {"episodes": []} if self._envs is None else self._envs.position()
         memory = None if self.memory is None else self.memory.copy()
-        return super().state() | position | {"memory": memory}
+        times = None if self._times is None else self._times.copy()
+        return super().state() | position | {"memory": memory, "times": times}
 
     def restore(self, state: Mapping[str, Tree]) -> None:
         """Replay each episode. One that does not repeat itself starts anew."""
@@ -304,6 +323,7 @@ class OnlineSource(Source):
             self.restart()
         super().restore(state)
         self.memory = None if state["memory"] is None else np.array(state["memory"])
+        self._times = None if state["times"] is None else np.array(state["times"])
         if count and (lost := self._replay(state)):
             logger.warning(
                 f"{len(lost)} of {self.n_envs} environments did not repeat their episode from its "

@@ -300,6 +300,10 @@ class GenerativeSource(Source):
         """The allowed actions, if some are not. Free."""
         return self._simulator.masks(states)
 
+    def reseed(self, seed: int) -> None:
+        """After the same `seed`, transitions draw the same random numbers."""
+        self._rng.bit_generator.state = type(self._rng.bit_generator)(seed).state
+
     def sample(self, states: Array, actions: Array) -> Transitions:
         """One transition for each pair. Asking for more than `remaining` ends the run."""
         if len(states) > self.remaining or self.remaining == 0:

@@ -13,6 +13,7 @@ from zoo_approx import (
 )
 from zoo_conservative.exact import evaluate_exactly, improvement
 from zoo_conservative.mixture import tabular
+from zoo_conservative.state_weights import discount_states_setting, exact_weights, sampled_weights
 from zoo_core import (
     Critic,
     ModelSource,
@@ -45,6 +46,7 @@ class EstimatorSettings(Settings):
 
     features: FeatureSettings = features_setting()
     regressor: RegressorSettings = regressor_setting()
+    discount_states: bool | None = discount_states_setting()
     n_envs: int = setting(64, "Samples: environments side by side", ge=1)
     rollout_steps: int = setting(128, "Samples: steps of each environment in an iteration", ge=1)
     epsilon: float = setting(0.2, "Samples: the share of random actions", gt=0, lt=1)
@@ -65,6 +67,7 @@ class ExactEstimator(Stateful):
         self.source, self.model, self.rng = source, source.model, rng
         self.regressor = settings.regressor.build_pairs(source.spaces, settings.features, rng, 1)
         self.states, self.masks = source.spaces.observations.rows(), source.model.masks
+        self.discount_states = settings.discount_states
         self.critic: Critic | None = None
         # An episode that has ended earns zero for ever, which is a reward like any other.
         rewards = np.append(self.model.rewards, [0] * self.model.episodic)
@@ -76,7 +79,8 @@ class ExactEstimator(Stateful):
         spaces = self.source.spaces
         self.critic = QCritic(Table(spaces.observations, now.q), tabular(spaces, now.policy))
         states, actions = np.nonzero(np.ones_like(now.q) if self.masks is None else self.masks)
-        weights = now.state_distribution[states] + TINY_WEIGHT
+        visits = exact_weights(now, self.discount_states)
+        weights = (visits / visits.sum())[states] + TINY_WEIGHT
         fit = self.regressor.prepare(self.states[states], actions, weights)
         return fit(now.advantages[states, actions], self.rng)
 
@@ -122,6 +126,8 @@ class SampledEstimator(Stateful):
         of_states = settings.features.model_copy(update={"joint": False})
         self.of_states = regressor.build(spaces.observations, of_states, rng, STEP_SAMPLES)
         source.open(settings.n_envs)
+        if settings.discount_states:
+            source.count_times()
         small = source.masks is None and (spaces.observations.n_states or math.inf) <= MAX_TABLE
         self.states, self.masks = spaces.observations.rows() if small else None, None
         """Every state, where a policy can be kept as a table with nothing lost."""
@@ -145,7 +151,7 @@ class SampledEstimator(Stateful):
         for _ in range(self.settings.sweeps):
             values, advantages = self._estimates(batch, random)
             self.values = fit_values(values + advantages, self.rng)
-        fit = self.of_pairs.prepare(batch.observations, batch.actions)
+        fit = self.of_pairs.prepare(batch.observations, batch.actions, self._weights(batch))
         return fit(self._estimates(batch, random)[1], self.rng)
 
     def policy_advantage(self, policy: Policy, other: Policy) -> float:
@@ -157,7 +163,9 @@ class SampledEstimator(Stateful):
         probabilities = other.probabilities(batch.observations, batch.masks)
         allowed = probabilities.shape[1] if batch.masks is None else batch.masks.sum(1)
         ratios = allowed * probabilities[np.arange(len(batch)), batch.actions]
-        gain = (ratios * advantages)[random].mean() - advantages[~random].mean()
+        weights = self._weights(batch)
+        gain = np.average((ratios * advantages)[random], weights=weights[random])
+        gain -= np.average(advantages[~random], weights=weights[~random])
         return (1 - self.source.discount) * float(gain)
 
     def value(self, policy: Policy) -> float:
@@ -176,6 +184,9 @@ class SampledEstimator(Stateful):
     def is_final(self, greedy: Policy, alpha: float) -> bool:
         """Never, since the next samples may show a gain."""
         return False
+
+    def _weights(self, batch: Transitions) -> Array:
+        return np.maximum(sampled_weights(batch, self.source.discount), TINY_WEIGHT)
 
     def _collect(self, policy: Policy) -> tuple[Transitions, Array]:
         """A rollout, and which of its actions were random."""

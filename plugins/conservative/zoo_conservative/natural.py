@@ -8,11 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from zoo_conservative.settings import OnPolicySettings
+from zoo_conservative.state_weights import weighted_advantages
 from zoo_core import Range, Source, setting
 from zoo_core.arrays import Array
 from zoo_core.schedules import Scheduled
 from zoo_core.spaces import Spaces
-from zoo_neural.advantages import standardised
 from zoo_neural.agent import Rollout, Steps
 from zoo_neural.gradients import fisher_product, gradient_of
 from zoo_neural.heads import Head
@@ -105,10 +105,12 @@ class NaturalGradient:
         self.gradient = actor.traced(self._gradient)
         self._product = actor.traced(self._fisher_product)
 
-    def sampled_step(self, rollout: Rollout, settings: NaturalSettings, radius: float) -> Array:
-        """`natural_step`, from a rollout."""
-        steps, count = rollout.steps(standardised(rollout.advantages)), len(rollout)
-        fisher = self.fisher(steps.states, steps.masks, np.full(count, 1 / count))
+    def sampled_step(
+        self, rollout: Rollout, weights: Array, settings: NaturalSettings, radius: float
+    ) -> Array:
+        """`natural_step`, from a rollout whose steps have these `weights`, with mean one."""
+        steps = rollout.steps(weighted_advantages(rollout, weights))
+        fisher = self.fisher(steps.states, steps.masks, weights / len(weights))
         return natural_step(self.gradient(steps), fisher, settings, radius)
 
     def fisher(self, states: Array, masks: Array | None, shares: Array) -> Product:

@@ -5,6 +5,7 @@ from typing import Any
 from zoo_conservative.exact import improvement
 from zoo_conservative.exact_agent import ExactAgent
 from zoo_conservative.natural import NaturalGradient, NaturalSettings, natural_step
+from zoo_conservative.state_weights import exact_weights, sampled_weights
 from zoo_core import Source
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
@@ -33,7 +34,8 @@ class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
         radius, rate = self.scheduled("kl_radius"), self.scheduled("learning_rate")
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
         if not settings.rests(rollout, self.source):
-            step = self.natural.sampled_step(rollout, settings, radius)
+            weights = sampled_weights(rollout.batch, self.source.discount)
+            step = self.natural.sampled_step(rollout, weights, settings, radius)
             agent.actor.values = agent.actor.values + step
         agent.fit_critic(rollout, settings.epochs, settings.batch_size, rate)
         return agent.diagnostics(rollout)
@@ -41,12 +43,16 @@ class NPG(AgentLearner[NaturalSettings, Source, Agent | ExactAgent]):
     def _step_on_model(self, agent: ExactAgent) -> Metrics:
         """With the exact ones."""
         old, before = agent.distribution(), agent.evaluation()
-        fisher = self.natural.fisher(agent.states, agent.masks, before.state_distribution)
+        visits = exact_weights(before, self.settings.discount_states)
+        shares = visits / visits.sum()
+        fisher = self.natural.fisher(agent.states, agent.masks, shares)
         radius = self.scheduled("kl_radius")
-        step = natural_step(agent.gradient(before), fisher, self.settings, radius, exact=True)
+        step = natural_step(
+            agent.gradient(before, visits), fisher, self.settings, radius, exact=True
+        )
         agent.actor.values = agent.actor.values + step
         new = agent.distribution()
         return improvement(before, agent.evaluation()) | {
-            "kl": float(before.state_distribution @ agent.head.kl(old, new)),
-            "entropy": float(before.state_distribution @ agent.head.entropy(new)),
+            "kl": float(shares @ agent.head.kl(old, new)),
+            "entropy": float(shares @ agent.head.entropy(new)),
         }

@@ -54,13 +54,19 @@ ALGORITHMS = [
         "trpo",
         "zoo_conservative.trpo:TRPO",
         "Natural-gradient steps that a line search keeps inside a KL radius",
+        access={
+            "online": ONLINE,
+            "generative": Budget(iterations=60),
+            "model": Budget(iterations=2000),
+        },
         presets={
             "LunarLander-v3": LANDER
             | {"steps": 600_000, "gae_lambda": 0.97, "n_envs": 32, "rollout_steps": 64},
             "Hopper-v5": HOPPER
             | {"gae_lambda": 0.97, "n_envs": 8, "rollout_steps": 256, "damping": 0.05, "epochs": 5},
         },
-        quick=QUICK_NATURAL,
+        quick=QUICK_NATURAL
+        | {"samples": 12, "horizon": 5, "distribution": "uniform", "tv_penalty": 1.0},
     ),
     neural(
         "ppo",

@@ -2,17 +2,18 @@
 
 from typing import Any, ClassVar, Literal, Self
 
+import pydantic
 import torch
 from torch import Tensor
 
 from zoo_conservative.settings import OnPolicySettings
+from zoo_conservative.state_weights import sampled_weights, weighted_advantages
 from zoo_core import OnlineSource, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.schedules import Scheduled
 from zoo_core.spaces import Spaces
 from zoo_neural.adam import Adam
-from zoo_neural.advantages import standardised
 from zoo_neural.agent import Agent, Steps
 from zoo_neural.learner import AgentLearner
 from zoo_neural.losses import SquaredError
@@ -33,6 +34,7 @@ class PPOSettings(MemorySettings, OnPolicySettings):
     objective: Literal["clip", "kl-penalty"] = setting("clip", "What keeps the policy near the old")
     clip: Scheduled = setting(0.2, "clip: how far from 1 a ratio of probabilities still gains")
     kl_radius: Scheduled = setting(0.01, "kl-penalty: the mean KL that the penalty steers to")
+    kl_penalty: float | None = setting(None, "kl-penalty: hold β at this, and do not steer", ge=0)
     entropy_bonus: float = setting(0.0, "The entropy coefficient", ge=0)
     learning_rate: Scheduled = setting(1e-3, "Adam's step size", search=Range(5e-5, 3e-3, log=True))
     anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
@@ -42,6 +44,12 @@ class PPOSettings(MemorySettings, OnPolicySettings):
     share_convolutions: bool = setting(
         True, "Pictures: the critic uses the actor's convolutions and first hidden layer"
     )
+
+    @pydantic.model_validator(mode="after")
+    def _penalty_has_its_objective(self) -> Self:
+        if self.kl_penalty is not None and self.objective != "kl-penalty":
+            raise ValueError("kl_penalty needs objective=kl-penalty")
+        return self
 
     @classmethod
     def defaults_for(cls, spaces: Spaces) -> dict[str, Any]:
@@ -75,7 +83,7 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
             agent.together = torch.nn.ModuleList([agent.actor, agent.value])
         self.adam = Adam(agent.together or agent.actor, settings.max_grad_norm, ADAM_EPSILON)
         agent.value_adam = Adam(agent.value, settings.max_grad_norm, ADAM_EPSILON)
-        self.penalty = 1.0
+        self.penalty = 1.0 if settings.kl_penalty is None else settings.kl_penalty
 
     def loss(self, steps: Steps, penalty: Tensor, clip: Tensor) -> Tensor:
         """The objective, negated. ρ = π(a|s) / π_old(a|s)."""
@@ -112,7 +120,8 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         rate, clipping = self.scheduled("learning_rate", "linear"), settings.objective == "clip"
         limit = self.scheduled("clip" if clipping else "kl_radius")
         rollout = agent.collect(settings.rollout_steps, settings.gae_lambda)
-        steps = rollout.steps(standardised(rollout.advantages))
+        weights = sampled_weights(rollout.batch, self.source.discount)
+        steps = rollout.steps(weighted_advantages(rollout, weights))
         passes, numbers = (settings.epochs, settings.batch_size), (self.penalty, limit, rate)
         if isinstance(agent, RecurrentAgent):
             count, sequences, returns = agent.sequences(rollout, steps, settings.batch_size)
@@ -126,5 +135,6 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         metrics = agent.diagnostics(rollout)
         if not clipping:
             metrics["kl_penalty"] = self.penalty
-            self.penalty = adapted_penalty(self.penalty, metrics["kl"], limit)
+            if settings.kl_penalty is None:
+                self.penalty = adapted_penalty(self.penalty, metrics["kl"], limit)
         return metrics
