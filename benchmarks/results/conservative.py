@@ -1,6 +1,6 @@
 """A run with "no preset" has the settings that your own environment would get.
 
-The garnet rows run 100 exact iterations on each of 30 garnets, with their six random features.
+The garnet rows run up to 100 exact iterations on each of 30 garnets, with six random features.
 On FrozenLake, `cpi` learns from samples; the value is exact, and the optimum is 0.542.
 
 On the plateau, exact `npg` and the exact plain gradient start from a policy that spends the
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.results import Case
+from zoo_core import load_mdp
 from zoo_core.arrays import log_softmax
 from zoo_core.exact import PolicyEvaluation
 from zoo_core.runs import make_plan
@@ -34,10 +35,21 @@ def exact_learner(algorithm: str, mdp: str, **options: Any) -> Any:
 
 
 @functools.cache
-def worst_drop(alpha: float, garnet: int) -> float:
-    """The most value that one step loses."""
+def garnet_steps(alpha: float | None, garnet: int) -> list[Any]:
+    """The metrics of each iteration."""
     learner = exact_learner("cpi", "garnet", alpha=alpha, mdp_args={"seed": garnet})
-    return max(0.0, *(-learner.step()["realised_improvement"] for _ in range(100)))
+    return [learner.step() for _ in range(100) if not learner.converged]
+
+
+def worst_drop(alpha: float | None, garnet: int) -> float:
+    """The most value that one step loses."""
+    return max(0.0, *(-step["realised_improvement"] for step in garnet_steps(alpha, garnet)))
+
+
+def final_loss(alpha: float | None, garnet: int) -> float:
+    """The optimal value less the last policy's."""
+    mdp: Any = load_mdp("garnet", {"seed": garnet})
+    return float(mdp.optimal_value(mdp.discount) - garnet_steps(alpha, garnet)[-1]["exact_value"])
 
 
 def share_of_apis_drop(_: int) -> float:
@@ -76,13 +88,14 @@ CASES = [
         Case(
             "cpi",
             "garnet",
-            f"exact, α = {alpha}" + " (API)" * (alpha == 1),
-            measure="worst drop",
-            function=functools.partial(worst_drop, alpha),
+            f"exact, {name}",
+            measure=measure,
+            function=functools.partial(function, alpha),
             seeds=GARNETS,
             statistic=statistics.mean,
         )
-        for alpha in (1, 0.1)
+        for measure, function in (("worst drop", worst_drop), ("final loss", final_loss))
+        for alpha, name in ((1, "α = 1 (API)"), (0.1, "α = 0.1"), (None, "default settings"))
     ),
     Case(
         "cpi",

@@ -76,6 +76,26 @@ def test_under_poor_features_small_steps_drop_far_less_than_api(learner_for):
     assert searched.max() < 1e-9
 
 
+@given(st.integers(0, 10_000), st.floats(0.3, 0.99), st.integers(1, 3))
+def test_by_default_it_never_loses_value_on_a_model(learner_for, random_mdp, seed, discount, size):
+    mdp, matrix = random_mdp(seed, discount), np.random.default_rng(seed).normal(size=(6, size))
+    cpi = learner_for("cpi", mdp, features={"kind": "matrix", "matrix": matrix})
+    values = [mdp.value(cpi.policy, discount)]
+    while len(values) < 6 and not cpi.converged:
+        cpi.step()
+        values.append(mdp.value(cpi.policy, discount))
+    assert np.diff(values).min() > -1e-9
+
+
+def test_a_search_goes_on_where_the_least_squares_fit_leads_nowhere(train, monkeypatch):
+    def value():
+        return train("cpi", "FrozenLake-v1", features="polynomial", presets=False).result["value"]
+
+    persistent = value()
+    monkeypatch.setattr("zoo_conservative.cpi.REFITS", 0)
+    assert persistent > value() + 0.1
+
+
 def test_samples_estimate_what_the_model_gives(learner_for, random_mdp):
     mdp = random_mdp(0)
     truth = learner_for("cpi", mdp).estimator

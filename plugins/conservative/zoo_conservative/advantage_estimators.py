@@ -78,9 +78,17 @@ class ExactEstimator(Stateful):
         now = self.now = self._evaluate(policy)
         spaces = self.source.spaces
         self.critic = QCritic(Table(spaces.observations, now.q), tabular(spaces, now.policy))
+        return self._fit(1.0)
+
+    def refit(self) -> Function:
+        """The same advantages, with the weight of each state times a random number of mean one."""
+        return self._fit(self.rng.exponential(size=len(self.states)))
+
+    def _fit(self, factors: Array | float) -> Function:
+        now = self.now
         states, actions = np.nonzero(np.ones_like(now.q) if self.masks is None else self.masks)
         visits = exact_weights(now, self.discount_states)
-        weights = (visits / visits.sum())[states] + TINY_WEIGHT
+        weights = (factors * visits / visits.sum())[states] + TINY_WEIGHT
         fit = self.regressor.prepare(self.states[states], actions, weights)
         return fit(now.advantages[states, actions], self.rng)
 

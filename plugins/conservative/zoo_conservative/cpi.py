@@ -19,13 +19,18 @@ from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_core.schedules import ScheduledShare
 from zoo_core.storage import renamed
 
+SAMPLED_ALPHA = 0.2
+REFITS = 50
+"""On a model, a search ends the run only after so many other fits also lead nowhere."""
+
 
 class CPISettings(EstimatorSettings):
     """How far each step goes."""
 
-    alpha: ScheduledShare | Literal["bound", "search"] = setting(
-        0.2,
-        "The greedy policy's share: a number (1 is API), bound (provably safe) or search",
+    alpha: ScheduledShare | Literal["bound", "search"] | None = setting(
+        None,
+        "The greedy policy's share: a number (1 is API), bound (provably safe) or search; by "
+        f"default search on a model, and {SAMPLED_ALPHA} from samples",
         search=Range(0.02, 1.0, log=True),
     )
     max_components: int = setting(50, "The most policies that a mixture keeps", ge=1)
@@ -57,6 +62,7 @@ class CPI(Learner[CPISettings, Source]):
         super().__init__(settings, source, rng)
         if settings.alpha == "bound" and source.discount == 1:
             raise InputError("alpha=bound is zero at gamma 1. Give a number, or alpha=search.")
+        self.rule = settings.alpha or ("search" if source.access == "model" else None)
         self.estimator: ExactEstimator | SampledEstimator
         if source.access == "model":
             self.estimator = ExactEstimator(settings, source, rng)
@@ -69,6 +75,8 @@ class CPI(Learner[CPISettings, Source]):
         estimator = self.estimator
         greedy = self._greedy(estimator.fit_advantages(self.mixture))
         alpha = self._alpha(greedy)
+        if not alpha and self.rule == "search" and isinstance(estimator, ExactEstimator):
+            greedy, alpha = self._try_other_fits(estimator, greedy)
         mixture = self.mixture.toward(greedy, alpha)
         if estimator.states is not None:
             summed = mixture.probabilities(estimator.states, estimator.masks)
@@ -76,6 +84,16 @@ class CPI(Learner[CPISettings, Source]):
         self.converged = estimator.is_final(greedy, alpha)
         self.mixture = mixture.thinned(self.settings.max_components, self.rng)
         return {"alpha": alpha} | estimator.improvement(mixture)
+
+    def _try_other_fits(self, estimator: ExactEstimator, greedy: Policy) -> tuple[Policy, float]:
+        """The least squared error need not give the best policy that the features allow."""
+        for _ in range(REFITS):
+            greedy = self._greedy(estimator.refit())
+            if estimator.policy_advantage(self.mixture, greedy) > 0 and (
+                alpha := self._alpha(greedy)
+            ):
+                return greedy, alpha
+        return greedy, 0.0
 
     def _greedy(self, advantages: Function) -> Policy:
         greedy, states = GreedyPolicy(self.source.spaces, advantages), self.estimator.states
@@ -87,7 +105,7 @@ class CPI(Learner[CPISettings, Source]):
         return tabular(self.source.spaces, np.where(tied, old, new))
 
     def _alpha(self, greedy: Policy) -> float:
-        estimator, rule = self.estimator, self.settings.alpha
+        estimator, rule = self.estimator, self.rule
         if rule == "bound":
             advantage = estimator.policy_advantage(self.mixture, greedy)
             return safe_alpha(advantage, estimator.reward_span, self.source.discount)
@@ -96,7 +114,7 @@ class CPI(Learner[CPISettings, Source]):
             values = np.array([estimator.value(mixture) for mixture in mixtures])
             # Of equals the longest step, since it also improves the states that are not visited.
             return estimator.alphas[np.argmax(values >= values.max() - 1e-12 * abs(values.max()))]
-        return self.scheduled("alpha")
+        return self.scheduled("alpha", default=SAMPLED_ALPHA)
 
     @property
     def policy(self) -> Policy:
