@@ -15,6 +15,8 @@ from zoo_core.spaces.bounds import Bounds
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.masks import MASK_KEY
 
+PLAIN = (int, np.float64, np.float32)
+
 
 class Episode:
     """Steps one environment and writes its observations into row `slot` of shared arrays.
@@ -40,7 +42,7 @@ class Episode:
         self.total = 0.0
         self._limit, self._tally = setup.limit, setup.tally
         self._decoder = decoder = mdp.spaces.actions
-        self._write = Bounds(mdp.spaces.observations, setup.notes).write
+        self._write = Bounds(mdp.spaces.observations, setup.notes).writer(observations, slot)
         self._masks = MaskReader(mdp.spaces)
         self._streams, self._stream = streams, Stream(0)
         self._choices: list[Any] = []
@@ -61,7 +63,7 @@ class Episode:
             else:
                 outcome = self.env.reset(seed=seed)
             observation, info = outcome
-            self._write(observation, self.observations, self.slot)
+            self._write(observation)
             if self._masks.expected or info:
                 self.mask = self._masks.at_reset(info, self.observations[self.slot])
         except Exception as error:
@@ -82,9 +84,9 @@ class Episode:
                     "step must return (observation, reward, terminated, truncated, info)"
                 )
             observation, reward, terminated, truncated, info = outcome
-            self._write(observation, self.observations, self.slot)
+            self._write(observation)
             if type(reward) is not float:
-                reward = _as_number(reward)
+                reward = float(reward) if type(reward) in PLAIN else _as_number(reward)
             if not math.isfinite(reward):
                 raise InputError(f"reward is {reward}")
             truncated = not terminated and (truncated or self.length >= self._limit)
@@ -94,8 +96,9 @@ class Episode:
         except Exception as error:
             raise _fault(f"at step {self.length} of an episode", error) from error
         self.total += reward
-        if terminated or truncated:
-            self._tally.add(self.total, self.length, info)
+        if not (terminated or truncated):
+            return reward, False, False
+        self._tally.add(self.total, self.length, info)
         return reward, bool(terminated), bool(truncated)
 
     def _keep_vector(self, action: Any) -> None:

@@ -15,6 +15,7 @@ from zoo_core.spaces.masks import MASK_KEY, ObservedMasks
 from zoo_core.spaces.pair import Spaces
 
 METHOD = "action_masks()"
+ONLY_INFO, MOST_SEEN = [MASK_KEY], 64
 INFO_KEYS = (MASK_KEY, METHOD)
 LAST_MASK = "_zoo_last_mask"
 PROBE_ACTIONS = 100
@@ -119,6 +120,15 @@ def _needs_no_argument(method: Callable[..., Any]) -> bool:
     return True
 
 
+def _is_flat(mask: Any) -> TypeGuard[Array]:
+    return (
+        type(mask) is np.ndarray
+        and mask.ndim == 1
+        and mask.dtype.kind != "O"
+        and len(mask) <= MOST_SEEN
+    )
+
+
 class MaskReader:
     """An action is allowed if each of the environment's masks allows it."""
 
@@ -126,6 +136,7 @@ class MaskReader:
         self._decoder = spaces.actions
         self._observed = ObservedMasks.of(spaces)
         self._keys: list[str] | None = None
+        self._seen: dict[tuple[object, bytes], Array | None] = {}
         self.expected = True
         """False once the first reset has shown that there are no masks."""
 
@@ -141,6 +152,19 @@ class MaskReader:
         self, info: Mapping[str, Any], row: Array, terminated: bool, truncated: bool
     ) -> Array | None:
         """At an end, where no action follows, a mask may be missing or allow nothing."""
+        given, alone = info.get(MASK_KEY), self._observed is None and info.get(METHOD) is None
+        if terminated or truncated or not (alone and self._keys == ONLY_INFO and _is_flat(given)):
+            return self._read(info, row, terminated, truncated)
+        # Few masks are different, and looking one up takes a fifth of the time of checking it.
+        if (mask := self._seen.get(key := (given.dtype, given.tobytes()))) is None:
+            mask = self._read(info, row, False, False)
+            if len(self._seen) < MOST_SEEN:
+                self._seen[key] = mask
+        return mask
+
+    def _read(
+        self, info: Mapping[str, Any], row: Array, terminated: bool, truncated: bool
+    ) -> Array | None:
         if self._decoder.continuous:
             return None
         decoder, keys, mask = self._decoder, self._keys or (), None

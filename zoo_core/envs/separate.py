@@ -1,7 +1,10 @@
 """Environments that are stepped one at a time, in this process."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import Discrete
 
 from zoo_core.arrays import Array, Tree
 from zoo_core.envs.environments import Environments, Setup
@@ -40,6 +43,38 @@ class Separate(Environments):
         """The hot loop of every online learner."""
         if (ended := self.advance(batch, start, running)) and self.setup.replayable:
             self.reset({slot: self.setup.new_seed() for slot in ended})
+
+    def alone(
+        self, actor: Callable[[Array, Array | None], Any], batch: Transitions
+    ) -> Callable[[int], None] | None:
+        """A function that records a state, asks the actor and does `step`, for a row of `batch`.
+
+        There is one only for a single environment with numbered actions. It writes plain numbers,
+        since slices of one row would cost as much as a simple environment's step.
+        """
+        space = self.setup.mdp.spaces.actions.space
+        if self.count != 1 or type(space) is not Discrete or space.start:
+            return None
+        [episode], here, row = self._episodes, self.observations, self.observations[0]
+        before, after, masks = batch.observations, batch.next_observations, batch.masks
+        actions, rewards = batch.actions.data, batch.rewards.data
+
+        def play(at: int) -> None:
+            before[at] = row
+            if masks is not None:
+                masks[at] = episode.mask
+            if type(action := actor(here, self.masks)) is not int:
+                action = int(np.asarray(action).item())
+            actions[at] = action
+            rewards[at], terminated, truncated = episode.step(action)
+            after[at] = row
+            if self.masks is not None and batch.next_masks is not None:
+                batch.next_masks[at] = self.masks[0] = episode.mask
+            if terminated or truncated:
+                batch.terminated[at], batch.truncated[at] = terminated, truncated
+                self.reset({0: self.setup.new_seed()})
+
+        return play
 
     def position(self) -> dict[str, Tree]:
         """The seed and the actions of each episode."""

@@ -170,9 +170,17 @@ class OnlineSource(Source):
         batch = self._allocate(rounds * count)
         enough = None if episodes is None else len(self.finished_returns) + episodes
         last = (rounds - 1) * count
+        plain = self.memory is None and self._times is None
+        alone = envs.alone(actor, batch) if plain and type(envs) is Separate else None
         with self._streams.scope(self.steps):
             for start in range(0, rounds * count, count):
-                self._round(envs, actor, batch, start)
+                if alone is None:
+                    self._round(envs, actor, batch, start)
+                else:
+                    try:
+                        alone(start)
+                    except EnvironmentFault as fault:
+                        raise self._at_step(fault, start) from fault.__cause__
                 if enough is not None and len(self.finished_returns) >= enough:
                     last = start
                 if start == last:
@@ -266,8 +274,7 @@ class OnlineSource(Source):
         try:
             envs.step(batch, start, running)
         except EnvironmentFault as fault:
-            step = self.steps + offset + start + envs.failed_slot + 1
-            raise EnvironmentFault(f"{fault} (step {step} of the run)") from fault.__cause__
+            raise self._at_step(fault, offset + start + envs.failed_slot) from fault.__cause__
         if times is not None:
             times[slice(None) if running is None else running] += 1
             times[batch.terminated[rows] | batch.truncated[rows]] = 0
@@ -275,6 +282,9 @@ class OnlineSource(Source):
             memory[batch.terminated[rows] | batch.truncated[rows]] = 0
             if envs.shown is not None:
                 memory[:] = memory[envs.shown]
+
+    def _at_step(self, fault: EnvironmentFault, drawn: int) -> EnvironmentFault:
+        return EnvironmentFault(f"{fault} (step {self.steps + drawn + 1} of the run)")
 
     def _opened(self) -> Environments:
         if self._envs is None:

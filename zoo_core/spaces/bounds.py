@@ -1,5 +1,7 @@
 """Observations outside their Box. Many environments declare bounds that they do not keep."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium import spaces
@@ -41,6 +43,11 @@ class Bounds:
                 fault = error
         self._encoder.write(observation, rows, position, False)
         return self._accept(rows[position : position + 1], fault)
+
+    def writer(self, rows: Array, position: int) -> Callable[[Any], None]:
+        """`write` for one row, with a short cut for the usual observation of a simple space."""
+        write = functools.partial(self.write, rows=rows, position=position)
+        return self._encoder.leaves[0].writer(rows[position], write)
 
     def encode_batch(self, observations: Any) -> Array:
         """A batch, as rows."""

@@ -1,7 +1,7 @@
 """The simple spaces at the ends of a Tuple or Dict, each as a block of numeric columns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ HUGE = 1e30
 """Bounds beyond this, such as the largest float32, mean that there is no bound."""
 SHORT = 32
 """Up to this many numbers, a Python loop checks faster than NumPy."""
+INTEGERS = (int, np.int64, np.int32)
 MAX_STATES = 10**8
 SIMPLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, Labels)
 
@@ -121,6 +122,37 @@ class Leaf:
             else:
                 return flat - self.start if self.categorical else flat
         return self.encode_batch([value], strict)[0]
+
+    def writer(self, row: Array, otherwise: Callable[[Any], None]) -> Callable[[Any], None]:
+        """Writes a plain value within its bounds into `row`, and leaves any other to `otherwise`.
+
+        It is called at every step of an environment, so it looks nothing up.
+        """
+        if type(self) is not Leaf or self.path or not self._short_limits:
+            return otherwise
+        lows, highs = zip(*self._short_limits[True], strict=True)
+        numbers, dtype, shape, ndarray = row.data, self.dtype, self.shape, np.ndarray
+
+        def write_state(value: Any) -> None:
+            if type(value) in INTEGERS and lows[0] <= (state := int(value)) <= highs[0]:
+                numbers[0] = state - lows[0]
+            else:
+                otherwise(value)
+
+        def write_vector(value: Any) -> None:
+            if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                return otherwise(value)
+            at = 0
+            for number in value.tolist():
+                if not lows[at] <= number <= highs[at]:
+                    return otherwise(value)
+                at += 1  # noqa: SIM113 - quicker than enumerate.
+            row[...] = value
+            return None
+
+        if self._discrete:
+            return write_state if row.dtype.kind in "iu" else otherwise
+        return write_vector if len(shape) == 1 and not self.categorical else otherwise
 
     def encode_batch(self, values: Any, strict: bool) -> Array:
         """Values stacked on a first axis, as a row each."""

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from zoo_value.acting import candidates
 from zoo_value.compiling import compiled
-from zoo_value.control import choose
 from zoo_value.gtd import gtd_updates
 from zoo_value.gtd2 import gtd2_updates
 from zoo_value.td import td_updates
@@ -100,7 +100,7 @@ def test_a_large_importance_ratio_reaches_the_target_and_no_further(ratio, expec
 def test_choices_are_allowed_and_ties_are_broken_at_random(weights, best):
     options, allowed = (np.arange(4)[:, None].copy(), np.ones((4, 1))), np.arange(4) > 0
     choices = [
-        compiled(choose)(np.array(weights, float), options, allowed, uniform)[:2]
+        compiled(candidates)(np.array(weights, float), options, allowed, uniform)[:2]
         for uniform in np.arange(0, 1, 0.1)
     ]
     assert [set(each) for each in zip(*choices, strict=True)] == [best, {1, 2, 3}]

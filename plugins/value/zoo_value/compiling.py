@@ -12,12 +12,15 @@ from zoo_neural.kernels import kernel
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-_waiting: list[Callable[..., Any]] = []
+_waiting: list[tuple[Callable[..., Any], bool]] = []
 
 
-def compilable(function: Rule) -> Rule:
-    """Let compiled code call this function. Called from Python, it stays plain Python."""
-    _waiting.append(function)
+def compilable(function: Rule, exact: bool = False) -> Rule:
+    """Let compiled code call this function. Called from Python, it stays plain Python.
+
+    An `exact` one rounds as NumPy does.
+    """
+    _waiting.append((function, exact))
     return function
 
 
@@ -27,5 +30,6 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     from numba.extending import register_jitable
 
     while _waiting:
-        register_jitable(boundscheck=True)(_waiting.pop())
+        waiting, exact = _waiting.pop()
+        register_jitable(boundscheck=True, **{"fastmath": False} if exact else {})(waiting)
     return kernel(function, check_indices=True)

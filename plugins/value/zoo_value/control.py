@@ -1,7 +1,9 @@
 """What q-learning, sarsa and gq share: act ε-greedily, and update after every step."""
 
+import functools
 from abc import abstractmethod
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,15 +11,31 @@ from zoo_approx import PerAction, survey
 from zoo_core import Critic, Learner, OnlineSource, Policy, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
+from zoo_core.experience import Actor
 from zoo_core.functions import Function
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
 from zoo_core.schedules import ScheduledShare
+from zoo_value.acting import (
+    DECAY,
+    DISCOUNT,
+    DRAWN,
+    FOLLOWS,
+    GUIDED,
+    NORM,
+    REWARD,
+    Choice,
+    Learning,
+    Rule,
+    Senses,
+    loop_of,
+)
 from zoo_value.compiling import compiled
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
+from zoo_value.grids import grids_of
 from zoo_value.linear import Estimate, LinearSettings, learning_rate_setting, weights_on
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
-from zoo_value.traces import Step, Vector, dot, squared_norm
+from zoo_value.traces import Step
 
 
 class ControlSettings(LinearSettings):
@@ -32,37 +50,10 @@ class ControlSettings(LinearSettings):
 ControlSettingsT = TypeVar("ControlSettingsT", bound=ControlSettings)
 
 
-class Choice(NamedTuple):
-    """An action, and the features of the state with it and with a greedy action."""
-
-    action: int
-    taken: Vector
-    greedy: Vector
-    is_greedy: bool
-
-
-def off_policy(step: Step, following: Choice) -> Step:
-    """The step of the greedy policy: its action comes next, and any other cuts the trace."""
-    if following.is_greedy:
-        return step
-    return Step(step.here, following.greedy, step.reward, step.discount, 0.0, 1.0)
-
-
-def choose(
-    weights: Array, options: Vector, allowed: Array, uniform: float
-) -> tuple[int, int, Array, float]:
-    """A greedy action, a random one, all values and the largest φ·φ. `uniform` breaks ties.
-
-    One compiled call does this, since `EpsilonGreedy` on single rows would slow every step.
-    """
-    values, norm = np.full(len(allowed), -np.inf), 0.0
-    candidates = np.flatnonzero(allowed)
-    for action in candidates:
-        vector = (options[0][action], options[1][action])
-        values[action], norm = dot(weights, vector), max(norm, squared_norm(vector))
-    # Written so that values which are no longer numbers tie, and the divergence guard reports them.
-    best = candidates[~(values[candidates] < values.max())]
-    return best[int(uniform * len(best))], candidates[int(uniform * len(candidates))], values, norm
+@functools.cache
+def compiled_loop(learn: Rule) -> Callable[..., Iterator[int]]:
+    """The loop around one update rule."""
+    return compiled(loop_of(learn))
 
 
 class LinearControl(Learner[ControlSettingsT, OnlineSource]):
@@ -78,13 +69,16 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         self.estimate = Estimate(self.pairs.size)
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
-        self.all_actions = np.ones(source.spaces.actions.n_actions, bool)
-        self.choice: Choice | None = None
         source.open()
 
+    @staticmethod
     @abstractmethod
-    def learn(self, step: Step, following: Choice) -> None:
+    def learn(learning: Learning, step: Step, following: Choice) -> None:
         """Update the weights. `step` looks ahead to the action that follows."""
+
+    def loop(self) -> Callable[..., Iterator[int]]:
+        """What `loop_of` gives for this learner's rule."""
+        return compiled_loop(self.learn)
 
     def step(self) -> Metrics:
         """A rollout, with an update after each step."""
@@ -96,46 +90,77 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         self.guide = guiding(self.guide, source)
         if self.guide:
             self.epsilon = max(self.epsilon, GUIDED_EPSILON)
-        batch = source.collect(self._act, settings.rollout_steps, on_round=self._observe)
+        batch = self._rollout(int(min(settings.rollout_steps, source.remaining)))
         values = self.pairs.linear(self.estimate.weights)(batch.observations)
         taken = values[np.arange(len(batch)), batch.actions]
         return {"epsilon": self.epsilon, "q_mean": taken.mean()}
 
-    def _act(self, observations: Array, masks: Array | None) -> Array:
-        if self.choice is None:
-            self.choice = self._choose(observations, masks)
-        return np.asarray(self.choice.action)
+    def _rollout(self, steps: int) -> Transitions:
+        estimate, stream = self.estimate, self.rng.bit_generator
+        numbers = np.array([estimate.max_squared_norm, 0.0, 0.0])
+        arrays = estimate.weights, estimate.secondary, estimate.trace, estimate.curvature
+        learning, senses = Learning(*arrays, estimate.rates, numbers), self._senses()
+        # A step takes two numbers, and two more if it ends an episode. The rest are given back.
+        before, uniforms = stream.state, self.rng.random(4 * steps)
+        actions = self.loop()(learning, senses, float(self.epsilon), uniforms)
+        act, observe = self._callbacks(senses, actions, steps - 1)
+        batch = self.source.collect(act, steps, on_round=observe)
+        stream.state, estimate.max_squared_norm = before, float(numbers[NORM])
+        self.rng.random(int(numbers[DRAWN]))
+        return batch
 
-    def _observe(self, batch: Transitions, at: int) -> None:
-        assert self.choice is not None
-        masks = None if batch.next_masks is None else batch.next_masks[at : at + 1]
-        following = self._choose(batch.next_observations[at : at + 1], masks)
-        terminated = batch.terminated[at]
-        last = terminated or batch.truncated[at] or at == len(batch) - 1
-        discount = 0.0 if terminated else self.source.discount
-        decay = 0.0 if last else self.settings.trace_decay
-        step = Step(
-            self.choice.taken, following.taken, batch.rewards.item(at), discount, decay, 1.0
-        )
-        self.learn(step, following)
-        self.choice = None if last else following
+    def _senses(self) -> Senses:
+        shape, width = (self.pairs.n_actions, self.pairs.active), self.source.observations.shape[1]
+        news, options = np.full(GUIDED + 1, -1.0), (np.zeros(shape, np.int64), np.ones(shape))
+        return Senses(np.zeros(width), np.ones(shape[0], bool), news, grids_of(self.pairs), options)
 
-    def _choose(self, row: Array, masks: Array | None) -> Choice:
-        estimate = self.estimate
-        (positions,), (features,) = self.pairs.sparse(row)
-        allowed = self.all_actions if masks is None else masks[0]
-        greedy, action, values, norm = compiled(choose)(
-            estimate.weights, (positions, features), allowed, self.rng.random()
+    def _callbacks(
+        self, senses: Senses, actions: Iterator[int], final: int
+    ) -> tuple[Actor, Callable[[Transitions, int], None]]:
+        """The actor, and what follows each step. Every lookup here counts, so they use locals."""
+        pairs, guide, discount, decay = (
+            self.pairs,
+            self.guide,
+            self.source.discount,
+            self.settings.trace_decay,
         )
-        estimate.max_squared_norm = max(estimate.max_squared_norm, norm)
-        if guide := self.guide:
-            greedy = int(guide.act(row, masks, self.rng)[0])
-        if self.rng.random() >= self.epsilon:
-            action = greedy
-        vectors = (positions[action], features[action]), (positions[greedy], features[greedy])
-        return Choice(
-            action, *vectors, action == greedy or (not guide and values[action] == values[greedy])
-        )
+        row, news, gridded = senses.row, senses.news.data, len(senses.grids.columns) > 0
+        rng = guide and np.random.Generator(self.rng.bit_generator.jumped())
+        plain = gridded and not guide and self.source.masks is None
+        news[DISCOUNT], news[DECAY] = discount, decay
+        action: Any = None
+
+        def show(rows: Array, masks: Array | None, at: int) -> None:
+            """What the compiled loop cannot find from the row."""
+            if masks is not None:
+                senses.allowed[...] = masks[at]
+            if not gridded:
+                senses.options[0][:], senses.options[1][:] = pairs.sparse(rows[at : at + 1])
+            if guide:
+                mask = None if masks is None else masks[at : at + 1]
+                news[GUIDED] = guide.act(rows[at : at + 1], mask, rng).item()
+
+        def act(rows: Array, masks: Array | None) -> Any:
+            nonlocal action
+            if action is None:
+                show(rows, masks, 0)
+                row[...], news[FOLLOWS] = rows[0], 0.0
+                action, news[FOLLOWS] = next(actions), 1.0
+            return action
+
+        def observe(batch: Transitions, at: int) -> None:
+            nonlocal action
+            if not plain:
+                show(batch.next_observations, batch.next_masks, at)
+            row[...], news[REWARD] = batch.next_observations[at], batch.rewards[at]
+            if (terminated := batch.terminated[at]) or batch.truncated[at] or at == final:
+                news[DISCOUNT], news[DECAY], action = 0.0 if terminated else discount, 0.0, None
+                next(actions)
+                news[DISCOUNT], news[DECAY] = discount, decay
+            else:
+                action = next(actions)
+
+        return act, observe
 
     def _q(self) -> Function:
         return self.pairs.linear(self.estimate.weights.copy())

@@ -31,8 +31,6 @@ class GradientEstimate(Estimate):
     def __init__(self, weights: Array, features: Features) -> None:
         super().__init__(len(weights))
         self.weights, self.comparable = weights, features.comparable
-        self.curvature = np.zeros(2)
-        """As in `Rates`."""
         self.ratio_sums = np.zeros(2)
         """Σ ρ², and the number of steps."""
         self.columns: Array | None = None

@@ -10,8 +10,7 @@ from zoo_core.arrays import Array, require_memory
 from zoo_core.functions import Function, Table
 from zoo_core.schedules import ScheduledShare
 from zoo_core.storage import renamed
-from zoo_value.compiling import compiled
-from zoo_value.traces import Step, Trace, true_online_update
+from zoo_value.traces import Trace
 
 
 def learning_rate_setting(default: float) -> Any:
@@ -61,7 +60,8 @@ class Estimate(Stateful):
         """The largest φ·φ so far."""
         self.rates = (0.0, 0.0)
         """`learning_rate` and any `correction_rate`, in this iteration."""
-        self._old_value = 0.0
+        self.curvature = np.zeros(2)
+        """As in `Rates`, for the gradient methods."""
 
     def take_rates(self, learner: Learner[Any, Any]) -> None:
         """Those that hold at this point of the run."""
@@ -75,12 +75,6 @@ class Estimate(Stateful):
     def step_size(self) -> float:
         """α, for these features."""
         return self.rates[0] / (self.max_squared_norm or 1.0)
-
-    def learn_true_online(self, step: Step) -> None:
-        """One update of true online TD(λ)."""
-        self._old_value = compiled(true_online_update)(
-            self.weights, self.trace, step, self.step_size, self._old_value
-        )
 
 
 def weights_on(features: Features, function: Function | None) -> tuple[Features, Array] | None:

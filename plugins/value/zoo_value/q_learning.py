@@ -1,6 +1,8 @@
 """Watkins's Q(λ) (1989), with true online traces (van Seijen et al. 2016)."""
 
-from zoo_value.control import Choice, ControlSettings, LinearControl, off_policy
+from zoo_value.acting import Choice, Learning, learn_true_online, off_policy
+from zoo_value.compiling import compilable
+from zoo_value.control import ControlSettings, LinearControl
 from zoo_value.traces import Step
 
 
@@ -9,6 +11,8 @@ class QLearning(LinearControl[ControlSettings]):
 
     settings_class = ControlSettings
 
-    def learn(self, step: Step, following: Choice) -> None:
+    @staticmethod
+    @compilable
+    def learn(learning: Learning, step: Step, following: Choice) -> None:
         """Learn the values of the greedy policy."""
-        self.estimate.learn_true_online(off_policy(step, following))
+        learn_true_online(learning, off_policy(step, following))

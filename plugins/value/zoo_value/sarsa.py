@@ -1,6 +1,8 @@
 """Sarsa (Rummery and Niranjan 1994), with true online traces (van Seijen et al. 2016)."""
 
-from zoo_value.control import Choice, ControlSettings, LinearControl
+from zoo_value.acting import Choice, Learning, learn_true_online
+from zoo_value.compiling import compilable
+from zoo_value.control import ControlSettings, LinearControl
 from zoo_value.traces import Step
 
 
@@ -9,6 +11,8 @@ class Sarsa(LinearControl[ControlSettings]):
 
     settings_class = ControlSettings
 
-    def learn(self, step: Step, following: Choice) -> None:
+    @staticmethod
+    @compilable
+    def learn(learning: Learning, step: Step, following: Choice) -> None:
         """Learn the values of the exploring policy itself."""
-        self.estimate.learn_true_online(step)
+        learn_true_online(learning, step)
