@@ -1,7 +1,7 @@
 """Environments that are stepped one at a time, in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -57,7 +57,7 @@ class Separate(Environments):
             return None
         [episode], here, row = self._episodes, self.observations, self.observations[0]
         before, after, masks = batch.observations, batch.next_observations, batch.masks
-        actions, rewards = batch.actions.data, batch.rewards.data
+        actions, rewards = batch.actions.data, cast("memoryview[float]", batch.rewards.data)
 
         def play(at: int) -> None:
             before[at] = row

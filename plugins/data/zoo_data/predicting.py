@@ -65,7 +65,7 @@ def predictions(
         texts = table.texts()
     policy, rng, pieces = remembering(policy), np.random.default_rng(seed), []
     coverage = Coverage(**policy.origin["coverage"]) if "coverage" in policy.origin else None
-    outline = coverage and (coverage, _tried(coverage))
+    outline = (coverage, _tried(coverage)) if coverage else None
     for start in range(0, len(observations), CHUNK_ROWS):
         chunk = slice(start, start + CHUNK_ROWS)
         mask = None if masks is None else masks[chunk]

@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -118,14 +118,10 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         self, senses: Senses, actions: Iterator[int], final: int
     ) -> tuple[Actor, Callable[[Transitions, int], None]]:
         """The actor, and what follows each step. Every lookup here counts, so they use locals."""
-        pairs, guide, discount, decay = (
-            self.pairs,
-            self.guide,
-            self.source.discount,
-            self.settings.trace_decay,
-        )
-        row, news, gridded = senses.row, senses.news.data, len(senses.grids.columns) > 0
-        rng = guide and np.random.Generator(self.rng.bit_generator.jumped())
+        pairs, guide, row = self.pairs, self.guide, senses.row
+        discount, decay = self.source.discount, self.settings.trace_decay
+        news, gridded = cast("memoryview[float]", senses.news.data), len(senses.grids.columns) > 0
+        rng = np.random.default_rng(self.rng.integers(2**63)) if guide else None
         plain = gridded and not guide and self.source.masks is None
         news[DISCOUNT], news[DECAY] = discount, decay
         action: Any = None
