@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--only", default="", metavar="REGEX", help="searched in `work side`, such as `dqn SBX`")
-    add("--repeats", type=int, default=3, metavar="N", help="runs of each side (default: 3)")
+    add("--repeats", type=int, default=5, metavar="N", help="runs of each side (default: 5)")
     add("--keep", action="store_true", help="do only the runs that measured.json lacks")
     add("--minutes", type=float, default=float("inf"), help="start no work after this long")
     add("--scale", type=float, default=1.0, help="shorten the work, and store nothing")
@@ -58,14 +58,16 @@ def machine() -> str:
     return f"{processor}, with Python {platform.python_version()}, {', '.join(versions)}."
 
 
-def run(python: Path, function: str, job: Job) -> Any:
-    """One job's answer. It runs in a new process and an empty folder."""
+def run(python: Path, function: str, job: Job, cores: set[int]) -> Any:
+    """One job's answer. It runs on these cores, in a new process and an empty folder."""
+    os.sched_setaffinity(0, cores)
     environment = {key: value for key, value in os.environ.items() if key not in UNSET}
+    environment |= ENVIRONMENT | {"OMP_NUM_THREADS": str(len(cores))}
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [python, "-m", "benchmarks.speed.job", function, json.dumps(asdict(job))],
             cwd=folder,
-            env=environment | ENVIRONMENT,
+            env=environment,
             capture_output=True,
             text=True,
             check=False,
@@ -75,14 +77,16 @@ def run(python: Path, function: str, job: Job) -> Any:
         return json.loads(Path(folder, RESULT).read_text())
 
 
-def measure(python: Path, work: Work, side: Side, seed: int, scale: float, data: Path) -> Any:
+def measure(
+    python: Path, work: Work, side: Side, seed: int, scale: float, data: Path, cores: set[int]
+) -> Any:
     """One run of one side, with its data made first if need be."""
     inputs = str(data / f"{work.inputs}.npz") if work.inputs else ""
     length = max(round(work.length * scale), 2)
     job = Job(work.name, length, seed, inputs, dict(side.options))
     if inputs and not Path(inputs).exists():
-        run(Path(sys.executable), f"inputs:{work.inputs}", job)
-    answer = run(python, side.function, job)
+        run(Path(sys.executable), f"inputs:{work.inputs}", job, cores)
+    answer = run(python, side.function, job, cores)
     return {key: value and round(value, 5) for key, value in answer.items()}
 
 
@@ -103,7 +107,7 @@ def main() -> int:
     schedule = list(turns(arguments.only, arguments.repeats))
     needed = {side.environment for _, _, sides in schedule for side in sides}
     pythons = {name: interpreter(name, arguments.peers) for name in needed}
-    os.sched_setaffinity(0, {arguments.core})
+    cores = [arguments.core, *sorted(os.sched_getaffinity(0) - {arguments.core})]
     real, failed = arguments.scale == 1, False
     stored = {"machine": page.MISSING, "runs": {}}
     stored |= json.loads(MEASURED.read_text()) if real and MEASURED.exists() else {}
@@ -116,8 +120,9 @@ def main() -> int:
                 if arguments.keep and seed < len(runs):
                     continue
                 try:
+                    where = Path(data), set(cores[: side.cores])
                     python = pythons[side.environment]
-                    runs[seed:] = [measure(python, work, side, seed, arguments.scale, Path(data))]
+                    runs[seed:] = [measure(python, work, side, seed, arguments.scale, *where)]
                 except ChildProcessError as error:
                     print(f"{work.name} {side.name} failed:\n{error}", file=sys.stderr)
                     failed = True

@@ -6,6 +6,8 @@ import venv
 from importlib import metadata
 from pathlib import Path
 
+GAMES = "ale-py==0.12.1 opencv-python-headless minatar==1.0.15"
+
 
 def installs(name: str) -> list[list[str]]:
     """The arguments of each `pip install`. Peers get our torch and, if they allow, Gymnasium."""
@@ -13,8 +15,10 @@ def installs(name: str) -> list[list[str]]:
     commands = {
         "baselines": [
             f"{torch} gymnasium=={metadata.version('gymnasium')} stable-baselines3==2.9.2 "
-            "sb3-contrib==2.9.2 sbx-rl==0.28.0 rl-zoo3==2.9.2 quantecon==0.11.4"
+            "sb3-contrib==2.9.2 sbx-rl==0.28.0 rl-zoo3==2.9.2 quantecon==0.11.4 " + GAMES
         ],
+        "rltools": [f"gymnasium=={metadata.version('gymnasium')} rltools==2.2.1"],
+        "rejax": ["rejax==0.1.3 gymnax==0.0.9 jax==0.10.2"],
         "d3rlpy": [f"{torch} d3rlpy==2.8.1"],
         # MushroomRL's own pins, but for an old torch, which it imports and its LSPI never calls.
         "mushroom": [

@@ -33,9 +33,9 @@ class Job:
     options: dict[str, Any]
 
     def settings(self, library: str) -> dict[str, Any]:
-        """This work's table in settings.toml."""
+        """This work's table in settings.toml. `NAME-command` shares that of `NAME`."""
         tables = tomllib.loads(Path(__file__).with_name("settings.toml").read_text())
-        return dict(tables[self.work][library])
+        return dict(tables[self.work.removesuffix("-command")][library])
 
 
 def peak_megabytes(who: int = resource.RUSAGE_SELF) -> float:
@@ -78,11 +78,21 @@ def time_command(words: str) -> Measurement:
     }
 
 
-def play(act: Callable[[Any], Any], environment: str, reset: Callable[[], object] = dict) -> float:
+def environment_named(name: str) -> Any:
+    """A Gymnasium id as it is, or the function that `module:function` names."""
+    return pkgutil.resolve_name(name) if ":" in name else name
+
+
+def play(
+    act: Callable[[Any], Any], environment: str, reset: Callable[[], object] = dict
+) -> float | None:
     """The mean return, from the same starts on every side."""
     import gymnasium
 
-    env, total = gymnasium.make(environment), 0.0
+    if environment.endswith("pong"):
+        return None  # No side learns it in a benchmark's time, and its episodes are slow.
+    made, total = environment_named(environment), 0.0
+    env = made() if callable(made) else gymnasium.make(made)
     for episode in range(EPISODES):
         observation, over = env.reset(seed=episode)[0], False
         reset()

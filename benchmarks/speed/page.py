@@ -90,18 +90,6 @@ def peers(measured: Measured) -> str:
     return table("Work|Peer|zoo|Peer's|Ratio|Peak MB, zoo / peer|Return, zoo / peer|Runs", rows)
 
 
-def equal_steps(measured: Measured) -> str:
-    """The whole command, when zoo is made to take as many steps as the peer."""
-    for ours, _, theirs in contests(measured):
-        if equal := Runs.of(measured, ours.work, works.EQUAL_STEPS):
-            return (
-                f"With the peer's {ours.work.length:,} steps, the whole command takes "
-                f"{equal.speed()}, for a ratio of {figure(theirs.cost() / equal.cost())} and a "
-                f"return of {equal.result()}."
-            )
-    return MISSING
-
-
 def workloads(_: Measured) -> str:
     """The settings of each work."""
     rows = [(work.title, f"{work.length:,} {work.unit}", work.settings) for work in WORKS]
@@ -146,7 +134,7 @@ def compiling(measured: Measured) -> str:
     return MISSING
 
 
-SECTIONS = (peers, equal_steps, workloads, tracking, scaling, paths, compiling)
+SECTIONS = (peers, workloads, tracking, scaling, paths, compiling)
 
 
 def fill(page: str, machine: str, measured: Measured) -> str:

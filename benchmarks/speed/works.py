@@ -16,6 +16,7 @@ class Side:
     options: Mapping[str, Any] = field(default_factory=dict)
     seeds: int | None = None
     """A number of runs that `--repeats` does not change."""
+    cores: int = 1
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,11 @@ LONG = Side("ten times the steps", "overheads:longer", options={"track": False},
 COMPILED = Side("compiled returns", "zoo:learn", options={"track": False}, seeds=5)
 TORCH = Side("torch returns", "zoo:learn", options={"track": False, "compiled": False}, seeds=5)
 FIRST_RUN = Side("compile time", "zoo:compile_time", seeds=1)
-EQUAL_STEPS = Side("equal steps", "zoo:command", options={"equal_steps": True})
+TWO_CORES = Side("two cores", "zoo:learn", cores=2)
+LIMIT = Side("arithmetic limit", "zoo:arithmetic_limit")
+RLTOOLS = Side("RLtools", "rltools:learn", "rltools")
+REJAX = Side("Rejax", "rejax:learn", "rejax")
+BATCHED = "256 batched CartPoles, rollout 16, batch 256, 2 epochs, two 64-64 tanh networks"
 HOPPER_SIZED = "11 observations, 3 actions, 256-256, batch 256, two critics"
 
 WORKS = [
@@ -68,7 +73,7 @@ WORKS = [
         "steps",
         ZOO,
         ((SB3, 7), (SBX, 4)),
-        (TRACKING,),
+        (TRACKING, TWO_CORES, LIMIT),
     ),
     Work(
         "ppo-plain",
@@ -79,6 +84,36 @@ WORKS = [
         ZOO,
         ((SB3, 12), (SBX, 12)),
         (LONG, COMPILED, TORCH),
+    ),
+    Work(
+        "ppo-light",
+        "PPO, light",
+        "Pendulum, 4 environments, rollout 1,024, batch 256, 2 epochs, two 64-64 ReLU networks",
+        204_800,
+        "steps",
+        ZOO,
+        ((RLTOOLS, 1),),
+    ),
+    Work("ppo-batched", "PPO, batched", BATCHED, 1_024_000, "steps", ZOO, ((REJAX, 1.2),)),
+    Work(
+        "ppo-tuned-batched",
+        "PPO, tuned and batched",
+        "As tuned, on 8 batched CartPoles, with a constant step size",
+        102_400,
+        "steps",
+        ZOO,
+        ((REJAX, 1),),
+    ),
+    Work(
+        "ppo-pong",
+        "PPO, Pong",
+        "4×84×84, 8 environments, rollout 64, batch 256, 4 epochs, Nature's convolutions and 512 "
+        "units, which the actor and the critic share",
+        2048,
+        "steps",
+        ZOO,
+        ((SB3, 1.2),),
+        (TWO_CORES,),
     ),
     Work(
         "ppo-residual",
@@ -109,6 +144,15 @@ WORKS = [
         ((SB3, 3.5), (SBX, 1.5)),
     ),
     Work(
+        "dqn-minatar",
+        "DQN, MinAtar",
+        "Breakout, 16 filters and 128 units, batch 32, 64 updates per 64 steps after the first 256",
+        2560,
+        "steps",
+        ZOO,
+        ((SB3, 2),),
+    ),
+    Work(
         "dqn-small",
         "DQN, small",
         "CartPole, the defaults except for 64-64 and a buffer of 5,000",
@@ -134,6 +178,17 @@ WORKS = [
         "steps",
         ZOO,
         ((SB3, 1.4), (SBX, None)),
+        (TWO_CORES,),
+    ),
+    Work(
+        "sac-small",
+        "SAC, small",
+        "Pendulum, 64-64, batch 100, one update per step after the first 100, which zoo takes "
+        "20 at a time, as by default",
+        10_000,
+        "steps",
+        ZOO,
+        ((RLTOOLS, 1),),
     ),
     Work(
         "cql-discrete",
@@ -163,7 +218,7 @@ WORKS = [
         50,
         "updates",
         ZOO,
-        ((D3RLPY, None),),
+        ((D3RLPY, 1.5),),
         inputs="noise",
     ),
     Work(
@@ -192,13 +247,23 @@ WORKS = [
     Work(
         "command",
         "PPO, the whole command",
-        "CartPole, from start to exit, with each side's defaults, under which zoo stops at 50,000",
+        "CartPole, from start to exit, with each side's defaults",
         100_000,
         "steps",
         Side("zoo", "zoo:command"),
         ((Side("RL Baselines3 Zoo", "baselines:command", "baselines"), 5),),
-        (EQUAL_STEPS, FIRST_RUN),
+        (FIRST_RUN,),
         rate=False,
         least_result=475,
+    ),
+    Work(
+        "ppo-batched-command",
+        "PPO, batched, the whole command",
+        "As batched, from start to exit",
+        2_048_000,
+        "steps",
+        Side("zoo", "zoo:command", options={"settings": True}),
+        ((Side("Rejax", "rejax:command", "rejax"), 1.5),),
+        rate=False,
     ),
 ]

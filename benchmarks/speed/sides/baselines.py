@@ -4,10 +4,18 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.job import WARM_UP, Job, Measurement, Stopwatch, play, time_command
+from benchmarks.speed.job import (
+    WARM_UP,
+    Job,
+    Measurement,
+    Stopwatch,
+    environment_named,
+    play,
+    time_command,
+)
 
 
-def _play(model: Any, environment: str) -> float:
+def _play(model: Any, environment: str) -> float | None:
     carried: dict[str, Any] = {}
 
     def act(seen: Any) -> Any:
@@ -15,6 +23,23 @@ def _play(model: Any, environment: str) -> float:
         return action
 
     return play(act, environment, carried.clear)
+
+
+def _small_convolution() -> type:
+    """MinAtar's usual first layer: 16 filters of 3 by 3, on a picture whose channels come last."""
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class SmallConvolution(BaseFeaturesExtractor):
+        def __init__(self, space: Any) -> None:
+            height, width, channels = space.shape
+            super().__init__(space, 16 * (height - 2) * (width - 2))
+            self.layers = nn.Sequential(nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten())
+
+        def forward(self, pictures: Any) -> Any:
+            return self.layers(pictures.permute(0, 3, 1, 2))
+
+    return SmallConvolution
 
 
 def learn(job: Job) -> Measurement:
@@ -36,7 +61,9 @@ def learn(job: Job) -> Measurement:
     environment, rate = arguments.pop("environment"), arguments["learning_rate"]
     if arguments.pop("anneal", False):
         arguments["learning_rate"] = lambda remaining: rate * max(remaining, 0.0)
-    envs = make_vec_env(environment, arguments.pop("n_envs", 1), seed=job.seed)
+    if arguments.pop("small_convolution", False):
+        arguments["policy_kwargs"]["features_extractor_class"] = _small_convolution()
+    envs = make_vec_env(environment_named(environment), arguments.pop("n_envs", 1), seed=job.seed)
     policy = arguments.pop("policy", "MlpPolicy")
     model = algorithm(policy, envs, seed=job.seed, device="cpu", **arguments)
     model.learn(job.length, callback=Marker())

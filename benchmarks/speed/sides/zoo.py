@@ -1,8 +1,10 @@
 """zoo's side. Time is read from outside the learner, so logging and tracking are in it."""
 
 import contextlib
+import json
 import os
 import tempfile
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -86,13 +88,29 @@ def _short_run() -> Measurement:
 
 
 def command(job: Job) -> Measurement:
-    """`zoo train` with no other option, once its loop and modules are in their caches."""
+    """`zoo train`, with the defaults or the work's `settings`, once its caches are filled."""
     _short_run()
-    budget = f"--steps {job.length}" if job.options.get("equal_steps") else ""
-    measured = time_command(f"{COMMAND} {budget} --seed {job.seed} --out run")
+    words = f"{COMMAND} --steps {job.length} --seed {job.seed} --out run"
+    if job.options.get("settings"):
+        settings = job.settings("zoo")
+        del settings["algorithm"], settings["mdp"]
+        for flag, values in (("--mdp-arg", settings.pop("mdp_args")), ("--set", settings)):
+            words += "".join(
+                f" {flag} {k}={json.dumps(v).replace(' ', '')}" for k, v in values.items()
+            )
+    measured = time_command(words)
     from zoo_core import load_policy
 
     return measured | {"result": play(load_policy("run"), "CartPole-v1")}
+
+
+def arithmetic_limit(job: Job) -> Measurement:
+    """The multiply-adds a second of BLAS, in the quickest of some large float32 products."""
+    import numpy as np
+
+    square = np.ones((1024, 1024), np.float32)
+    seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
+    return {"seconds": seconds, "count": len(square) ** 3}
 
 
 def compile_time(job: Job) -> Measurement:
