@@ -1,12 +1,13 @@
 """Where torch computes, with how many threads, and what a run is told about it."""
 
+import functools
 import logging
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 from zoo_core import InputError
 
-WORK_PER_THREAD = 10**8
-"""The multiply-adds of one forward pass that justify a thread."""
 MAX_THREADS = 4
 
 _callers_choices: list[tuple[int, bool]] = []
@@ -29,19 +30,32 @@ def check_device(device: str) -> None:
         raise InputError(f"There is no {device}: the last GPU here is cuda:{count - 1}.")
 
 
-def claim(work: int) -> None:
-    """Set torch up for a pass of `work` multiply-adds, until `release`.
-
-    The thread count decides the order of sums, so it follows the work and never the machine.
-    """
+def claim() -> None:
+    """Until `release`, eager torch has one thread, since their number decides the order of sums."""
     import torch
 
     if not _callers_choices:
         _callers_choices.append((torch.get_num_threads(), torch.backends.cudnn.deterministic))
         torch.backends.cudnn.deterministic = True
-    threads = min(max(work // WORK_PER_THREAD, 1), MAX_THREADS)
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)
+    if torch.get_num_threads() != 1:
+        torch.set_num_threads(1)
+
+
+@functools.cache
+def threads() -> int:
+    """For the traced path: no more than the process has cores, or than the caller gave torch."""
+    claim()
+    if (allowed := min(_callers_choices[0][0], MAX_THREADS)) == 1 or os.name != "posix":
+        return 1
+    import loky
+
+    return min(allowed, int(loky.cpu_count()))
+
+
+@functools.cache
+def pool() -> ThreadPoolExecutor:
+    """The threads beside the caller's."""
+    return ThreadPoolExecutor(max(threads() - 1, 1), "zoo")
 
 
 def say(notice: str, cause: str | None = None) -> None:
@@ -54,8 +68,12 @@ def say(notice: str, cause: str | None = None) -> None:
 def release() -> None:
     """Undo `claim`, at the end of a run."""
     _said.clear()
+    if pool.cache_info().currsize:
+        pool().shutdown(cancel_futures=True)
+    pool.cache_clear()
+    threads.cache_clear()
     if _callers_choices:
         import torch
 
-        threads, torch.backends.cudnn.deterministic = _callers_choices.pop()
-        torch.set_num_threads(threads)
+        count, torch.backends.cudnn.deterministic = _callers_choices.pop()
+        torch.set_num_threads(count)

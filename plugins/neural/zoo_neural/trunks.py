@@ -20,6 +20,15 @@ MEDIUM_PICTURE = ((16, 4, 2), (32, 3, 2))
 SMALL_PICTURE = ((16, 3, 1),)
 
 
+class ChannelsLast(nn.Conv2d):
+    """Its outputs lie with their channels last, which is quickest on either path."""
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """torch gives them the layout of the weights."""
+        weight = self.weight.to(memory_format=torch.channels_last)
+        return nn.functional.conv2d(pictures, weight, self.bias, self.stride)
+
+
 def convolutions(shape: tuple[int, ...]) -> nn.Module:
     """A stack that suits pictures of `(channels, height, width)`."""
     channels, *sides = shape
@@ -27,7 +36,9 @@ def convolutions(shape: tuple[int, ...]) -> nn.Module:
     plan = LARGE_PICTURE if side >= 36 else MEDIUM_PICTURE if side >= 16 else SMALL_PICTURE
     layers: list[nn.Module] = []
     for width, kernel, stride in plan:
-        layer = nn.Conv2d(channels, width, (min(kernel, sides[0]), min(kernel, sides[1])), stride)
+        layer = ChannelsLast(
+            channels, width, (min(kernel, sides[0]), min(kernel, sides[1])), stride
+        )
         nn.init.kaiming_normal_(layer.weight)
         layers += [layer, nn.ReLU()]
         channels = width
@@ -45,7 +56,7 @@ class Branches(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """Side by side."""
         seen = [
-            stack(picture.channels_first(inputs[:, at]).contiguous()).flatten(1)
+            stack(picture.channels_first(inputs[:, at])).flatten(1)
             for stack, (picture, at) in zip(self.stacks, self.pictures, strict=True)
         ]
         return torch.cat([*seen, *(inputs[:, at] for at in self.rest)], dim=1)
@@ -86,7 +97,8 @@ class Trunk(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The module's outputs, flat."""
-        outputs: Tensor = self.module(self.encoder.channels_first(inputs).contiguous())
+        shaped = self.encoder.channels_first(inputs)
+        outputs: Tensor = self.module(shaped.contiguous() if self.code else shaped)
         return outputs.reshape(len(inputs), self.size)
 
     def function(self, reader: MLP) -> Function:

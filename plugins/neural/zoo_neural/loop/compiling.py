@@ -6,16 +6,27 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding
 
 from zoo_core.storage import cached
 
 
+class Loop(NamedTuple):
+    """Both functions release the GIL."""
+
+    run: Callable[[int, int, int], int]
+    """Takes a table, its rows and how often to run it. Gives the row that stopped it, or -1."""
+    assist: Callable[[int], int]
+    """Takes a board: see `sharing`."""
+    engine: Any
+    """It owns their code."""
+
+
 @functools.cache
-def compiled_loop() -> Callable[[int, int, int], int]:
-    """`run(table, rows, runs)`, which releases the GIL."""
+def compiled_loop() -> Loop:
+    """From the cache, if it has this processor's."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     processor = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
@@ -27,9 +38,11 @@ def compiled_loop() -> Callable[[int, int, int], int]:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    run: Any = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(engine.get_function_address("run"))
-    run.engine = engine  # It owns the code.
-    return run  # type: ignore[no-any-return]
+    run, assist = (
+        ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + count))(engine.get_function_address(name))
+        for name, count in (("run", 3), ("assist", 1))
+    )
+    return Loop(run, assist, engine)
 
 
 def _compile(machine: Any) -> bytes:

@@ -1,5 +1,6 @@
 """What each kind of row does, and the loop over a table."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from llvmlite import ir
 from zoo_neural.loop.formulas import FORMULAS, maximum
 from zoo_neural.loop.products import product
 from zoo_neural.loop.row import Row
+from zoo_neural.loop.sharing import assist, share
 from zoo_neural.loop.table import CODES, ELEMENTWISE, ROW, SPECIAL
 from zoo_neural.loop.vectors import BIT, FLOAT, INT, LONG, WIDTH, Code, Value
 
@@ -135,15 +137,18 @@ WRITERS: dict[str, Callable[[Code, Row], None]] = {
 
 
 def module_text() -> str:
-    """`run(table, rows, runs)`, in LLVM's language. It gives the row that stopped it, or -1."""
+    """The functions of `compiling.Loop`, in LLVM's language."""
     module, functions = ir.Module("zoo"), {}
-    for name, write in WRITERS.items():
+    main = Code(module, "run", 3)
+    for name, write in (WRITERS | {"share": functools.partial(share, run=main.function)}).items():
         code = Code(module, name, 2)
         code.function.attributes.add("noinline")
         write(code, Row(code))
         code.ret(LONG(0))
         functions[name] = code.function
-    code = Code(module, "run", 3)
+    assist(code := Code(module, "assist", 1), main.function)
+    code.ret(LONG(0))
+    code = main
     table, rows, runs = code.arguments
     with code.each(runs) as run, code.each(rows) as at:
         row = table + at * (8 * ROW)

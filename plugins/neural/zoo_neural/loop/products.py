@@ -2,7 +2,8 @@
 
 BLAS clears the result and copies both factors into a layout of its own, which small matrices do
 not repay. Here y is copied a *panel* of columns at a time, x is read where it lies, and a *tile*
-of the result stays in registers.
+of the result stays in registers. The offsets of rows and terms are listed, so x can be the windows
+of a convolution.
 """
 
 import functools
@@ -11,7 +12,7 @@ from llvmlite import ir
 
 from zoo_neural.loop.row import Row
 from zoo_neural.loop.table import DEPTH
-from zoo_neural.loop.vectors import FLOAT, LANES, WIDTH, Code, Value
+from zoo_neural.loop.vectors import FLOAT, LANES, LONG, WIDTH, Code, Value
 
 TILE_ROWS = 8 if LANES == 16 else 6
 """With its factors, a tile fits the 32 registers of AVX-512 or the 16 of AVX2."""
@@ -29,8 +30,10 @@ def product(code: Code, row: Row) -> None:
         def packed() -> None:
             _pack(code, places[2], row.strides[2][1], row.steps[2], terms, count, panel)
             tiles = functools.partial(_tiles, code, row, places, count, panel)
+            whole = (count == WIDTH) & (row.steps[0] == 4) & (row.steps[3] == 4)
             narrow = [(count <= n, functools.partial(tiles, 8, n)) for n in sorted({8, LANES})]
-            code.choose(*narrow, (None, lambda: tiles(TILE_ROWS)))
+            usual = (whole, lambda: tiles(TILE_ROWS, whole=True))
+            code.choose(usual, *narrow, (None, lambda: tiles(TILE_ROWS)))
 
         direct = (rows < FEW_ROWS) & (row.steps[2] == 4)
         code.choose((direct, lambda: _tiles(code, row, places, count, None, 1)), (None, packed))
@@ -61,24 +64,32 @@ def _tiles(
     panel: Value | None,
     height: int,
     width: int = WIDTH,
+    whole: bool = False,
 ) -> None:
-    """All rows of `count` columns, from the panel or else from y itself."""
+    """All rows of `count` columns, from the panel or else from y itself.
+
+    With `whole`, they fill a vector and lie side by side, so no load or store has a branch.
+    """
     (out, x, y, z), (_, terms, rows, _), four = places, row.sizes, code.long(4)
-    out_down, x_down, _, z_down = (strides[2] for strides in row.strides)
+    count, out_step, z_step = (code.long(WIDTH), four, four) if whole else (count, *row.steps[::3])
+
+    def listed(operand: int, axis: int, index: Value) -> Value:
+        return (row.strides[operand][axis] + 8 * index).read(LONG)
+
     with code.each(rows, height) as top:
         # Past the end of the matrix, its last row is done again.
         tile = [(top + at).at_most(rows - 1) for at in range(height)]
-        starts = [x + at * x_down for at in tile]
+        starts = [x + listed(1, 2, at) for at in tile]
         sums = [
-            code.variable(code.gather(z + at * z_down, row.steps[3], count, width)) for at in tile
+            code.variable(code.gather(z + listed(3, 2, at), z_step, count, width)) for at in tile
         ]
         with code.each(terms) as term:
             if panel is None:
                 line = code.gather(y + term * row.strides[2][1], four, count, width)
             else:
                 line = (panel + term * (4 * WIDTH)).read(ir.VectorType(FLOAT, width))
-            offset = term * row.strides[1][1]
+            offset = listed(1, 1, term)
             for start, total in zip(starts, sums, strict=True):
                 code.set(total, code.get(total) + (start + offset).read().spread(width) * line)
         for at, total in zip(tile, sums, strict=True):
-            code.scatter(out + at * out_down, row.steps[0], count, code.get(total))
+            code.scatter(out + listed(0, 2, at), out_step, count, code.get(total))

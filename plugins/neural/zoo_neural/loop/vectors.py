@@ -153,14 +153,19 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
     def each(self, stop: "int | Value", step: int = 1, start: "int | Value" = 0) -> Iterator[Value]:
         """`for index in range(start, stop, step)`."""
         place = self.variable(self.long(start))
+        with self.during(lambda: self.get(place) < stop):
+            yield (index := self.get(place))
+            self.set(place, index + step)
+
+    @contextlib.contextmanager
+    def during(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """`while condition()`."""
         test, body, after = (self.append_basic_block() for _ in range(3))
         self.branch(test)
         self.position_at_end(test)
-        index = self.get(place)
-        self.cbranch((index < stop).raw, body, after)
+        self.cbranch(condition().raw, body, after)
         self.position_at_end(body)
-        yield index
-        self.set(place, index + step)
+        yield
         self.branch(test)
         self.position_at_end(after)
 

@@ -3,19 +3,14 @@
 Each has the arguments of the operation of its name. `NotImplemented` leaves it to the rules.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from zoo_neural.tracing.tape import NotTraceable
-
-MOST_WINDOWS = 2**20
-"""With more numbers than this in a convolution's windows, torch's own is quicker."""
 
 
 def _power(x: Any, exponent: Any) -> Any:
@@ -120,44 +115,6 @@ def _index_put(x: Tensor, indices: Any, new: Tensor, add: bool = False, *_: Any)
     return write(joined, axis, _along(flat, joined, axis), new).reshape(x.shape)
 
 
-def _windows(x: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any) -> Tensor:
-    """A view of the padded input, as `(channels, *kernel, batch, *positions)`."""
-    pads, axes = [each for pad in padding[::-1] for each in (pad, pad)], x.ndim - 2
-    x = functional.pad(x, pads) if any(pads) else x
-    for axis, (size, step, gap) in enumerate(zip(weight.shape[2:], stride, dilation, strict=True)):
-        x = x.unfold(2 + axis, (size - 1) * gap + 1, step)[..., ::gap]
-    if x.numel() > MOST_WINDOWS:
-        raise NotTraceable("torch is quicker for convolutions of this size")
-    return x.permute(1, *range(2 + axes, 2 + 2 * axes), 0, *range(2, 2 + axes))
-
-
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    *geometry, transposed, _, groups = options
-    if transposed or groups > 1:
-        raise NotTraceable("a convolution is transposed or grouped")
-    windows = _windows(x, weight, *geometry)
-    factors = weight.flatten(1), windows.reshape(weight[0].numel(), -1)
-    sums = torch.mm(*factors) if bias is None else torch.addmm(bias[:, None], *factors)
-    return sums.view(-1, *windows.shape[x.ndim - 1 :]).transpose(0, 1).contiguous()
-
-
-def _convolution_backward(upstream: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: Any) -> Any:
-    (stride, padding, dilation), wanted, axes = rest[:3], rest[-1], x.ndim - 2
-    windows, lines = _windows(x, weight, *rest[:3]), upstream.transpose(0, 1).flatten(1)
-    of_weight = (windows.reshape(weight[0].numel(), -1) @ lines.T).T.reshape(weight.shape)
-    pads = list(zip(x.shape[2:], padding, strict=True))
-    padded = x.new_zeros(*x.shape[:2], *(size + 2 * pad for size, pad in pads))
-    if wanted[0]:
-        shares = (weight.flatten(1).T @ lines).view(windows.shape)
-        places = _windows(padded, weight, stride, [], dilation)
-        for offset in itertools.product(*map(range, weight.shape[2:])):
-            at: Any = (slice(None), *offset)
-            places[at].add_(shares[at])
-    inner: Any = (..., *(slice(pad, pad + size) for size, pad in pads))
-    gradients = padded[inner], of_weight, upstream.sum([0, *range(2, 2 + axes)])
-    return tuple(each if want else None for each, want in zip(gradients, wanted, strict=True))
-
-
 def _part_of_zeros(part: str) -> Callable[..., Tensor]:
     def backward(upstream: Tensor, sizes: list[int], *where: Any) -> Tensor:
         gradient = upstream.new_zeros(sizes)
@@ -240,6 +197,4 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     ),
     "embedding_dense_backward": _embedding_backward,
     "normal": _normal,
-    "convolution": _convolution,
-    "convolution_backward": _convolution_backward,
 }

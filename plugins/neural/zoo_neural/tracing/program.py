@@ -1,5 +1,6 @@
 """A tape, laid out in memory as a table for the compiled loop."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +10,11 @@ import torch
 from torch import Tensor
 
 from zoo_core.arrays import Array
+from zoo_neural import devices
 from zoo_neural.loop.compiling import compiled_loop
-from zoo_neural.loop.table import AXES, CODES, ELEMENTWISE, ROW
-from zoo_neural.tracing.tape import Buffer, Step, Tape
+from zoo_neural.loop.table import AXES, CODES, ELEMENTWISE, LISTED, ROW
+from zoo_neural.tracing import threads
+from zoo_neural.tracing.tape import Buffer, Step, Tape, Walk
 
 LINE = 16
 """The floats in a line of the cache."""
@@ -24,11 +27,12 @@ class Program:
     """Reads `inputs`, fills `outputs`, and changes tensors from outside where they lie."""
 
     def __init__(self, tape: Tape, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self._loop, self.draws = compiled_loop(), [draw for _, draw in tape.draws]
+        self._loop, self.draws = compiled_loop().run, [draw for _, draw in tape.draws]
         inputs = [*inputs, *(slot for slot, _ in tape.draws)]
         tape.constants.size = len(tape.numbers)
         steps = _needed(tape.steps, list(map(tape.own, outputs)))
-        offsets, size = _layout(steps, [tape.constants, *map(tape.own, [*inputs, *outputs])])
+        pinned = [tape.constants, tape.zeros, *map(tape.own, [*inputs, *outputs])]
+        offsets, size = _layout(steps, pinned)
         spare = np.zeros(size + LINE, np.float32)
         self.memory = spare[-spare.ctypes.data // 4 % LINE :]
         self.memory[: len(tape.numbers)] = list(map(float, tape.numbers))
@@ -41,12 +45,14 @@ class Program:
         self._kept = {b: b.tensor for s in steps for b, _ in s.places if b.tensor is not None}
         addresses = {buffer: start + 4 * offset for buffer, offset in offsets.items()}
         addresses |= {buffer: tensor.data_ptr() for buffer, tensor in self._kept.items()}
-        rows = [*map(_move, self._inputs), *(_row(s, addresses) for s in steps)]
-        self._table = np.array([*rows, *map(_move, self._outputs)], np.int64).reshape(-1, ROW)
+        self._steps, self._addresses, self._lists = steps, addresses, dict[Any, Array]()
+        rows = [*map(_move, self._inputs), *map(self._row, steps), *map(_move, self._outputs)]
+        self._table = np.array(rows, np.int64).reshape(-1, ROW)
+        self._seconds = sum(s for s in map(threads.seconds, steps) if s >= threads.LEAST_SPLIT)
+        self._splits: dict[int, tuple[Array, Array, threads.Board]] = {}
         self.stepped = {addresses[s.places[0][0]] for s in steps if s.operation == "adam"}
         """The addresses of the weights that Adam moves."""
-        self._errors = [step.error for step in steps]
-        self._body = (self._table.ctypes.data + 8 * ROW * len(self._inputs), len(steps), 1)
+        self._body = self._table.ctypes.data + 8 * ROW * len(self._inputs)
         self.signature = _signature(steps, tape)
         """Equal for two programs that compute the same."""
 
@@ -54,7 +60,7 @@ class Program:
         """One run. `arrays` are the inputs and then the draws."""
         for slot, array in zip(self._inputs, arrays, strict=True):
             slot[...] = array
-        self._run(*self._body, skipped=0)
+        self._run(1, moves=False)
         return list(map(np.ndarray.astype, self._outputs, self._dtypes))
 
     def repeat(self, arrays: Sequence[Any], count: int) -> list[Array]:
@@ -66,19 +72,63 @@ class Program:
             row[X : X + 2] = source.ctypes.data, slot.nbytes * (source.size > slot.size)
         for row, result in zip(self._table[::-1], results[::-1], strict=False):
             row[OUT : OUT + 2] = result.ctypes.data, result.nbytes // count
-        self._run(self._table.ctypes.data, len(self._table), count, skipped=len(sources))
+        self._run(count, moves=True)
         return results
 
-    def _run(self, table: int, rows: int, count: int, skipped: int) -> None:
+    def _run(self, count: int, moves: bool) -> None:
+        """With `moves`, also the rows that bring the inputs and take the outputs."""
+        skipped = len(self._inputs) * moves
+        rows = len(self._table) if moves else len(self._steps)
         # Arithmetic on subnormal numbers, to which Adam's moments decay, is many times slower.
         flushing = SUBNORMAL == 0
         torch.set_flush_denormal(True)
         try:
-            stopped = self._loop(table, rows, count)
+            if count * self._seconds < threads.LEAST_CALL or (many := devices.threads()) == 1:
+                stopped = self._loop(self._body - 8 * ROW * skipped, rows, count)
+            else:
+                table, _, board = self._splits.get(many) or self._split(many)
+                body = len(self._inputs)
+                for ends in (slice(body), slice(body + len(self._steps), None)):
+                    table[ends] = self._table[ends]
+                with board.opened(many):
+                    stopped = self._loop(table[body - skipped :].ctypes.data, rows, count)
         finally:
             torch.set_flush_denormal(flushing)
         if stopped >= 0:
-            raise self._errors[stopped - skipped]  # type: ignore[misc]
+            raise self._steps[stopped - skipped].error  # type: ignore[misc]
+
+    def _split(self, many: int) -> tuple[Array, Array, threads.Board]:
+        """The table for so many threads, the parts that its large rows point to, and its board."""
+        table, board = self._table.copy(), threads.Board()
+        groups = [threads.parts(step, many) for step in self._steps]
+        parts = np.array([self._row(part) for group in groups for part in group], np.int64)
+        address = parts.ctypes.data
+        for row, group in zip(table[len(self._inputs) :], groups, strict=False):
+            if len(group) > 1:
+                row[[0, AXES, OUT, X]] = CODES["share"], len(group), board.address, address
+            address += 8 * ROW * len(group)
+        return self._splits.setdefault(many, (table, parts, board))
+
+    def _row(self, step: Step) -> list[int]:
+        places = [self._addresses[buffer] + 4 * offset for buffer, offset in step.places]
+        sizes, strides = zip(*step.axes, strict=True)
+        row = [CODES[step.operation], *places[4:], *sizes[len(places) - 4 :]]
+        listed = LISTED if step.operation == "product" else ()
+        for operand, own in enumerate(zip(*strides, strict=True)):
+            row.append(places[operand])
+            for axis, stride in enumerate(own):
+                row.append(
+                    self._list(stride, sizes[axis]) if (operand, axis) in listed else 4 * stride
+                )
+        return row
+
+    def _list(self, stride: int | Walk, size: int) -> int:
+        """The address of the offset of each index, in bytes."""
+        walk = stride if isinstance(stride, Walk) else Walk((size,), (stride,))
+        if (key := walk[:2]) not in self._lists:
+            lines = (4 * step * np.arange(count) for count, step in zip(*key, strict=True))
+            self._lists[key] = functools.reduce(np.add.outer, lines)
+        return self._lists[key].ctypes.data + 8 * walk.first
 
 
 def _needed(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
@@ -131,15 +181,6 @@ def _may_overwrite(step: Step, buffer: Buffer) -> bool:
         step.places[n][1] == start and all(steps[n] == steps[0] for _, steps in step.axes)
         for n in reads
     )
-
-
-def _row(step: Step, addresses: dict[Buffer, int]) -> list[int]:
-    places = [addresses[buffer] + 4 * offset for buffer, offset in step.places]
-    sizes, strides = zip(*step.axes, strict=True)
-    row = [CODES[step.operation], *places[4:], *sizes[len(places) - 4 :]]
-    for address, own in zip(places, zip(*strides, strict=True), strict=False):
-        row += [address, *(4 * stride for stride in own)]
-    return row
 
 
 def _move(slot: Array) -> list[int]:

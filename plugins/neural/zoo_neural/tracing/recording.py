@@ -23,7 +23,7 @@ from zoo_neural.tracing.arguments import is_tensor, leaves
 from zoo_neural.tracing.decompositions import DECOMPOSITIONS
 from zoo_neural.tracing.tape import Buffer, NotTraceable, Tape, View
 
-MOST_STEPS, MOST_NUMBERS = 50_000, 2**26
+MOST_STEPS, MOST_NUMBERS = 50_000, 2**27
 """Beyond these, tracing takes too long or too much memory."""
 DRAWS = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"}
 DRAWS |= {"normal_", "uniform_", "bernoulli_", "exponential_", "random_"}
@@ -46,7 +46,7 @@ class Recorder(TorchDispatchMode):
         self._checks: list[Tensor] = []
         self._counters: list[Tensor] = []
         self._decomposing: list[Any] = []
-        self._numbers = 0
+        self._numbers, self._mkldnn = 0, bool(torch.backends.mkldnn.enabled)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -55,13 +55,11 @@ class Recorder(TorchDispatchMode):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """Raises `NotTraceable` at the first operation that the loop cannot do."""
-        mkldnn: Any = torch.backends.mkldnn  # It would run an LSTM as one operation.
-        enabled, mkldnn.enabled = mkldnn.enabled, False
         try:
-            with _Escapes(self), self:
+            # mkldnn would run an LSTM as one operation.
+            with _mkldnn(False), _Escapes(self), self:
                 yield
         finally:
-            mkldnn.enabled = enabled
             for tensor, before in reversed(self._before):
                 tensor.data.copy_(before)
         if any(map(self.tape.knows, self._counters)):
@@ -104,8 +102,10 @@ class Recorder(TorchDispatchMode):
             raise NotTraceable(f"the loop cannot do {name}")
         if name != plain:
             self._save(first)
-        out = op(*given, **named)
-        self._numbers += out.numel() if name != plain else tape.own(out).size
+        with _mkldnn(self._mkldnn):  # Without it, a convolution is slow and has another layout.
+            out = op(*given, **named)
+        for each in leaves(out, is_tensor):
+            self._numbers += each.numel() if name != plain else tape.own(each).size
         if self._numbers > MOST_NUMBERS or len(tape.steps) > MOST_STEPS:
             raise NotTraceable("the function is too large to gain by tracing")
         if name in DRAWS:
@@ -206,6 +206,16 @@ class _Escapes(TorchFunctionMode):
             return given[0].new_zeros(*given[0].shape, size).scatter(-1, given[0][..., None], 1)
         result = call(*given, **named)
         return result.clone() if name == "tensor" and not result.requires_grad else result
+
+
+@contextlib.contextmanager
+def _mkldnn(enabled: bool) -> Iterator[None]:
+    mkldnn: Any = torch.backends.mkldnn
+    before, mkldnn.enabled = mkldnn.enabled, enabled
+    try:
+        yield
+    finally:
+        mkldnn.enabled = before
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from zoo_neural.loop.table import ELEMENTWISE
+from zoo_neural.tracing.convolutions import convolution, convolution_backward
 from zoo_neural.tracing.tape import EXACT, NotTraceable, Step, Tape, View
 
 Rule = Callable[..., None]
@@ -183,6 +184,8 @@ RULES: dict[str, Rule] = {
     "mean": _reduction("dot", lambda x, out: out.numel() / x.numel()),
     "amax": _reduction("largest"),
     "linalg_vector_norm": _norm,
+    "convolution": convolution,
+    "convolution_backward": convolution_backward,
     "cat": _join,
     "gather": _gather,
     "scatter": _scatter("put"),

@@ -20,8 +20,8 @@ EXACT = 2**24 - 1
 """The largest whole number that float32 tells from the next."""
 BLOCK = 512
 """Rows of a product that stay in the cache together."""
-Axis = tuple[int, tuple[int, ...]]
-"""A size, and each operand's stride."""
+Axis = tuple[int, tuple[Any, ...]]
+"""A size, and each operand's stride or `Walk`."""
 
 
 class NotTraceable(Exception):
@@ -37,13 +37,21 @@ class Buffer:
     read_only: bool = False
 
 
+class Walk(NamedTuple):
+    """In place of a stride of a product: several axes taken as one, from the index `first`."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    first: int = 0
+
+
 class View(NamedTuple):
     """A part of a buffer."""
 
     buffer: Buffer
     offset: int = 0
     shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
+    strides: tuple[Any, ...] = ()
 
 
 class Step(NamedTuple):
@@ -54,6 +62,21 @@ class Step(NamedTuple):
     axes: tuple[Axis, ...]
     error: Exception | None = None
 
+    def part(self, axis: int, start: int, stop: int) -> "Step":
+        """The same for only these indices of an axis."""
+        size, strides, places = self.axes[axis][0], list(self.axes[axis][1]), list(self.places)
+        for at, stride in enumerate(strides):
+            if isinstance(stride, Walk):
+                strides[at] = stride._replace(first=stride.first + start)
+            else:
+                places[at] = places[at][0], places[at][1] + start * stride
+        axes = (
+            *self.axes[:axis],
+            (min(stop, size) - start, tuple(strides)),
+            *self.axes[axis + 1 :],
+        )
+        return self._replace(places=tuple(places), axes=axes)
+
 
 class Tape:
     """Collects steps."""
@@ -62,6 +85,7 @@ class Tape:
         self.steps: list[Step] = []
         self.numbers: dict[str, int] = {}
         self.constants = Buffer(0, read_only=True)
+        self.zeros = Buffer(0, read_only=True)
         self.outside: list[Tensor] = []
         """Tensors that the function did not make."""
         self.frozen: list[Tensor] = []
@@ -141,9 +165,13 @@ class Tape:
     def product(self, out: Any, x: Any, y: Any, z: Any = 0.0) -> None:
         """`out = x @ y + z`, for matrices or stacks of them."""
         (count, rows, columns), terms = (1, *out.shape)[-3:], x.shape[-1]
+        if isinstance(z, float) and not z:  # The loop is quickest when each column has its own.
+            self.zeros.size = max(self.zeros.size, columns)
+            z = View(self.zeros, 0, (columns,), (1,))
         views = list(map(self.view, (out, x, y, z)))
         (om, oi, oj), (xm, xi, xk), (ym, yk, yj), added = (_broadcast(*v[2:], 3) for v in views)
-        if columns < 4 < rows and xi == 1:  # Then the transposed product fills its vectors.
+        # Then the transposed product fills its vectors.
+        if columns < 4 < rows and xi == 1 and Walk not in map(type, (oi, xk)):
             views[1:3], rows, columns, added = (
                 views[2:0:-1],
                 columns,
@@ -151,16 +179,19 @@ class Tape:
                 (added[0], *added[:0:-1]),
             )
             (oi, oj), (xm, xi, xk), (ym, yk, yj) = (oj, oi), (ym, yj, yk), (xm, xk, xi)
+        axes: tuple[Axis, ...] = (
+            (count, (om, xm, ym, added[0])),
+            (terms, (0, xk, yk, 0)),
+            (rows, (oi, xi, 0, added[1])),
+            (columns, (oj, 0, yj, added[2])),
+        )
+        whole = Step("product", _places(views, [0] * 4), axes)
+        # After the first terms, the result so far is what is added.
+        axes = tuple((size, (*strides[:3], strides[0])) for size, strides in axes)
+        later = Step("product", _places([*views[:3], views[0]], [0] * 4), axes)
         for top, first in itertools.product(range(0, rows, BLOCK), range(0, terms or 1, DEPTH)):
-            last, (zm, zi, zj) = (views[0], (om, oi, oj)) if first else (views[3], added)
-            shifts = (top * oi, top * xi + first * xk, first * yk, top * zi)
-            axes = (
-                (count, (om, xm, ym, zm)),
-                (min(DEPTH, terms - first), (0, xk, yk, 0)),
-                (min(BLOCK, rows - top), (oi, xi, 0, zi)),
-                (columns, (oj, 0, yj, zj)),
-            )
-            self.steps.append(Step("product", _places([*views[:3], last], shifts), axes))
+            step = (later if first else whole).part(1, first, first + DEPTH)
+            self.steps.append(step.part(2, top, top + BLOCK))
 
     def _arrange(self, operands: Any) -> tuple[list[View], list[Axis]]:
         views = list(map(self.view, [*operands, 0.0, 0.0][:4]))
@@ -199,7 +230,7 @@ def _axes(*forms: tuple[tuple[int, ...], tuple[int, ...]]) -> tuple[Axis, ...]:
 
 
 def _broadcast(shape: tuple[int, ...], strides: tuple[int, ...], axes: int) -> tuple[int, ...]:
-    own = [step * (size > 1) for size, step in zip(shape, strides, strict=True)]
+    own = [step if size > 1 else 0 for size, step in zip(shape, strides, strict=True)]
     return (0,) * (axes - len(own)) + tuple(own)
 
 

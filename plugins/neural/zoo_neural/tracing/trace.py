@@ -1,13 +1,12 @@
 """Makes the trace of one kind of call, or finds why there can be none."""
 
 import contextlib
-import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from zoo_neural import devices
 from zoo_neural.tracing.arguments import as_tensor, filled, is_input, is_tensor, leaves, replaced
@@ -17,9 +16,6 @@ from zoo_neural.tracing.recording import Recorder
 from zoo_neural.tracing.rules import require_exact
 from zoo_neural.tracing.tape import NotTraceable
 from zoo_neural.tracing.watch import PLAIN, Watch
-
-PIXEL_WORK = 300
-"""Roughly the multiply-adds that convolutions spend on each number of their input."""
 
 
 class _Thread(threading.local):
@@ -43,7 +39,6 @@ class Trace:
         self._function = function
         self._statics = replaced(arguments, is_input, lambda _: None)  # Their ids stay in use.
         inputs = leaves(arguments, is_input)
-        self._work = _work(getattr(function, "__self__", None), inputs)
         if compiled:
             self._record(arguments, list(map(as_tensor, inputs)))
 
@@ -54,7 +49,7 @@ class Trace:
     @contextlib.contextmanager
     def in_torch(self) -> Iterator[None]:
         """The conditions for calling the function itself."""
-        devices.claim(self._work)
+        devices.claim()
         thread.inside = True
         try:
             with torch.enable_grad():
@@ -105,22 +100,3 @@ class Trace:
 
 def _is_opaque(value: object) -> bool:
     return not isinstance(value, (Tensor, tuple, list, dict, *PLAIN))
-
-
-def _work(owner: object, inputs: list[Any]) -> int:
-    """Roughly the multiply-adds of a pass through the largest network of a method's `owner`."""
-    arrays, work = [each for each in inputs if getattr(each, "ndim", 0)], 0
-    for network in _networks(owner):
-        own = sum(map(Tensor.numel, network.parameters())) * max(map(len, arrays), default=1)
-        if any(isinstance(each, nn.Conv2d) for each in network.modules()):
-            own += PIXEL_WORK * max((math.prod(each.shape) for each in arrays), default=0)
-        work = max(work, own)
-    return work
-
-
-def _networks(owner: object, depth: int = 3) -> Iterator[nn.Module]:
-    if isinstance(owner, nn.Module):
-        yield owner
-    elif depth:
-        for each in getattr(owner, "__dict__", {}).values():
-            yield from _networks(each, depth - 1)

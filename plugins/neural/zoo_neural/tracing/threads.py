@@ -1,0 +1,72 @@
+"""Splits the large steps of a program among threads, in ways that change no number.
+
+Each entry of a result is still computed by one thread, with its terms in the same order.
+"""
+
+import contextlib
+import ctypes
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from zoo_neural import devices
+from zoo_neural.loop.compiling import compiled_loop
+from zoo_neural.loop.sharing import OPEN, YIELD
+from zoo_neural.loop.table import ELEMENTWISE
+from zoo_neural.tracing.tape import Step
+
+LEAST_SPLIT, LEAST_CALL = 4e-6, 3e-4
+"""The seconds of a step that repay splitting it, and of a call that repay waking threads."""
+SECONDS = dict.fromkeys((*ELEMENTWISE, "dot", "largest"), 1.5e-10)
+SECONDS |= dict.fromkeys(("tanh", "exp", "log", "erf", "sigmoid", "adam"), 5e-10)
+SECONDS["product"] = 3e-11
+"""Roughly, for each number or multiply-add of the operations that can be split."""
+COLUMNS, ROWS = 32, 24
+"""A part is a multiple of every width of a vector, or of every height of a product's tile."""
+
+
+def seconds(step: Step) -> float:
+    """Roughly, or zero if it cannot be split. A product's vectors cost as much when half empty."""
+    *outer, last = (size for size, _ in step.axes)
+    return SECONDS.get(step.operation, 0.0) * math.prod(outer) * max(last, 16)
+
+
+def parts(step: Step, threads: int) -> list[Step]:
+    """Up to a part for each thread, along the outermost axis on which results lie apart."""
+    for axis, (size, (apart, *_)) in enumerate(step.axes):
+        unit = COLUMNS if axis == 3 else ROWS if (step.operation, axis) == ("product", 2) else 1
+        count = min(threads, size // unit, int(2 * seconds(step) / LEAST_SPLIT))
+        if (
+            apart
+            and count > 1
+            and (size >= 4 * count * unit or size % (count * unit) == 0 or unit > 1)
+        ):
+            edges = [round(size * at / count / unit) * unit for at in range(count)] + [size]
+            return [step.part(axis, *edges[at : at + 2]) for at in range(count)]
+    return [step]
+
+
+class Board:
+    """Where the thread that runs a table offers parts to others."""
+
+    def __init__(self) -> None:
+        self._words = np.zeros(16, np.int64)
+        self._words[YIELD // 8] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+        self.address = self._words.ctypes.data
+
+    @contextlib.contextmanager
+    def opened(self, threads: int) -> Iterator[None]:
+        """Within it, other threads take parts."""
+        try:
+            self._words[OPEN // 8] = 1
+            for _ in range(threads - 1):
+                devices.pool().submit(self._assist)
+            yield
+        finally:
+            self._words[OPEN // 8] = 0
+
+    def _assist(self) -> None:
+        torch.set_flush_denormal(True)
+        compiled_loop().assist(self.address)
