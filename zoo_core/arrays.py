@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,6 +27,7 @@ Array: TypeAlias = NDArray[Any]
 Rng: TypeAlias = np.random.Generator
 Tree: TypeAlias = Any
 """Dicts with text keys and lists, nested freely, over arrays, numbers, text and None."""
+MOST_TILED = 2048
 MEMBERSHIP = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
 
@@ -55,6 +57,28 @@ def sample_rows(probabilities: Array, rng: Rng) -> Array:
     thresholds = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
     indices: Array = (cumulative > thresholds).argmax(axis=1)
     return indices
+
+
+class Tiled(dict[int, list[Array]]):
+    """Rows of constants, for a batch of the length that is looked up.
+
+    A small batch gets them repeated, since broadcasting takes longer than its arithmetic.
+    """
+
+    def __init__(self, *rows: Array) -> None:
+        self.rows = list(rows)
+
+    def __missing__(self, count: int) -> list[Array]:
+        if count * len(self.rows[0]) > MOST_TILED:
+            return self.rows
+        if len(self) == 8:
+            self.clear()
+        return self.setdefault(count, [row[None].repeat(count, 0) for row in self.rows])
+
+
+def all_finite(numbers: Array) -> bool:
+    """Their squares are quicker to add up than they are to check."""
+    return math.isfinite(np.vdot(numbers, numbers)) or bool(np.isfinite(numbers).all())
 
 
 def small_reward(rewards: Array) -> float:

@@ -3,18 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from zoo_core.arrays import Array
+from zoo_core.arrays import Array, Tiled
 from zoo_core.spaces.encoder import Encoder
 from zoo_core.storage.parts import Part
 
 __all__ = ["ACTIVATIONS", "MLP", "Function", "Table"]
 
+ZERO = np.zeros((), np.float32)
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
-    "relu": lambda inputs: np.maximum(inputs, 0),
+    "relu": lambda inputs: np.maximum(inputs, ZERO),
 }
 
 
@@ -73,18 +75,27 @@ class MLP(Function):
         if self.shift is None or self.scale is None:
             return self.encoder.vectors(observations)
         # Shifting in the wider type keeps the detail of large numbers, such as timestamps.
-        dtype = np.float32 if observations.itemsize == 1 else np.float64
-        inputs = self.encoder.vectors(observations, dtype) - self.shift.astype(dtype, copy=False)
-        inputs *= self.scale.astype(dtype, copy=False)
+        wide = observations.itemsize > 1
+        shift, scale, low, high = (self._wide if wide else self._narrow)[len(observations)]
+        inputs = self.encoder.vectors(observations, np.float64 if wide else np.float32) - shift
+        inputs *= scale
         narrow: Array = inputs.astype(np.float32, copy=False)
         if self.clip is not None:
-            np.minimum(np.maximum(narrow, -self.clip, out=narrow), self.clip, out=narrow)
+            np.minimum(np.maximum(narrow, low, out=narrow), high, out=narrow)
         return narrow
 
+    def _constants(self, dtype: type) -> Tiled:
+        limit = np.full(self.encoder.size, self.clip or 0, np.float32)
+        return Tiled(np.asarray(self.shift, dtype), np.asarray(self.scale, dtype), -limit, limit)
+
+    _wide = cached_property(lambda self: self._constants(np.float64))
+    _narrow = cached_property(lambda self: self._constants(np.float32))
+
     def forward(self, inputs: Array) -> Array:
-        """The layers alone."""
-        activation = ACTIVATIONS[self.activation]
-        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
-            inputs = activation(inputs @ weight + bias)
-        outputs: Array = inputs @ self.weights[-1] + self.biases[-1]
+        """The layers alone. One row goes as a vector, which needs no broadcasting."""
+        activation, single = ACTIVATIONS[self.activation], len(inputs) == 1
+        units = (inputs[0] if single else inputs).dot(self.weights[0]) + self.biases[0]
+        for layer in range(1, len(self.weights)):
+            units = activation(units).dot(self.weights[layer]) + self.biases[layer]
+        outputs: Array = units[None] if single else units
         return outputs

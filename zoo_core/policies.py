@@ -114,14 +114,16 @@ class GaussianPolicy(Policy):
         outputs = self.function(observations)
         if self.log_std is not None:
             return outputs, np.broadcast_to(self.log_std, outputs.shape)
-        mean, log_std = np.split(outputs, 2, axis=1)
-        return mean, log_std.clip(*LOG_STD_RANGE)
+        width = outputs.shape[1] // 2
+        return outputs[:, :width], outputs[:, width:].clip(*LOG_STD_RANGE)
 
     def act(self, observations: Array, masks: Array | None = None, rng: Rng | None = None) -> Array:
         """The mean, or a draw."""
-        actions, log_std = self.moments(observations)
         if self.stochastic:
-            actions = actions + np.exp(log_std) * (rng or self.rng).standard_normal(actions.shape)
+            mean, log_std = self.moments(observations)
+            actions = mean + np.exp(log_std) * (rng or self.rng).standard_normal(mean.shape)
+        else:
+            actions = self.function(observations)[:, : self.spaces.actions.width]
         return (np.tanh(actions) if self.squash else actions).astype(np.float32)
 
     def log_likelihood(
@@ -258,7 +260,7 @@ class UniformPolicy(Policy):
 
 def _best(scores: Array, decoder: Decoder) -> Array:
     if decoder.sort == "discrete":
-        best: Array = scores.argmax(axis=1)
+        best: Array = scores.argmax(1)
         return best
     return np.stack([scores[:, block].argmax(axis=1) for block in decoder.blocks], axis=1)
 

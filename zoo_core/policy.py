@@ -97,7 +97,8 @@ class Policy(Part, ABC):
         """One action that the environment accepts, for one observation as it gives it."""
         masks = None if action_mask is None else [action_mask]
         if not self.memory_size:
-            return self.predict([observation], masks)[0]
+            rows = self._usable(self.spaces.observations.encode(observation))
+            return self.spaces.actions.decode(self.act(rows, self._masks(rows, masks)))[0]
         memory = self.initial_memory(1) if self._memory is None else self._memory
         actions, self._memory = self.predict([observation], masks, memory=memory)
         return actions[0]
@@ -125,9 +126,7 @@ class Policy(Part, ABC):
             rows = np.empty((len(observations), encoder.width), encoder.dtype)
             for position, observation in enumerate(observations):
                 encoder.write(observation, rows, position, strict=False)
-        if "dataset" not in self.origin:
-            keep_to_states(encoder, rows)
-        masks = self._masks(rows, action_masks)
+        masks = self._masks(self._usable(rows), action_masks)
         if memory is None:
             return decoder.decode(self.act(rows, masks))
         if np.shape(memory) != (len(rows), self.memory_size):
@@ -137,6 +136,9 @@ class Policy(Part, ABC):
             )
         actions, memory = self.step(rows, np.asarray(memory, np.float32), masks)
         return decoder.decode(actions), memory
+
+    def _usable(self, rows: Array) -> Array:
+        return rows if "dataset" in self.origin else keep_to_states(self.spaces.observations, rows)
 
     def _masks(self, rows: Array, given: Batch | None) -> Array | None:
         decoder, observed = self.spaces.actions, self.known_masks and self.known_masks.observed

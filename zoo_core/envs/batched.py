@@ -55,18 +55,17 @@ class Batched(Environments):
             counted = np.zeros(count, bool)
             counted[running] = True
         outcome = self._round(self._filled(actions, counted), counted)
-        at: Any = slice(None) if shown is None else shown
-        batch.rewards[rows] = outcome.rewards[at]
-        batch.next_observations[rows] = outcome.successors[at]
-        batch.terminated[rows], batch.truncated[rows] = (
-            outcome.terminated[at],
-            outcome.truncated[at],
-        )
+        batch.rewards[rows], batch.next_observations[rows] = outcome.rewards, outcome.successors
+        batch.terminated[rows], batch.truncated[rows] = outcome.terminated, outcome.truncated
         if batch.next_masks is not None and outcome.masks is not None:
-            batch.next_masks[rows] = outcome.masks[at]
+            batch.next_masks[rows] = outcome.masks
         if shown is not None:
-            actions[:] = actions[shown]
-            batch.truncated[rows] |= (shown != np.arange(count)) & ~batch.terminated[rows]
+            idle, models = start + self._idle, start + shown[self._idle]
+            for array in (batch.actions, batch.rewards, batch.next_observations, batch.next_masks):
+                if array is not None:
+                    array[idle] = array[models]
+            batch.terminated[idle] = terminated = batch.terminated[models]
+            batch.truncated[idle] = ~terminated
         self._show()
 
     def _filled(self, actions: Array, counted: Array | None) -> Array:
@@ -88,19 +87,22 @@ class Batched(Environments):
         live, outcome = ~envs.resetting, envs.step(actions)
         lengths += live
         self._totals += outcome.rewards * live
-        self._longest = max(self._longest, int(lengths.max()))
-        ended = outcome.terminated | outcome.truncated
-        overdue = (lengths >= self.setup.limit) & ~ended
-        if (finished := ended | overdue).any():
+        longest = int(lengths[lengths.argmax()])
+        self._longest = max(self._longest, longest)
+        finished, cut = outcome.terminated | outcome.truncated, False
+        if longest >= self.setup.limit:
+            overdue = (lengths >= self.setup.limit) & ~finished
+            finished, cut = finished | overdue, bool(overdue.any())
+        if np.count_nonzero(finished):
             self._tally(finished if counted is None else finished & counted, outcome.info)
             lengths[finished], self._totals[finished] = 0, 0.0
-        if (cut := overdue.any()) and envs.resets_some:
+        if cut and envs.resets_some:
             outcome.truncated |= overdue
             envs.reset_some(overdue)
         elif cut or self._needs_a_seed():
             outcome.truncated = ~outcome.terminated
             self._reset(int(np.random.default_rng(self._seed).integers(2**31)))
-        if self.setup.replayable and envs.resetting.all():
+        if self.setup.replayable and np.count_nonzero(envs.resetting) == self.count:
             envs.step(envs.idle_actions())
         return outcome
 
@@ -128,14 +130,13 @@ class Batched(Environments):
 
     def _show(self) -> None:
         envs, waiting = self._envs, self._envs.resetting
-        self.shown = None
-        if waiting.any() and not waiting.all():
-            live, idle = np.flatnonzero(~waiting), np.flatnonzero(waiting)
+        self.observations[:], self.masks, self.shown = envs.rows, envs.masks, None
+        if 0 < np.count_nonzero(waiting) < self.count:
+            (live,), (self._idle,) = (~waiting).nonzero(), waiting.nonzero()
             self.shown = np.arange(self.count)
-            self.shown[idle] = live[(idle + self._rounds) % len(live)]
-        at: Any = slice(None) if self.shown is None else self.shown
-        self.observations[:] = envs.rows[at]
-        self.masks = None if envs.masks is None else envs.masks[at]
+            self.shown[self._idle] = models = live[(self._idle + self._rounds) % len(live)]
+            self.observations[self._idle] = envs.rows[models]
+            self.masks = None if envs.masks is None else envs.masks[self.shown]
 
     def position(self) -> dict[str, Tree]:
         """The last seed, and the actions since."""

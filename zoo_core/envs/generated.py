@@ -1,12 +1,12 @@
 """A generative MDP in rows and learner actions, and episodes of it that are stepped in batches."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from zoo_core.arrays import Array, Rng, Tree
+from zoo_core.arrays import Array, Rng, Tree, all_finite
 from zoo_core.envs.environments import Environments, Setup
 from zoo_core.envs.global_generators import Stream, Streams
 from zoo_core.envs.transitions import Transitions
@@ -26,23 +26,23 @@ class Simulator:
 
     def starts(self, count: int) -> Array:
         """States in which episodes begin."""
-        with _faults():
+        with _FAULTS:
             return self._rows(self._call(self._mdp.sample_starts, count), count)
 
     def states(self, count: int) -> Array:
         """Non-terminal states spread over the whole space."""
-        with _faults():
+        with _FAULTS:
             return self._encode(self._call(self._mdp.sample_states, count))
 
     def masks(self, states: Array) -> Array | None:
         """The allowed actions, if some are not."""
-        with _faults():
+        with _FAULTS:
             return self._masks(states, None)
 
     def step(self, states: Array, actions: Array, masks: Array | None) -> Transitions:
         """One transition for each pair. `masks` are those of the states."""
         spaces, count = self._spaces, len(states)
-        with _faults():
+        with _FAULTS:
             pairs = spaces.observations.decode_batch(states), spaces.actions.decode_batch(actions)
             successors, rewards, terminated = self._call(self._mdp.transition, *pairs)
             next_states = self._rows(successors, count)
@@ -86,7 +86,7 @@ class Simulator:
 def finite_rewards(given: Any, count: int) -> Array:
     """A batch of rewards, as a copy."""
     rewards = _one_each(given, count, np.float64, "rewards")
-    if not np.isfinite(rewards).all():
+    if not all_finite(rewards):
         raise InputError(f"reward is {rewards[~np.isfinite(rewards)][0]}")
     return rewards
 
@@ -97,18 +97,27 @@ def flags(given: Any, count: int) -> Array:
 
 
 def _one_each(given: Any, count: int, dtype: type, what: str) -> Array:
-    values: Array = np.asarray(given).astype(dtype)
+    values: Array = np.array(given, dtype)
     if values.size != count:
         raise InputError(f"its {what} have shape {values.shape}, not ({count},)")
     return values.reshape(count)
 
 
-@contextlib.contextmanager
-def _faults() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise EnvironmentFault(f"The generative model failed: {cause_of(error)}") from error
+@dataclass(frozen=True)
+class Faults:
+    """Within it, an exception is the fault of the user's code."""
+
+    message: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            raise EnvironmentFault(f"{self.message}: {cause_of(error)}") from error
+
+
+_FAULTS = Faults("The generative model failed")
 
 
 class Generated(Environments):

@@ -1,7 +1,6 @@
 """A user's `VectorEnv` in rows and learner actions, alike in every autoreset mode."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +9,18 @@ from gymnasium.vector import AutoresetMode
 
 from zoo_core.arrays import Array
 from zoo_core.envs.gathered import is_gathered
-from zoo_core.envs.generated import finite_rewards, flags
+from zoo_core.envs.generated import Faults, finite_rewards, flags
 from zoo_core.envs.global_generators import Stream, Streams
 from zoo_core.envs.vector_masks import VectorMasks
 from zoo_core.envs.wrappers import layers
-from zoo_core.errors import EnvironmentFault, InputError, cause_of
+from zoo_core.errors import InputError
 from zoo_core.spaces.bounds import Bounds
 from zoo_core.spaces.pair import Spaces
 
 MODES = 'Set its metadata["autoreset_mode"] to the AutoresetMode that it follows'
 SPACES = ("observation_space", "action_space", "single_observation_space", "single_action_space")
+_IN_A_STEP = Faults("The environments failed in a step")
+_ON_RESET = Faults("The environments failed on reset")
 
 
 def autoreset_mode(env: Any) -> AutoresetMode:
@@ -64,7 +65,7 @@ class VectorAdapter:
     def reset(self, seed: int) -> None:
         """Begin an episode everywhere."""
         self._stream = Stream(seed)
-        with _faults("on reset"):
+        with _ON_RESET:
             for layer in layers(self.env):
                 for number, name in enumerate(SPACES):
                     if (space := getattr(layer, name, None)) is not None:
@@ -79,7 +80,7 @@ class VectorAdapter:
 
     def reset_some(self, chosen: Array) -> None:
         """Begin an episode in these. Only if it `resets_some`."""
-        with _faults("on reset"):
+        with _ON_RESET:
             options = {"reset_mask": chosen.copy()}
             observations, info = self._call(lambda: self.env.reset(options=options))
             rows = self._encode(observations)
@@ -94,7 +95,7 @@ class VectorAdapter:
 
     def step(self, actions: Array) -> Outcome:
         """With a learner action for each environment."""
-        with _faults("in a step"):
+        with _IN_A_STEP:
             outcome = self._call(self.env.step, self._spaces.actions.decode_batch(actions))
             if len(outcome) != 5:
                 raise InputError(
@@ -133,8 +134,9 @@ class VectorAdapter:
         if "final_obs" in info:
             raise InputError(f"its info has final_obs, so it resets in the same step. {MODES}")
         # A wrapper may shift the reward of a reset.
-        odd = ended if self.env.unwrapped is not self.env else ended | (rewards != 0)
-        if (odd & self.resetting).any():
+        if np.count_nonzero(waiting := self.resetting) and (
+            ended[waiting].any() or (self.env.unwrapped is self.env and rewards[waiting].any())
+        ):
             raise InputError(
                 "the step after an episode's end gave a reward or another end, where next-step "
                 f"autoreset only resets. {MODES}"
@@ -191,11 +193,3 @@ def _selected(batch: Any, chosen: Array) -> Any:
     if isinstance(batch, tuple):
         return tuple(_selected(item, chosen) for item in batch)
     return np.asarray(batch)[chosen]
-
-
-@contextlib.contextmanager
-def _faults(when: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise EnvironmentFault(f"The environments failed {when}: {cause_of(error)}") from error

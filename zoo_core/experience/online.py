@@ -7,7 +7,7 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from zoo_core.arrays import Array, Rng, Tree, require_memory
+from zoo_core.arrays import Array, Rng, Tree, all_finite, require_memory
 from zoo_core.envs.environments import Environments, Setup, Tally, info_means
 from zoo_core.envs.global_generators import Streams, seed_beside
 from zoo_core.envs.opening import open_batched, open_separate, population, training_size
@@ -269,7 +269,7 @@ class OnlineSource(Source):
             batch.times[rows] = times[self.shown]
         actions = batch.actions[rows]
         actions[...] = actor(here, masks)
-        if actions.dtype.kind == "f" and not np.isfinite(actions).all():
+        if actions.dtype.kind == "f" and not all_finite(actions):
             raise Diverged("The learner diverged: its actions are no longer finite.")
         try:
             envs.step(batch, start, running)

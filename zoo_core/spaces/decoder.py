@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from zoo_core.arrays import Array, Rng, sample_rows
+from zoo_core.arrays import Array, Rng, Tiled, sample_rows
 from zoo_core.errors import InputError
 from zoo_core.plugin import ActionKind
 from zoo_core.spaces import mask_forms
@@ -65,6 +65,7 @@ class Decoder(SpacePart):
         # Rounding gives the end values of an integer Box the same share as the others.
         whole = np.repeat([leaf.integral for leaf in self.leaves], widths)
         self.radius: Array = (top - bottom) / 2 + 0.5 * (bounded & whole)
+        self._scaling = Tiled(self.centre, self.radius, low, high)
         self._plain = isinstance(space, spaces.Discrete) and space.start == 0
         self._bits = self.width if isinstance(space, spaces.MultiBinary) else None
 
@@ -118,12 +119,15 @@ class Decoder(SpacePart):
         if self.nested:
             return assemble(self.space, (p.decode_batch(actions[:, at]) for p, at in self.parts))
         leaf = self.leaves[0]
+        if self._plain:
+            return actions.astype(leaf.dtype).reshape(len(actions))
         if not self.continuous:
             return leaf.decode(actions.reshape(len(actions), self.width))
-        values = self.centre + self.radius * actions
+        centre, radius, low, high = self._scaling[len(actions)]
+        values = centre + radius * actions.astype(np.float64)
         if leaf.integral:
             values = np.rint(values)
-        return leaf.decode(np.minimum(np.maximum(values, leaf.low), leaf.high))
+        return leaf.decode(np.minimum(np.maximum(values, low), high))
 
     def decode(self, actions: Array) -> Sequence[Any]:
         """Environment actions, each ready for `env.step`."""
@@ -135,7 +139,7 @@ class Decoder(SpacePart):
             chosen: list[Any] = (actions if plain else self.decode_batch(actions)).tolist()
             return chosen
         batch = self.decode_batch(actions)
-        return [batch[position, ...] for position in range(len(batch))]
+        return list(batch) if batch.ndim > 1 else [batch[at, ...] for at in range(len(batch))]
 
     def encode_batch(self, values: Any) -> Array:
         """The inverse of `decode_batch`."""

@@ -116,6 +116,8 @@ class Encoder(SpacePart):
 
     def encode_batch(self, observations: Any, strict: bool = False) -> Array:
         """Rows from a batch as Gymnasium's vector environments give it: arrays at the leaves."""
+        if self._only is not None:
+            return self._only.encode_batch(observations, strict).astype(self.dtype, order="C")
         blocks = [leaf.encode_batch(pick(observations, leaf), strict) for leaf in self.leaves]
         return np.concatenate(blocks, axis=1, dtype=self.dtype, casting="unsafe")
 

@@ -189,11 +189,14 @@ class Agent(Stateful):
         """Step every environment `rounds` times."""
         self.prepare()
         source, head, noises = self.source, self.head, self._noises(rounds)
-        act = self._acting()
-        batch = source.collect(
-            lambda rows, masks: head.choose(act(rows), masks, next(noises)), rounds
-        )
-        return self.assess(batch, gae_lambda, source.n_envs)
+        act, outputs = self._acting(), list[Array]()
+
+        def actor(rows: Array, masks: Array | None) -> Array:
+            outputs.append(own := act(rows))
+            return head.choose(own, masks, next(noises))
+
+        batch = source.collect(actor, rounds)
+        return self.assess(batch, gae_lambda, source.n_envs, np.concatenate(outputs))
 
     def collect_episodes(self, at_least: int) -> Rollout:
         """Whole episodes, each cut at the horizon, until there are `at_least` steps."""
@@ -291,8 +294,13 @@ class Agent(Stateful):
         if self.settings.normalise_observations:
             self.inputs.refresh()
 
-    def assess(self, batch: Transitions, gae_lambda: float, stride: int) -> Rollout:
-        """What comes after it: values and advantages. Row `i + stride` follows row `i`."""
+    def assess(
+        self, batch: Transitions, gae_lambda: float, stride: int, outputs: Array | None = None
+    ) -> Rollout:
+        """What comes after it: values and advantages. Row `i + stride` follows row `i`.
+
+        The actor's `outputs` for the batch save a pass through it.
+        """
         source, taken, first = self.source, self.head.encode(batch.actions), self.inputs.count == 0
         if self.settings.search:
             self.search.observe(batch, taken, source.steps, source.progress)
@@ -316,7 +324,9 @@ class Agent(Stateful):
         discount = self.source.discount
         advantages = gae(batch, values * unit, next_values * unit, discount, gae_lambda, stride)
         advantages /= unit
-        old = self.distribution(inputs, batch.masks)
+        old = self.head.distribution(
+            self.actor(inputs) if first or outputs is None else outputs, batch.masks
+        )
         estimates = (
             array.astype(np.float32) for array in (values, advantages, values + advantages)
         )

@@ -132,7 +132,7 @@ class Categorical(Head):
         """The largest logit after the noise is a draw from the softmax."""
         noisy = masked(outputs + noise, masks)
         if self.decoder.sort == "discrete":
-            return np.asarray(noisy.argmax(1))
+            return noisy.argmax(1)  # type: ignore[no-any-return]
         return np.stack([noisy[:, block].argmax(1) for block in self.decoder.blocks], axis=1)
 
     def encode(self, actions: Any) -> Any:
@@ -190,8 +190,8 @@ class Gaussian(Head):
 
     def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
         """The decoder clips them; their probability is that before clipping."""
-        mean, log_std = self._moments(outputs)
-        return np.asarray(mean + np.exp(log_std) * noise)
+        width = self.decoder.width
+        return outputs[:, :width] + np.exp(outputs[:, width:]) * noise  # type: ignore[no-any-return]
 
     def encode(self, actions: Any) -> Any:
         """The actions themselves."""

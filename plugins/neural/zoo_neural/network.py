@@ -124,11 +124,12 @@ class Network(Weights):
         return self(self.inputs(observations))  # type: ignore[no-any-return]
 
     def acting(self, count: int) -> Callable[[Array], Array]:
-        """`act` for a rollout, on `count` rows at a time, without its checks before each call."""
-        if self.trunk:
+        """`act` on `count` rows at a time, with no checks, until the `inputs` are refreshed."""
+        if self.trunk and self.trunk.code:
             return self.act
         outputs = self._evaluate.unchecked(np.zeros((count, self.inputs.size), np.float32))
-        return lambda observations: outputs(self.inputs(observations))
+        inputs = self.inputs.reader.inputs if self.inputs.features is None else self.inputs
+        return lambda observations: outputs(inputs(observations))
 
     def traced(self, function: Callable[..., Any]) -> Traced:
         """A function of tensors, made to run on this network's device and path."""

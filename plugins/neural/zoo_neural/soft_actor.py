@@ -48,12 +48,14 @@ class SoftActor(Stateful):
 
     def gaussian(self, states: Any) -> tuple[Any, Any]:
         """The means and log deviations before tanh, from an array or a tensor."""
-        outputs = self.network(states)
+        return self._moments(self.network(states))
+
+    def _moments(self, outputs: Any) -> tuple[Any, Any]:
         return outputs[:, : self.width], outputs[:, self.width :].clip(*LOG_STD_RANGE)
 
-    def act(self, states: Array) -> Array:
-        """Draw actions, from arrays."""
-        mean, log_std = self.gaussian(states)
+    def draw(self, outputs: Array) -> Array:
+        """Actions, from an array of the network's outputs."""
+        mean, log_std = self._moments(outputs)
         return np.asarray(np.tanh(mean + np.exp(log_std) * self.rng.standard_normal(mean.shape)))
 
     def sample(self, states: Tensor, *draws: int) -> tuple[Tensor, Tensor]:

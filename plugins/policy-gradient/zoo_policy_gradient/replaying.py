@@ -73,8 +73,8 @@ class Replaying(Learner[SettingsT, OnlineSource]):
         self.teacher_critic: Critic | None = None
 
     @abstractmethod
-    def explore(self, states: Array) -> Array:
-        """The actions to take."""
+    def explorer(self) -> Actor:
+        """What acts in the next rollout."""
 
     @abstractmethod
     def learn(self, states: Array, updates: int) -> dict[str, float]:
@@ -100,8 +100,7 @@ class Replaying(Learner[SettingsT, OnlineSource]):
         """The first iteration is the warm-up."""
         if self.source.steps == 0:
             return self._warm_up()
-        rounds = self.settings.rollout_steps
-        batch = self._gather(lambda rows, _: self.explore(self.inputs(rows)), rounds)
+        batch = self._gather(self.explorer(), self.settings.rollout_steps)
         metrics = self.learn(self.inputs(batch.observations), self.settings.updates or len(batch))
         loss, variance = metrics["critic_loss"], metrics.pop("target_variance")
         return metrics | {"explained_variance": 1 - 2 * loss / variance if variance else 0.0}

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from zoo_core import OnlineSource, Policy, setting
 from zoo_core.arrays import Array, Rng
+from zoo_core.experience import Actor
 from zoo_core.policies import GaussianPolicy
 from zoo_neural.heads import Gaussian
 from zoo_neural.imitation import imitate, teacher_distribution
@@ -68,9 +69,10 @@ class SAC(Replaying[SACSettings]):
         actor.adapt_temperature(entropy := -log_density.mean(), rate)
         return {**metrics, "entropy": entropy}
 
-    def explore(self, states: Array) -> Array:
+    def explorer(self) -> Actor:
         """Draws from the actor."""
-        return self.actor.act(states)
+        outputs = self.actor.network.acting(self.source.n_envs)
+        return lambda rows, _: self.actor.draw(outputs(rows))
 
     def learn(self, states: Array, updates: int) -> dict[str, float]:
         """tanh does not change a KL, so it is that of the Gaussians."""

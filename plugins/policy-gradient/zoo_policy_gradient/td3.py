@@ -6,6 +6,7 @@ from torch import Tensor
 
 from zoo_core import OnlineSource, Policy, Range, setting
 from zoo_core.arrays import Array, Rng
+from zoo_core.experience import Actor
 from zoo_core.policies import DeterministicPolicy
 from zoo_neural.adam import Adam
 from zoo_neural.imitation import regress
@@ -59,10 +60,10 @@ class TD3(Replaying[TD3Settings]):
         critics.target.track(critics.network, settings.tau)
         self.target_actor.track(self.actor, settings.tau)
 
-    def explore(self, states: Array) -> Array:
+    def explorer(self) -> Actor:
         """The actor, with Gaussian noise."""
-        actions = np.tanh(self.actor(states))
-        return np.asarray(actions + self.rng.normal(0, self.settings.noise, actions.shape)).clip(
+        outputs = self.actor.acting(self.source.n_envs)
+        return lambda rows, _: self.rng.normal(np.tanh(outputs(rows)), self.settings.noise).clip(
             -1, 1
         )
 

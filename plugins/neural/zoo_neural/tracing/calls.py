@@ -73,10 +73,10 @@ class Traced:
 
     def unchecked(self, array: Array) -> Callable[[Array], Any]:
         """The same function for arrays of this shape, while nothing but weights can change."""
-        trace = self._trace_for((array,), [])
+        trace, shape = self._trace_for((array,), []), array.shape
         if (program := trace.program) is None or program.draws or not is_tensor(trace.result):
             return self
-        return lambda each: program([each])[0] if each.shape == array.shape else self(each)
+        return lambda each: program.single(each) if each.shape == shape else self(each)
 
     def once(self, *arguments: Any) -> Any:
         """One call in eager torch, for shapes that will not come again to repay a trace."""
@@ -107,8 +107,8 @@ class Traced:
         else:
             if program.draws:
                 with seeded(self.rng):
-                    draws = [[d().numpy().copy() for d in program.draws] for _ in range(count)]
-                inputs += zip(*draws, strict=True)
+                    draws = [[draw() for draw in program.draws] for _ in range(count)]
+                inputs += [torch.stack(each).numpy() for each in zip(*draws, strict=True)]
             result, outputs = trace.result, program.repeat(inputs, count)
         return filled(result, is_tensor, (each.sum(axis=0) / count for each in outputs))
 

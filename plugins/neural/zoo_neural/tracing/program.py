@@ -63,6 +63,12 @@ class Program:
         self._run(1, moves=False)
         return list(map(np.ndarray.astype, self._outputs, self._dtypes))
 
+    def single(self, array: Array) -> Array:
+        """One run of a program with one input and one output."""
+        self._inputs[0][...] = array
+        self._run(1, moves=False)
+        return self._outputs[0].astype(self._dtypes[0])
+
     def repeat(self, arrays: Sequence[Any], count: int) -> list[Array]:
         """`count` runs in one call. Each array holds their inputs end to end, or one for all."""
         sources = [np.ascontiguousarray(array, np.float32) for array in arrays]

@@ -165,10 +165,15 @@ class Recorder(TorchDispatchMode):
             each.detach() if each is not out and isinstance(each, Tensor) else each
             for each in given
         ]
-        if given[0] is out:
-            given = (torch.empty_strided(out.shape, out.stride(), dtype=out.dtype), *given[1:])
+        name, (first, *rest) = op.overloadpacket.__name__, given
+        fresh = functools.partial(torch.empty_strided, out.shape, out.stride(), dtype=out.dtype)
+        # torch's functions and methods take a third of the time of its operators.
+        call = getattr(Tensor if first is out else torch, name)
         self.tape.own(slot := torch.empty(out.shape))
-        self.tape.draws.append((slot, functools.partial(op, *given, **named)))
+        if first is out:
+            self.tape.draws.append((slot, lambda: call(fresh(), *rest, **named)))
+        else:
+            self.tape.draws.append((slot, functools.partial(call, *given, **named)))
         rules.RULES["clone"](self.tape, out, slot)
 
     def _adam(
