@@ -80,7 +80,10 @@ class MLP(Function):
         inputs = self.encoder.vectors(observations, np.float64 if wide else np.float32) - shift
         inputs *= scale
         narrow: Array = inputs.astype(np.float32, copy=False)
-        if self.clip is not None:
+        # For a few numbers, it is quicker to see that none needs clipping.
+        if self.clip is not None and not (
+            narrow.size < 64 and np.vdot(narrow, narrow) < self.clip**2
+        ):
             np.minimum(np.maximum(narrow, low, out=narrow), high, out=narrow)
         return narrow
 

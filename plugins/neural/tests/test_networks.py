@@ -13,7 +13,6 @@ from zoo_core.functions import MLP, Table
 from zoo_core.policies import GreedyPolicy
 from zoo_core.settings import validate
 from zoo_core.spaces import Encoder, Spaces
-from zoo_neural import devices
 from zoo_neural.adam import Adam
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
@@ -165,15 +164,6 @@ def test_a_gpu_learns_what_a_cpu_does(sort):
     target.track(there)
     for outputs in (there.act(rows), there.function()(rows), target.clone().act(rows)):
         np.testing.assert_allclose(outputs, here.act(rows), atol=0.02)
-
-
-def test_threads_follow_the_work_and_are_given_back():
-    before = torch.get_num_threads()
-    for work, threads in ((10, 1), (3 * 10**8, 3), (10**12, 4)):
-        devices.claim(work)
-        assert torch.get_num_threads() == threads
-    devices.release()
-    assert torch.get_num_threads() == before
 
 
 @given(

@@ -31,6 +31,27 @@ def assert_same(function, *arguments, tolerance=2e-5):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * (scale + 0.1))
 
 
+@settings(max_examples=20)
+@given(st.data())
+def test_a_convolution_and_its_gradients_in_any_geometry_and_layout(data):
+    def numbers(low, high, count=2):
+        return data.draw(st.tuples(*[st.integers(low, high)] * count))
+
+    (batch, channels), (filters,), sides = numbers(1, 5), numbers(1, 35, 1), numbers(7, 20)
+    kernel, geometry = numbers(1, 4), (numbers(1, 3), numbers(0, 2), numbers(1, 2))
+    layouts = st.sampled_from([torch.contiguous_format, torch.channels_last])
+    layouts = data.draw(st.tuples(layouts, layouts))
+
+    def function(x, weight, bias):
+        leaves = [each.clone().requires_grad_() for each in (x, weight, bias)]
+        pair = (each.to(memory_format=form) for each, form in zip(leaves, layouts, strict=False))
+        out = functional.conv2d(*pair, leaves[2], *geometry)
+        return out, *torch.autograd.grad((out / 5).sin().sum(), leaves)
+
+    shapes = (batch, channels, *sides), (filters, channels, *kernel), filters
+    assert_same(function, *map(np.random.default_rng(0).standard_normal, shapes))
+
+
 def last(x):
     return x.shape[-1]
 

@@ -45,7 +45,7 @@ class Program:
         self._kept = {b: b.tensor for s in steps for b, _ in s.places if b.tensor is not None}
         addresses = {buffer: start + 4 * offset for buffer, offset in offsets.items()}
         addresses |= {buffer: tensor.data_ptr() for buffer, tensor in self._kept.items()}
-        self._steps, self._addresses, self._lists = steps, addresses, dict[Any, Array]()
+        self.steps, self._addresses, self._lists = steps, addresses, dict[Any, Array]()
         rows = [*map(_move, self._inputs), *map(self._row, steps), *map(_move, self._outputs)]
         self._table = np.array(rows, np.int64).reshape(-1, ROW)
         self._seconds = sum(s for s in map(threads.seconds, steps) if s >= threads.LEAST_SPLIT)
@@ -84,7 +84,7 @@ class Program:
     def _run(self, count: int, moves: bool) -> None:
         """With `moves`, also the rows that bring the inputs and take the outputs."""
         skipped = len(self._inputs) * moves
-        rows = len(self._table) if moves else len(self._steps)
+        rows = len(self._table) if moves else len(self.steps)
         # Arithmetic on subnormal numbers, to which Adam's moments decay, is many times slower.
         flushing = SUBNORMAL == 0
         torch.set_flush_denormal(True)
@@ -94,19 +94,19 @@ class Program:
             else:
                 table, _, board = self._splits.get(many) or self._split(many)
                 body = len(self._inputs)
-                for ends in (slice(body), slice(body + len(self._steps), None)):
+                for ends in (slice(body), slice(body + len(self.steps), None)):
                     table[ends] = self._table[ends]
                 with board.opened(many):
                     stopped = self._loop(table[body - skipped :].ctypes.data, rows, count)
         finally:
             torch.set_flush_denormal(flushing)
         if stopped >= 0:
-            raise self._steps[stopped - skipped].error  # type: ignore[misc]
+            raise self.steps[stopped - skipped].error  # type: ignore[misc]
 
     def _split(self, many: int) -> tuple[Array, Array, threads.Board]:
         """The table for so many threads, the parts that its large rows point to, and its board."""
         table, board = self._table.copy(), threads.Board()
-        groups = [threads.parts(step, many) for step in self._steps]
+        groups = [threads.parts(step, many) for step in self.steps]
         parts = np.array([self._row(part) for group in groups for part in group], np.int64)
         address = parts.ctypes.data
         for row, group in zip(table[len(self._inputs) :], groups, strict=False):

@@ -38,11 +38,8 @@ def parts(step: Step, threads: int) -> list[Step]:
     for axis, (size, (apart, *_)) in enumerate(step.axes):
         unit = COLUMNS if axis == 3 else ROWS if (step.operation, axis) == ("product", 2) else 1
         count = min(threads, size // unit, int(2 * seconds(step) / LEAST_SPLIT))
-        if (
-            apart
-            and count > 1
-            and (size >= 4 * count * unit or size % (count * unit) == 0 or unit > 1)
-        ):
+        # A few large slices must come out even.
+        if apart and count > 1 and (unit > 1 or size % count == 0 or size >= 4 * count):
             edges = [round(size * at / count / unit) * unit for at in range(count)] + [size]
             return [step.part(axis, *edges[at : at + 2]) for at in range(count)]
     return [step]

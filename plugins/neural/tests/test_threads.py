@@ -1,0 +1,79 @@
+"""More threads change no number, and there are never more of them than is allowed."""
+
+import functools
+import os
+import threading
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from zoo_neural import devices
+from zoo_neural.adam import Adam
+from zoo_neural.tracing import Traced, seeded, threads
+from zoo_neural.trunks import ChannelsLast
+
+
+def trained(count, rows, width, patch):
+    patch.setattr(devices, "threads", functools.cache(lambda: count))
+    rng = np.random.default_rng(0)
+    with seeded(rng):
+        model = nn.Sequential(
+            *(ChannelsLast(2, width, 3), nn.ReLU(), nn.Conv2d(width, 5, 3, 2, 1), nn.Flatten()),
+            *(nn.Linear(45, 3 * width), nn.LayerNorm(3 * width), nn.Tanh()),
+            *(nn.Linear(3 * width, 3), nn.LogSoftmax(1)),
+        )
+    adam = Adam(model, max_norm=1.0)
+
+    def fit(pictures, labels):
+        adam.minimise(loss := -model(pictures).gather(1, labels).mean(), 0.01)
+        return loss
+
+    update = Traced(fit, rng)
+    data = rng.normal(size=(3 * rows, 2, 8, 7)), rng.integers(3, size=(3 * rows, 1))
+    losses = [update.minibatches(rows, *data), update(*(each[:rows] for each in data))]
+    [trace] = update.traces
+    shared = [len(threads.parts(step, count)) for step in trace.program.steps]
+    devices.release()
+    return [*losses, *(each.detach().numpy() for each in model.parameters())], max(shared)
+
+
+@settings(max_examples=4)
+@given(count=st.integers(2, 4), rows=st.integers(20, 130), width=st.integers(7, 45))
+def test_any_number_of_threads_gives_the_same_bits(count, rows, width):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "LEAST_SPLIT", 1e-9)
+        patch.setattr(threads, "LEAST_CALL", 0)
+        (alone, _), (together, parts) = (trained(n, rows, width, patch) for n in (1, count))
+    assert parts == count
+    assert all(map(np.array_equal, alone, together))
+
+
+def test_an_error_stops_a_shared_table_and_its_threads(monkeypatch):
+    monkeypatch.setattr(devices, "threads", functools.cache(lambda: 2))
+    choose = Traced(lambda x, at: (x @ x).gather(1, at), np.random.default_rng(0))
+    square, inside = np.eye(256), np.zeros((256, 1), int)
+    assert choose(square, inside).sum() == choose(square, inside).sum() == 1
+    assert any(each.name.startswith("zoo") for each in threading.enumerate())
+    with pytest.raises(IndexError, match="0 to 255"):
+        choose(square, inside + 256)
+    devices.release()
+    assert not any(each.name.startswith("zoo") for each in threading.enumerate())
+
+
+@pytest.mark.parametrize(("callers", "cores"), [(1, 2), (8, 1), (8, 2)])
+def test_threads_keep_to_the_cores_and_to_the_callers_limit_which_is_given_back(callers, cores):
+    before, allowed = torch.get_num_threads(), os.sched_getaffinity(0)
+    try:
+        torch.set_num_threads(callers)
+        os.sched_setaffinity(0, sorted(allowed)[:cores])
+        assert devices.threads() == min(callers, cores, len(allowed))
+        assert torch.get_num_threads() == 1
+        devices.release()
+        assert torch.get_num_threads() == callers
+    finally:
+        torch.set_num_threads(before)
+        os.sched_setaffinity(0, allowed)
