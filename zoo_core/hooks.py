@@ -1,6 +1,7 @@
 """The hooks that a plugin may implement, with `zoo_core.plugin.hookimpl`."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -50,6 +51,10 @@ class Hooks(Protocol):
     @hookspec
     def zoo_checks(self, learner: type) -> Iterable[str]:
         """More checks of a learner's class for `zoo check`: `module:function`, given a `Trial`."""
+
+    @hookspec
+    def zoo_tracking_expected(self, cleanup: ExitStack) -> None:
+        """A tracked run is about to be planned, which may fail. `cleanup` closes at its end."""
 
     @hookspec
     def zoo_run_started(self, training: Training) -> None:

@@ -57,7 +57,9 @@ def train(
         refuse_occupied(Path(out).expanduser())
     hooks = run_hooks(listeners, progress)
     code: dict[str, Code] = {}
-    with Signals().watching() as signals, supplied_code(code):
+    with Signals().watching() as signals, supplied_code(code), contextlib.ExitStack() as cleanup:
+        if track:
+            hooks.zoo_tracking_expected(cleanup=cleanup)
         plan = make_plan(
             load_config(config), _given({"algorithm": algorithm, "mdp": mdp, **options})
         )

@@ -21,7 +21,13 @@ EVENTS = {
     "zoo_run_progress": ("training", "metrics"),
     "zoo_run_finished": ("training",),
 }
-OTHER_EVENTS = ("zoo_group_started", "zoo_group_progress", "zoo_group_finished", "zoo_runs_changed")
+OTHER_EVENTS = (
+    "zoo_tracking_expected",
+    "zoo_group_started",
+    "zoo_group_progress",
+    "zoo_group_finished",
+    "zoo_runs_changed",
+)
 
 
 def run_hooks(listeners: Iterable[object] = (), progress: bool = False) -> pluggy.HookRelay:

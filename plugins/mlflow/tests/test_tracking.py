@@ -544,3 +544,31 @@ def test_new_databases_share_cached_tables_and_nothing_of_another_folder(tmp_pat
         monkeypatch.setattr("zoo_mlflow.embedded._empty_database", None)
         [default] = embedded().search_experiments()
         assert Path(default.artifact_location).is_relative_to(tmp_path / name)
+
+
+def test_a_worker_that_was_started_ahead_serves_only_the_store_it_was_given(monkeypatch):
+    started = []
+
+    def start(*_, env, **__):
+        started.append(mock.MagicMock(uri=env["MLFLOW_TRACKING_URI"]))
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", start)
+    folder = zoo_core.train(QLearner, "FrozenLake-v1", steps=100, **QUIET).path
+    with tracking.spare_worker():
+        assert [tracking.follow(folder).process] == started
+    started[0].kill.assert_not_called()
+    with tracking.spare_worker():
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///other.db")
+        assert tracking.follow(folder).process.uri == "sqlite:///other.db"
+    started[1].kill.assert_called_once()
+
+
+def test_a_run_that_is_refused_leaves_no_process_and_no_store(monkeypatch):
+    monkeypatch.setattr("zoo_mlflow.plugin._has_spare_core", lambda: True)
+    started, real = [], tracking.Worker
+    monkeypatch.setattr(tracking, "Worker", lambda *a: started.append(real(*a)) or started[-1])
+    with pytest.raises(zoo_core.InputError):
+        zoo_core.train(QLearner, "no-such-problem")
+    assert started[0].process.returncode is not None
+    assert not Path("mlflow.db").exists()

@@ -6,13 +6,14 @@ import logging
 import os
 import re
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from zoo_core.plugin import Command, Link, hookimpl
 from zoo_mlflow.stores import read_link
-from zoo_mlflow.uploading import Worker, fetch, follow, note_destination, sync
+from zoo_mlflow.uploading import Worker, fetch, follow, note_destination, spare_worker, sync
 
 if TYPE_CHECKING:
     from zoo_core import Run
@@ -34,10 +35,16 @@ def zoo_commands() -> list[Command]:
 
 
 @hookimpl
+def zoo_tracking_expected(cleanup: ExitStack) -> None:
+    """Import MLflow on another core meanwhile, since that takes longer than a short run."""
+    if _has_spare_core():
+        cleanup.enter_context(spare_worker())
+
+
+@hookimpl
 def zoo_run_started(training: Training) -> None:
     """Start mirroring, on another core."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if cores != 1:
+    if _has_spare_core():
         _follow(training.run)
     elif training.run.record["track"]:
         note_destination(training.run.path)
@@ -92,6 +99,12 @@ def zoo_run_link(folder: Path | None) -> Link:
     """Its MLflow id."""
     run_id = read_link(folder).get("run_id") if folder else None
     return Link("mlflow_run_id", run_id, "curves", f"zoo ui (MLflow run {run_id})")
+
+
+def _has_spare_core() -> bool:
+    return (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    ) != 1
 
 
 def _follow(run: Run) -> None:

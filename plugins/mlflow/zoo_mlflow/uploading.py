@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,17 @@ from zoo_core import InputError
 from zoo_mlflow.stores import Destination, chosen_experiment, destination, read_link, write_link
 
 ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+UNRELATED = ("KMP_", "OMP_", "TORCH", "MUJOCO_", "SDL_", "PYGAME_")
+"""Variables that importing a learner or an environment sets."""
 
 logger = logging.getLogger("zoo")
 
 
 class Worker:
-    """A running `zoo_mlflow.worker`."""
+    """A running `zoo_mlflow.worker`. Without `arguments`, it waits for `send` to give them."""
 
     def __init__(self, task: str, arguments: Sequence[object], where: Destination) -> None:
-        self.task = task
+        self.task, self.surroundings = task, (where, _variables())
         store = {"MLFLOW_TRACKING_URI": where.address, "MLFLOW_WORKSPACE": where.workspace}
         self.process = subprocess.Popen(
             # -P: a file such as mlflow.py in the working folder must not be imported.
@@ -41,10 +43,14 @@ class Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # It outlives Ctrl-C, to record the interruption.
         )
-        self.send(*arguments)
+        if arguments:
+            self.send(*arguments)
 
     def send(self, *arguments: object) -> None:
-        """Give it a line. To `follow`, each line after the first names more runs to mirror."""
+        """Give it a line. To `follow`, each line after the first names more runs to mirror.
+
+        An empty one is the last.
+        """
         line = json.dumps([str(each) for each in arguments]).encode() + b"\n"
         assert self.process.stdin is not None
         with contextlib.suppress(OSError):  # If it has ended, `finish` says why.
@@ -55,6 +61,7 @@ class Worker:
         """Let it do what remains, and give its answer. `error` says what went wrong."""
         assert self.process.stdin is not None
         assert self.process.stdout is not None
+        self.send()  # A process that was forked meanwhile may hold the pipe open.
         with contextlib.suppress(OSError):
             self.process.stdin.close()
         answer = None
@@ -74,6 +81,34 @@ class Worker:
         return died if answer is None else answer
 
 
+_spare: list[Worker] = []
+
+
+@contextlib.contextmanager
+def spare_worker() -> Iterator[None]:
+    """Start one ahead, which `follow` may take within the block. It opens no store until then."""
+    _spare.append(worker := Worker("follow", [], Destination.default()))
+    try:
+        yield
+    finally:
+        if _claim(worker):
+            with worker.process:
+                worker.process.kill()
+
+
+def _variables() -> dict[str, str]:
+    return {name: text for name, text in os.environ.items() if not name.startswith(UNRELATED)}
+
+
+def _claim(worker: Worker) -> bool:
+    """Whether it was still spare. Of several threads, only one gets it."""
+    try:
+        _spare.remove(worker)
+    except ValueError:
+        return False
+    return True
+
+
 def note_destination(folder: Path) -> None:
     """Remember the store and the experiment of a new run, for a `sync` from another shell."""
     from zoo_core.runs import CHECKPOINT
@@ -87,10 +122,15 @@ def follow(folder: Path) -> Worker | None:
     """Start to mirror a run as it goes on."""
     note_destination(folder)
     try:
-        return Worker("follow", [folder], destination(folder))
+        where = destination(folder)
     except InputError as error:
         logger.warning(f"{error} `zoo sync` then uploads what is new.")
         return None
+    for worker in _spare.copy():  # The user's files may have chosen another store since.
+        if worker.surroundings == (where, _variables()) and _claim(worker):
+            worker.send(folder)
+            return worker
+    return Worker("follow", [folder], where)
 
 
 def sync(folders: Sequence[Path]) -> dict[str, Any]:

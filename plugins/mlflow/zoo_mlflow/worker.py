@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
+import itertools
 import json
 import logging
 import math
@@ -25,12 +27,14 @@ if TYPE_CHECKING:
 
 FOLLOW_SECONDS = 5.0
 NOTICE_SECONDS = 5.0
+OPTIONAL = ("pandas", "polars", "scipy")
+"""MLflow imports these where it finds them, for models and datasets."""
 TIMEOUTS = {"follow": (5.0, 30.0), "sync": (15.0, 60.0), "fetch": (15.0, 60.0)}
 """How long a remote store may leave a small request unanswered, and a transfer standing still."""
 
 
 class Parent(logging.Handler):
-    """The process that started this one. It closes our input when it waits for us, or dies.
+    """The process that started this one. It ends our input when it waits for us, or dies.
 
     It is given each of zoo's log messages once.
     """
@@ -41,15 +45,21 @@ class Parent(logging.Handler):
         self._told = set[str]()
         self._output = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # MLflow prints a link for each run, which would fill the pipe.
-        self.arguments: list[str] = json.loads(sys.stdin.readline())
+        self.arguments: list[str] = []
+        self.asked = threading.Event()
+        """Set once there are `arguments`, or never will be."""
         self.more = deque[str]()
         self.waiting = threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
         with contextlib.suppress(ValueError):  # It may die within a line.
-            for line in sys.stdin:
-                self.more.extend(json.loads(line))
+            lines = itertools.takewhile(bool, map(json.loads, sys.stdin))
+            self.arguments = next(lines, [])
+            self.asked.set()
+            for line in lines:
+                self.more.extend(line)
+        self.asked.set()
         self.waiting.set()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -158,15 +168,31 @@ def watch(parent: Parent, timeouts: Timeouts) -> None:
         time.sleep(0.1)
 
 
+def load_mlflow() -> None:
+    """For a SQLite store, as if only `mlflow-skinny` were installed, which is much quicker."""
+    hidden = [name for name in OPTIONAL if name not in sys.modules] if database_file() else []
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("zoo_mlflow.mirror")
+        if hidden:
+            importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
 def main(task: str) -> None:
     """Do one task."""
     gc.disable()  # Until the store is open: MLflow starts with many objects, and little garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Windows, Ctrl-C reaches this process too.
     parent = Parent()
     try:
-        import zoo_mlflow.mirror  # noqa: F401 - its time is not the store's silence.
+        load_mlflow()  # Its time is not the store's silence.
         from zoo_mlflow.client import Store, Timeouts
 
+        parent.asked.wait()
+        if not parent.arguments:
+            parent.answer({})
         timeouts = Timeouts(*TIMEOUTS[task])
         if database_file() is None:
             threading.Thread(target=watch, args=(parent, timeouts), daemon=True).start()
