@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,9 +78,14 @@ def example(monkeypatch, capsys):
     """Runs a script of examples/, sees that it drew its figure, and gives each line's words."""
 
     def run(name):
+        import matplotlib
+
         monkeypatch.setenv("MPLBACKEND", "agg")
         monkeypatch.setattr("sys.argv", [name, "--quick"])
-        runpy.run_path(Path(__file__).parent / "examples" / f"{name}.py", run_name="__main__")
+        monkeypatch.syspath_prepend(folder := Path(__file__).parent / "examples")
+        with matplotlib.rc_context():
+            runpy.run_path(folder / f"{name}.py", run_name="__main__")
+        sys.modules.pop("style", None)
         assert Path(f"{name}.png").stat().st_size > 5000
         return [line.split() for line in capsys.readouterr().out.splitlines()]
 

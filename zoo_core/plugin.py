@@ -68,6 +68,11 @@ class Algorithm:
     """Whether `zoo advise` tries it only where no other learner fits, as it is slow or unsafe."""
     memory: bool = False
     """Whether its setting `memory` can give the policy one."""
+    by_access: Mapping[Access, Mapping[str, Any]] = field(default_factory=dict)
+    """The defaults of settings that depend on the access. They come after the presets."""
+    iterates: Literal["values", "policies"] | None = None
+    """Whether each iteration fits Q to one backup, or to the values of the last greedy policy.
+    The diagnosis then gives the finite-sample bound of that scheme."""
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def exact_learner(algorithm: str, mdp: str, **options: Any) -> Any:
 @functools.cache
 def garnet_steps(alpha: float | None, garnet: int) -> list[Any]:
     """The metrics of each iteration."""
-    learner = exact_learner("cpi", "garnet", alpha=alpha, mdp_args={"seed": garnet})
+    given = {} if alpha is None else {"alpha": alpha}
+    learner = exact_learner("cpi", "garnet", mdp_args={"seed": garnet}, **given)
     return [learner.step() for _ in range(100) if not learner.converged]
 
 

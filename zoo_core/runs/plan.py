@@ -159,6 +159,8 @@ def make_plan(*layers: Mapping[str, Any]) -> Plan:
     access = _choose_access(algorithm, offered, config.access or preset.get("access"))
     budget = algorithm.access[access]
     defaults = {"steps": budget.steps, "iterations": budget.iterations} | preset
+    if access in algorithm.by_access:
+        defaults = combine(defaults, algorithm.by_access[access])
     if algorithm.goal == "selection":
         defaults["holdout"] = 0
     if config.iterations is not None:

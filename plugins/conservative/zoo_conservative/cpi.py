@@ -19,7 +19,6 @@ from zoo_core.policies import GreedyPolicy, UniformPolicy
 from zoo_core.schedules import ScheduledShare
 from zoo_core.storage import renamed
 
-SAMPLED_ALPHA = 0.2
 REFITS = 50
 """On a model, a search ends the run only after so many other fits also lead nowhere."""
 
@@ -27,10 +26,10 @@ REFITS = 50
 class CPISettings(EstimatorSettings):
     """How far each step goes."""
 
-    alpha: ScheduledShare | Literal["bound", "search"] | None = setting(
-        None,
-        "The greedy policy's share: a number (1 is API), bound (provably safe) or search; by "
-        f"default search on a model, and {SAMPLED_ALPHA} from samples",
+    alpha: ScheduledShare | Literal["bound", "search"] = setting(
+        0.2,
+        "The greedy policy's share: a number (1 is API), bound (provably safe) or search, which "
+        "is the default on a model",
         search=Range(0.02, 1.0, log=True),
     )
     max_components: int = setting(50, "The most policies that a mixture keeps", ge=1)
@@ -62,7 +61,6 @@ class CPI(Learner[CPISettings, Source]):
         super().__init__(settings, source, rng)
         if settings.alpha == "bound" and source.discount == 1:
             raise InputError("alpha=bound is zero at gamma 1. Give a number, or alpha=search.")
-        self.rule = settings.alpha or ("search" if source.access == "model" else None)
         self.estimator: ExactEstimator | SampledEstimator
         if source.access == "model":
             self.estimator = ExactEstimator(settings, source, rng)
@@ -75,7 +73,7 @@ class CPI(Learner[CPISettings, Source]):
         estimator = self.estimator
         greedy = self._greedy(estimator.fit_advantages(self.mixture))
         alpha = self._alpha(greedy)
-        if not alpha and self.rule == "search" and isinstance(estimator, ExactEstimator):
+        if not alpha and self.settings.alpha == "search" and isinstance(estimator, ExactEstimator):
             greedy, alpha = self._try_other_fits(estimator, greedy)
         mixture = self.mixture.toward(greedy, alpha)
         if estimator.states is not None:
@@ -105,7 +103,7 @@ class CPI(Learner[CPISettings, Source]):
         return tabular(self.source.spaces, np.where(tied, old, new))
 
     def _alpha(self, greedy: Policy) -> float:
-        estimator, rule = self.estimator, self.rule
+        estimator, rule = self.estimator, self.settings.alpha
         if rule == "bound":
             advantage = estimator.policy_advantage(self.mixture, greedy)
             return safe_alpha(advantage, estimator.reward_span, self.source.discount)
@@ -114,7 +112,7 @@ class CPI(Learner[CPISettings, Source]):
             values = np.array([estimator.value(mixture) for mixture in mixtures])
             # Of equals the longest step, since it also improves the states that are not visited.
             return estimator.alphas[np.argmax(values >= values.max() - 1e-12 * abs(values.max()))]
-        return self.scheduled("alpha", default=SAMPLED_ALPHA)
+        return self.scheduled("alpha")
 
     @property
     def policy(self) -> Policy:

@@ -24,6 +24,7 @@ ALGORITHMS = [
         "Policy iteration that mixes in only a share of each greedy policy",
         family="conservative",
         access={"model": MODEL, "online": ONLINE},
+        by_access={"model": {"alpha": "search"}},
         presets={
             "FrozenLake-v1": {
                 "steps": 500_000,

@@ -38,6 +38,7 @@ ALGORITHMS = [
         },
         quick={"steps": 1200, "samples": 300},
         reserve=True,
+        iterates="policies",
     ),
 ]
 

@@ -44,6 +44,7 @@ ALGORITHMS = [
         "fqi",
         "zoo_value.fqi:FQI",
         "Fitted Q-iteration: Bellman backups through any regressor",
+        iterates="values",
         reserve=True,
         access={
             "generative": Budget(iterations=10_000),

@@ -15,15 +15,19 @@ from zoo_core.arrays import Array, masked
 from zoo_core.critic import QCritic, VCritic
 from zoo_core.exact import PolicyEvaluation
 from zoo_core.experience import ENOUGH_SAMPLES
+from zoo_core.spaces import Spaces
 
 NEGLIGIBLE = 1e-10
 """An occupancy below this share is the solver's rounding."""
+LISTED_PAIRS = 10
 MOST_WORK = 10**8
 """The multiply-adds of the projections, beyond which LSTD's bound is left out."""
 FORMULAS = {
     "greedy loss": "‖V* - V^π‖∞ ≤ (2γ ‖V* - V‖∞ + g) / (1 - γ)",
     "API loss": "‖V* - V^π‖∞ ≤ (2γ max ‖Vₖ - V^πₖ‖∞ + max gₖ) / (1 - γ)²",
     "concentrability": "J* - J ≤ ((√C* + √C) ‖T^π Q - Q‖_μ + E_d*[Q(s, π*) - Q(s, π)]) / (1 - γ)",
+    "FQI, finite sample": "J* - J ≤ 2√C (inherent + sampling) / (1 - γ)² + 2γᴷ ‖V* - V₀‖∞/(1 - γ)",
+    "LSPI, finite sample": "J* - J ≤ 2√C (inherent + sampling) / (1 - γ)² + γᴷ ‖V* - V^π₀‖∞",
     "LSTD": "‖V - V^π‖ ≤ (γδ + √(δ² + (1 - γ²) ε²)) / (1 - γ²)",
     "surrogate": "J(old) - J(new) ≤ 4γ max|A| α² / (1 - γ)² - the surrogate's gain",
 }
@@ -43,6 +47,21 @@ def concentrability(pairs: Array, counts: Array) -> float:
     """The largest d(s, a) / μ(s, a): infinite if the policy takes a pair that the data lacks."""
     taken = pairs > NEGLIGIBLE
     return float(np.max(pairs[taken] * counts.sum() / counts[taken]))
+
+
+def missing_pairs(spaces: Spaces, shares: Array) -> dict[str, Any]:
+    """How many pairs have one of these `shares`, and the likeliest in the user's own terms."""
+    count = int(np.count_nonzero(shares))
+    likeliest = np.argsort(-shares, axis=None, kind="stable")[: min(count, LISTED_PAIRS)]
+    states, actions = np.unravel_index(likeliest, shares.shape)
+    pairs = []
+    for state, action in zip(states, actions, strict=True):
+        columns = spaces.observations.to_columns(spaces.observations.rows(state[None]))
+        values = [column.tolist()[0] for column in columns]
+        [[name]] = (column.tolist() for column in spaces.actions.to_columns(action[None]))
+        where = values if len(values) > 1 else values[0]
+        pairs.append({"state": where, "action": name, "share": float(shares[state, action])})
+    return {"count": count, "likeliest": pairs}
 
 
 class ExactAnalysis:
@@ -153,7 +172,10 @@ class ExactAnalysis:
             )
             short = expectation(best.occupancy, expectation(best.policy, q, axis=1) - own)
             loss = self.mdp.optimal_value(discount) - policy.value
-            bounds.append(bound("concentrability", "the start", loss, reach * residual + short))
+            row = bound("concentrability", "the start", loss, reach * residual + short)
+            taken = np.maximum(best.pair_distribution, policy.pair_distribution)
+            lacking = taken * (taken > NEGLIGIBLE) * (counts == 0)
+            bounds.append(row | {"missing": missing_pairs(self.mdp.spaces, lacking)})
         return bounds
 
     def _estimates(self, critic: Critic) -> tuple[Array, Array | None]:

@@ -21,6 +21,7 @@ from zoo_lab.diagnosis import sampled
 from zoo_lab.diagnosis.evidence import Evidence
 from zoo_lab.diagnosis.experience import some
 from zoo_lab.diagnosis.findings import UNSETTLED, findings
+from zoo_lab.diagnosis.finite_sample import FiniteSampleBound
 from zoo_lab.diagnosis.gauges import PROBE_SIZE, Gauges
 from zoo_lab.diagnosis.history import History
 
@@ -77,6 +78,19 @@ class Observer:
         self.digits = 3 if exact and plan.config.access in ("model", "dataset") else 4
         self.every = EVERY_ITERATION if exact and model_size(plan) <= SMALL_MODEL else 0
         self.previous = training.policy
+        self.finite_sample = self._finite_sample_bound(training)
+
+    def _finite_sample_bound(self, training: Training) -> FiniteSampleBound | None:
+        """It needs every iteration, a discount, and samples that do not follow the policy."""
+        plan, source, analysis = self.plan, training.source, self.gauges.analysis
+        holds = plan.discount < 1 and not (source.interactive or source.deadline)
+        if not (analysis and plan.algorithm.iterates and self.every and holds):
+            return None
+        state = self.memory.setdefault("finite_sample", {})
+        followed = FiniteSampleBound(analysis, plan.algorithm.iterates, state)
+        if source.iterations == 0:
+            followed.begin(training.policy)
+        return followed
 
     def progress(self, training: Training, metrics: Mapping[str, float]) -> None:
         """Log what this iteration shows."""
@@ -88,6 +102,8 @@ class Observer:
             if "eval_return" in metrics and not self.plan.eval_mdp:
                 self.memory["curve"].append([training.source.steps, metrics["eval_return"]])
                 found |= self.gauges.on_policy(training, self.gauges.recorder.take())
+            if self.finite_sample:
+                self.finite_sample.follow(training.policy, training.critic, self.gauges.counts())
             if iteration <= self.every:
                 standing = self._standing(training)
                 found, due = found | standing, due or not standing
@@ -116,6 +132,12 @@ class Observer:
             if not diverged:
                 final = gauges.conclude(training, played, snapshots) | self._overall(training)
             if (counts := gauges.counts()) is not None:
+                if (
+                    not diverged
+                    and self.finite_sample
+                    and self.finite_sample.state.get("iterations")
+                ):
+                    final["bounds"].append(self.finite_sample.conclude(self.previous, counts))
                 # The share of the data that would not be covered, were it a fresh visit.
                 final["data_uncovered"] = float(
                     counts[counts <= ENOUGH_SAMPLES].sum() / counts.sum()

@@ -115,16 +115,38 @@ def _measure(group: Group, key: str) -> str:
     return number(float(np.mean(values)), 3) + spread
 
 
+def _terms(bound: dict[str, Any]) -> list[str]:
+    """What a bound is made of, and which pairs make it infinite."""
+    sentences, missing = [], bound.get("missing", {})
+    if terms := bound.get("terms"):
+        shown = {key: "infinite" if v is None else number(v, 3) for key, v in terms.items()}
+        sentences.append(
+            f"{bound['name']}: the inherent Bellman error is {shown['inherent']}. The sampling "
+            f"error is {shown['sampling']}, from {counted(terms['samples'], 'sample')} for "
+            f"{counted(terms['features'], 'feature')}. C, over all policies, is "
+            f"{shown['concentrability']}. After {counted(terms['iterations'], 'iteration')} the "
+            f"start adds {shown['start']}."
+        )
+    if count := missing.get("count"):
+        pairs = [f"action {p['action']} in state {p['state']}" for p in missing["likeliest"]]
+        sentences.append(
+            f"The bound “{bound['name']}” is infinite, since the data lacks "
+            f"{counted(count, 'pair')}: {'; '.join(pairs)}{'; …' * (count > len(pairs))}."
+        )
+    return sentences
+
+
 def _group(group: Group, with_maps: bool) -> dict[str, Any]:
     first, picture, why_not = group.runs[0], None, None
     try:
         picture = charts.inline(maps(first)) if with_maps else None
     except InputError as error:
         why_not = str(error)
+    found = first.record["result"].get("diagnosis", {}).get("bounds", [])
     bounds = [
         [each["name"], FORMULAS.get(each["name"], ""), each["where"]]
         + [number(each[key], 3) for key in ("loss", "bound")]
-        for each in first.record["result"].get("diagnosis", {}).get("bounds", [])
+        for each in found
     ]
     notes: dict[str, list[str]] = {}
     for run in group.runs:
@@ -143,6 +165,7 @@ def _group(group: Group, with_maps: bool) -> dict[str, Any]:
         "estimates": [each["summary"] for each in (first.result["estimates"] or {}).values()],
         "bounds": bounds
         and [["Bound", "Formula", "Measured in", "Real loss or error", "At most"], *bounds],
+        "terms": [sentence for each in found for sentence in _terms(each)],
         "maps": picture,
         "no_maps": why_not,
         "settings": [(k, v) for k, v in flat_config(first).items() if v not in (None, [])],
