@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,7 @@ from zoo_neural.loop.vectors import BIT, FLOAT, INT, LONG, WIDTH, Code, Value
 
 def elementwise(code: Code, row: Row) -> None:
     """out = formula(x, y, z). `out` may lie exactly where one of them does."""
-    simple = row.steps[0] == 4
-    for step in row.steps[1:]:
-        simple &= step <= 4
-    whole = simple.where(row.sizes[-1] & -WIDTH, 0)
+    whole = (row.steps[0] == 4).where(_in_whole_vectors(row, row.steps[1:]), 0)
     with row.lines() as line:
         code.choose((whole > 0, lambda: _whole_vectors(code, row, line, whole)))
         with row.along(line, WIDTH, whole) as (places, count):
@@ -29,17 +27,28 @@ def elementwise(code: Code, row: Row) -> None:
             code.scatter(places[0], row.steps[0], count, code.get(result))
 
 
-def _whole_vectors(code: Code, row: Row, line: list[Value], count: Value) -> None:
-    """The usual case, with no branch in its loop. A broadcast number is read from a copy."""
+def _in_whole_vectors(row: Row, steps: list[Value]) -> Value:
+    """How much of a line can be read so, by operands that are contiguous or broadcast."""
+    simple = functools.reduce(operator.and_, (step <= 4 for step in steps))
+    return simple.where(row.sizes[-1] & -WIDTH, 0)  # type: ignore[no-any-return]
+
+
+def _reader(code: Code, line: list[Value], steps: list[Value]) -> Callable[[Value], list[Value]]:
+    """Reads whole vectors with no branch. A broadcast number is read from a copy."""
     starts, kind = [], code.floats(0).raw.type
-    for address, step in zip(line[1:], row.steps[1:], strict=True):
+    for address, step in zip(line, steps, strict=True):
         copy = code.address_of(code.variable(address.read().spread()))
         starts.append(((step == 0).where(copy, address), step))
+    return lambda at: [(start + at * step).read(kind) for start, step in starts]
+
+
+def _whole_vectors(code: Code, row: Row, line: list[Value], count: Value) -> None:
+    """The usual case."""
+    read = _reader(code, line[1:], row.steps[1:])
 
     def loop(formula: Callable[..., Value]) -> None:
         with code.each(count, WIDTH) as at:
-            vectors = ((start + at * step).read(kind) for start, step in starts)
-            (line[0] + 4 * at).write(formula(*vectors))
+            (line[0] + 4 * at).write(formula(*read(at)))
 
     _for_the_formula(code, row, loop)
 
@@ -58,9 +67,13 @@ def _for_the_formula(code: Code, row: Row, act: Callable[[Callable[..., Value]],
 def _reduction(neutral: float, combine: Callable[[Value, Value], Value]) -> Any:
     def reduce(code: Code, row: Row) -> None:
         """out = combine(out, x y), along the last axis, where `out` stays put."""
+        whole = _in_whole_vectors(row, row.steps[1:3])
         with row.lines() as line:
             total = code.variable(code.floats(neutral))
-            with row.along(line, WIDTH) as (places, count):
+            read = _reader(code, line[1:3], row.steps[1:3])
+            with code.each(whole, WIDTH) as at:
+                code.set(total, combine(code.get(total), operator.mul(*read(at))))
+            with row.along(line, WIDTH, whole) as (places, count):
                 x, y, _ = row.vectors(places, count)
                 terms = code.first_lanes(count).where(x * y, neutral)
                 code.set(total, combine(code.get(total), terms))

@@ -18,24 +18,29 @@ TILE_ROWS = 8 if LANES == 16 else 6
 """With its factors, a tile fits the 32 registers of AVX-512 or the 16 of AVX2."""
 FEW_ROWS = 4
 """Fewer repay no copy."""
+WIDE = 64
+"""The columns of a tile of one row, which needs several sums to keep the processor busy."""
 
 
 def product(code: Code, row: Row) -> None:
     """z may be `out` itself."""
     matrices, terms, rows, columns = row.sizes
     panel = code.address_of(code.alloca(ir.VectorType(FLOAT, WIDTH), DEPTH))
-    with code.each(matrices) as matrix, code.each(columns, WIDTH) as start:
+    direct = (rows < FEW_ROWS) & (row.steps[2] == 4)
+    plain = (row.steps[0] == 4) & (row.steps[3] == 4)
+    wide = (direct & plain).where(columns & -WIDE, 0)
+    with code.each(matrices) as matrix, code.each(wide, WIDE) as start:
+        _tiles(code, row, row.at(matrix, 0, 0, start), code.long(WIDE), None, 1, WIDE, whole=True)
+    with code.each(matrices) as matrix, code.each(columns, WIDTH, wide) as start:
         places, count = row.at(matrix, 0, 0, start), (columns - start).at_most(WIDTH)
 
         def packed() -> None:
             _pack(code, places[2], row.strides[2][1], row.steps[2], terms, count, panel)
             tiles = functools.partial(_tiles, code, row, places, count, panel)
-            whole = (count == WIDTH) & (row.steps[0] == 4) & (row.steps[3] == 4)
             narrow = [(count <= n, functools.partial(tiles, 8, n)) for n in sorted({8, LANES})]
-            usual = (whole, lambda: tiles(TILE_ROWS, whole=True))
+            usual = (plain & (count == WIDTH), lambda: tiles(TILE_ROWS, whole=True))
             code.choose(usual, *narrow, (None, lambda: tiles(TILE_ROWS)))
 
-        direct = (rows < FEW_ROWS) & (row.steps[2] == 4)
         code.choose((direct, lambda: _tiles(code, row, places, count, None, 1)), (None, packed))
 
 
@@ -71,7 +76,7 @@ def _tiles(
     With `whole`, they fill a vector and lie side by side, so no load or store has a branch.
     """
     (out, x, y, z), (_, terms, rows, _), four = places, row.sizes, code.long(4)
-    count, out_step, z_step = (code.long(WIDTH), four, four) if whole else (count, *row.steps[::3])
+    count, out_step, z_step = (code.long(width), four, four) if whole else (count, *row.steps[::3])
 
     def listed(operand: int, axis: int, index: Value) -> Value:
         return (row.strides[operand][axis] + 8 * index).read(LONG)

@@ -107,7 +107,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         function = ir.Function(module, ir.FunctionType(LONG, [LONG] * count), name)
         super().__init__(function.append_basic_block())
         self.arguments = list(map(self.wrap, function.args))
-        self._stage = self.variable(self.floats(0))
+        self._stage = self.variable(self.floats(0, 64))
 
     def wrap(self, raw: Any) -> Value:
         """Give it operators."""

@@ -170,8 +170,14 @@ class Tape:
             z = View(self.zeros, 0, (columns,), (1,))
         views = list(map(self.view, (out, x, y, z)))
         (om, oi, oj), (xm, xi, xk), (ym, yk, yj), added = (_broadcast(*v[2:], 3) for v in views)
+        regular = Walk not in map(type, (oi, xi, xk))
+        if regular and columns == xk == yk == 1 and terms >= 32:  # Then the terms fill its vectors.
+            self.emit("copy", out, z)
+            lines = [(count, (om, xm, ym, 0)), (rows, (oi, xi, 0, 0)), (terms, (0, 1, 1, 0))]
+            self._append("dot", views, lines)
+            return
         # Then the transposed product fills its vectors.
-        if columns < 4 < rows and xi == 1 and Walk not in map(type, (oi, xk)):
+        if regular and columns < 4 < rows and xi == 1:
             views[1:3], rows, columns, added = (
                 views[2:0:-1],
                 columns,
