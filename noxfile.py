@@ -56,14 +56,14 @@ def kills(session: nox.Session) -> None:
 @nox.session
 def results(session: nox.Session) -> None:
     """Measure every row of docs/results.md again."""
-    install(session, "gymnasium[mujoco]", "causaldata", "minatar", "minigrid")
+    install(session, "causaldata", "--requirement", "benchmarks/suite/requirements.txt")
     session.run("python", "-m", "benchmarks.results", *session.posargs)
 
 
 @nox.session
 def benchmark(session: nox.Session) -> None:
     """Time zoo and its peers for docs/speed.md. Nothing else should run meanwhile."""
-    install(session)
+    install(session, "ale-py", "opencv-python-headless", "minatar")
     session.run("python", "-m", "benchmarks.speed", *session.posargs)
 
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.speed import page
 from benchmarks.speed.checks import checks
 from benchmarks.speed.job import Job, Stopwatch
-from benchmarks.speed.works import LONG, SB3, TRACKING, WORKS, ZOO
+from benchmarks.speed.works import LONG, REJAX, SB3, TRACKING, TWO_CORES, WORKS, ZOO
 from zoo_core.registry import load_target, registry
 from zoo_core.settings import validate
 
@@ -20,7 +20,8 @@ NEURAL = [work for work in WORKS if work.ours == ZOO]
 def our_settings(work):
     values = Job(work.name, 1, 0, "", {}).settings("zoo")
     learner = load_target(registry().algorithms.get(values["algorithm"]).target)
-    own = {key: value for key, value in values.items() if key not in ("algorithm", "mdp", "gamma")}
+    of_the_run = ("algorithm", "mdp", "mdp_args", "gamma")
+    own = {key: value for key, value in values.items() if key not in of_the_run}
     return validate(learner.settings_class, own, "setting").plain()
 
 
@@ -29,12 +30,23 @@ def test_our_settings_exist_and_are_the_peers(work):
     ours = our_settings(work)
     if any(peer.function == SB3.function for peer, _ in work.peers):
         theirs = Job(work.name, 1, 0, "", {}).settings("baselines")
-        assert ours["hidden"][bool(ours.get("memory")) :] == theirs["policy_kwargs"]["net_arch"]
+        shape = theirs["policy_kwargs"]
+        shared = list(shape.get("features_extractor_kwargs", {}).values())
+        assert ours["hidden"][bool(ours.get("memory")) :] == shared + shape["net_arch"]
         assert ours["n_envs"] == theirs.get("n_envs", 1)
         assert ours["batch_size"] == theirs["batch_size"]
         assert ours["rollout_steps"] == theirs.get("n_steps", theirs.get("train_freq", 1))
         assert ours.get("epochs") == theirs.get("n_epochs", theirs.get("n_critic_updates"))
         assert ours.get("updates") == theirs.get("gradient_steps")
+    if any(peer == REJAX for peer, _ in work.peers):
+        theirs = Job(work.name, 1, 0, "", {}).settings("rejax")
+        steps = (
+            Job(work.name, 1, 0, "", {}).settings("zoo")["mdp_args"]["num_envs"]
+            * ours["rollout_steps"]
+        )
+        assert steps == theirs["num_envs"] * theirs["num_steps"]
+        assert steps == theirs["num_minibatches"] * ours["batch_size"]
+        assert ours["epochs"] == theirs["num_epochs"]
 
 
 def test_the_warm_up_is_not_counted():
@@ -51,7 +63,7 @@ def runs(count, *seconds, result=500):
 def test_a_ratio_is_of_median_times_for_equal_work(tmp_path):
     measured = {"ppo-tuned": {"zoo": runs(1000, 1, 2, 90), SB3.name: runs(500, 6, 6, 6)}}
     text = page.fill(PAGE.read_text(), "An abacus.", measured)
-    assert "| 500 steps/s | 83.3 steps/s | **6** | 200 / 200 |" in text
+    assert "| 500 steps/s | 83.3 steps/s | **6** |  | 200 / 200 |" in text
     assert page.fill(text, "An abacus.", measured) == text
     page.draw(measured, tmp_path / "speed.png")
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
@@ -66,6 +78,7 @@ def command(seconds, result):
     [
         ({"ppo-tuned": {"zoo": runs(1, 1), SB3.name: runs(1, 7)}}, [True]),
         ({"ppo-tuned": {"zoo": runs(1, 1), SB3.name: runs(1, 6.9)}}, [False]),
+        ({"sac": {"zoo": runs(1, 1.49), TWO_CORES.name: runs(1, 1)}}, [False]),
         (command(seconds=5, result=474), [True, False]),
         (command(seconds=4, result=475), [False, True]),
         ({"ppo-tuned": {TRACKING.name: [{"share": 0.031}]}}, [False]),

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from benchmarks.speed import works
-from benchmarks.speed.page import Measured, contests, figure, variants
+from benchmarks.speed.page import Measured, Runs, contests, figure, variants
 
+TWO_CORES = 1.5
 CEILINGS = (
     (works.TRACKING, "share", "tracking's share of the learning time", 0.03),
     (works.LONG, "times", "time for ten times the steps, as a multiple", 11),
@@ -20,6 +21,13 @@ def checks(measured: Measured) -> Iterator[tuple[bool, str]]:
         if (least := ours.work.least_result) is not None:
             lower = min(ours.median("result"), theirs.median("result"))
             yield lower >= least, f"{name}: lower return {figure(lower)}, needs at least {least:g}"
+    for two in variants(measured, works.TWO_CORES):
+        if one := Runs.of(measured, two.work, two.work.ours):
+            ratio = one.cost() / two.cost()
+            yield (
+                ratio >= TWO_CORES,
+                f"{two.work.name} two cores: ratio {figure(ratio)}, needs at least {TWO_CORES}",
+            )
     for side, key, meaning, most in CEILINGS:
         for runs in variants(measured, side):
             found = runs.median(key)

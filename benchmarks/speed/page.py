@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import works
+from benchmarks.speed.arithmetic import MULTIPLY_ADDS
 from benchmarks.speed.job import STRETCH
 from benchmarks.speed.works import WORKS, Side, Work
 
@@ -86,8 +87,29 @@ def peers(measured: Measured) -> str:
         results = f"{ours.result()} / {theirs.result()}{label}" if ours.result() else ""
         count = min(len(ours.runs), len(theirs.runs))
         speeds = ours.speed(), theirs.speed(), f"**{figure(theirs.cost() / ours.cost())}**"
-        rows.append((ours.work.title, peer.name, *speeds, memory, results, count))
-    return table("Work|Peer|zoo|Peer's|Ratio|Peak MB, zoo / peer|Return, zoo / peer|Runs", rows)
+        share = limit_share(measured, ours)
+        rows.append((ours.work.title, peer.name, *speeds, share, memory, results, count))
+    header = "Work|Peer|zoo|Peer's|Ratio|zoo's share of the limit|Peak MB, zoo / peer"
+    return table(f"{header}|Return, zoo / peer|Runs", rows)
+
+
+def limit_share(measured: Measured, ours: Runs) -> str:
+    """The time that the work's multiply-adds take at BLAS's best rate, as a share of zoo's."""
+    limits = variants(measured, works.LIMIT)
+    if not limits or ours.work.name not in MULTIPLY_ADDS:
+        return ""
+    return f"{MULTIPLY_ADDS[ours.work.name] * limits[0].cost() / ours.cost():.0%}"
+
+
+def two_cores(measured: Measured) -> str:
+    """One run's speed on two cores, beside that on one."""
+    rows = []
+    for two in variants(measured, works.TWO_CORES):
+        if one := Runs.of(measured, two.work, two.work.ours):
+            rows.append(
+                (two.work.title, one.speed(), two.speed(), f"**{figure(one.cost() / two.cost())}**")
+            )
+    return table("Work|One core|Two cores|Ratio", rows)
 
 
 def workloads(_: Measured) -> str:
@@ -134,7 +156,7 @@ def compiling(measured: Measured) -> str:
     return MISSING
 
 
-SECTIONS = (peers, workloads, tracking, scaling, paths, compiling)
+SECTIONS = (peers, two_cores, workloads, tracking, scaling, paths, compiling)
 
 
 def fill(page: str, machine: str, measured: Measured) -> str:
@@ -153,15 +175,18 @@ def fill_in(page: str, texts: dict[str, str]) -> str:
 
 
 def draw(measured: Measured, path: Path) -> None:
-    """A bar for each ratio, on a logarithmic axis."""
+    """A bar for each work beside its fastest peer, on a logarithmic axis."""
     from matplotlib.figure import Figure
 
-    bars = sorted(
-        (theirs.cost() / ours.cost(), ours.work.title, peer.name)
-        for ours, peer, theirs in contests(measured)
-    )
+    fastest: dict[str, tuple[float, str, str]] = {}
+    for ours, peer, theirs in contests(measured):
+        share = limit_share(measured, ours)
+        label = peer.name + f"; {share} of the arithmetic limit" * bool(share)
+        bar = (theirs.cost() / ours.cost(), ours.work.title, label)
+        fastest[ours.work.name] = min(bar, fastest.get(ours.work.name, bar))
+    bars = sorted(fastest.values())
     ratios = [ratio for ratio, _, _ in bars]
-    chart = Figure((7.5, 1 + 0.27 * len(bars)), layout="constrained")
+    chart = Figure((8.5, 1 + 0.27 * len(bars)), layout="constrained")
     axes = chart.subplots()
     colours = ["#2b6cb0" if ratio >= 1 else "#c0503c" for ratio in ratios]
     axes.barh(range(len(bars)), [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
@@ -169,13 +194,15 @@ def draw(measured: Measured, path: Path) -> None:
         axes.text(max(ratio, 1) * 1.05, row, f"{figure(ratio)} × {peer}", va="center", size=9)
     axes.set_yticks(range(len(bars)), [title for _, title, _ in bars], size=9)
     axes.set_xscale("log")
-    ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200) if tick < 1.5 * max(ratios)]
+    ticks = [tick for tick in (0.5, 1, 2, 5, 10, 20, 50, 100, 200) if tick < 1.5 * max(ratios)]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks], size=9)
-    axes.set_xlim(min(1, 0.95 * min(ratios)), max(ratios) ** 1.3 * 1.5)
-    axes.set_title("zoo's speed as a multiple of a peer's, on one core", loc="left", size=11)
+    axes.set_xlim(min(0.5, 0.95 * min(ratios)), max(ratios) ** 1.3 * 1.5)
+    axes.set_title(
+        "zoo's speed as a multiple of the fastest peer's, on one core", loc="left", size=11
+    )
     axes.minorticks_off()
     axes.margins(y=0.02)
     axes.tick_params(left=False)
     axes.axvline(1, color="#444444", linewidth=0.8)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    chart.savefig(path, dpi=120)
+    chart.savefig(path, dpi=200)

@@ -47,9 +47,19 @@ def test_any_number_of_threads_gives_the_same_bits(count, rows, width):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "LEAST_SPLIT", 1e-9)
         patch.setattr(threads, "LEAST_CALL", 0)
+        patch.setattr(threads.Pace, "shares", lambda _: True)
         (alone, _), (together, parts) = (trained(n, rows, width, patch) for n in (1, count))
     assert parts == count
     assert all(map(np.array_equal, alone, together))
+
+
+@pytest.mark.parametrize(("shared_seconds", "share"), [(0.6, 15 / 16), (1.3, 1 / 16)])
+def test_the_quicker_way_is_taken_and_the_other_is_still_tried(shared_seconds, share):
+    pace, choices = threads.Pace(), []
+    for _ in range(168):
+        choices.append(pace.shares())
+        pace.note(choices[-1], shared_seconds if choices[-1] else 1.0)
+    assert np.mean(choices[8:]) == share
 
 
 def test_an_error_stops_a_shared_table_and_its_threads(monkeypatch):

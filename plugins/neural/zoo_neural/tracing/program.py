@@ -1,6 +1,7 @@
 """A tape, laid out in memory as a table for the compiled loop."""
 
 import functools
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -49,6 +50,7 @@ class Program:
         rows = [*map(_move, self._inputs), *map(self._row, steps), *map(_move, self._outputs)]
         self._table = np.array(rows, np.int64).reshape(-1, ROW)
         self._seconds = sum(s for s in map(threads.seconds, steps) if s >= threads.LEAST_SPLIT)
+        self._pace = threads.Pace()
         self._splits: dict[int, tuple[Array, Array, threads.Board]] = {}
         self.stepped = {addresses[s.places[0][0]] for s in steps if s.operation == "adam"}
         """The addresses of the weights that Adam moves."""
@@ -89,19 +91,28 @@ class Program:
         flushing = SUBNORMAL == 0
         torch.set_flush_denormal(True)
         try:
-            if count * self._seconds < threads.LEAST_CALL or (many := devices.threads()) == 1:
+            if count * self._seconds < threads.LEAST_CALL or devices.threads() == 1:
                 stopped = self._loop(self._body - 8 * ROW * skipped, rows, count)
             else:
-                table, _, board = self._splits.get(many) or self._split(many)
-                body = len(self._inputs)
-                for ends in (slice(body), slice(body + len(self.steps), None)):
-                    table[ends] = self._table[ends]
-                with board.opened(many):
-                    stopped = self._loop(table[body - skipped :].ctypes.data, rows, count)
+                stopped = self._run_paced(len(self._inputs) - skipped, rows, count)
         finally:
             torch.set_flush_denormal(flushing)
         if stopped >= 0:
             raise self.steps[stopped - skipped].error  # type: ignore[misc]
+
+    def _run_paced(self, first: int, rows: int, count: int) -> int:
+        """On several threads, if that has proved quicker."""
+        many, shared, body = devices.threads(), self._pace.shares(), len(self._inputs)
+        table, _, board = self._splits.get(many) or self._split(many)
+        for moves in (slice(body), slice(body + len(self.steps), None)):
+            table[moves] = self._table[moves]
+        began = time.perf_counter()
+        with board.opened(many if shared else 1):
+            stopped = self._loop(
+                (table if shared else self._table)[first:].ctypes.data, rows, count
+            )
+        self._pace.note(shared, (time.perf_counter() - began) / count)
+        return stopped
 
     def _split(self, many: int) -> tuple[Array, Array, threads.Board]:
         """The table for so many threads, the parts that its large rows point to, and its board."""

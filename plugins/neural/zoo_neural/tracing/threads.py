@@ -23,6 +23,7 @@ SECONDS = dict.fromkeys((*ELEMENTWISE, "dot", "largest"), 1.5e-10)
 SECONDS |= dict.fromkeys(("tanh", "exp", "log", "erf", "sigmoid", "adam"), 5e-10)
 SECONDS["product"] = 3e-11
 """Roughly, for each number or multiply-add of the operations that can be split."""
+LEAST_GAIN, TRIAL_INTERVAL = 1.1, 16
 COLUMNS, ROWS = 32, 24
 """A part is a multiple of every width of a vector, or of every height of a product's tile."""
 
@@ -43,6 +44,23 @@ def parts(step: Step, threads: int) -> list[Step]:
             edges = [round(size * at / count / unit) * unit for at in range(count)] + [size]
             return [step.part(axis, *edges[at : at + 2]) for at in range(count)]
     return [step]
+
+
+class Pace:
+    """Whether threads repay. That turns on the machine and its load, so the clock decides."""
+
+    def __init__(self) -> None:
+        self._seconds, self._calls = [0.0, 0.0], 0
+
+    def shares(self) -> bool:
+        """For the next call: the quicker way, and now and then the other."""
+        self._calls += 1
+        alone, shared = self._seconds
+        return (LEAST_GAIN * shared <= alone) != (self._calls % TRIAL_INTERVAL == 0)
+
+    def note(self, shared: bool, seconds: float) -> None:
+        """What a run took."""
+        self._seconds[shared] = (seconds + (self._seconds[shared] or seconds)) / 2
 
 
 class Board:
