@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import style
 
 import zoo_core
 from zoo_core.errors import Diverged
@@ -67,18 +68,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="shorter runs")
     steps = 12_000 if parser.parse_args().quick else 20_000
-    figure, axes = plt.subplots(1, 3, figsize=(9.5, 3.1), layout="constrained")
+    figure, axes = plt.subplots(1, 3, figsize=(9.5, 3.1))
     panels = {"td": axes[0], "tdc": axes[1]}
-    for algorithm in ("td", "gtd2", "tdc"):
+    for algorithm, colour in (("td", style.FAULT), ("gtd2", style.OTHER_CURE), ("tdc", style.CURE)):
         watcher = watch(algorithm, steps)
         times = ROLLOUT * np.arange(len(watcher.errors))
-        axes[2].semilogy(times, watcher.errors, label=algorithm)
+        axes[2].semilogy(times, watcher.errors, color=colour, label=algorithm)
         if algorithm in panels:
-            panels[algorithm].plot(times, watcher.weights, color="0.3", linewidth=1)
+            panels[algorithm].plot(times, watcher.weights, color=colour, linewidth=1)
             panels[algorithm].set(title=f"The eight weights of {algorithm}", xlabel="steps")
     axes[2].set(title="Projected Bellman error", xlabel="steps")
-    axes[2].legend(frameon=False)
-    figure.savefig("baird.png", dpi=80)
+    axes[2].legend()
+    style.save(figure, __file__)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import style
 
 import zoo_core
 
@@ -45,20 +46,20 @@ def main() -> None:
 
     positions, speeds = np.meshgrid(np.linspace(-1, 1, 120), np.linspace(-3, 3, 120))
     rows = policy.spaces.observations.encode_batch(np.column_stack([positions.flat, speeds.flat]))
-    figure, (curve, values, actions) = plt.subplots(1, 3, figsize=(10, 3.1), layout="constrained")
-    curve.plot(list(scores), list(scores.values()), marker="o")
-    curve.axhline(0.36, color="0.5", linestyle=":")
+    figure, (curve, values, actions) = plt.subplots(1, 3, figsize=(10, 3.1))
+    curve.plot(list(scores), list(scores.values()), color=style.PLAIN, marker="o")
+    curve.axhline(0.36, color=style.TRUTH, linestyle=":")
     curve.set(title="Score (dotted: the optimum)", xlabel="iteration")
     heights = policy.critic.v(rows).reshape(positions.shape)
     figure.colorbar(
-        values.contourf(positions, speeds, heights, np.linspace(-1, 1, 11), cmap="RdBu")
+        values.contourf(positions, speeds, heights, np.linspace(-1, 1, 11), cmap="BuGn")
     )
     actions.pcolormesh(
-        positions, speeds, policy.act(rows).reshape(positions.shape), cmap="Greys", vmax=1.4
+        positions, speeds, policy.act(rows).reshape(positions.shape), cmap="BuGn", vmax=1.1
     )
     values.set(title="Value", xlabel="position", ylabel="speed")
     actions.set(title="Action (dark: push right)", xlabel="position")
-    figure.savefig("car_on_the_hill.png", dpi=80)
+    style.save(figure, __file__)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import style
 
 import zoo_core
 from zoo_core import exact
@@ -77,12 +78,12 @@ def main() -> None:
     """Print the policies and draw the values."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer swings")
-    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4))
     swing(axes[0], 4 if parser.parse_args().quick else 8)
     solve(axes[1])
     for axis in axes:
-        axis.legend(frameon=False)
-    figure.savefig("lspi_chains.png", dpi=80)
+        axis.legend()
+    style.save(figure, __file__)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import tempfile
 
 import matplotlib.pyplot as plt
 import numpy as np
+import style
 
 import zoo_core
 
@@ -38,12 +39,12 @@ def main() -> None:
     print(f"{'episodes':>8}{'mean':>8}{'worst':>8}{'best':>8}")
     for size, row in zip(sizes, scores, strict=True):
         print(f"{size:8}{row.mean():8.0f}{row.min():8.0f}{row.max():8.0f}")
-    figure, axis = plt.subplots(figsize=(5.5, 3.4), layout="constrained")
-    axis.plot(sizes, scores, "o", color="tab:blue", alpha=0.3)[0].set_label("one seed")
-    axis.plot(sizes, scores.mean(axis=1), color="black", label="mean")
+    figure, axis = plt.subplots(figsize=(5.5, 3.4))
+    axis.plot(sizes, scores, "o", color=style.PLAIN, alpha=0.3)[0].set_label("one seed")
+    axis.plot(sizes, scores.mean(axis=1), color=style.PLAIN, label="mean")
     axis.set(xscale="log", xlabel="random episodes", ylabel="steps balanced", ylim=(0, 3100))
-    axis.legend(frameon=False)
-    figure.savefig("lspi_pendulum.png", dpi=80)
+    axis.legend()
+    style.save(figure, __file__)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import style
 
 import zoo_core
 
@@ -50,16 +51,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one short run for each λ")
     seeds, steps = (1, 4000) if parser.parse_args().quick else (5, 10_000)
-    figure, axis = plt.subplots(figsize=(5.5, 3.4), layout="constrained")
-    for trace_decay in (0, 0.5, 1):
+    figure, axis = plt.subplots(figsize=(5.5, 3.4))
+    for trace_decay, colour in ((0, style.PLAIN), (0.5, style.OTHER_PLAIN), (1, style.THIRD_PLAIN)):
         runs = np.array([weights(trace_decay, seed, steps) for seed in range(seeds)])
         print(f"λ = {trace_decay:<4}", *(f"{each:7.2f}" for each in runs[:, -1].mean(axis=0)))
         errors = np.sqrt(((runs - EXACT) ** 2).mean(axis=(0, 2)))
-        axis.loglog(SAMPLES * np.arange(1, len(errors) + 1), errors, label=f"λ = {trace_decay}")
+        axis.loglog(
+            SAMPLES * np.arange(1, len(errors) + 1),
+            errors,
+            color=colour,
+            label=f"λ = {trace_decay}",
+        )
     print("exact   ", *(f"{each:7.2f}" for each in EXACT))
     axis.set(xlabel="steps", ylabel="root mean square error of the weights")
-    axis.legend(frameon=False)
-    figure.savefig("lstd_boyan.png", dpi=80)
+    axis.legend()
+    style.save(figure, __file__)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import style
 
 import zoo_core
 
@@ -59,18 +60,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer and shorter runs")
     garnets, iterations = (2, 30) if parser.parse_args().quick else (10, 100)
-    figure, axes = plt.subplots(1, 3, sharey=True, figsize=(10, 3.2), layout="constrained")
+    figure, axes = plt.subplots(1, 3, sharey=True, figsize=(10, 3.2))
     print(f"{f'Mean of {garnets} garnets':22}{'worst drop':>12}{'final loss':>12}")
-    for axis, (name, options) in zip(axes, METHODS.items(), strict=True):
+    colours = style.FAULT, style.CURE, style.OTHER_CURE
+    for axis, colour, (name, options) in zip(axes, colours, METHODS.items(), strict=True):
         runs = np.array([losses(options, garnet, iterations) for garnet in range(garnets)])
         drops = np.diff(runs).max(axis=1).clip(min=0)
         print(f"{name:22}{drops.mean():12.2f}{runs[:, -1].mean():12.2f}")
-        axis.plot(runs.T, color="tab:blue", alpha=0.3, linewidth=0.7)[0].set_label("one garnet")
-        axis.plot(runs.mean(axis=0), color="black", label="mean")
+        axis.plot(runs.T, color=colour, alpha=0.35, linewidth=0.7)[0].set_label("one garnet")
+        axis.plot(runs.mean(axis=0), color=colour, linewidth=2.5, label="mean")
         axis.set(title=name, xlabel="iteration")
     axes[0].set(ylabel="optimal value less the policy's", ylim=(0, None))
-    axes[-1].legend(frameon=False)
-    figure.savefig("poor_features.png", dpi=80)
+    axes[-1].legend()
+    style.save(figure, __file__)
 
 
 if __name__ == "__main__":

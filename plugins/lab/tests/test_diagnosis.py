@@ -1,4 +1,5 @@
 import json
+import re
 
 import gymnasium
 import numpy as np
@@ -235,8 +236,11 @@ def test_a_long_fall_counts_once():
 
 def test_the_example_draws_three_faults_beside_their_cures(example):
     out = "\n".join(map(" ".join, example("diagnosis")))
-    for line in ("api: oscillation", "td: divergence", "fqi: overestimation", "cpi: no finding"):
+    for line in ("api: oscillation", "td: divergence", "median worst fall 0%"):
         assert line in out
+    [(believed, earned)] = re.findall(r"no pessimism: believes (\S+) earns (\S+)", out)
+    assert float(believed) > float(earned) + 0.1
+    assert "cpi: oscillation" not in out
 
 
 @pytest.mark.parametrize(("columns", "actions"), [(17, 2), (4, 18), (300, 2), (3, None)])
