@@ -144,3 +144,12 @@ def test_one_shared_environment_is_refused():
         load_mdp(env)
     with pytest.raises(InputError, match="same environment each time"):
         load_mdp(lambda: env)
+
+
+def test_a_large_grid_is_factorised_and_a_random_chain_is_not(monkeypatch):
+    grid = load_mdp("gridworld", {"layout": ["S" + "." * 34, *["." * 35] * 33, "." * 34 + "G"]})
+    for mdp, unused in ((grid, "gmres"), (load_mdp("garnet", {"states": 1200}), "spsolve")):
+        with monkeypatch.context() as patch:
+            patch.setattr(exact.linalg, unused, None)
+            values = exact.state_values(mdp.model, np.full((mdp.model.n_states, 4), 0.25), 0.99)
+        assert mdp.model.backup(values, 0.99).mean(axis=1) == pytest.approx(values, abs=1e-10)

@@ -34,6 +34,8 @@ ALMOST_ONE = 1 - 1e-8
 DENSE_LIMIT = 150
 """Up to this many states, building sparse matrices takes longer than a dense solve."""
 DIRECT_LIMIT = 1000
+NARROW, NARROW_LIMIT = 6, 250_000
+"""The widest band that is factorised, in sides of a square grid; and the most states in it."""
 
 
 def chain(model: Model, policy: Array) -> tuple[Any, Array]:
@@ -193,13 +195,25 @@ def _solve(transitions: Any, rewards: Array, discount: float) -> Array:
         np.fill_diagonal(dense, 1 + dense.diagonal())
         return np.linalg.solve(dense, rewards)
     system = sparse.eye_array(len(rewards)) - discount * transitions
-    if len(rewards) > DIRECT_LIMIT:
+    if len(rewards) > DIRECT_LIMIT and not _is_narrow(system):
         # A factorisation fills in on a well-connected graph, which is where Krylov is quick.
         with np.errstate(all="ignore"):
             solution, _ = linalg.gmres(system, rewards, rtol=1e-13, restart=40, maxiter=10)
         if abs(system @ solution - rewards).max() <= 1e-11 * abs(solution).max():
             return np.asarray(solution)
     return np.atleast_1d(linalg.spsolve(system.tocsc(), rewards))
+
+
+def _is_narrow(system: Any) -> bool:
+    """Whether states can be put in a row with neighbours close, as in a grid or a queue.
+
+    Such a chain mixes slowly, which Krylov pays for, and its factors stay within the band.
+    """
+    if system.shape[0] > NARROW_LIMIT:
+        return False
+    rows, columns = system.nonzero()
+    places = np.argsort(csgraph.reverse_cuthill_mckee(system.tocsr()))
+    return bool(abs(places[rows] - places[columns]).max(initial=0) <= NARROW * len(places) ** 0.5)
 
 
 def _endless(transitions: Any) -> Array:
