@@ -138,3 +138,12 @@ def test_mountain_car_is_gymnasiums():
         observation, reward, terminated, _, _ = theirs.step(action)
         assert ours[0] == pytest.approx(observation, abs=1e-6)
         assert ours[1:] == [reward, terminated]
+
+
+def test_cars_in_one_state_step_as_they_do_among_others():
+    mdp, rng = load_mdp("car-on-the-hill"), np.random.default_rng(0)
+    states, actions = np.tile([0.97, 2.0], (41, 1)), np.ones(41, int)
+    alike = mdp.transition(states[:40], actions[:40], rng)
+    actions[-1] = 0
+    for together, apart in zip(alike, mdp.transition(states, actions, rng), strict=True):
+        assert np.array_equal(together, apart[:40])
