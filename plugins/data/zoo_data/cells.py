@@ -27,6 +27,7 @@ SHORT_LABELS = {"NA", "Na", "na", "None", "-", "--", "?", "."}
 NO_NAME = re.compile(r"(?i)[<(\[]?(none|nil|missing|unknown)[>)\]]?")
 """These may be a category, but name no episode."""
 TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
+USUAL_FLAGS = {"0": 0, "1": 1, "false": 0}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

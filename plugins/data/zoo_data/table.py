@@ -238,7 +238,11 @@ class Table:
             value = f"try_cast({sql} AS DOUBLE)"
         elif reading == "flag":
             number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
-            value = f"coalesce({number}, {cells.truth_sql(text)})"
+            # A mask has a flag for each action, and comparing is far quicker than parsing.
+            usual = (
+                f"WHEN {text} = '{word}' THEN {flag}" for word, flag in cells.USUAL_FLAGS.items()
+            )
+            value = f"CASE {' '.join(usual)} ELSE coalesce({number}, {cells.truth_sql(text)}) END"
         elif (words := {cell.lower() for cell in self.sample(name)}) and words <= {*cells.TRUTH}:
             value = cells.truth_sql(text)
         else:
