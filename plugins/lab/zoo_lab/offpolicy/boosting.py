@@ -74,8 +74,11 @@ def regression(
                 predictions[at] = model.predict(rows.values[at])
         return predictions
 
-    gains = (standard**2 - (standard - predict(inputs)) ** 2) * (1 if weights is None else weights)
-    return (lambda rows: centre + scale * predict(rows)) if surely_positive(gains) else None
+    own = predict(inputs)
+    gains = (standard**2 - (standard - own) ** 2) * (1 if weights is None else weights)
+    if not surely_positive(gains):
+        return None
+    return lambda rows: centre + scale * (own if rows is inputs else predict(rows))
 
 
 def classification(inputs: Inputs, labels: Array, logged: Array) -> Array | None:

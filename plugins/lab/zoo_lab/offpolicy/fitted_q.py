@@ -74,6 +74,7 @@ class FittedQ:
 
     def __init__(self, log: Log, design: Design, episodes: Array, borrow: bool = False) -> None:
         self.log, self.design, self.episodes = log, design, episodes
+        self._valuations: dict[tuple[int, bool], Valuation] = {}
         self.table, own = sparse.issparse(design.taken), episodes[log.episodes]
         borrow &= not self.table and not episodes.all()
         self.rows = rows = np.flatnonzero((design.weights > 1e-6) & (own | borrow))
@@ -115,6 +116,11 @@ class FittedQ:
 
     def valuation(self, beyond: int = 0, stop_clocks: bool = True) -> Valuation:
         """Over the recorded steps and `beyond` more, in which clocks may stand still."""
+        if (key := (beyond, stop_clocks)) not in self._valuations:
+            self._valuations[key] = self._valuation(*key)
+        return self._valuations[key]
+
+    def _valuation(self, beyond: int, stop_clocks: bool) -> Valuation:
         log, later = self.log, self.stopped if stop_clocks else self.running
         parts = [(_stages(self.steps), self.running)] + [(_stages(beyond), later)] * (beyond > 0)
         visits = np.asarray(self.starts.mean(axis=0), np.float64)

@@ -1,6 +1,7 @@
 """What fitted Q evaluation makes of a policy, and the tests that it has to pass."""
 
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +24,8 @@ MOST_NEGATIVE = 1.0
 TREND = 1.25
 """Beyond the records, a clock's effect may stay as it is, or go on at up to this times its rate."""
 MOST_AUTOCORRELATION = 0.1
+
+_logged_tables: WeakKeyDictionary[Bootstrap, FittedQ] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,20 @@ class Model:
                 self.rivals.append(self._fit(replace(self.design, weights=nearer / nearer.mean())))
             if self.design.weights is not overlap.weights:
                 self.unweighted = self._fit(replace(self.design, weights=overlap.weights))
-        self.fitted, self.logged = self._fit(self.design), self._fit(self.design.logged())
+        self.fitted, self.logged = self._fit(self.design), self._fit_logged()
 
     def _fit(self, design: designs.Design) -> FittedQ:
         return FittedQ(self.log.whole, design, self.log.chosen, borrow=self.boosted)
+
+    def _fit_logged(self) -> FittedQ:
+        """In a table it is the same for every policy, and so is made once for each sample."""
+        numbers, known = self.design.numbers, _logged_tables.get(self.bootstrap)
+        if known and known.design.numbers is numbers and known.episodes is self.log.chosen:
+            return known
+        fitted = self._fit(self.design.logged())
+        if fitted.table:
+            _logged_tables[self.bootstrap] = fitted
+        return fitted
 
     def onward(self) -> "Model":
         """The model for the steps beyond the records."""
