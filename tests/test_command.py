@@ -195,7 +195,7 @@ def test_steps_is_a_hard_cap(steps, n_envs, drawn):
         return gymnasium.wrappers.TimeLimit(made[-1], 10)
 
     run = zoo_core.train(QLearner, factory, steps=steps, n_envs=n_envs, rollout_steps=2048, **QUIET)
-    evaluation = 2 * 10
+    evaluation = 3 * 2 * 10  # Of the saved policy, the first one and random play.
     assert run.steps == sum(env.count for env in made) - evaluation == drawn
 
 
