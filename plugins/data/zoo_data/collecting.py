@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from zoo_core import (
     MDP,
@@ -82,7 +82,9 @@ class Behaviour:
             actions = self.recurrent(observations, masks)
         if self.noise:
             actions = actions.clip(-1, 1)
-            actions = actions + self.noise * ndtri(self.rng.uniform(*self._tails(actions)))
+            actions = actions + self.noise * scipy.special.ndtri(
+                self.rng.uniform(*self._tails(actions))
+            )
         return actions
 
     def propensities(self, steps: Transitions) -> Array | None:
@@ -119,7 +121,8 @@ class Behaviour:
 
     def _tails(self, centres: Array) -> tuple[Array, Array]:
         reach = 1.0 if self.policy.spaces.actions.sort == "continuous" else np.inf
-        return ndtr((-reach - centres) / self.noise), ndtr((reach - centres) / self.noise)
+        below = scipy.special.ndtr
+        return below((-reach - centres) / self.noise), below((reach - centres) / self.noise)
 
 
 def draws(policy: Policy, observations: Array) -> bool:

@@ -1,5 +1,11 @@
-"""Columns as the lines of a CSV file. Arrow does the work, with no Python object for a cell."""
+"""Columns as the lines of a CSV file. Arrow does the work, with no Python object for a cell.
 
+Arrays are made from buffers, since `pyarrow.array` would import pandas.
+"""
+
+import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -37,10 +43,13 @@ def _written(column: Cells, separator: str) -> Cells:
         whole = column.combine_chunks() if isinstance(column, pyarrow.ChunkedArray) else column
         return _quoted(whole.cast(pyarrow.large_string()), separator)
     if column.dtype in (np.float32, np.float64):
-        return _reals(np.ascontiguousarray(column))
+        return _reals(column)
     if column.dtype.kind in "biu":
-        return pyarrow.array(column).cast(pyarrow.large_string())
-    return _quoted(_texts(column.tolist()), separator)
+        return _arrow(column).cast(pyarrow.large_string())
+    labels: dict[Any, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(labels.__getitem__, column.tolist()), np.int64, len(column))
+    texts = _texts(["" if each is None else str(each) for each in labels])
+    return _quoted(texts, separator).take(_arrow(codes))
 
 
 def _reals(column: Array) -> Cells:
@@ -50,21 +59,33 @@ def _reals(column: Array) -> Cells:
     whole = (column == np.rint(column)) & (usual | ((column == 0) & ~np.signbit(column)))
     if whole.all():  # Such as certain probabilities. Whole numbers are much quicker to write.
         return _joined(_written(column.astype(np.int64), ""), ".0", "")
-    texts = pyarrow.array(column).cast(pyarrow.large_string())
+    texts = _arrow(column).cast(pyarrow.large_string())
     if whole.any():
-        texts = compute.replace_with_mask(texts, pyarrow.array(whole), _reals(column[whole]))
+        texts = compute.replace_with_mask(texts, _arrow(whole), _reals(column[whole]))
     if (missing := np.isnan(column)).any():
-        texts = compute.if_else(missing, "", texts)
+        texts = compute.if_else(_arrow(missing), _scalar(""), texts)
     if (others := ~(usual | whole | missing)).any():
         spelt = _texts(column[others].astype(str).tolist())
-        texts = compute.replace_with_mask(texts, pyarrow.array(others), spelt)
+        texts = compute.replace_with_mask(texts, _arrow(others), spelt)
     return texts
 
 
-def _texts(objects: list[Any]) -> Cells:
-    if not set(map(type, objects)) <= {str}:
-        objects = ["" if each is None else str(each) for each in objects]
-    return pyarrow.array(objects, pyarrow.large_string())
+def _arrow(column: Array) -> Cells:
+    data = np.packbits(column, bitorder="little") if column.dtype == bool else column.ravel()
+    kind = pyarrow.from_numpy_dtype(column.dtype)
+    return pyarrow.Array.from_buffers(kind, len(column), [None, pyarrow.py_buffer(data)])
+
+
+def _texts(texts: list[str]) -> Cells:
+    encoded = list(map(str.encode, texts))
+    starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pyarrow.py_buffer(starts), pyarrow.py_buffer(b"".join(encoded))]
+    return pyarrow.Array.from_buffers(pyarrow.large_string(), len(texts), buffers)
+
+
+@functools.cache
+def _scalar(text: str) -> Any:
+    return _texts([text])[0]
 
 
 def _quoted(texts: Cells, separator: str) -> Cells:
@@ -72,10 +93,10 @@ def _quoted(texts: Cells, separator: str) -> Cells:
     data, starts = _bytes(texts)
     content = bytes(data)
     risky = STARTS[np.frombuffer(content + b"\0", np.uint8)[starts[:-1]]] & (np.diff(starts) > 0)
-    if risky.any() and not _are_numbers(suspects := texts.filter(risky)):
+    if risky.any() and not _are_numbers(suspects := texts.filter(_arrow(risky))):
         found = suspects.dictionary_encode()
         safe = _texts([cells.inert(each) for each in found.dictionary.to_pylist()])
-        texts = compute.replace_with_mask(texts, pyarrow.array(risky), safe.take(found.indices))
+        texts = compute.replace_with_mask(texts, _arrow(risky), safe.take(found.indices))
     if special := "".join(each for each in f'{separator}"\n\r' if each.encode() in content):
         quoted = _joined('"', compute.replace_substring(texts, '"', '""'), '"', "")
         texts = compute.if_else(compute.match_substring_regex(texts, f"[{special}]"), quoted, texts)
@@ -84,15 +105,14 @@ def _quoted(texts: Cells, separator: str) -> Cells:
 
 def _are_numbers(texts: Cells) -> bool:
     try:
-        return bool(np.isfinite(texts.cast(pyarrow.float64()).to_numpy()).all())
+        return bool(np.isfinite(np.from_dlpack(texts.cast(pyarrow.float64()))).all())
     except pyarrow.ArrowInvalid:
         return False
 
 
 def _joined(*parts: Cells | str) -> Cells:
     """Row by row, with the last part between the others."""
-    kind = pyarrow.large_string()
-    typed = (pyarrow.scalar(each, kind) if isinstance(each, str) else each for each in parts)
+    typed = (_scalar(each) if isinstance(each, str) else each for each in parts)
     return compute.binary_join_element_wise(*typed)
 
 
