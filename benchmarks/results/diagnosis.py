@@ -1,5 +1,7 @@
 """Faults are planted in runs on the reporting half of the suite, with no presets. The thresholds of
-[the diagnosis](diagnosis.md) were fixed before, on the other half and on zoo's own problems.
+[the diagnosis](diagnosis.md) were fixed before, on the other half and on zoo's own problems. A few
+rules, of when to look for a cause, were added after other seeds of these same faults were missed,
+so the first row is not wholly held out.
 
 - A *score* is 0 for random play (on Taxi, for never delivering) and 1 for the problem's reference,
   on episodes that the run never saw.
@@ -108,7 +110,7 @@ def outcome(trial: Trial, seed: int, cure: str = "") -> tuple[float, dict[str, s
 def planted(flag: str, at: int, cure: str = "") -> tuple[float, dict[str, str]]:
     """The outcome of a run with a fault."""
     trial, words = FAULTS[flag][at]
-    return outcome(replace(trial, words=words), 1, cure)
+    return outcome(replace(trial, words=words), 2, cure)
 
 
 def leads(flag: str, at: int) -> float:

@@ -39,15 +39,13 @@ def findings(evidence: Evidence) -> list[Finding]:
     plan = evidence.plan
     if symptom := shift.divergence(evidence):
         smaller = "" if cures.is_off_policy(plan) else cures.resized_updates(plan, smaller=True)
-        return [Finding("divergence", symptom, cures.for_shift(plan, smaller))]
+        return [*_unpaid(evidence), Finding("divergence", symptom, cures.for_shift(plan, smaller))]
     if plan.algorithm.goal == "prediction":
         return list(_of_a_predictor(evidence))
     if not evidence.result["iterations"]:  # The run says so itself.
         return []
-    if not plan.split and not evidence.harmless and (symptom := outcomes.no_reward(evidence)):
-        cut_short = not evidence.history.state["ends"] and plan.config.access == "online"
-        unpaid = Finding("no reward", symptom, cures.for_no_reward(plan, cut_short))
-        return [*_never_explored(evidence), unpaid]
+    if unpaid := list(_unpaid(evidence)):
+        return [*_never_explored(evidence), *unpaid]
     stuck = outcomes.no_progress(evidence)
     found = list(_on_a_log(evidence) if plan.split else _in_an_mdp(evidence, bool(stuck)))
     sure = found and found[0].flag in ("instances differ", "updates too large", "updates too small")
@@ -60,6 +58,14 @@ def findings(evidence: Evidence) -> list[Finding]:
         cure = Cure(more=f'the cure under "{found[0].title}" first') if found else cure
         found.append(Finding("no progress", stuck, cure))
     return found
+
+
+def _unpaid(evidence: Evidence) -> Iterator[Finding]:
+    plan = evidence.plan
+    learns_to_act = not (plan.split or plan.algorithm.goal == "prediction" or evidence.harmless)
+    if learns_to_act and (symptom := outcomes.no_reward(evidence)):
+        cut_short = not evidence.history.state["ends"] and plan.config.access == "online"
+        yield Finding("no reward", symptom, cures.for_no_reward(plan, cut_short))
 
 
 def _in_an_mdp(evidence: Evidence, stuck: bool) -> Iterator[Finding]:
@@ -96,7 +102,7 @@ def _causes(evidence: Evidence, stuck: bool, wanting: bool) -> Iterator[Finding]
     plan = evidence.plan
     simulated = plan.config.access == "online" and not isinstance(plan.mdp, TabularMDP)
     gap = outcomes.training_gap(evidence, SLIGHT_GAP, errors=1)
-    if simulated and (gap or stuck) and probes.instances_differ(plan):
+    if simulated and (gap or stuck or wanting) and probes.instances_differ(plan):
         why = "two instances of the environment answer the same seed and actions differently"
         symptom = f"{why}, so {gap}" if gap else why
         yield Finding("instances differ", symptom, cures.for_instances(plan))
