@@ -11,13 +11,10 @@ import tempfile
 from typing import Any
 
 import matplotlib.pyplot as plt
-import numpy as np
 import style
 
 import zoo_core
 from zoo_core import exact
-from zoo_core.functions import Table
-from zoo_core.policies import GreedyPolicy
 
 
 def learn(algorithm: str, states: int, **options: Any) -> Any:
@@ -36,19 +33,21 @@ def letters(policy: zoo_core.Policy) -> str:
 
 
 def swing(axis: Any, rounds: int) -> None:
-    """Predict V with LSTD, and improve with the true model."""
+    """LSPI on V: the critic of each iteration is of the policy before it."""
     chain: Any = zoo_core.load_mdp("chain-walk")
-    encoder, q = chain.spaces.observations, np.tile([0.0, 1.0], (4, 1))
-    policies = []
-    for _ in range(rounds):
-        policy = GreedyPolicy(chain.spaces, Table(encoder, q))
-        values = learn("lstd", 4, access="model", policy=policy).critic.v(encoder.rows())
+    rows, policy = chain.spaces.observations.rows(), chain.policies()["right"]
+    policies: list[str] = []
+    for marker in "os" * (rounds // 2):
+        after = learn("lspi", 4, access="model", values="v", init=policy, iterations=1)
         if (name := letters(policy)) not in policies:
             truth = exact.state_values(chain.model, chain.table(policy), chain.discount)
-            [line] = axis.plot(range(1, 5), values, "o-", label=f"{name}, LSTD")
-            axis.plot(range(1, 5), truth, ":", color=line.get_color(), label=f"{name}, exact")
+            look = {"marker": marker, "markersize": 5}
+            axis.plot(
+                range(1, 5), after.critic.v(rows), color=style.FAULT, label=f"{name}, LSTD", **look
+            )
+            axis.plot(range(1, 5), truth, ":", color=style.TRUTH, label=f"{name}, exact", **look)
         policies.append(name)
-        q = chain.model.backup(values, chain.discount)
+        policy = after
     print("State values, 4 states: ", " ".join(policies))
     axis.set(
         title="LSTD of V is wrong at the far end", xlabel="state", ylabel="V", xticks=range(1, 5)
@@ -66,11 +65,9 @@ def solve(axis: Any) -> None:
         exact.state_values(chain.model, best, chain.discount), chain.discount
     )
     q = policy.critic.action_values(chain.spaces.observations.rows())
-    for action, name in enumerate(("left", "right")):
-        [line] = axis.plot(range(1, 21), q[:, action], "o-", markersize=3, label=f"{name}, LSPI")
-        axis.plot(
-            range(1, 21), truth[:, action], ":", color=line.get_color(), label=f"{name}, exact"
-        )
+    for action, (name, colour) in enumerate((("left", style.CURE), ("right", style.OTHER_CURE))):
+        axis.plot(range(1, 21), q[:, action], "o-", color=colour, markersize=3, label=name)
+    axis.plot(range(1, 21), truth, ":", color=style.TRUTH)[0].set_label("exact")
     axis.set(title="LSPI on 20 states", xlabel="state", ylabel="Q", xticks=[1, 5, 10, 15, 20])
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from zoo_approx import (
     step_weights,
     value_range,
 )
-from zoo_core import Range, Transitions, setting
+from zoo_core import Critic, InputError, ModelSource, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng, masked, require_memory, small_reward
 from zoo_core.errors import BudgetSpent
 from zoo_core.exact import ALMOST_ONE
@@ -36,6 +36,7 @@ from zoo_core.learner import Metrics
 from zoo_core.storage import added, renamed
 from zoo_lspi.design import SampleFeatures
 from zoo_lspi.krylov import MANY_ACTIONS
+from zoo_lspi.on_model import ModelIteration
 from zoo_lspi.settings import ALL_BURN_IN, UNSTABLE, LeastSquaresSettings, has_many_samples
 
 ROUND_SAMPLES, UNBUDGETED_SAMPLES = 2500, 50_000
@@ -48,10 +49,13 @@ ONLINE_ITERATIONS = 60
 class LSPISettings(LeastSquaresSettings):
     """How samples are drawn where there is no log, and where the method departs from the paper."""
 
+    values: Literal["q", "v"] = setting(
+        "q", "Fit action values; or on a model state values, and improve through the model"
+    )
     samples: int | None = setting(
         None,
-        "Transitions in a round: by default a model's whole budget, and online 2,500, or for "
-        "placed-rbf a tenth of a larger budget",
+        "Transitions in a round: by default a generative model's whole budget, and online 2,500, "
+        "or for placed-rbf a tenth of a larger budget",
         ge=1,
     )
     episodes: int | None = setting(None, "Online, end a round after this many episodes", ge=1)
@@ -61,7 +65,8 @@ class LSPISettings(LeastSquaresSettings):
     )
     epsilon: float | None = setting(
         None,
-        "Online, the probability of a random action; by default 0.5, or 0.2 for placed-rbf",
+        "The probability of a random action. Online it is by default 0.5, or 0.2 for placed-rbf; "
+        "on a model 0.2, or 0 for V",
         ge=0,
         le=1,
         search=Range(0.05, 0.8),
@@ -86,26 +91,36 @@ def _flatten(state: dict[str, Any]) -> dict[str, Any]:
     return state | renamed(count="rounds")(state["rounds"]) | {"history": history}
 
 
-class LSPI(GreedyLearner[LSPISettings, SampleSource]):
+class LSPI(GreedyLearner[LSPISettings, SampleSource | ModelSource]):
     """Each iteration solves for Q of the current policy on all samples, and acts greedily.
 
-    A log and a generative model give one round of samples, and an environment many.
+    A log and a generative model give one round of samples, and an environment many. A model
+    gives what endless samples would.
     """
 
     settings_class = LSPISettings
     remembers = (
         *("pairs", "actions", "values", "history"),
-        *("drawn", "rounds", "draw_due", "first_returns", "last_returns", "earlier"),
+        *("drawn", "rounds", "draw_due", "first_returns", "last_returns", "earlier", "on_model"),
     )
     migrations: ClassVar = {
         "flat": _flatten,
         "actions": renamed(choices="actions"),
         "earlier": added(earlier=[]),
+        "on-model": added(on_model=None),
     }
     divergence_margin, divergence_advice = np.inf, UNSTABLE
 
-    def __init__(self, settings: LSPISettings, source: SampleSource, rng: Rng) -> None:
+    def __init__(
+        self, settings: LSPISettings, source: SampleSource | ModelSource, rng: Rng
+    ) -> None:
         super().__init__(settings, source, rng)
+        self.on_model: ModelIteration | None = None
+        if isinstance(source, ModelSource):
+            shared = {n: getattr(settings, n) for n in ("features", "ridge", "values", "epsilon")}
+            self.on_model = ModelIteration(source, rng, **shared)
+        elif settings.values == "v":
+            raise InputError("values=v needs a model for its greedy step: add --access model.")
         online, rich = source.interactive, has_many_samples(source)
         self.pairs = settings.features.for_source(source).build_pairs(source.spaces, rng, rich=rich)
         basis = self.pairs.features
@@ -142,6 +157,11 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
 
     def step(self) -> Metrics:
         """Draw samples if it is time to; evaluate; improve."""
+        if self.on_model:
+            self.q, change, period = self.on_model.improve(self.policy)
+            self.converged = bool(period)
+            self.remark = unsettled(change, period, "states") if change and period != 1 else None
+            return {"policy_change": change}
         if self.draw_due and not self._begin_round():
             self.remark = ALL_BURN_IN
             return {}
@@ -237,6 +257,11 @@ class LSPI(GreedyLearner[LSPISettings, SampleSource]):
         return self.q
 
     @property
+    def critic(self) -> Critic | None:
+        """What was last fitted: Q, or V."""
+        return self.on_model.critic if self.on_model else super().critic
+
+    @property
     def samples(self) -> Transitions:
         """The log, or what was drawn."""
         samples = self.source.log or self.drawn
@@ -274,9 +299,9 @@ def lower_untried(pairs: PairFeatures, weights: Array, tried: Array) -> tuple[Ar
     return np.where((known | ~known.any(axis=0))[..., None], blocks, lower).ravel(), bias
 
 
-def unsettled(change: float, period: int | None) -> str:
+def unsettled(change: float, period: int | None, of: str = "samples") -> str:
     """The remark on policy iteration that stops short of a fixed point."""
-    share = f"{100 * change:.3g}% of the samples"
+    share = f"{100 * change:.3g}% of the {of}"
     if period:
         return f"The policies cycle with period {period}; the last two differ on {share}."
     return f"The policy had not settled: the last iteration changed its action on {share}."

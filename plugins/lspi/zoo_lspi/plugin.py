@@ -26,6 +26,7 @@ ALGORITHMS = [
             "generative": Budget(steps=50_000, iterations=200),
             "online": Budget(steps=50_000),
             "dataset": Budget(iterations=200),
+            "model": Budget(iterations=100),
         },
         presets={
             "pendulum-balance": {

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from zoo_core import InputError, TabularMDP
+from zoo_core import InputError, Policy, TabularMDP
 from zoo_problems.arguments import Count, Natural, Probability, checked
-from zoo_problems.tables import matrix_features, require_room, tabulate
+from zoo_problems.tables import matrix_features, require_room, table_policy, tabulate
 
 LEFT_RIGHT = np.array([-1, 1])
 
@@ -39,6 +39,13 @@ class ChainWalk(TabularMDP):
     def preset(self, algorithm: str) -> Mapping[str, Any]:
         """The paper's polynomials: of degree 2 on four states, and 4 on longer chains."""
         return {"features": {"kind": "polynomial", "degree": 2 if self.model.n_states <= 4 else 4}}
+
+    def policies(self) -> Mapping[str, Policy]:
+        """The two between which LSPI on V swings."""
+        return {
+            "left": table_policy(self.spaces, [1, 0]),
+            "right": table_policy(self.spaces, [0, 1]),
+        }
 
 
 class RandomWalk(TabularMDP):
