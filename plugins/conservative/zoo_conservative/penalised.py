@@ -50,6 +50,7 @@ class PenalisedAgent(Stateful):
 
     remembers = ("table",)
     critic = None
+    table: Array
 
     def __init__(
         self, source: ModelSource, penalty: float | None, discount_states: bool | None
