@@ -30,7 +30,7 @@ def elementwise(code: Code, row: Row) -> None:
 def _in_whole_vectors(row: Row, steps: list[Value]) -> Value:
     """How much of a line can be read so, by operands that are contiguous or broadcast."""
     simple = functools.reduce(operator.and_, (step <= 4 for step in steps))
-    return simple.where(row.sizes[-1] & -WIDTH, 0)  # type: ignore[no-any-return]
+    return simple.where(row.sizes[-1] & -WIDTH, 0)
 
 
 def _reader(code: Code, line: list[Value], steps: list[Value]) -> Callable[[Value], list[Value]]:

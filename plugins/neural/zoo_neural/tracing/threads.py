@@ -68,7 +68,8 @@ class Board:
 
     def __init__(self) -> None:
         self._words = np.zeros(16, np.int64)
-        self._words[YIELD // 8] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+        give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
+        self._words[YIELD // 8] = give_way.value or 0
         self.address = self._words.ctypes.data
 
     @contextlib.contextmanager
