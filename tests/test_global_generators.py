@@ -14,7 +14,7 @@ from tests.support import QUIET, QLearner, Walk, policy_bytes
 from zoo_core import GenerativeSource
 from zoo_core.envs import Streams
 from zoo_core.envs.adapter import Adapter
-from zoo_core.envs.global_generators import WATCHED_CALLS, global_generators
+from zoo_core.envs.global_generators import WATCHED_CALLS, Stream, global_generators
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
 from zoo_core.runs import find_algorithm
@@ -195,3 +195,16 @@ def test_a_generative_mdp_repeats_and_gives_new_numbers_at_each_call():
 
     assert rewards() == rewards()
     assert len(set(rewards())) == 2 * WATCHED_CALLS
+
+
+@pytest.mark.parametrize("words", [0, 1, 623, 624, 625])
+def test_watching_numpy_leaves_its_stream_as_it_was(words):
+    def draws(streams):
+        stream = Stream(3)
+        with streams.scope():
+            streams.call(stream, lambda: np.random.get_bit_generator().random_raw(words))
+            return streams.used.copy(), streams.call(stream, np.random.random, 700).tolist()
+
+    (used, watched), (_, held) = draws(Streams(0)), draws(Streams(0, everything=True))
+    assert used == ["numpy.random"] * bool(words)
+    assert watched == held

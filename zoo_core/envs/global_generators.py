@@ -15,6 +15,7 @@ from zoo_core.storage.parts import Stateful
 T = TypeVar("T")
 WATCHED_CALLS = 50
 """So many of a source's first steps are each checked for a draw."""
+_TWIN = np.random.RandomState(_TWIN_BITS := np.random.MT19937(0))
 
 
 class _Global(NamedTuple):
@@ -33,6 +34,20 @@ class _Global(NamedTuple):
         drawn = self.draw()
         self.seed(seed)
         return drawn != self.draw()
+
+    def state_if_moved(self, seed: int) -> Any:
+        """Its state, or None if it was not used since it got this seed. That spends it too."""
+        bits = np.random.get_bit_generator()
+        if self.get_state is not _numpy_state or type(bits) is not np.random.MT19937:
+            state = self.get_state()
+            return state if self.has_moved(seed) else None
+        # Reading NumPy's state takes 60 µs, and one word that was drawn can be put back.
+        _TWIN.seed((seed ^ self.salt) % 2**32)
+        if bits.random_raw() == _TWIN_BITS.random_raw():
+            return None
+        state = _numpy_state()
+        state["state"]["pos"] -= 1
+        return state
 
 
 def _numpy_state() -> dict[str, Any]:
@@ -146,8 +161,7 @@ class Streams(Stateful):
             each.seed(stream.seed)
         result = function(*arguments)
         for name, each in unused.items():
-            state = each.get_state()
-            if each.has_moved(stream.seed):
+            if (state := each.state_if_moved(stream.seed)) is not None:
                 self.used.append(name)
                 each.set_state(state)
             else:
