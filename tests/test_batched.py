@@ -18,6 +18,7 @@ from tests.support import QUIET, QLearner, Walk, policy_bytes
 from tests.vector_envs import MODES, Clock, Clocks, allowed, gathered, wrapped
 from zoo_core import OnlineSource, Transitions
 from zoo_core.envs import batched, play
+from zoo_core.envs.generated import finite_rewards
 from zoo_core.errors import EnvironmentFault
 from zoo_core.plugin import Budget
 from zoo_core.policies import UniformPolicy
@@ -343,6 +344,16 @@ def without(info, key):
 def test_a_fault_is_named(factory, message):
     with opened(factory, 4) as source, pytest.raises(EnvironmentFault, match=message):
         source.collect(at_random(source), 30)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rewards_may_be_tensors_whose_conversion_takes_no_copy_argument():
+    class Tensor:
+        def __array__(self, dtype=None):
+            return own
+
+    own = np.ones(2)
+    assert not np.shares_memory(finite_rewards(Tensor(), 2), own)
 
 
 def test_a_reset_that_ignores_its_mask_is_found():

@@ -173,6 +173,12 @@ def test_a_policy_without_the_step_runs_under_a_deadline_and_earns_less():
     assert result["value"] < result["optimal_value"] - 1
 
 
+def test_a_table_names_the_step_when_it_meets_a_later_deadline():
+    run = zoo_core.train("value-iteration", "inventory", mdp_args={"deadline": 2}, **QUIET)
+    with pytest.raises(InputError, match=r"table: observation\['step'\], Box\(0, 2"):
+        zoo_core.evaluate(run, mdp_args={"deadline": 4})
+
+
 @pytest.mark.parametrize(
     ("algorithm", "options"),
     [

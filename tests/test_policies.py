@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 from zoo_core import InputError
-from zoo_core.functions import Table
+from zoo_core.functions import MLP, Table
 from zoo_core.policies import GaussianPolicy, ProbabilityPolicy, SoftmaxPolicy, UniformPolicy
 from zoo_core.spaces import Spaces
 from zoo_core.spaces.masks import KnownMasks
@@ -71,3 +71,17 @@ def test_named_observations_are_read_by_name_also_from_pandas():
     frame = pd.DataFrame({"y": [0, 1], "other": [7, 7], "x": [1, 0]})
     assert policy({"y": 0, "x": 1}) == policy(frame.iloc[0]) == policy([1, 0]) == 2
     assert policy.predict(frame) == [2, 1]
+
+
+def test_a_network_that_has_been_called_follows_a_new_normalisation():
+    encoder = Spaces.of(spaces.Box(-9, 9, (1,)), spaces.Discrete(2)).observations
+    network, three = MLP(encoder, [], [], shift=np.zeros(1), scale=np.ones(1)), np.full((1, 1), 3.0)
+    assert network.inputs(three) == 3
+    network.shift = np.ones(1)
+    assert network.inputs(three) == 2
+    network.clip = 0.5
+    assert network.inputs(three) == 0.5
+
+
+def test_single_amounts_may_come_without_their_axis():
+    assert np.array_equal(LINE.actions.decode(np.array([-0.5, 0, 2])), [[-0.5], [0], [1]])

@@ -66,6 +66,11 @@ class MLP(Function):
         if self.activation not in ACTIVATIONS:
             raise ValueError(f"unknown activation {self.activation!r}")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        for stale in ("_wide", "_narrow"):
+            vars(self).pop(stale, None)
+
     def __call__(self, observations: Array) -> Array:
         """Normalise the observations and run the layers."""
         return self.forward(self.inputs(observations))

@@ -97,7 +97,7 @@ def flags(given: Any, count: int) -> Array:
 
 
 def _one_each(given: Any, count: int, dtype: type, what: str) -> Array:
-    values: Array = np.array(given, dtype)
+    values: Array = np.asarray(given).astype(dtype)
     if values.size != count:
         raise InputError(f"its {what} have shape {values.shape}, not ({count},)")
     return values.reshape(count)

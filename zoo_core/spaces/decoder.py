@@ -121,10 +121,11 @@ class Decoder(SpacePart):
         leaf = self.leaves[0]
         if self._plain:
             return actions.astype(leaf.dtype).reshape(len(actions))
+        rows = actions.reshape(len(actions), self.width)
         if not self.continuous:
-            return leaf.decode(actions.reshape(len(actions), self.width))
-        centre, radius, low, high = self._scaling[len(actions)]
-        values = centre + radius * actions.astype(np.float64)
+            return leaf.decode(rows)
+        centre, radius, low, high = self._scaling[len(rows)]
+        values = centre + radius * rows.astype(np.float64)
         if leaf.integral:
             values = np.rint(values)
         return leaf.decode(np.minimum(np.maximum(values, low), high))

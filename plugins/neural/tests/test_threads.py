@@ -74,6 +74,13 @@ def test_an_error_stops_a_shared_table_and_its_threads(monkeypatch):
     assert not any(each.name.startswith("zoo") for each in threading.enumerate())
 
 
+def test_a_table_runs_on_when_another_run_has_shut_the_pool(monkeypatch):
+    monkeypatch.setattr(devices, "threads", functools.cache(lambda: 2))
+    devices.pool().shutdown()
+    assert Traced(lambda x: x @ x, np.random.default_rng(0))(np.eye(256)).sum() == 256
+    devices.release()
+
+
 @pytest.mark.parametrize(("callers", "cores"), [(1, 2), (8, 1), (8, 2)])
 def test_threads_keep_to_the_cores_and_to_the_callers_limit_which_is_given_back(callers, cores):
     before, allowed = torch.get_num_threads(), os.sched_getaffinity(0)

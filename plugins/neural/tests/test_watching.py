@@ -115,6 +115,15 @@ def test_a_value_that_changes_takes_effect(name, monkeypatch):
     assert "__getattribute__" not in {*vars(Holder), *vars(nn.Sequential)}
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_convolutions_weight_may_move_to_other_memory(padding):
+    layer, pictures = nn.Conv2d(2, 1, 1, padding=padding, bias=False), np.ones((1, 2, 1, 1))
+    call = traced(lambda x: layer(x).sum())
+    assert call(pictures) == call(pictures)
+    layer.weight.data = torch.full_like(layer.weight, 3.0)
+    assert call(pictures) == 6
+
+
 def test_globals_closures_and_edited_helpers_take_effect(monkeypatch):
     shift = 0.0
     call = traced(lambda x: helper(x) + shift)

@@ -83,9 +83,15 @@ def _copy(tape: Tape, out: Tensor, x: Tensor) -> None:
         tape.emit("copy", out, x)
 
 
+def _moved(tape: Tape, tensor: Tensor) -> Tensor:
+    """A view with its second axis last. The tape meets the tensor itself first, to watch it."""
+    tape.adopt(tensor)
+    return tensor.detach().movedim(1, -1)
+
+
 def _channels_last(tape: Tape, tensor: Tensor, filled: bool = True) -> Tensor:
     """Contiguous, with its second axis last: a view, or else a new tensor."""
-    moved = tensor.detach().movedim(1, -1)
+    moved = _moved(tape, tensor)
     if moved.is_contiguous():
         return moved
     new = _new(tape, moved.shape)
@@ -104,10 +110,10 @@ def _margins(x: Tensor, padding: list[int]) -> tuple[list[int], Any]:
 def _padded(tape: Tape, x: Tensor, padding: list[int]) -> Tensor:
     """With its second axis last, in any layout."""
     if not any(padding):
-        return x.detach().movedim(1, -1)
+        return _moved(tape, x)
     shape, inner = _margins(x, padding)
     tape.emit("copy", padded := _new(tape, shape), 0.0)
-    tape.emit("copy", padded[inner], x.movedim(1, -1))
+    tape.emit("copy", padded[inner], _moved(tape, x))
     return padded
 
 

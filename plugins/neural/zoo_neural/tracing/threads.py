@@ -77,8 +77,10 @@ class Board:
         """Within it, other threads take parts."""
         try:
             self._words[OPEN // 8] = 1
-            for _ in range(threads - 1):
-                devices.pool().submit(self._assist)
+            # No helper is needed, so it does no harm if the pool is shut or can start no thread.
+            with contextlib.suppress(RuntimeError):
+                for _ in range(threads - 1):
+                    devices.pool().submit(self._assist)
             yield
         finally:
             self._words[OPEN // 8] = 0
