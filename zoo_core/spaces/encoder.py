@@ -245,8 +245,10 @@ class Encoder(SpacePart):
             digits = rows.astype(np.int64) - self.low.astype(np.int64)
             return np.asarray(np.ravel_multi_index(tuple(digits.T), self._spans))
         except ValueError:
-            outside = ((rows < self.low) | (rows > self.high)).any(axis=0)
-            left = [f"{leaf.name}, {leaf.space}" for leaf, at in self.layout if outside[at].any()]
+            outside = (rows < self.low) | (rows > self.high)
+            left = [
+                f"{leaf.name}, {leaf.space}" for leaf, at in self.layout if outside[:, at].any()
+            ]
             where = " and ".join(left) or self
             raise InputError(f"An observation is outside the states of a table: {where}.") from None
 
