@@ -42,13 +42,14 @@ def _written(column: Cells, separator: str) -> Cells:
     if not isinstance(column, np.ndarray):
         whole = column.combine_chunks() if isinstance(column, pyarrow.ChunkedArray) else column
         return _quoted(whole.cast(pyarrow.large_string()), separator)
-    if column.dtype in (np.float32, np.float64):
-        return _reals(column)
+    if column.dtype.kind == "f" and column.itemsize <= 8:
+        return _reals(column.astype(np.promote_types(column.dtype, np.float32), copy=False))
     if column.dtype.kind in "biu":
         return _arrow(column).cast(pyarrow.large_string())
-    labels: dict[Any, int] = defaultdict(itertools.count().__next__)
-    codes = np.fromiter(map(labels.__getitem__, column.tolist()), np.int64, len(column))
-    texts = _texts(["" if each is None else str(each) for each in labels])
+    labels: dict[str, int] = defaultdict(itertools.count().__next__)
+    cells = ("" if each is None else str(each) for each in column.tolist())
+    codes = np.fromiter(map(labels.__getitem__, cells), np.int64, len(column))
+    texts = _texts(list(labels))
     return _quoted(texts, separator).take(_arrow(codes))
 
 

@@ -1,4 +1,6 @@
 import dataclasses
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import zoo_core
 from zoo_core import exact
 from zoo_core.errors import Diverged
 from zoo_core.model import Model
+from zoo_value.control import LinearControl
 
 CONTROLLERS = ["q-learning", "sarsa", "gq"]
 
@@ -27,6 +30,20 @@ def test_off_policy_methods_find_the_best_allowed_values_while_acting_at_random(
     assert learned_q(run)[allowed] == pytest.approx(optimal_q(ring, 0.7)[allowed], abs=0.08)
     assert all(allowed[batch.observations[:, 0], batch.actions].all() for batch in draws.batches)
     assert all(allowed[state, zoo_core.load_policy(run.path)(state)] for state in range(5))
+
+
+def test_the_compiled_loop_keeps_no_arrays_of_past_rollouts(train, tabular, ring, monkeypatch):
+    kept, make = [], LinearControl._senses  # noqa: SLF001
+
+    def senses(learner):
+        kept.append(weakref.ref((made := make(learner)).row))
+        return made
+
+    monkeypatch.setattr(LinearControl, "_senses", senses)
+    train("q-learning", tabular(ring), steps=50, rollout_steps=10)
+    gc.collect()
+    assert len(kept) >= 5
+    assert all(each() is None for each in kept)
 
 
 def test_sarsa_finds_the_values_of_the_policy_that_explores(train, tabular, ring, learned_q):

@@ -10,8 +10,9 @@ from zoo_value.compiling import compilable
 from zoo_value.grids import Grids, cells
 from zoo_value.traces import Step, Trace, Vector, dot, squared_norm, true_online_update
 
-REWARD, DISCOUNT, DECAY, FOLLOWS, GUIDED = range(5)
-"""In `Senses.news`: the step that led here, whether there was one, and a guide's action or -1."""
+REWARD, DISCOUNT, DECAY, FOLLOWS, GUIDED, OVER = range(6)
+"""In `Senses.news`: the step that led here, whether there was one, a guide's action or -1, and
+whether the rollout is over."""
 NORM, OLD_VALUE, DRAWN = range(3)
 """In `Learning.numbers`: the largest φ·φ, the last w·φ', and how many uniforms were used."""
 
@@ -132,6 +133,8 @@ def loop_of(learn: Rule, choose: Callable[..., Choice] = choose) -> Callable[...
         choice, news = choose(learning, senses, epsilon, uniforms), senses.news
         while True:
             yield choice.action
+            if news[OVER] > 0:
+                break
             following = choose(learning, senses, epsilon, uniforms)
             if news[FOLLOWS]:
                 step = Step(

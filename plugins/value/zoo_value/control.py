@@ -23,6 +23,7 @@ from zoo_value.acting import (
     FOLLOWS,
     GUIDED,
     NORM,
+    OVER,
     REWARD,
     Choice,
     Learning,
@@ -105,13 +106,15 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         actions = self.loop()(learning, senses, float(self.epsilon), uniforms)
         act, observe = self._callbacks(senses, actions, steps - 1)
         batch = self.source.collect(act, steps, on_round=observe)
+        senses.news[OVER] = 1  # numba never frees the arrays of an unfinished generator.
+        next(actions, None)
         stream.state, estimate.max_squared_norm = before, float(numbers[NORM])
         self.rng.random(int(numbers[DRAWN]))
         return batch
 
     def _senses(self) -> Senses:
         shape, width = (self.pairs.n_actions, self.pairs.active), self.source.observations.shape[1]
-        news, options = np.full(GUIDED + 1, -1.0), (np.zeros(shape, np.int64), np.ones(shape))
+        news, options = np.full(OVER + 1, -1.0), (np.zeros(shape, np.int64), np.ones(shape))
         return Senses(np.zeros(width), np.ones(shape[0], bool), news, grids_of(self.pairs), options)
 
     def _callbacks(
