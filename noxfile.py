@@ -68,6 +68,13 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def calls(session: nox.Session) -> None:
+    """Time every algorithm and command for docs/costs.md. Nothing else should run meanwhile."""
+    install(session)
+    session.run("python", "-m", "benchmarks.calls", *session.posargs)
+
+
+@nox.session
 def suite(session: nox.Session) -> None:
     """Compare the defaults with Stable-Baselines3's, on two cores, for docs/defaults.md."""
     install(session, "--requirement", "benchmarks/suite/requirements.txt")
