@@ -37,7 +37,7 @@ class _Global(NamedTuple):
 
     def state_if_moved(self, seed: int) -> Any:
         """Its state, or None if it was not used since it got this seed. That spends it too."""
-        bits = np.random.get_bit_generator()
+        bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
         if self.get_state is not _numpy_state or type(bits) is not np.random.MT19937:
             state = self.get_state()
             return state if self.has_moved(seed) else None
