@@ -53,7 +53,7 @@ def _outside(part: float, whole: float) -> str:
     return f"{max(1 - part / whole, 0):.0%}"
 
 
-def algorithms(measured: Measured) -> str:
+def algorithm_costs(measured: Measured) -> str:
     """A row for each algorithm and access."""
     rows = []
     for call in calls():
@@ -68,7 +68,7 @@ def algorithms(measured: Measured) -> str:
     )
 
 
-def commands(measured: Measured) -> str:
+def command_costs(measured: Measured) -> str:
     """A row for each use of another command."""
     rows = [
         (
@@ -92,7 +92,8 @@ def lacking(measured: Measured) -> str:
 def fill(page: str, measured: Measured) -> str:
     """The page with its tables made anew."""
     texts = {
-        section.__name__: section(measured) for section in (marks, algorithms, commands, lacking)
+        section.__name__: section(measured)
+        for section in (marks, algorithm_costs, command_costs, lacking)
     }
     return fill_in(page, texts | {"machine": measured["machine"]})
 
