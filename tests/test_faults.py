@@ -118,3 +118,9 @@ def test_a_fault_names_the_users_line_or_the_contract():
         zoo_core.train(QLearner, lambda: Walk(lambda outcome: {}[3]), **QUIET)
     with pytest.raises(RunFailed, match=r"step must return \(observation, reward, terminated, tr"):
         zoo_core.train(QLearner, lambda: Walk(lambda outcome: outcome[:4]), **QUIET)
+
+
+def test_a_mode_that_loops_is_named_though_training_is_no_better_than_random_play(zoo):
+    words = "train ppo benchmarks.results._faults:ShortCorridor --mdp-arg max_episode_steps=30"
+    ill = zoo.json(words, "--steps 8192 --no-track --save mode")
+    assert next(iter(ill["diagnosis"]["cures"].items())) == ("training gap", "--save better")

@@ -172,6 +172,8 @@ def training_gap(evidence: Evidence, share: float = GAP, errors: float = 3) -> s
     # Returns like those of random play are not high. They only show that the policy is worse.
     bases = filter(None, [evidence.baseline("random"), evidence.early])
     high = any(recent.above(each, 3) > 0 for each in bases)
+    # Unless the mode was asked for: then drawn actions, even random ones, would do better.
+    high = high or (evidence.plan.config.save == "mode" and "entropy" in evidence.final)
     if not high or recent.above(saved) <= share * (recent.mean - evidence.floor):
         return None
     return (
