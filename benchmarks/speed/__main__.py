@@ -24,8 +24,9 @@ from benchmarks.speed.works import WORKS, Side, Work
 ROOT = Path(__file__).resolve().parents[2]
 MEASURED = ROOT / "benchmarks" / "speed" / "measured.json"
 PAGE, CHART = ROOT / "docs" / "speed.md", ROOT / "docs" / "images" / "speed.png"
+THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 ENVIRONMENT = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    **dict.fromkeys(THREADS, "1"),
     "PYTHONPATH": str(ROOT),
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "JAX_PLATFORMS": "cpu",
@@ -62,7 +63,7 @@ def run(python: Path, function: str, job: Job, cores: set[int]) -> Any:
     """One job's answer. It runs on these cores, in a new process and an empty folder."""
     os.sched_setaffinity(0, cores)
     environment = {key: value for key, value in os.environ.items() if key not in UNSET}
-    environment |= ENVIRONMENT | {"OMP_NUM_THREADS": str(len(cores))}
+    environment |= ENVIRONMENT | dict.fromkeys(THREADS, str(len(cores)))
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [python, "-m", "benchmarks.speed.job", function, json.dumps(asdict(job))],
@@ -81,6 +82,8 @@ def measure(
     python: Path, work: Work, side: Side, seed: int, scale: float, data: Path, cores: set[int]
 ) -> Any:
     """One run of one side, with its data made first if need be."""
+    if len(cores) < side.cores:
+        raise ChildProcessError(f"It needs {side.cores} cores.")
     inputs = str(data / f"{work.inputs}.npz") if work.inputs else ""
     length = max(round(work.length * scale), 2)
     job = Job(work.name, length, seed, inputs, dict(side.options))

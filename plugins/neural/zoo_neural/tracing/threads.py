@@ -6,6 +6,7 @@ Each entry of a result is still computed by one thread, with its terms in the sa
 import contextlib
 import ctypes
 import math
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +24,7 @@ SECONDS = dict.fromkeys((*ELEMENTWISE, "dot", "largest"), 1.5e-10)
 SECONDS |= dict.fromkeys(("tanh", "exp", "log", "erf", "sigmoid", "adam"), 5e-10)
 SECONDS["product"] = 3e-11
 """Roughly, for each number or multiply-add of the operations that can be split."""
-LEAST_GAIN, TRIAL_INTERVAL = 1.1, 16
+LEAST_GAIN, TRIAL_INTERVAL, RECENT = 1.1, 16, 3
 COLUMNS, ROWS = 32, 24
 """A part is a multiple of every width of a vector, or of every height of a product's tile."""
 
@@ -50,17 +51,21 @@ class Pace:
     """Whether threads repay. That turns on the machine and its load, so the clock decides."""
 
     def __init__(self) -> None:
-        self._seconds, self._calls = [0.0, 0.0], 0
+        self._seconds = [deque[float](maxlen=RECENT) for _ in range(2)]
+        self._calls = 0
 
     def shares(self) -> bool:
-        """For the next call: the quicker way, and now and then the other."""
+        """For the next call: at first each way in turn; then the quicker, and seldom the other."""
         self._calls += 1
-        alone, shared = self._seconds
+        if self._calls <= 2 * RECENT:
+            return self._calls % 2 == 1
+        # The least, since a first call touches new memory and any may be interrupted.
+        alone, shared = (min(each, default=0.0) for each in self._seconds)
         return (LEAST_GAIN * shared <= alone) != (self._calls % TRIAL_INTERVAL == 0)
 
     def note(self, shared: bool, seconds: float) -> None:
         """What a run took."""
-        self._seconds[shared] = (seconds + (self._seconds[shared] or seconds)) / 2
+        self._seconds[shared].append(seconds)
 
 
 class Board:
