@@ -37,7 +37,7 @@ def tracking(job: Job) -> Measurement:
     timer = TrackingTimer(steps / 2)  # By then the first thousand points of each curve are sent.
     _, measured = zoo.train(job, timer, **job.settings("zoo"), steps=steps)
     if not 0 < timer.points[0] < timer.points[-1]:
-        raise SystemExit("MLflow was not receiving the run while it was timed.")
+        raise SystemExit(f"MLflow was not receiving the run while it was timed: {timer.points}.")
     first, *_, last = timer.tracking
     return {"share": (last - first) / measured["cpu_seconds"], "fixed_seconds": first}
 
