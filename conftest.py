@@ -1,5 +1,6 @@
 """Fixtures for the core's tests and every plugin's."""
 
+import gc
 import json
 import os
 import runpy
@@ -23,6 +24,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The libraries and the tests make millions of objects, which each collection would visit."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

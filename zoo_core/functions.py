@@ -93,8 +93,11 @@ class MLP(Function):
         return narrow
 
     def _constants(self, dtype: type) -> Tiled:
-        limit = np.full(self.encoder.size, self.clip or 0, np.float32)
-        return Tiled(np.asarray(self.shift, dtype), np.asarray(self.scale, dtype), -limit, limit)
+        size = self.encoder.size
+        shift: Array = np.full(size, self.shift, dtype)
+        scale: Array = np.full(size, self.scale, dtype)
+        limit = np.full(size, self.clip or 0, np.float32)
+        return Tiled(shift, scale, -limit, limit)
 
     _wide = cached_property(lambda self: self._constants(np.float64))
     _narrow = cached_property(lambda self: self._constants(np.float32))

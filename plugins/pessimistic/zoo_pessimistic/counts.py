@@ -1,16 +1,18 @@
 """The model that a log's counts give, shared by the tabular algorithms."""
 
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from zoo_approx import step_weights
-from zoo_core import DatasetSource
+from zoo_core import DatasetSource, setting
 from zoo_core.arrays import Array, require_memory
 from zoo_core.exact import ALMOST_ONE
 from zoo_core.functions import Table
-from zoo_pessimistic.edges import Edges
+from zoo_core.spaces import Spaces
+from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.ranges import ValueRange
 
 SWEEPS = 50
@@ -21,6 +23,16 @@ DAMPING = 0.15
 """The share of a change that is held back, so that values which go round a cycle even out."""
 LEAP_GAIN = 4
 """Values leap to the limit of their sweeps if that should cut the residual this many times."""
+
+
+class SweepSettings(EdgeSettings):
+    """Also how the sweeps approach their limit."""
+
+    accelerate: bool = setting(True, "Damp the sweeps, and leap to their limit once it shows")
+
+    def as_first_released(self, spaces: Spaces) -> Self:
+        """They were plain."""
+        return super().as_first_released(spaces).model_copy(update={"accelerate": False})
 
 
 class CountModel:
@@ -110,13 +122,15 @@ class CountModel:
         targets -= means.take(self._owners)
         return self._completed(means), self._noise + self._average @ np.square(targets, out=targets)
 
-    def iterate(self, sweep: Callable[[Array], Array], values: Array) -> tuple[Array, float]:
+    def iterate(
+        self, sweep: Callable[[Array], Array], values: Array, accelerate: bool
+    ) -> tuple[Array, float]:
         """The values after an iteration's sweeps, and how far the last one moved them.
 
         Once the log's chain has mixed, each change is ρ times the one before, and the series is
         summed at once (Lyusternik 1947). At γ = 1 values that went too far might never come back.
         """
-        change, leaps = np.zeros_like(values), self.range.discount < ALMOST_ONE
+        change, leaps = np.zeros_like(values), accelerate and self.range.discount < ALMOST_ONE
         for left in reversed(range(SWEEPS)):
             before, earlier, values = values, change, self.range.clip(sweep(values))
             change = values - before

@@ -9,14 +9,13 @@ from zoo_core.arrays import Array, Rng, masked
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import ProbabilityPolicy
-from zoo_pessimistic.counts import CountModel
-from zoo_pessimistic.edges import EdgeSettings
+from zoo_pessimistic.counts import CountModel, SweepSettings
 
 ROUNDING = 0.01
 """How far logged probabilities may disagree and still come from one policy."""
 
 
-class SPIBBSettings(EdgeSettings):
+class SPIBBSettings(SweepSettings):
     """The baseline, and the evidence needed to leave it."""
 
     min_count: int = setting(
@@ -108,7 +107,7 @@ class SPIBB(Learner[SPIBBSettings, DatasetSource]):
             best = model.by_state(np.maximum, np.where(trusted, q, q.min()))
             return np.asarray(model.by_state(np.add, copied * q) + free * best + unknown * lowest)
 
-        self.values, residual = model.iterate(sweep, self.values)
+        self.values, residual = model.iterate(sweep, self.values, self.settings.accelerate)
         self.q, self.converged = model.spread(q, lowest), model.settled(residual)
         self.probabilities = improve(self.q, self.baseline, self.trusted)
         moved = abs(self.probabilities - self.baseline).sum(axis=1) / 2

@@ -9,11 +9,10 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
 from zoo_core.learner import Metrics
 from zoo_core.policies import GreedyPolicy
-from zoo_pessimistic.counts import CountModel
-from zoo_pessimistic.edges import EdgeSettings
+from zoo_pessimistic.counts import CountModel, SweepSettings
 
 
-class VILCBSettings(EdgeSettings):
+class VILCBSettings(SweepSettings):
     """The shape and the size of the penalty."""
 
     bound: Literal["bernstein", "count"] = setting(
@@ -76,7 +75,7 @@ class VILCB(Learner[VILCBSettings, DatasetSource]):
             options[self.unusable] = -np.inf
             return model.by_state(np.maximum, options)
 
-        self.values, residual = model.iterate(sweep, self.values)
+        self.values, residual = model.iterate(sweep, self.values, self.settings.accelerate)
         self.q, self.converged = model.spread(q, q.min()), model.settled(residual)
         mean_penalty = np.average(penalties, weights=model.counts[model.listed])
         return {"residual": residual, "mean_penalty": float(mean_penalty)}
