@@ -14,9 +14,19 @@ from zoo_core.storage.parts import Part
 __all__ = ["ACTIVATIONS", "MLP", "Function", "Table"]
 
 ZERO = np.zeros((), np.float32)
+
+
+def _layer_norm_relu(units: Array) -> Array:
+    """LayerNorm (Ba et al. 2016) has no gain or bias of its own here."""
+    centred = units - units.mean(axis=-1, keepdims=True)
+    deviation = np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + 1e-5)
+    return np.asarray(np.maximum(centred, ZERO) / deviation)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "relu": lambda inputs: np.maximum(inputs, ZERO),
+    "layer-norm-relu": _layer_norm_relu,
 }
 
 

@@ -156,7 +156,7 @@ def test_lower_bounds_by_stage(agree, kind):
     agree(GreedyPolicy(spaces, Staged(Clock(1, 2.0, 4), [stage(None), stage(0.0), stage(None)])))
 
 
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("activation", ["tanh", "relu", "layer-norm-relu"])
 @pytest.mark.parametrize(
     "actions",
     [THREE, Labels([5, 10, 40]), gym.MultiDiscrete([2, 3], start=[1, -1]), gym.MultiBinary((2, 2))],

@@ -41,6 +41,7 @@ VECTOR = spaces.Box(1000, 1001, (3,))
 SORTS = {
     "mlp": (VECTOR, {}),
     "torch": (VECTOR, {"compiled": False}),
+    "layer norm": (VECTOR, {"activation": "layer-norm-relu"}),
     "linear": (VECTOR, {"hidden": []}),
     "mixed": (spaces.Dict(a=spaces.Discrete(3, start=-1), b=VECTOR), {}),
     "features": (spaces.Discrete(4), {"hidden": []}),
@@ -80,7 +81,7 @@ def test_a_saved_network_gives_what_the_live_one_gave(sort, tmp_path):
     live = network(network.inputs(rows))
     np.testing.assert_allclose(network.act(rows), live, atol=1e-5)
     function = network.function(scale=2, shift=1)
-    assert isinstance(function, MLP) == (sort in ("mlp", "torch", "linear", "mixed"))
+    assert isinstance(function, MLP) == (sort in ("mlp", "torch", "layer norm", "linear", "mixed"))
     network.values = 0 * network.values
     save_policy(GreedyPolicy(Spaces.of(SORTS[sort][0], spaces.Discrete(3)), function), "policy")
     loaded = load_policy("policy", network=Mine).scores

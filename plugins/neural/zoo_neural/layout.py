@@ -1,7 +1,7 @@
 """An MLP in a flat vector: where its layers lie, how they start, and their module."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 import numpy as np
@@ -12,6 +12,12 @@ from zoo_core.arrays import Array, Rng
 from zoo_core.functions import MLP
 
 __all__ = ["Layers", "Layout"]
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "layer-norm-relu": lambda units: torch.layer_norm(units, units.shape[-1:]).relu(),
+}
 
 
 class Layout:
@@ -91,7 +97,7 @@ class Layers(nn.Module):
 
     def __init__(self, layout: Layout, flat: Array) -> None:
         super().__init__()
-        self.activation = getattr(torch, layout.activation)
+        self.activation = ACTIVATIONS[layout.activation]
         for at, (matrix, bias) in enumerate(zip(*layout.views(flat), strict=True)):
             self.register_parameter(f"matrix{at}", nn.Parameter(torch.tensor(matrix)))
             self.register_parameter(f"bias{at}", nn.Parameter(torch.tensor(bias)))

@@ -19,7 +19,7 @@ __all__ = [
 ]
 
 Hidden: TypeAlias = Annotated[tuple[pydantic.PositiveInt, ...], pydantic.Field(max_length=100)]
-Activation: TypeAlias = Literal["tanh", "relu"]
+Activation: TypeAlias = Literal["tanh", "relu", "layer-norm-relu"]
 BUILT_IN = ("auto", "mlp", "cnn")
 
 

@@ -12,7 +12,11 @@ from zoo_deploy.graphs.features import FEATURES, Active, features
 from zoo_deploy.graphs.kinds import translation
 from zoo_deploy.graphs.rows import states, vectors
 
-ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu"}
+ACTIVATIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "tanh": lambda units, _: units.apply("Tanh"),
+    "relu": lambda units, _: units.apply("Relu"),
+    "layer-norm-relu": lambda units, n: units.apply("LayerNormalization", np.ones(n)).apply("Relu"),
+}
 
 
 def outputs(part: Any, rows: Tensor) -> Tensor:
@@ -32,7 +36,7 @@ def _inputs(network: MLP, rows: Tensor) -> Tensor:
 
 def _layers(network: MLP, inputs: Tensor) -> Tensor:
     for layer, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
-        inputs = inputs.apply(ACTIVATIONS[network.activation]) if layer else inputs
+        inputs = ACTIVATIONS[network.activation](inputs, len(weight)) if layer else inputs
         inputs = inputs.astype(np.result_type(inputs.dtype, weight, bias)) @ weight + bias
     return inputs
 
