@@ -176,6 +176,39 @@ def test_functions_are_close_everywhere_and_keep_what_is_not_finite(name):
     np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=2e-38)
 
 
+LAYERS = {
+    "alone": lambda x, w, f: f(x @ w),
+    "read again": lambda x, w, f: f(y := x @ w) + y,
+    "added to in place": lambda x, w, f: f((x @ w).addmm_(x, -2 * w)),
+    "partly added to": lambda x, w, f: f(((y := x @ w)[:2].addmm_(x[:2], -2 * w), y)[1]),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("activation", [torch.relu, torch.tanh])
+@pytest.mark.parametrize(("rows", "terms", "units"), [(3, 5, 64), (7, 300, 33), (600, 4, 32)])
+def test_an_activation_and_its_gradient_within_a_product(layer, activation, rows, terms, units):
+    rng = np.random.default_rng(0)
+    first = torch.tensor(rng.normal(size=(terms, units)) / 9, dtype=torch.float32).requires_grad_()
+    second = torch.tensor(rng.normal(size=(units, 5)), dtype=torch.float32)
+
+    def function(x):
+        outputs = LAYERS[layer](x, first, activation) @ second
+        return outputs, torch.autograd.grad((outputs * outputs).mean(), first)[0]
+
+    assert_same(function, x := rng.normal(size=(rows, terms)))
+    if (layer, rows) == ("alone", 600):
+        (traced := Traced(function, rng))(x)
+        names = {step.operation for step in traced.traces[0].program.steps}
+        assert not names & {"maximum", "above", "tanh_gradient"}
+
+
+def test_tanh_never_passes_one():
+    x = np.r_[np.linspace(4, 12, 200_001), 1e30, np.inf]
+    y = Traced(torch.tanh, np.random.default_rng(0))(np.r_[x, -x])
+    assert abs(y).max() == y[len(x) - 3] == -y[-1] == 1
+
+
 def test_whole_numbers_booleans_and_ties():
     def function(x, actions, masks):
         best = x.masked_fill(~masks, -math.inf).argmax(1)

@@ -11,6 +11,11 @@ LN2_HIGH = 0.693359375
 LN2_LOW = math.log(2) - LN2_HIGH
 ERF = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 """Abramowitz and Stegun, 7.1.26."""
+TANH = (
+    (1.0, 0.133839801, 3.49899614e-3, 2.0661264e-5, 1.34198226e-8),
+    (1.0, 0.46717301, 2.58902069e-2, 3.29103845e-4, 7.80472988e-7),
+)
+"""Fitted for the least relative error up to 9, which is 2e-8."""
 
 
 def _polynomial(x: Value, coefficients: Any) -> Any:
@@ -41,10 +46,9 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """(e²ˣ - 1) / (e²ˣ + 1)."""
-    power, rest = _split_exp(x.at_least(-10.0).at_most(10.0) * 2.0)
-    above = power * rest + (power - 1.0)
-    return above / (above + 2.0)
+    """x P(x²) / Q(x²). Beyond 9, it rounds to 1."""
+    above, below = (_polynomial((x * x).at_most(81.0), each) for each in TANH)
+    return (x * above / below).at_least(-1.0).at_most(1.0)
 
 
 def log(x: Value) -> Value:

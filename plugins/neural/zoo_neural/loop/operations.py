@@ -12,7 +12,7 @@ from zoo_neural.loop.formulas import FORMULAS, maximum
 from zoo_neural.loop.products import product
 from zoo_neural.loop.row import Row
 from zoo_neural.loop.sharing import assist, share
-from zoo_neural.loop.table import CODES, ELEMENTWISE, ROW, SPECIAL
+from zoo_neural.loop.table import CODES, ELEMENTWISE, PRODUCTS, ROW, SPECIAL
 from zoo_neural.loop.vectors import BIT, FLOAT, INT, LONG, WIDTH, Code, Value
 
 
@@ -24,7 +24,7 @@ def elementwise(code: Code, row: Row) -> None:
         with row.along(line, WIDTH, whole) as (places, count):
             vectors, result = row.vectors(places, count), code.variable(code.floats(0))
             _for_the_formula(code, row, lambda formula: code.set(result, formula(*vectors)))
-            code.scatter(places[0], row.steps[0], count, code.get(result))
+            code.scatter(places[0], row.steps[0], count, code.get(result), unrolled=True)
 
 
 def _in_whole_vectors(row: Row, steps: list[Value]) -> Value:
@@ -175,6 +175,10 @@ def module_text() -> str:
 
         operation = row.read(LONG)
         special = ((operation == CODES[name], call(name)) for name in SPECIAL)
-        code.choose((operation < len(ELEMENTWISE), call("elementwise")), *special)
+        code.choose(
+            (operation < len(ELEMENTWISE), call("elementwise")),
+            (operation <= CODES[PRODUCTS[-1]], call("product")),
+            *special,
+        )
     code.ret(LONG(-1))
     return str(module)

@@ -7,17 +7,18 @@ of a convolution.
 """
 
 import functools
+import math
+from collections.abc import Callable
 
 from llvmlite import ir
 
+from zoo_neural.loop.formulas import FORMULAS
 from zoo_neural.loop.row import Row
-from zoo_neural.loop.table import DEPTH
+from zoo_neural.loop.table import CODES, DEPTH, FEW_ROWS, GATES
 from zoo_neural.loop.vectors import FLOAT, LANES, LONG, WIDTH, Code, Value
 
 TILE_ROWS = 8 if LANES == 16 else 6
 """With its factors, a tile fits the 32 registers of AVX-512 or the 16 of AVX2."""
-FEW_ROWS = 4
-"""Fewer repay no copy."""
 WIDE = 64
 """The columns of a tile of one row, which needs several sums to keep the processor busy."""
 
@@ -73,10 +74,13 @@ def _tiles(
 ) -> None:
     """All rows of `count` columns, from the panel or else from y itself.
 
-    With `whole`, they fill a vector and lie side by side, so no load or store has a branch.
+    With `whole`, they fill a vector and lie side by side, so no load or store has a branch. Only
+    such tiles have `GATES`.
     """
     (out, x, y, z), (_, terms, rows, _), four = places, row.sizes, code.long(4)
     count, out_step, z_step = (code.long(width), four, four) if whole else (count, *row.steps[::3])
+
+    floor = (row.operation == CODES["relu_of_product"]).where(code.floats(0, width), -math.inf)
 
     def listed(operand: int, axis: int, index: Value) -> Value:
         return (row.strides[operand][axis] + 8 * index).read(LONG)
@@ -85,9 +89,17 @@ def _tiles(
         # Past the end of the matrix, its last row is done again.
         tile = [(top + at).at_most(rows - 1) for at in range(height)]
         starts = [x + listed(1, 2, at) for at in tile]
-        sums = [
-            code.variable(code.gather(z + listed(3, 2, at), z_step, count, width)) for at in tile
-        ]
+        sums = [code.variable(code.floats(0, width)) for _ in tile]
+
+        def with_z(formula: Callable[..., Value]) -> Callable[[], None]:
+            def act() -> None:
+                for at, total in zip(tile, sums, strict=True):
+                    other = code.gather(z + listed(3, 2, at), z_step, count, width)
+                    code.set(total, formula(code.get(total), other, 0.0))
+
+            return act
+
+        code.choose((row.operation < CODES["above_of_product"], with_z(lambda x, y, z: y)))
         with code.each(terms) as term:
             if panel is None:
                 line = code.gather(y + term * row.strides[2][1], four, count, width)
@@ -96,5 +108,9 @@ def _tiles(
             offset = listed(1, 1, term)
             for start, total in zip(starts, sums, strict=True):
                 code.set(total, code.get(total) + (start + offset).read().spread(width) * line)
+        if whole:
+            code.choose(
+                *((row.operation == CODES[f"{n}_of_product"], with_z(FORMULAS[n])) for n in GATES)
+            )
         for at, total in zip(tile, sums, strict=True):
-            code.scatter(out + listed(0, 2, at), out_step, count, code.get(total))
+            code.scatter(out + listed(0, 2, at), out_step, count, code.get(total).at_least(floor))

@@ -45,4 +45,4 @@ class Row:
     def vectors(self, places: list[Value], count: Value) -> list[Value]:
         """x, y and z."""
         pairs = zip(places[1:], self.steps[1:], strict=True)
-        return [self.code.gather(at, step, count) for at, step in pairs]
+        return [self.code.gather(at, step, count, unrolled=True) for at, step in pairs]

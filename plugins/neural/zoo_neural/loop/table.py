@@ -9,6 +9,8 @@ AXES, OPERANDS = 4, 4
 ROW = 1 + AXES + OPERANDS * (1 + AXES)
 DEPTH = 256
 """The most terms that a row may sum for each entry of a matrix product."""
+FEW_ROWS = 4
+"""A product with fewer repays no copy of y."""
 LISTED = {(0, 2), (1, 1), (1, 2), (3, 2)}
 """Each is an operand and an axis: the rows of `out`, x and z, and the terms of x."""
 
@@ -17,8 +19,11 @@ ELEMENTWISE = (
     *("lt", "le", "eq", "ne", "abs", "floor", "trunc", "rint", "sqrt", "pow", "sin", "cos"),
     *("exp", "expm1", "log", "log1p", "erf", "tanh", "sigmoid", "tanh_gradient"),
 )
+GATES = ("above", "tanh_gradient")
+"""The gradients of activations. Of a product, they take z as their second operand."""
+PRODUCTS = ("product", *(f"{name}_of_product" for name in ("relu", *GATES)))
 SPECIAL = (
-    *("product", "adam", "dot", "largest", "share", "move"),
+    *("adam", "dot", "largest", "share", "move"),
     *("take", "put", "put_add", "within", "count"),
 )
-CODES = {name: code for code, name in enumerate(ELEMENTWISE + SPECIAL)}
+CODES = {name: code for code, name in enumerate(ELEMENTWISE + PRODUCTS + SPECIAL)}

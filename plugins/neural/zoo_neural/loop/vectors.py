@@ -187,8 +187,18 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         lanes = self.wrap(ir.VectorType(INT, width)(list(range(width))))
         return lanes < count.cast("trunc", INT).spread(width)
 
-    def gather(self, address: Value, stride: Value, count: Value, width: int = WIDTH) -> Value:
-        """A vector whose first `count` lanes lie `stride` bytes apart. Nothing else is read."""
+    def gather(
+        self,
+        address: Value,
+        stride: Value,
+        count: Value,
+        width: int = WIDTH,
+        unrolled: bool = False,
+    ) -> Value:
+        """A vector whose first `count` lanes lie `stride` bytes apart. Nothing else is read.
+
+        `unrolled` is more code, and several times as quick for a whole vector of lanes apart.
+        """
         zeros = self.floats(0, width)
         kind, result = zeros.raw.type, self.variable(zeros)
         pointer, stage = self.wrap(address.pointer(kind)), self.address_of(self._stage)
@@ -202,15 +212,26 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
                 (stage + 4 * lane).write((address + lane * stride).read())
             self.set(result, stage.read(kind))
 
+        def all_apart() -> None:
+            vector = zeros.raw
+            for lane in range(width):
+                vector = self.insert_element(
+                    vector, (address + lane * stride).read().raw, INT(lane)
+                )
+            self.store(vector, result)
+
         self.choose(
             (stride == 0, lambda: self.set(result, address.read().spread(width))),
+            *[((stride != 4) & (count >= width), all_apart)] * unrolled,
             (stride != 4, apart),
             (count >= width, lambda: self.set(result, address.read(kind))),
             (None, some),
         )
         return self.get(result)
 
-    def scatter(self, address: Value, stride: Value, count: Value, vector: Value) -> None:
+    def scatter(
+        self, address: Value, stride: Value, count: Value, vector: Value, unrolled: bool = False
+    ) -> None:
         """The inverse of `gather`."""
         kind, stage = vector.raw.type, self.address_of(self._stage)
 
@@ -224,5 +245,14 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
             with self.each(count) as lane:
                 (address + lane * stride).write((stage + 4 * lane).read())
 
-        whole = (count >= kind.count, lambda: address.write(vector))
-        self.choose((stride != 4, apart), whole, (None, some))
+        def all_apart() -> None:
+            for lane in range(kind.count):
+                number = self.wrap(self.extract_element(vector.raw, INT(lane)))
+                (address + lane * stride).write(number)
+
+        self.choose(
+            *[((stride != 4) & (count >= kind.count), all_apart)] * unrolled,
+            (stride != 4, apart),
+            (count >= kind.count, lambda: address.write(vector)),
+            (None, some),
+        )

@@ -13,8 +13,9 @@ from torch import Tensor
 from zoo_core.arrays import Array
 from zoo_neural import devices
 from zoo_neural.loop.compiling import compiled_loop
-from zoo_neural.loop.table import AXES, CODES, ELEMENTWISE, LISTED, ROW
+from zoo_neural.loop.table import AXES, CODES, ELEMENTWISE, LISTED, PRODUCTS, ROW
 from zoo_neural.tracing import threads
+from zoo_neural.tracing.fusing import fused
 from zoo_neural.tracing.tape import Buffer, Step, Tape, Walk
 
 LINE = 16
@@ -31,8 +32,8 @@ class Program:
         self._loop, self.draws = compiled_loop().run, [draw for _, draw in tape.draws]
         inputs = [*inputs, *(slot for slot, _ in tape.draws)]
         tape.constants.size = len(tape.numbers)
-        steps = _needed(tape.steps, list(map(tape.own, outputs)))
         pinned = [tape.constants, tape.zeros, *map(tape.own, [*inputs, *outputs])]
+        steps = fused(_needed(tape.steps, list(map(tape.own, outputs))), tape, pinned)
         offsets, size = _layout(steps, pinned)
         spare = np.zeros(size + LINE, np.float32)
         self.memory = spare[-spare.ctypes.data // 4 % LINE :]
@@ -130,7 +131,7 @@ class Program:
         places = [self._addresses[buffer] + 4 * offset for buffer, offset in step.places]
         sizes, strides = zip(*step.axes, strict=True)
         row = [CODES[step.operation], *places[4:], *sizes[len(places) - 4 :]]
-        listed = LISTED if step.operation == "product" else ()
+        listed = LISTED if step.operation in PRODUCTS else ()
         for operand, own in enumerate(zip(*strides, strict=True)):
             row.append(places[operand])
             for axis, stride in enumerate(own):

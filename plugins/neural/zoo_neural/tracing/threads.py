@@ -15,14 +15,14 @@ import torch
 from zoo_neural import devices
 from zoo_neural.loop.compiling import compiled_loop
 from zoo_neural.loop.sharing import OPEN, YIELD
-from zoo_neural.loop.table import ELEMENTWISE
+from zoo_neural.loop.table import ELEMENTWISE, PRODUCTS
 from zoo_neural.tracing.tape import Step
 
 LEAST_SPLIT, LEAST_CALL = 4e-6, 3e-4
 """The seconds of a step that repay splitting it, and of a call that repay waking threads."""
 SECONDS = dict.fromkeys((*ELEMENTWISE, "dot", "largest"), 1.5e-10)
 SECONDS |= dict.fromkeys(("tanh", "exp", "log", "erf", "sigmoid", "adam"), 5e-10)
-SECONDS["product"] = 3e-11
+SECONDS |= dict.fromkeys(PRODUCTS, 3e-11)
 """Roughly, for each number or multiply-add of the operations that can be split."""
 LEAST_GAIN, TRIAL_INTERVAL, RECENT = 1.1, 16, 3
 COLUMNS, ROWS = 32, 24
@@ -38,7 +38,7 @@ def seconds(step: Step) -> float:
 def parts(step: Step, threads: int) -> list[Step]:
     """Up to a part for each thread, along the outermost axis on which results lie apart."""
     for axis, (size, (apart, *_)) in enumerate(step.axes):
-        unit = COLUMNS if axis == 3 else ROWS if (step.operation, axis) == ("product", 2) else 1
+        unit = COLUMNS if axis == 3 else ROWS if axis == 2 and step.operation in PRODUCTS else 1
         count = min(threads, size // unit, int(2 * seconds(step) / LEAST_SPLIT))
         # A few large slices must come out even.
         if apart and count > 1 and (unit > 1 or size % count == 0 or size >= 4 * count):
