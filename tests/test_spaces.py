@@ -130,3 +130,14 @@ def test_any_other_label_and_a_missing_one_take_the_pooled_position():
     for encoder, value in ((words, 7), (codes, np.inf), (codes, "1")):
         with pytest.raises(InputError, match="outside"):
             encoder.encode(value)
+
+
+@settings(max_examples=60)
+@given(action_spaces)
+def test_a_few_actions_are_decoded_exactly_as_many_are(space):
+    decoder, rng = Decoder(space), np.random.default_rng(0)
+    actions = decoder.sample(20, rng) * (3 if decoder.continuous else 1)
+    for at, among_many in enumerate(decoder.decode(actions)):
+        [alone] = decoder.decode(actions[at : at + 1])
+        assert repr(alone) == repr(among_many)
+        assert np.array_equal(flatten(space, alone), flatten(space, among_many))

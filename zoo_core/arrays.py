@@ -28,6 +28,8 @@ Rng: TypeAlias = np.random.Generator
 Tree: TypeAlias = Any
 """Dicts with text keys and lists, nested freely, over arrays, numbers, text and None."""
 MOST_TILED = 2048
+FEW = 12
+"""Up to this many numbers, Python's own arithmetic is quicker than a call of NumPy."""
 MEMBERSHIP = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
 
@@ -77,8 +79,9 @@ class Tiled(dict[int, list[Array]]):
 
 
 def all_finite(numbers: Array) -> bool:
-    """Their squares are quicker to add up than they are to check."""
-    return math.isfinite(np.vdot(numbers, numbers)) or bool(np.isfinite(numbers).all())
+    """They, or their squares, are quicker to add up than to check."""
+    total = sum(numbers.ravel().tolist()) if numbers.size <= FEW else np.vdot(numbers, numbers)
+    return math.isfinite(total) or bool(np.isfinite(numbers).all())
 
 
 def small_reward(rewards: Array) -> float:

@@ -36,10 +36,11 @@ class Batched(Environments):
             cause = cause_of(error)
             raise EnvironmentFault(f"The environments failed when made: {cause}") from error
         self._envs = VectorAdapter(env, setup.mdp.spaces, setup.streams, setup.notes)
-        self._lengths, self._totals = np.zeros(count, np.int64), np.zeros(count)
+        self._starts, self._totals = np.zeros(count, np.int64), np.zeros(count)
+        """For each episode, the rounds before it began and its return so far."""
         self._actions = bytearray()
         """Of every round since the last seed."""
-        self._seed = self._rounds = self._longest = 0
+        self._seed = self._rounds = self._longest = self._oldest = 0
 
     def restart(self, count: int | None = None) -> None:
         """All of them, from one new seed."""
@@ -80,31 +81,36 @@ class Batched(Environments):
 
     def _round(self, actions: Array, counted: Array | None) -> Outcome:
         """Step, end the episodes that are due, and leave at least one slot ready to act."""
-        envs, lengths = self._envs, self._lengths
+        envs, limit = self._envs, self.setup.limit
         if self.setup.replayable:
             self._actions += actions.tobytes()
         self._rounds += 1
-        live, outcome = ~envs.resetting, envs.step(actions)
-        lengths += live
-        self._totals += outcome.rewards * live
-        longest = int(lengths[lengths.argmax()])
-        self._longest = max(self._longest, longest)
-        finished, cut = outcome.terminated | outcome.truncated, False
-        if longest >= self.setup.limit:
-            overdue = (lengths >= self.setup.limit) & ~finished
-            finished, cut = finished | overdue, bool(overdue.any())
-        if np.count_nonzero(finished):
+        waiting, outcome = envs.resetting if envs.n_resetting else None, envs.step(actions)
+        self._totals += outcome.rewards
+        if waiting is not None:
+            self._begin(waiting)
+        self._longest = max(self._longest, longest := self._rounds - self._oldest)
+        finished, cut = outcome.ended, False
+        if longest >= limit:
+            due = self._rounds - self._starts >= limit
+            overdue = due if finished is None else due & ~finished
+            finished, cut = due if finished is None else due | finished, bool(overdue.any())
+        if finished is not None:
             self._tally(finished if counted is None else finished & counted, outcome.info)
-            lengths[finished], self._totals[finished] = 0, 0.0
+            self._begin(finished)
         if cut and envs.resets_some:
             outcome.truncated |= overdue
             envs.reset_some(overdue)
         elif cut or self._needs_a_seed():
             outcome.truncated = ~outcome.terminated
             self._reset(int(np.random.default_rng(self._seed).integers(2**31)))
-        if self.setup.replayable and np.count_nonzero(envs.resetting) == self.count:
+        if self.setup.replayable and envs.n_resetting == self.count:
             envs.step(envs.idle_actions())
         return outcome
+
+    def _begin(self, slots: Array | slice) -> None:
+        self._starts[slots], self._totals[slots] = self._rounds, 0.0
+        self._oldest = int(self._starts[self._starts.argmin()])
 
     def _needs_a_seed(self) -> bool:
         if len(self._actions) > LARGE:
@@ -112,9 +118,9 @@ class Batched(Environments):
         return self._rounds >= max(FEWEST_ROUNDS, EPISODES_TO_REPLAY * self._longest)
 
     def _tally(self, finished: Array, info: Mapping[str, Any]) -> None:
-        tally, slots = self.setup.tally, np.flatnonzero(finished)
+        tally, slots = self.setup.tally, finished.nonzero()[0]
         tally.returns += self._totals[slots].tolist()
-        tally.lengths += self._lengths[slots].tolist()
+        tally.lengths += (self._rounds - self._starts[slots]).tolist()
         for key, values in info.items():
             is_flag = str(key).startswith("_") and key[1:] in info
             if not is_flag and getattr(values, "shape", None) == finished.shape:
@@ -125,13 +131,13 @@ class Batched(Environments):
     def _reset(self, seed: int) -> None:
         self._envs.reset(seed)
         self._seed, self._rounds, self._longest = seed, 0, 0
-        self._lengths[:], self._totals[:] = 0, 0.0
+        self._begin(slice(None))
         self._actions.clear()
 
     def _show(self) -> None:
         envs, waiting = self._envs, self._envs.resetting
-        self.observations[:], self.masks, self.shown = envs.rows, envs.masks, None
-        if 0 < np.count_nonzero(waiting) < self.count:
+        self.observations[...], self.masks, self.shown = envs.rows, envs.masks, None
+        if 0 < envs.n_resetting < self.count:
             (live,), (self._idle,) = (~waiting).nonzero(), waiting.nonzero()
             self.shown = np.arange(self.count)
             self.shown[self._idle] = models = live[(self._idle + self._rounds) % len(live)]

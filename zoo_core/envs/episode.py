@@ -47,7 +47,8 @@ class Episode:
         self._streams, self._stream = streams, Stream(0)
         self._choices: list[Any] = []
         self._vectors = bytearray()
-        keep = self._choices.append if decoder.sort == "discrete" else self._keep_vector
+        """Bytes take no more room than the numbers, and `env.step` cannot change them."""
+        keep: Any = self._choices.append if decoder.sort == "discrete" else self._vectors.extend
         keep = self._keep_nested if decoder.nested else keep
         self._keep = keep if setup.replayable else None
 
@@ -100,10 +101,6 @@ class Episode:
             return reward, False, False
         self._tally.add(self.total, self.length, info)
         return reward, bool(terminated), bool(truncated)
-
-    def _keep_vector(self, action: Any) -> None:
-        # As bytes, which take no more room than the numbers, and which `env.step` cannot change.
-        self._vectors += np.asarray(action, self._decoder.leaf.dtype).tobytes()
 
     def _keep_nested(self, action: Any) -> None:
         self._vectors += self._decoder.encoder.encode(action).tobytes()

@@ -100,7 +100,7 @@ def _one_each(given: Any, count: int, dtype: type, what: str) -> Array:
     values: Array = np.asarray(given).astype(dtype)
     if values.size != count:
         raise InputError(f"its {what} have shape {values.shape}, not ({count},)")
-    return values.reshape(count)
+    return values if values.ndim == 1 else values.reshape(count)
 
 
 @dataclass(frozen=True)

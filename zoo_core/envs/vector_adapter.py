@@ -32,13 +32,15 @@ def autoreset_mode(env: Any) -> AutoresetMode:
         raise InputError(f"The autoreset mode {declared!r} is unknown. {MODES}.") from None
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
     """A step of every environment. What it says of one that was `resetting` means nothing."""
 
     rewards: Array
     terminated: Array
     truncated: Array
+    ended: Array | None
+    """Either of them, or None if there is neither."""
     successors: Array
     masks: Array | None
     info: Mapping[str, Any]
@@ -56,10 +58,12 @@ class VectorAdapter:
         """Whether a reset can leave the other environments alone."""
         self.resetting = np.zeros(self.count, bool)
         """The environments that will spend their next step on a reset."""
+        self.n_resetting = 0
         self.masks: Array | None = None
         self._spaces, self._streams, self._stream = spaces, streams, Stream(0)
         self._bounds = Bounds(spaces.observations, notes)
         self._reader: VectorMasks | None = None
+        self._same_step = self.mode is AutoresetMode.SAME_STEP
         self._everywhere = np.ones(self.count, bool)
 
     def reset(self, seed: int) -> None:
@@ -74,7 +78,8 @@ class VectorAdapter:
             if not (isinstance(outcome, tuple | list) and isinstance(outcome[-1], Mapping)):
                 raise InputError("reset must return (observations, info)")
             observations, info = outcome
-            self.rows, self.resetting = self._encode(observations), ~self._everywhere
+            self.rows = self._encode(observations)
+            self.resetting, self.n_resetting = ~self._everywhere, 0
             self._reader = self._reader or VectorMasks(self.env, self._spaces, info)
             self.masks = self._masks(info, self.rows, self._everywhere)
 
@@ -90,6 +95,7 @@ class VectorAdapter:
                     "and with autoreset disabled it must not"
                 )
             self.rows, self.resetting = rows, self.resetting & ~chosen
+            self.n_resetting = int(np.count_nonzero(self.resetting))
             if self.masks is not None and (masks := self._masks(info, rows, chosen)) is not None:
                 self.masks = np.where(chosen[:, None], masks, self.masks)
 
@@ -102,23 +108,26 @@ class VectorAdapter:
                     "step must return (observations, rewards, terminated, truncated, info)"
                 )
             rewards, info = finite_rewards(outcome[1], self.count), outcome[4] or {}
-            terminated = flags(outcome[2], self.count)
-            ended = terminated | flags(outcome[3], self.count)
+            terminated, truncated = flags(outcome[2], self.count), flags(outcome[3], self.count)
+            if n_ended := int(np.count_nonzero(ended := terminated | truncated)):
+                truncated = ended ^ terminated
             before, self.rows = self.rows, self._encode(outcome[0])
-            if self.mode is AutoresetMode.SAME_STEP:
+            if self._same_step:
                 self.masks = self._masks(info, self.rows, self._everywhere)
                 successors, masks, info = self._final(info, ended, terminated, before)
             else:
                 self._check_resets(rewards, ended, info)
-                successors, self.resetting = self.rows, ended
-                masks = self.masks = self._masks(info, self.rows, ~ended)
+                successors, self.resetting, self.n_resetting = self.rows, ended, n_ended
+                needed = ~ended if n_ended else self._everywhere
+                masks = self.masks = self._masks(info, self.rows, needed)
             if masks is not None:
                 masks = masks | terminated[:, None]
-        if self.mode is not AutoresetMode.SAME_STEP and self.resets_some and ended.any():
+        if n_ended and self.resets_some and not self._same_step:
             # The reset may clear the very arrays that the info holds.
             info = {key: v.copy() if isinstance(v, np.ndarray) else v for key, v in info.items()}
             self.reset_some(ended)
-        return Outcome(rewards, terminated, ended & ~terminated, successors, masks, info)
+        any_ended = ended if n_ended else None
+        return Outcome(rewards, terminated, truncated, any_ended, successors, masks, info)
 
     def idle_actions(self) -> Array:
         """An allowed action for each environment, for those whose step is of no interest."""
@@ -134,8 +143,9 @@ class VectorAdapter:
         if "final_obs" in info:
             raise InputError(f"its info has final_obs, so it resets in the same step. {MODES}")
         # A wrapper may shift the reward of a reset.
-        if np.count_nonzero(waiting := self.resetting) and (
-            ended[waiting].any() or (self.env.unwrapped is self.env and rewards[waiting].any())
+        if self.n_resetting and (
+            np.count_nonzero(ended & self.resetting)
+            or (self.env.unwrapped is self.env and np.count_nonzero(rewards[self.resetting]))
         ):
             raise InputError(
                 "the step after an episode's end gave a reward or another end, where next-step "

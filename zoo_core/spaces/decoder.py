@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from zoo_core.arrays import Array, Rng, Tiled, sample_rows
+from zoo_core.arrays import FEW, Array, Rng, Tiled, sample_rows
 from zoo_core.errors import InputError
 from zoo_core.plugin import ActionKind
 from zoo_core.spaces import mask_forms
@@ -66,6 +66,9 @@ class Decoder(SpacePart):
         whole = np.repeat([leaf.integral for leaf in self.leaves], widths)
         self.radius: Array = (top - bottom) / 2 + 0.5 * (bounded & whole)
         self._scaling = Tiled(self.centre, self.radius, low, high)
+        vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and not whole.any()
+        few = np.column_stack(self._scaling.rows).tolist() if vector and self.width <= FEW else []
+        self._reals = list(enumerate(few))
         self._plain = isinstance(space, spaces.Discrete) and space.start == 0
         self._bits = self.width if isinstance(space, spaces.MultiBinary) else None
 
@@ -139,8 +142,16 @@ class Decoder(SpacePart):
             plain = self._plain and actions.ndim == 1
             chosen: list[Any] = (actions if plain else self.decode_batch(actions)).tolist()
             return chosen
-        batch = self.decode_batch(actions)
-        return list(batch) if batch.ndim > 1 else [batch[at, ...] for at in range(len(batch))]
+        if self._reals and actions.size <= FEW and actions.shape[1:] == self.shape:
+            return list(map(self._few_reals, actions.tolist()))
+        batch = self.decode_batch(np.ascontiguousarray(actions))
+        return [batch[at, ...] for at in range(len(batch))]
+
+    def _few_reals(self, row: list[float]) -> Array:
+        for at, (centre, radius, low, high) in self._reals:
+            value = centre + radius * row[at]
+            row[at] = low if value < low else high if value > high else value
+        return np.array(row, self.leaf.dtype)
 
     def encode_batch(self, values: Any) -> Array:
         """The inverse of `decode_batch`."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from zoo_core.arrays import Array
+from zoo_core.arrays import Array, Tiled
 from zoo_core.errors import InputError, did_you_mean
 from zoo_core.spaces.labels import Labels
 from zoo_core.spaces.missing import OptionalBox, is_missing
@@ -61,6 +61,8 @@ class Leaf:
             True: declared,
             False: declared if self.categorical else (-largest, largest),
         }
+        narrow = self.dtype if self.dtype == np.float32 else None  # Two types compare slowly.
+        self._tiled = Tiled(*(np.asarray(each, narrow) for each in declared))
         self._short_limits = {
             strict: list(zip(low.tolist(), high.tolist(), strict=True))
             for strict, (low, high) in self._limits.items()
@@ -160,7 +162,7 @@ class Leaf:
         valid = self._valid(batch, strict)
         if self.stand_ins is not None and not valid.all():
             valid = self._valid(batch := self.admit(batch), strict)
-        if not valid.all():
+        if np.count_nonzero(valid) < valid.size:
             row, column = np.argwhere(~valid)[0]
             where = self.name + (f"[{column}]" if self.shape else "")
             raise InputError(f"{where} is {batch[row, column]}, which is outside {self.space}")
@@ -186,7 +188,7 @@ class Leaf:
         return batch.reshape(len(batch), self.n_values)
 
     def _valid(self, batch: Array, strict: bool) -> Array:
-        low, high = self._limits[strict]
+        low, high = self._tiled[len(batch)] if strict else self._limits[strict]
         valid: Array = (batch >= low) & (batch <= high)
         if self.integral and batch.dtype != self.dtype:
             with np.errstate(invalid="ignore"):

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from torch import distributions
 
+from zoo_core.spaces import Encoder
+from zoo_neural.acting import Sampler
 from zoo_neural.heads import head_for
 from zoo_neural.inputs import Inputs
 from zoo_neural.settings import NetworkSettings
@@ -74,3 +77,21 @@ def test_the_saved_policy_has_the_actors_distribution_and_can_be_adopted(head, r
     np.testing.assert_allclose(saved, expected, atol=1e-4)
     assert head.adopt(fresh, head.policy(actor))
     assert np.array_equal(fresh.values, actor.values)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_traced_round_chooses_as_numpy_does(head, compiled):
+    rng, encoder = np.random.default_rng(0), Encoder(Box(-np.inf, np.inf, (3,)))
+    rows = (rng.normal(size=(4, 5, 3)) * [1, 8, 0] + [0, 1e7, 0]).astype(np.float32)
+    (inputs := Inputs(encoder)).observe(rows[0])
+    inputs.refresh()
+    rows[-1, 0, 0] = 1e6  # It is clipped.
+    actor = head.actor(NetworkSettings(compiled=compiled), inputs, rng, "cpu")
+    actor.scale_outputs(100.0)
+    expected, masks = outputs_and_masks(head, 5, rng)
+    noise, kept = head.noise(20, rng).reshape(4, 5, -1), np.zeros((4, *expected.shape), np.float32)
+    act = Sampler(actor, head).actor(rows[0], masks, noise, kept)
+    for own, its_noise, outputs in zip(rows, noise, kept, strict=True):
+        actions, expected = act(own, masks), actor.act(own)
+        assert np.allclose(outputs, expected, atol=1e-5)
+        assert np.allclose(actions, head.choose(expected, masks, its_noise), atol=1e-5)

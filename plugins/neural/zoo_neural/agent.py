@@ -1,7 +1,6 @@
 """An actor and a state-value critic that gather their own rollouts."""
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,8 +11,11 @@ from torch import Tensor, nn
 from zoo_core import Critic, OnlineSource, Policy, Range, Stateful, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import VCritic
+from zoo_core.errors import BudgetSpent
+from zoo_core.experience import Actor
 from zoo_core.functions import Function
 from zoo_core.storage import added, renamed
+from zoo_neural.acting import Sampler
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale, gae, horizon
 from zoo_neural.heads import head_for
@@ -151,6 +153,7 @@ class Agent(Stateful):
         self.inputs = Inputs(source.spaces.observations, features)
         shape, inputs = self._head_inputs()
         self.actor = self.head.actor(shape, inputs, rng, source.device, settings.initial_std)
+        self._sampler = Sampler(self.actor, self.head)
         self.value = Network(shape, inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
         self.together: nn.Module | None = None
@@ -170,8 +173,10 @@ class Agent(Stateful):
         """The actor's, for the environments as they are now."""
         return self.actor.act(observations)
 
-    def _acting(self) -> Callable[[Array], Array]:
-        return self.actor.acting(self.source.n_envs)
+    def _acting(self, noise: Array, outputs: Array) -> Actor:
+        if self._sampler.network is not self.actor:
+            self._sampler = Sampler(self.actor, self.head)
+        return self._sampler.actor(*self.source.current_states(), noise, outputs)
 
     def states(self, batch: Transitions) -> Array:
         """What the actor and the critic read at each step."""
@@ -188,15 +193,10 @@ class Agent(Stateful):
     def collect(self, rounds: int, gae_lambda: float) -> Rollout:
         """Step every environment `rounds` times."""
         self.prepare()
-        source, head, noises = self.source, self.head, self._noises(rounds)
-        act, outputs = self._acting(), list[Array]()
-
-        def actor(rows: Array, masks: Array | None) -> Array:
-            outputs.append(own := act(rows))
-            return head.choose(own, masks, next(noises))
-
-        batch = source.collect(actor, rounds)
-        return self.assess(batch, gae_lambda, source.n_envs, np.concatenate(outputs))
+        source, noise = self.source, self._noise(rounds)
+        outputs = np.empty((*noise.shape[:2], self.actor.layout.widths[-1]), np.float32)
+        batch = source.collect(self._acting(noise, outputs), rounds)
+        return self.assess(batch, gae_lambda, source.n_envs, outputs.reshape(len(batch), -1))
 
     def collect_episodes(self, at_least: int) -> Rollout:
         """Whole episodes, each cut at the horizon, until there are `at_least` steps."""
@@ -332,13 +332,16 @@ class Agent(Stateful):
         )
         return Rollout(batch, inputs, old, taken, *estimates)
 
-    def _noises(self, rounds: int) -> Iterator[Array]:
-        """Drawn for many rounds at once, since a call costs more than its numbers."""
-        n_envs = self.source.n_envs
-        for start in range(0, rounds, NOISE_ROUNDS):
+    def _noise(self, rounds: int) -> Array:
+        """For each round that the budget allows, and each environment."""
+        n_envs, pieces = self.source.n_envs, list[Array]()
+        if not (allowed := min(rounds, self.source.remaining // n_envs)):
+            raise BudgetSpent
+        for start in range(0, allowed, NOISE_ROUNDS):
             count = min(NOISE_ROUNDS, rounds - start)
             noise = self.head.noise(count * n_envs, self.rng).reshape(count, n_envs, -1)
-            yield from self.search.hold(noise, self.rng)
+            pieces.append(self.search.hold(noise, self.rng))
+        return np.concatenate(pieces)[:allowed]
 
     def _scale_features(self) -> None:
         """A first rollout may show only the start of each episode, so play whole ones."""

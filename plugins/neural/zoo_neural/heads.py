@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from zoo_core import Policy
-from zoo_core.arrays import Array, Rng, log_softmax, masked
+from zoo_core.arrays import Array, Rng, log_softmax
 from zoo_core.functions import Function
 from zoo_core.policies import GaussianPolicy, MixedPolicy, SoftmaxPolicy
 from zoo_core.spaces import Decoder, Spaces
@@ -29,6 +29,11 @@ HALF_LOG_TAU = math.log(math.tau) / 2
 
 def _library(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else torch
+
+
+def _by_columns(rows: Any) -> Any:
+    """NumPy reduces short rows many times faster if they lie so, and adds in the same order."""
+    return np.asfortranarray(rows) if isinstance(rows, np.ndarray) and rows.shape[1] < 8 else rows
 
 
 class Head(ABC):
@@ -57,12 +62,12 @@ class Head(ABC):
         """The random numbers for `count` actions, a row each."""
 
     @abstractmethod
-    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+    def choose(self, outputs: Any, masks: Any, noise: Any) -> Any:
         """The learner actions that this noise gives."""
 
     def sample(self, outputs: Array, masks: Array | None, rng: Rng) -> Array:
         """Learner actions, drawn straight from the outputs."""
-        return self.choose(outputs, masks, self.noise(len(outputs), rng))
+        return np.asarray(self.choose(outputs, masks, self.noise(len(outputs), rng)))
 
     def widen(self, actor: Network, new: Array, entropy: float, std: float) -> None:
         """Raise deviations to `std`, and the choices in `new` to a share of the most `entropy`.
@@ -128,24 +133,25 @@ class Categorical(Head):
         """Gumbel noise for each logit."""
         return rng.gumbel(size=(count, self.decoder.n_actions)).astype(np.float32)
 
-    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+    def choose(self, outputs: Any, masks: Any, noise: Any) -> Any:
         """The largest logit after the noise is a draw from the softmax."""
-        noisy = masked(outputs + noise, masks)
+        xp = _library(outputs)
+        noisy = outputs + noise if masks is None else xp.where(masks, outputs + noise, -math.inf)
         if self.decoder.sort == "discrete":
-            return noisy.argmax(1)  # type: ignore[no-any-return]
-        return np.stack([noisy[:, block].argmax(1) for block in self.decoder.blocks], axis=1)
+            return noisy.argmax(1)
+        return xp.stack([noisy[:, block].argmax(1) for block in self.decoder.blocks], 1)
 
     def encode(self, actions: Any) -> Any:
         """A one at each choice."""
         xp, choices = _library(actions), actions.reshape(len(actions), -1)
         options = (xp.arange(size, device=actions.device) for size in self.decoder.sizes)
         taken = xp.hstack([choices[:, at, None] == each for at, each in enumerate(options)])
-        return xp.asarray(taken, dtype=xp.float32)
+        return _by_columns(xp.asarray(taken, dtype=xp.float32))
 
     def distribution(self, outputs: Any, masks: Any = None) -> Any:
         """The log-softmax of each choice."""
         xp = _library(outputs)
-        logits = outputs if masks is None else xp.where(masks, outputs, FORBIDDEN)
+        logits = _by_columns(outputs if masks is None else xp.where(masks, outputs, FORBIDDEN))
         normalised: Any = log_softmax if xp is np else lambda block: block.log_softmax(1)
         if len(self.decoder.blocks) == 1:
             return normalised(logits)
@@ -188,10 +194,10 @@ class Gaussian(Head):
         """Standard normal."""
         return rng.standard_normal((count, self.decoder.width), np.float32)
 
-    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+    def choose(self, outputs: Any, masks: Any, noise: Any) -> Any:
         """The decoder clips them; their probability is that before clipping."""
-        width = self.decoder.width
-        return outputs[:, :width] + np.exp(outputs[:, width:]) * noise  # type: ignore[no-any-return]
+        mean, log_std = self._moments(outputs)
+        return mean + _library(mean).exp(log_std) * noise
 
     def encode(self, actions: Any) -> Any:
         """The actions themselves."""
@@ -228,6 +234,8 @@ class Mixed(Head):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__(spaces)
         self.choices, self.amounts = Categorical(spaces.halves[0]), Gaussian(spaces.halves[1])
+        columns = np.r_[self.decoder.choice_columns, self.decoder.amount_columns]
+        self._order: list[int] = np.argsort(columns).tolist()
 
     def actor(
         self, settings: NetworkSettings, inputs: Inputs, rng: Rng, device: str, std: float = 1.0
@@ -250,10 +258,11 @@ class Mixed(Head):
         """Of each half."""
         return np.hstack([self.choices.noise(count, rng), self.amounts.noise(count, rng)])
 
-    def choose(self, outputs: Array, masks: Array | None, noise: Array) -> Array:
+    def choose(self, outputs: Any, masks: Any, noise: Any) -> Any:
         """Each half chooses its own columns."""
-        halves = self._halves(outputs, noise)
-        return self.decoder.join(*(head.choose(own, masks, its) for head, own, its in halves))
+        xp, halves = _library(outputs), self._halves(outputs, noise)
+        chosen = (head.choose(own, masks, its) for head, own, its in halves)
+        return xp.hstack([xp.asarray(each, dtype=xp.float32) for each in chosen])[:, self._order]
 
     def encode(self, actions: Any) -> Any:
         """A one at each choice, and then the amounts."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from zoo_core import Critic, InputError, OnlineSource, Policy, Transitions, setting
 from zoo_core.arrays import Array, Rng
+from zoo_core.experience import Actor
 from zoo_core.functions import Function
 from zoo_core.memory import GRU, Recurrence, RecurrentCritic, RecurrentPolicy
 from zoo_core.spaces import Encoder
@@ -21,6 +22,7 @@ from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
 from zoo_neural.tracing import traced
+from zoo_neural.tracing.program import in_turns
 from zoo_neural.weights import Weights
 
 __all__ = ["Memory", "MemorySettings", "RecurrentAgent", "Sequences", "windows"]
@@ -158,8 +160,11 @@ class RecurrentAgent(Agent):
         outputs, memory[:] = self._advance(self.inputs(observations), memory)
         return outputs  # type: ignore[no-any-return]
 
-    def _acting(self) -> Any:
-        return self.outputs
+    def _acting(self, noise: Array, outputs: Array) -> Actor:
+        def choose(rows: Array, masks: Array | None, noise: Array) -> tuple[Array, Array]:
+            return self.head.choose(own := self.outputs(rows), masks, noise), own
+
+        return in_turns(choose, noise, outputs)
 
     def states(self, batch: Transitions) -> Array:
         """The memory after each observation."""

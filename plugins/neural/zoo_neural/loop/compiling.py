@@ -14,12 +14,14 @@ from zoo_core.storage import cached
 
 
 class Loop(NamedTuple):
-    """Both functions release the GIL."""
+    """The first two functions release the GIL."""
 
-    run: Callable[[int, int, int], int]
-    """Takes a table, its rows and how often to run it. Gives the row that stopped it, or -1."""
+    run: Callable[[int, int, int, int], int]
+    """Takes a table, its rows and a range of runs. Gives the row that stopped it, or -1."""
     assist: Callable[[int], int]
     """Takes a board: see `sharing`."""
+    run_briefly: Callable[[int, int, int, int], int]
+    """`run`, for a table that takes less time than handing the GIL over."""
     engine: Any
     """It owns their code."""
 
@@ -38,11 +40,15 @@ def compiled_loop() -> Loop:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    run, assist = (
-        ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + count))(engine.get_function_address(name))
-        for name, count in (("run", 3), ("assist", 1))
+    run, assist, briefly = (
+        kind(*[ctypes.c_int64] * (1 + count))(engine.get_function_address(name))
+        for kind, name, count in (
+            (ctypes.CFUNCTYPE, "run", 4),
+            (ctypes.CFUNCTYPE, "assist", 1),
+            (ctypes.PYFUNCTYPE, "run", 4),
+        )
     )
-    return Loop(run, assist, engine)
+    return Loop(run, assist, briefly, engine)
 
 
 def _compile(machine: Any) -> bytes:

@@ -152,7 +152,7 @@ WRITERS: dict[str, Callable[[Code, Row], None]] = {
 def module_text() -> str:
     """The functions of `compiling.Loop`, in LLVM's language."""
     module, functions = ir.Module("zoo"), {}
-    main = Code(module, "run", 3)
+    main = Code(module, "run", 4)
     for name, write in (WRITERS | {"share": functools.partial(share, run=main.function)}).items():
         code = Code(module, name, 2)
         code.function.attributes.add("noinline")
@@ -162,8 +162,8 @@ def module_text() -> str:
     assist(code := Code(module, "assist", 1), main.function)
     code.ret(LONG(0))
     code = main
-    table, rows, runs = code.arguments
-    with code.each(runs) as run, code.each(rows) as at:
+    table, rows, first, stop = code.arguments
+    with code.each(stop, start=first) as run, code.each(rows) as at:
         row = table + at * (8 * ROW)
 
         def call(name: str) -> Callable[[], None]:

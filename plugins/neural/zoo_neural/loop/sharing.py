@@ -15,6 +15,7 @@ from zoo_neural.loop.vectors import INT, LONG, Code, Value
 
 OFFER, DONE, OPEN, YIELD = 0, 8, 16, 24
 """Where they lie, and after them the address of the system's `sched_yield`."""
+ONE_ROW_ONCE = (LONG(1), LONG(0), LONG(1))
 PATIENCE = 64
 """The looks at the board after which a thread lets others have its core."""
 
@@ -24,7 +25,7 @@ def share(code: Code, row: Row, run: Any) -> None:
     (board, parts, *_), others = row.addresses, row.sizes[-1] - 1
     (board + DONE).write(code.long(0))
     code.store_atomic(((parts << 8) + others).raw, (board + OFFER).pointer(LONG), "release", 8)
-    code.call(run, [parts.raw, LONG(1), LONG(1)])
+    code.call(run, [parts.raw, *ONE_ROW_ONCE])
     _work_while(code, board, run, lambda: _seen(code, board + DONE) != others)
 
 
@@ -42,7 +43,7 @@ def _work_while(code: Code, board: Value, run: Any, condition: Callable[[], Valu
     looks = code.variable(code.long(0))
 
     def work() -> None:
-        code.call(run, [((offer >> 8) + (offer & 255) * (8 * ROW)).raw, LONG(1), LONG(1)])
+        code.call(run, [((offer >> 8) + (offer & 255) * (8 * ROW)).raw, *ONE_ROW_ONCE])
         code.atomic_rmw("add", (board + DONE).pointer(LONG), LONG(1), "release")
 
     def claim() -> None:

@@ -21,7 +21,7 @@ from zoo_neural.tracing.arguments import (
     signature,
 )
 from zoo_neural.tracing.eager import seeded
-from zoo_neural.tracing.program import Program
+from zoo_neural.tracing.program import Program, in_turns
 from zoo_neural.tracing.trace import Trace, thread
 
 MOST_TRACES, MOST_BYTES = 256, 2**27
@@ -77,6 +77,19 @@ class Traced:
         if (program := trace.program) is None or program.draws or not is_tensor(trace.result):
             return self
         return lambda each: program.single(each) if each.shape == shape else self(each)
+
+    def in_turns(
+        self, first: Array, second: Array | None, series: Array, kept: Array, checked: bool = False
+    ) -> Callable[..., Array]:
+        """For arrays like these, a function whose call `t` is `(first, second, series[t])`.
+
+        Of two results it gives the first, as float32 that the next call may overwrite, and puts
+        the second in `kept[t]`. Unless it is `checked`, only weights may change in the meantime.
+        """
+        program = None if checked else self._trace_for((first, second, series[0]), []).program
+        if program and not program.draws:
+            return program.in_turns(series, kept)
+        return in_turns(self, series, kept)
 
     def once(self, *arguments: Any) -> Any:
         """One call in eager torch, for shapes that will not come again to repay a trace."""

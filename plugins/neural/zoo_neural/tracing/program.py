@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,13 +63,13 @@ class Program:
         """One run. `arrays` are the inputs and then the draws."""
         for slot, array in zip(self._inputs, arrays, strict=True):
             slot[...] = array
-        self._run(1, moves=False)
+        self._run(moves=False)
         return list(map(np.ndarray.astype, self._outputs, self._dtypes))
 
     def single(self, array: Array) -> Array:
         """One run of a program with one input and one output."""
         self._inputs[0][...] = array
-        self._run(1, moves=False)
+        self._run(moves=False)
         return self._outputs[0].astype(self._dtypes[0])
 
     def repeat(self, arrays: Sequence[Any], count: int) -> list[Array]:
@@ -84,7 +84,34 @@ class Program:
         self._run(count, moves=True)
         return results
 
-    def _run(self, count: int, moves: bool) -> None:
+    def in_turns(self, series: Array, kept: Array) -> Callable[..., Array]:
+        """For one run at a time. Run `t` reads `series[t]` last, and writes `kept[t]` second.
+
+        The function takes the other inputs, and gives the first output where it lies.
+        """
+        if self._seconds >= threads.LEAST_CALL:
+            return in_turns(lambda *given: self([a for a in given if a is not None]), series, kept)
+        table, (*slots, own), (given, stored) = self._table.copy(), self._inputs, self._outputs
+        assert (series.nbytes, kept.nbytes) == (len(kept) * own.nbytes, len(kept) * stored.nbytes)
+        assert all(each.dtype == np.float32 and each.flags.c_contiguous for each in (series, kept))
+        table[len(slots), X : X + 2] = series.ctypes.data, own.nbytes
+        table[-1, OUT : OUT + 2] = kept.ctypes.data, stored.nbytes
+        table = np.delete(table, -2, axis=0)[len(slots) :]
+        loop = functools.partial(compiled_loop().run_briefly, table.ctypes.data, len(table))
+        turns = iter(range(len(kept)))
+
+        def turn(first: Array, second: Array | None = None) -> Array:
+            slots[0][...] = first
+            if second is not None:
+                slots[1][...] = second
+            if (stopped := loop(at := next(turns), at + 1)) >= 0:
+                raise self.steps[stopped - 1].error  # type: ignore[misc]
+            return given
+
+        vars(turn)["addressed"] = table, series, kept  # So that they live as long as it does.
+        return turn
+
+    def _run(self, count: int = 1, *, moves: bool) -> None:
         """With `moves`, also the rows that bring the inputs and take the outputs."""
         skipped = len(self._inputs) * moves
         rows = len(self._table) if moves else len(self.steps)
@@ -93,7 +120,7 @@ class Program:
         torch.set_flush_denormal(True)
         try:
             if count * self._seconds < threads.LEAST_CALL or devices.threads() == 1:
-                stopped = self._loop(self._body - 8 * ROW * skipped, rows, count)
+                stopped = self._loop(self._body - 8 * ROW * skipped, rows, 0, count)
             else:
                 stopped = self._run_paced(len(self._inputs) - skipped, rows, count)
         finally:
@@ -110,7 +137,7 @@ class Program:
         began = time.perf_counter()
         with board.opened(many if shared else 1):
             stopped = self._loop(
-                (table if shared else self._table)[first:].ctypes.data, rows, count
+                (table if shared else self._table)[first:].ctypes.data, rows, 0, count
             )
         self._pace.note(shared, (time.perf_counter() - began) / count)
         return stopped
@@ -147,6 +174,17 @@ class Program:
             lines = (4 * step * np.arange(count) for count, step in zip(*key, strict=True))
             self._lists[key] = functools.reduce(np.add.outer, lines)
         return self._lists[key].ctypes.data + 8 * walk.first
+
+
+def in_turns(function: Callable[..., Any], series: Array, kept: Array) -> Callable[..., Array]:
+    """`Traced.in_turns`, for any function."""
+    turns = iter(range(len(kept)))
+
+    def turn(first: Array, second: Array | None = None) -> Array:
+        result, kept[at] = function(first, second, series[at := next(turns)])
+        return result  # type: ignore[no-any-return]
+
+    return turn
 
 
 def _needed(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
