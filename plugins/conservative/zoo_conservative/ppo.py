@@ -19,7 +19,7 @@ from zoo_neural.learner import AgentLearner
 from zoo_neural.losses import SquaredError
 from zoo_neural.recurrent import MemorySettings, RecurrentAgent
 from zoo_neural.sharing import SharedCritic
-from zoo_neural.tracing import traced
+from zoo_neural.tracing import side_by_side, traced
 
 PENALTY_RANGE = (1e-4, 1e6)
 ADAM_EPSILON = 1e-5
@@ -129,8 +129,9 @@ class PPO(AgentLearner[PPOSettings, OnlineSource, Agent]):
         elif agent.together:
             self.update_both.epochs(*passes, steps, rollout.returns, *numbers)
         else:
-            self.update.epochs(*passes, steps, *numbers)
-            agent.fit_critic(rollout, *passes, rate)
+            with side_by_side():
+                self.update.epochs(*passes, steps, *numbers)
+                agent.fit_critic(rollout, *passes, rate)
 
         metrics = agent.diagnostics(rollout)
         if not clipping:

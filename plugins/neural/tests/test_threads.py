@@ -13,7 +13,7 @@ from torch import nn
 
 from zoo_neural import devices
 from zoo_neural.adam import Adam
-from zoo_neural.tracing import Traced, seeded, threads
+from zoo_neural.tracing import Traced, lanes, seeded, side_by_side, threads
 from zoo_neural.trunks import ChannelsLast
 
 
@@ -94,3 +94,37 @@ def test_threads_keep_to_the_cores_and_to_the_callers_limit_which_is_given_back(
     finally:
         torch.set_num_threads(before)
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize("third", [None, "reads both", "is eager"])
+def test_epochs_side_by_side_end_as_they_do_in_turn(third, monkeypatch):
+    monkeypatch.setattr(lanes, "LEAST_CALL", 0)
+    run, widths = lanes.Lane.run, []
+    monkeypatch.setattr(
+        lanes.Lane, "run", lambda lane, alone: (widths.append(alone), run(lane, alone))
+    )
+
+    def weights(allowed):
+        monkeypatch.setattr(devices, "threads", functools.cache(lambda: allowed))
+        with seeded(rng := np.random.default_rng(0)):
+            one, two, last = models = [nn.Linear(3, 3) for _ in range(3)]
+
+        def trainer(model, target, compiled=True):
+            adam = Adam(model)
+            return Traced(
+                lambda x: adam.minimise((model(x) - target(x)).square().mean(), 0.1),
+                rng,
+                compiled=compiled,
+            )
+
+        updates = [trainer(one, torch.sin), trainer(two, torch.cos)]
+        if third:
+            updates += [trainer(last, lambda x: one(x) + two(x), third != "is eager"), updates[0]]
+        with side_by_side():
+            for update in updates:
+                update.epochs(3, 8, rng.normal(size=(43, 3)))
+        devices.release()
+        return [each.weight.detach().numpy() for each in models]
+
+    assert all(map(np.array_equal, weights(1), weights(2)))
+    assert sum(widths) >= 2

@@ -111,8 +111,10 @@ class Network(Weights):
             return super().__call__(inputs, actions, **named)
         count, arrays = len(inputs), [inputs] if actions is None else [inputs, actions]
         if count > PIECE:
-            pieces = ([each[at : at + PIECE] for each in arrays] for at in range(0, count, PIECE))
-            return np.concatenate([self(*piece) for piece in pieces], axis=-2)
+            whole = count - count % PIECE
+            pieces = list(self._evaluate.pieces(PIECE, *(each[:whole] for each in arrays)))
+            rest = [self(*(each[whole:] for each in arrays))] if whole < count else []
+            return np.concatenate(pieces + rest, axis=-2)
         if count.bit_count() <= 1 or not self._pads:
             return self._evaluate(*arrays)
         # Each shape is traced, so the rows are repeated up to a power of two.

@@ -3,9 +3,11 @@
 The path of a call is `calls`, `trace`, `recording`, `tape` and `program`: the function is run once,
 each of torch's operations becomes steps on a tape, and those are laid out for `zoo_neural.loop`.
 `rules` and `decompositions` list the operations. `reads` and `watch` notice when a trace is stale.
+`fusing` saves passes over the memory, and `threads` and `lanes` use more cores.
 """
 
 from zoo_neural.tracing.calls import Traced, traced
 from zoo_neural.tracing.eager import seeded
+from zoo_neural.tracing.lanes import side_by_side
 
-__all__ = ["Traced", "seeded", "traced"]
+__all__ = ["Traced", "seeded", "side_by_side", "traced"]

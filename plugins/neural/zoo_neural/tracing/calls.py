@@ -21,6 +21,7 @@ from zoo_neural.tracing.arguments import (
     signature,
 )
 from zoo_neural.tracing.eager import seeded
+from zoo_neural.tracing.lanes import lanes
 from zoo_neural.tracing.program import Program, in_turns
 from zoo_neural.tracing.trace import Trace, thread
 
@@ -100,6 +101,15 @@ class Traced:
 
     def minibatches(self, size: int, *arguments: Any) -> Any:
         """A call for each `size` rows of the arrays, in order. Gives the mean of the results."""
+        result, outputs = self._repeated(size, arguments, *self._trace_for_rows(size, arguments))
+        return filled(result, is_tensor, (each.sum(axis=0) / len(each) for each in outputs))
+
+    def pieces(self, size: int, *arguments: Any) -> Any:
+        """The same calls, whose results are stacked on a first axis."""
+        result, outputs = self._repeated(size, arguments, *self._trace_for_rows(size, arguments))
+        return filled(result, is_tensor, outputs)
+
+    def _trace_for_rows(self, size: int, arguments: Any) -> tuple[Trace, list[Any], int]:
         inputs = leaves(arguments, is_input)
         count, rest = divmod(_length(inputs), size)
         if rest or not count:
@@ -109,21 +119,24 @@ class Traced:
             trace = self._trace_for(
                 filled(arguments, is_input, _rows(inputs, slice(-size, None))), []
             )
+        return trace, inputs, count
+
+    def _repeated(
+        self, size: int, arguments: Any, trace: Trace, inputs: list[Any], count: int
+    ) -> tuple[Any, list[Array]]:
+        """The form of a result, and each of its tensors for all the calls."""
+        lanes.finish()
         if (program := trace.program) is None:
             parts = [slice(at * size, (at + 1) * size) for at in range(count)]
             results = self._eagerly(trace, arguments, parts)
-            result, *_ = results = replaced(
-                results, lambda each: isinstance(each, float), torch.tensor
-            )
+            results = replaced(results, lambda each: isinstance(each, float), torch.tensor)
             columns = zip(*(leaves(each, is_tensor) for each in results), strict=True)
-            outputs = [_as_array(torch.stack(column)) for column in columns]
-        else:
-            if program.draws:
-                with seeded(self.rng):
-                    draws = [[draw() for draw in program.draws] for _ in range(count)]
-                inputs += [torch.stack(each).numpy() for each in zip(*draws, strict=True)]
-            result, outputs = trace.result, program.repeat(inputs, count)
-        return filled(result, is_tensor, (each.sum(axis=0) / count for each in outputs))
+            return results[0], [_as_array(torch.stack(column)) for column in columns]
+        if program.draws:
+            with seeded(self.rng):
+                draws = [[draw() for draw in program.draws] for _ in range(count)]
+            inputs += [torch.stack(each).numpy() for each in zip(*draws, strict=True)]
+        return trace.result, program.repeat(inputs, count)
 
     def epochs(self, epochs: int, batch_size: int, *arguments: Any) -> None:
         """So many passes over the rows, in shuffled, nearly equal parts of at most `batch_size`."""
@@ -131,14 +144,19 @@ class Traced:
         count = _length(inputs)
         size, longer = divmod(count, math.ceil(count / batch_size))
         numbers = sum(math.prod(getattr(each, "shape", ())) for each in inputs)
-        together = 1 if longer else max(BLOCK_NUMBERS // numbers, 1)
+        together = 1 if longer else max(4 * BLOCK_NUMBERS // numbers, 1)
         shuffle: Any = self.rng.permutation if size < count else np.arange
         for done in range(0, epochs, together):
             order = np.concatenate([shuffle(count) for _ in range(min(together, epochs - done))])
             edge = longer * (size + 1)
             for rows, each in ((order[:edge], size + 1), (order[edge:], size)):
                 if len(rows):
-                    self.minibatches(each, *filled(arguments, is_input, _rows(inputs, rows)))
+                    self._pass_over(each, filled(arguments, is_input, _rows(inputs, rows)))
+
+    def _pass_over(self, size: int, arguments: Any) -> None:
+        trace, inputs, count = self._trace_for_rows(size, arguments)
+        if Traced.observer or not (trace.program and lanes.take(trace.program, inputs, count)):
+            self._repeated(size, arguments, trace, inputs, count)
 
     def _by_program(self, program: Program, inputs: list[Any]) -> list[Array]:
         """The results of one run."""

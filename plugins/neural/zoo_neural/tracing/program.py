@@ -50,7 +50,14 @@ class Program:
         self.steps, self._addresses, self._lists = steps, addresses, dict[Any, Array]()
         rows = [*map(_move, self._inputs), *map(self._row, steps), *map(_move, self._outputs)]
         self._table = np.array(rows, np.int64).reshape(-1, ROW)
-        self._seconds = sum(s for s in map(threads.seconds, steps) if s >= threads.LEAST_SPLIT)
+        costs = list(map(threads.seconds, steps))
+        self.seconds = sum(costs)
+        self.split_seconds = sum(each for each in costs if each >= threads.LEAST_SPLIT)
+        """Roughly, of a run and of its steps that repay splitting."""
+        self.uses = {addresses[buffer] for buffer in self._kept}
+        written = (b for s in steps for b, _ in s.places[: 4 if s.operation == "adam" else 1])
+        self.writes = {addresses[buffer] for buffer in written} & self.uses
+        """The addresses of tensors from outside."""
         self._pace = threads.Pace()
         self._splits: dict[int, tuple[Array, Array, threads.Board]] = {}
         self.stepped = {addresses[s.places[0][0]] for s in steps if s.operation == "adam"}
@@ -72,7 +79,7 @@ class Program:
         self._run(moves=False)
         return self._outputs[0].astype(self._dtypes[0])
 
-    def repeat(self, arrays: Sequence[Any], count: int) -> list[Array]:
+    def repeat(self, arrays: Sequence[Any], count: int, alone: bool = False) -> list[Array]:
         """`count` runs in one call. Each array holds their inputs end to end, or one for all."""
         sources = [np.ascontiguousarray(array, np.float32) for array in arrays]
         results = [np.empty((count, *slot.shape), np.float32) for slot in self._outputs]
@@ -81,7 +88,7 @@ class Program:
             row[X : X + 2] = source.ctypes.data, slot.nbytes * (source.size > slot.size)
         for row, result in zip(self._table[::-1], results[::-1], strict=False):
             row[OUT : OUT + 2] = result.ctypes.data, result.nbytes // count
-        self._run(count, moves=True)
+        self._run(count, moves=True, alone=alone)
         return results
 
     def in_turns(self, series: Array, kept: Array) -> Callable[..., Array]:
@@ -89,7 +96,7 @@ class Program:
 
         The function takes the other inputs, and gives the first output where it lies.
         """
-        if self._seconds >= threads.LEAST_CALL:
+        if self.split_seconds >= threads.LEAST_CALL:
             return in_turns(lambda *given: self([a for a in given if a is not None]), series, kept)
         table, (*slots, own), (given, stored) = self._table.copy(), self._inputs, self._outputs
         assert (series.nbytes, kept.nbytes) == (len(kept) * own.nbytes, len(kept) * stored.nbytes)
@@ -111,7 +118,7 @@ class Program:
         vars(turn)["addressed"] = table, series, kept  # So that they live as long as it does.
         return turn
 
-    def _run(self, count: int = 1, *, moves: bool) -> None:
+    def _run(self, count: int = 1, *, moves: bool, alone: bool = False) -> None:
         """With `moves`, also the rows that bring the inputs and take the outputs."""
         skipped = len(self._inputs) * moves
         rows = len(self._table) if moves else len(self.steps)
@@ -119,7 +126,7 @@ class Program:
         flushing = SUBNORMAL == 0
         torch.set_flush_denormal(True)
         try:
-            if count * self._seconds < threads.LEAST_CALL or devices.threads() == 1:
+            if alone or count * self.split_seconds < threads.LEAST_CALL or devices.threads() == 1:
                 stopped = self._loop(self._body - 8 * ROW * skipped, rows, 0, count)
             else:
                 stopped = self._run_paced(len(self._inputs) - skipped, rows, count)
