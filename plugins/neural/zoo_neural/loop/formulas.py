@@ -48,7 +48,8 @@ def expm1(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """x P(x²) / Q(x²). Beyond 9, it rounds to 1."""
     above, below = (_polynomial((x * x).at_most(81.0), each) for each in TANH)
-    return (x * above / below).at_least(-1.0).at_most(1.0)
+    quotient: Value = x * above / below
+    return quotient.at_least(-1.0).at_most(1.0)
 
 
 def log(x: Value) -> Value:
