@@ -102,8 +102,8 @@ def test_a_report_that_cannot_be_written_says_so_in_a_line(zoo, monkeypatch):
 
 
 def test_a_kernel_that_cannot_be_cached_still_runs():
-    code = "from zoo_neural.kernels import kernel\nfor f in (lambda x: x + 1, lambda x: x + 2):\n"
-    Path("script.py").write_text(code + "    print(kernel(f)(1))")
+    code = "from zoo_approx import compiled\nfor f in (lambda x: x + 1, lambda x: x + 2):\n"
+    Path("script.py").write_text(code + "    print(compiled(f)(1))")
     done = subprocess.run(
         [sys.executable, "-B", "script.py"],
         capture_output=True,

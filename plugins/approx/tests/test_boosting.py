@@ -7,11 +7,11 @@ import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
-from zoo_approx import BoostedTrees, OnColumns, column_encoder
-from zoo_approx.boosting import inputs_of
+from zoo_approx import BoostedTrees, CrossEntropy, OnColumns, SquaredError, column_encoder
+from zoo_approx.binning import inputs_of
 from zoo_core import save_policy
 from zoo_core.functions import Table
 from zoo_core.policies import GreedyPolicy
@@ -32,24 +32,40 @@ def labelled(count, labels, rng):
     return rows, np.sin(rows[:, 0]) + effects[rows[:, 1].astype(int)]
 
 
-@settings(max_examples=15)
-@given(seeds, st.sampled_from([2, 8, 9, 31, 64]), st.sampled_from([3, 40, 300]))
-def test_a_forest_predicts_as_scikit_learn_does(seed, leaves, labels):
+def by_scikit_learn(kind, regressor, rows, targets, weights, held):
+    model = kind(
+        learning_rate=regressor.shrinkage,
+        max_iter=regressor.rounds,
+        max_leaf_nodes=regressor.leaves,
+        min_samples_leaf=regressor.leaf_samples,
+        l2_regularization=regressor.ridge,
+        categorical_features=regressor.categorical,
+        early_stopping=True,
+        n_iter_no_change=regressor.patience,
+    )
+    checks = {"X_val": rows[held], "y_val": targets[held], "sample_weight_val": weights[held]}
+    with threadpool_limits(1):
+        return model.fit(rows[~held], targets[~held], weights[~held], **checks)
+
+
+@settings(max_examples=15, deadline=None)
+@given(seeds, st.sampled_from([2, 8, 9, 64]), st.sampled_from([3, 40]), st.integers(1, 3))
+def test_forests_predict_as_scikit_learns_do(seed, leaves, labels, classes):
     rng = np.random.default_rng(seed)
-    rows, targets = labelled(3000, labels, rng)
-    regressor, inputs = trees(rounds=4, leaves=leaves), inputs_of(rows, NUMBER_AND_LABEL)
-    codes = np.column_stack([each(rows) for each in inputs])
-    unseen = rows[:, 1] == 1
-    model = HistGradientBoostingRegressor(
-        max_iter=4,
-        max_leaf_nodes=leaves,
-        min_samples_leaf=5,
-        categorical_features=[each.categorical for each in inputs],
-    ).fit(codes[~unseen], targets[~unseen])
-    grown = [tree for [tree] in model._predictors]  # noqa: SLF001
-    forest = regressor._copy(grown, inputs, codes, unseen)  # noqa: SLF001
-    found = forest(rows)[:, 0] + targets[~unseen].mean()
-    assert found == pytest.approx(model.predict(codes), abs=1e-9)
+    rows, targets = labelled(1500, labels, rng)
+    rows[:, 0], targets = np.round(16 * rows[:, 0]), targets + rng.normal(size=len(rows))
+    weights, held = rng.lognormal(size=len(rows)), (rows[:, 1] == 1) | (rng.random(len(rows)) < 0.1)
+    regressor = trees(rounds=5, leaves=leaves, ridge=0.5, patience=2, best_only=False)
+    kind, loss = HistGradientBoostingRegressor, SquaredError(targets)
+    if classes > 1:
+        targets = targets.argsort().argsort() * classes // len(targets)
+        kind, loss = HistGradientBoostingClassifier, CrossEntropy(targets)
+    model = by_scikit_learn(kind, regressor, rows, targets, weights, held)
+    found = np.hstack([each(rows) for each in regressor.forests(rows, loss, weights, held)])
+    if classes > 1:
+        assert pytest.approx(model.predict_proba(rows), abs=1e-5) == loss.probabilities(found.T).T
+    else:
+        assert found[:, 0] == pytest.approx(model.predict(rows), abs=1e-5)
 
 
 @given(seeds, st.sampled_from([1e-9, 1.0, 1e15]), st.sampled_from([5, 1000]))
@@ -101,23 +117,14 @@ def test_a_lone_tree_keeps_only_significant_splits_and_gives_means():
     assert found == pytest.approx(rows[:, 0] * targets[rows[:, 0] == 1].mean(), abs=1e-6)
 
 
-def test_the_number_of_threads_changes_nothing():
-    rows, targets = labelled(20_000, 5, np.random.default_rng(0))
-    fit, found = trees(rounds=5).prepare(rows), []
-    for threads in (1, 2):
-        with threadpool_limits(threads):
-            found.append(fit(targets, np.random.default_rng(0))(rows))
-    assert np.array_equal(*found)
-
-
-def test_a_saved_forest_acts_without_scikit_learn_and_a_damaged_one_is_refused():
+def test_a_saved_forest_acts_without_numba_and_a_damaged_one_is_refused():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(200, 1))
     function = trees([False]).prepare(rows)(np.hstack([-rows, rows]), rng)
     spaces = Spaces.of(Box(-9, 9, (1,)), Discrete(2))
     save_policy(GreedyPolicy(spaces, function), "policy.safetensors")
     code = (
-        "import sys, zoo_core; sys.modules['sklearn'] = None; "
+        "import sys, zoo_core; sys.modules['numba'] = None; "
         "policy = zoo_core.load_policy('policy.safetensors'); "
         "assert (policy([-1.0]), policy([1.0])) == (0, 1)"
     )

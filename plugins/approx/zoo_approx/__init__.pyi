@@ -11,6 +11,8 @@ from .censoring import evenly_censored as evenly_censored
 from .chunks import Cached as Cached
 from .chunks import Chunks as Chunks
 from .chunks import Probe as Probe
+from .compiling import compilable as compilable
+from .compiling import compiled as compiled
 from .confounding import confounding_weights as confounding_weights
 from .confounding import step_weights as step_weights
 from .cycles import cycle_period as cycle_period
@@ -39,6 +41,9 @@ from .importance import batch_ratios as batch_ratios
 from .importance import importance_ratios as importance_ratios
 from .importance import require_support as require_support
 from .least_squares import OnFeatures as OnFeatures
+from .losses import CrossEntropy as CrossEntropy
+from .losses import Loss as Loss
+from .losses import SquaredError as SquaredError
 from .pairs import EveryAction as EveryAction
 from .pairs import Joint as Joint
 from .pairs import PairFeatures as PairFeatures

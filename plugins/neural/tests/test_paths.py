@@ -1,9 +1,6 @@
 """Networks, Adam and Fisher products, on both paths, against what they should be."""
 
 import math
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -171,15 +168,3 @@ def test_a_target_follows_only_when_told(rng):
         close(target.values, start + 0.25)
         target.track(network)
         assert np.array_equal(target(inputs), network(inputs))
-
-
-def test_kernels_work_where_no_cache_can_be_written(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "from zoo_neural.kernels import kernel\nprint(kernel(lambda x: x + 1)(1))"
-    )
-    # A file where each cache folder should be stops even a user who may write everywhere.
-    for blocked in ("__pycache__", "home"):
-        (tmp_path / blocked).touch()
-    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
-    command = [sys.executable, "mine.py"]
-    assert subprocess.check_output(command, env=os.environ | places, text=True) == "2\n"

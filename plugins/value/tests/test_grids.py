@@ -4,9 +4,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zoo_approx import FeatureSettings
+from zoo_approx import FeatureSettings, compiled
 from zoo_core.spaces import Spaces
-from zoo_value.compiling import compiled
 from zoo_value.grids import cells, grids_of
 
 GRIDDED = [

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from zoo_approx import compiled
 from zoo_value.acting import candidates
-from zoo_value.compiling import compiled
 from zoo_value.gtd import gtd_updates
 from zoo_value.gtd2 import gtd2_updates
 from zoo_value.td import td_updates

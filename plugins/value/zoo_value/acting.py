@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from zoo_approx import compilable
 from zoo_core.arrays import Array
-from zoo_value.compiling import compilable
 from zoo_value.grids import Grids, cells
 from zoo_value.traces import Step, Trace, Vector, dot, squared_norm, true_online_update
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from zoo_approx import PerAction, survey
+from zoo_approx import PerAction, compiled, survey
 from zoo_core import Critic, Learner, OnlineSource, Policy, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_core.critic import QCritic
@@ -31,7 +31,6 @@ from zoo_value.acting import (
     Senses,
     loop_of,
 )
-from zoo_value.compiling import compiled
 from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
 from zoo_value.grids import grids_of
 from zoo_value.linear import Estimate, LinearSettings, learning_rate_setting, weights_on

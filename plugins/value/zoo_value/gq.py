@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
+from zoo_approx import compilable, compiled
 from zoo_core import OnlineSource
 from zoo_core.arrays import Rng
 from zoo_core.schedules import ScheduledShare
 from zoo_value.acting import NORM, Choice, Learning, choose, loop_of, off_policy
-from zoo_value.compiling import compilable, compiled
 from zoo_value.control import ControlSettings, LinearControl
 from zoo_value.gradient import GradientEstimate
 from zoo_value.linear import correction_rate_setting

@@ -5,11 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from zoo_approx import Features
+from zoo_approx import Features, compiled
 from zoo_core import DatasetSource, OnlineSource
 from zoo_core.arrays import Array, Rng
 from zoo_core.storage import added
-from zoo_value.compiling import compiled
 from zoo_value.linear import Estimate
 from zoo_value.prediction import LinearPrediction, PredictionSettingsT
 from zoo_value.traces import Rates, Step, Steps

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo_approx import Features, PairFeatures, PerAction, Separate, Tabular, Tiles
+from zoo_approx import Features, PairFeatures, PerAction, Separate, Tabular, Tiles, compilable
 from zoo_core.arrays import Array
-from zoo_value.compiling import compilable
 
 
 class Grids(NamedTuple):

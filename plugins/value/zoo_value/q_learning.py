@@ -1,7 +1,7 @@
 """Watkins's Q(λ) (1989), with true online traces (van Seijen et al. 2016)."""
 
+from zoo_approx import compilable
 from zoo_value.acting import Choice, Learning, learn_true_online, off_policy
-from zoo_value.compiling import compilable
 from zoo_value.control import ControlSettings, LinearControl
 from zoo_value.traces import Step
 

@@ -1,7 +1,7 @@
 """Sarsa (Rummery and Niranjan 1994), with true online traces (van Seijen et al. 2016)."""
 
+from zoo_approx import compilable
 from zoo_value.acting import Choice, Learning, learn_true_online
-from zoo_value.compiling import compilable
 from zoo_value.control import ControlSettings, LinearControl
 from zoo_value.traces import Step
 

@@ -1,7 +1,7 @@
 """TD(λ) (Sutton 1988), off-policy by per-decision importance ratios."""
 
+from zoo_approx import compiled
 from zoo_core.arrays import Array
-from zoo_value.compiling import compiled
 from zoo_value.prediction import LinearPrediction, PredictionSettings
 from zoo_value.traces import Steps, Trace, accumulate, add_trace, scale_trace, step_at, td_error
 

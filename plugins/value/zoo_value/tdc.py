@@ -1,8 +1,8 @@
 """TD with gradient correction (Sutton et al. 2009); with λ, GTD(λ) of Maei (2011)."""
 
+from zoo_approx import compilable
 from zoo_core.arrays import Array
 from zoo_core.schedules import ScheduledShare
-from zoo_value.compiling import compilable
 from zoo_value.gradient import GradientPrediction
 from zoo_value.linear import correction_rate_setting
 from zoo_value.prediction import PredictionSettings

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from zoo_approx import compilable
 from zoo_core.arrays import Array
-from zoo_value.compiling import compilable
 
 Vector: TypeAlias = tuple[Array, Array]
 """The positions of the active features, all different, and their values."""

@@ -16,7 +16,8 @@ from zoo_core.runs import find_algorithm
 from zoo_core.settings import validate
 from zoo_lab.advice.candidates import Candidate, Roster
 from zoo_lab.jobs.processes import open_pool
-from zoo_lab.offpolicy.cross_fitting import CrossFitting, learned, one_thread, work_of
+from zoo_lab.offpolicy.cross_fitting import CrossFitting, learned, work_of
+from zoo_lab.offpolicy.estimation import one_thread
 
 LEAST_WORK = 50_000
 """On a smaller log, starting processes would take longer than the fits."""

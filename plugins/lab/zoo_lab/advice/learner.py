@@ -21,8 +21,8 @@ from zoo_lab.advice.choice import Entry, agenda, choose, leader
 from zoo_lab.advice.contest import Contest
 from zoo_lab.advice.fitting import Fitter
 from zoo_lab.limits import parse_limits
-from zoo_lab.offpolicy.cross_fitting import CrossFitting, one_thread
-from zoo_lab.offpolicy.estimation import MIN_EPISODES
+from zoo_lab.offpolicy.cross_fitting import CrossFitting
+from zoo_lab.offpolicy.estimation import MIN_EPISODES, one_thread
 
 UNFINISHED = "This advice is unfinished. Its policy only imitates today's decisions."
 

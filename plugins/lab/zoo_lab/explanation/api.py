@@ -16,8 +16,7 @@ from zoo_core.storage import IN_MEMORY, write_atomically
 from zoo_core.training import Training
 from zoo_lab.explanation.contents import contents
 from zoo_lab.explanation.decisions import Decisions, bounded
-from zoo_lab.offpolicy.cross_fitting import one_thread
-from zoo_lab.offpolicy.estimation import Estimator
+from zoo_lab.offpolicy.estimation import Estimator, one_thread
 from zoo_lab.rules.simplifying import simplified
 
 FILE, TREE, VERSION = "explanation.json", "tree.safetensors", 1

@@ -9,7 +9,8 @@ from zoo_core.runs import Plan
 from zoo_core.storage import Format, load_tree, save_tree
 from zoo_core.training import Training
 from zoo_lab.offpolicy.bootstrap import Estimate
-from zoo_lab.offpolicy.cross_fitting import CrossFitting, learned, one_thread
+from zoo_lab.offpolicy.cross_fitting import CrossFitting, learned
+from zoo_lab.offpolicy.estimation import one_thread
 
 GAIN, FORMAT = "gain.safetensors", Format("gain", [])
 """The gain on each resampled log, by which runs with one `seed` are compared in pairs."""

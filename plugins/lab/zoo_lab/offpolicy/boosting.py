@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from zoo_approx import BoostedTrees, CrossEntropy, Forest, Loss, SquaredError
 from zoo_core.arrays import Array
 
 LEAST_ROWS = 50
@@ -52,8 +52,6 @@ def regression(
     inputs: Inputs, targets: Array, weights: Array | None = None
 ) -> Callable[[Inputs], Array] | None:
     """Trees for the mean of the targets, or None unless they predict it in the other half."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
     weights = None if weights is None else weights / weights.mean()
     centre = np.average(targets, weights=weights)
     scale = np.sqrt(np.average((targets - centre) ** 2, weights=weights))
@@ -65,13 +63,13 @@ def regression(
             inputs[::every], targets[::every], None if weights is None else weights[::every]
         )
     binned = _binned(inputs)
-    models = [_fit(HistGradientBoostingRegressor, binned, standard, weights, h) for h in (0, 1)]
+    models = [_fit(binned, SquaredError(standard), weights, half)[0] for half in (0, 1)]
 
     def predict(rows: Inputs) -> Array:
         predictions = np.empty(len(rows.values))
         for half, model in enumerate(models):
             if (at := rows.halves == half).any():
-                predictions[at] = model.predict(rows.values[at])
+                predictions[at] = model(rows.values[at])[:, 0]
         return predictions
 
     own = predict(inputs)
@@ -83,8 +81,6 @@ def regression(
 
 def classification(inputs: Inputs, labels: Array, logged: Array) -> Array | None:
     """The probability of each label in every row, from those at `logged`. None if too few."""
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
     halves, size = inputs.halves[logged], labels.max() + 1
     # The trees' cost grows with the labels, and each half has to show every label.
     sampled = np.arange(len(labels)) % (1 + len(labels) * size // (2 * MOST_CLASSIFIER_CELLS)) == 0
@@ -95,10 +91,11 @@ def classification(inputs: Inputs, labels: Array, logged: Array) -> Array | None
         return None
     shares = np.bincount(labels) / len(labels)
     probabilities = np.tile(shares.astype(np.float32), (len(inputs.values), 1))
+    loss = CrossEntropy((np.cumsum(known) - 1)[labels[used]])
     for half in (0, 1):
-        model = _fit(HistGradientBoostingClassifier, sample, labels[used], None, half)
-        at = np.flatnonzero(inputs.halves == half)
-        found = model.predict_proba(inputs.values[at])
+        rows = inputs.values[at := np.flatnonzero(inputs.halves == half)]
+        scores = np.array([forest(rows)[:, 0] for forest in _fit(sample, loss, None, half)])
+        found = loss.probabilities(scores).T
         probabilities[np.ix_(at, known)] = found * shares[known].sum()
     return probabilities
 
@@ -109,7 +106,7 @@ def surely_positive(values: Array) -> bool:
 
 
 def _binned(inputs: Inputs) -> Inputs:
-    """Each number as the nearest of a few quantiles. scikit-learn's weighted ones take seconds."""
+    """Each number as the nearest of a few quantiles."""
     values = np.array(inputs.values, order="F")
     for column in (values[:, at] for at in np.flatnonzero(~inputs.categorical) if len(values)):
         sample = np.sort(column[:: 1 + len(column) // 10_000])
@@ -124,25 +121,21 @@ def _too_few(inputs: Inputs) -> bool:
     return bool(np.bincount(inputs.halves, minlength=2).min() < LEAST_ROWS)
 
 
-def _fit(kind: Any, inputs: Inputs, targets: Array, weights: Array | None, half: int) -> Any:
+def _fit(inputs: Inputs, loss: Loss, weights: Array | None, half: int) -> list[Forest]:
     """For one half, which only says when to stop."""
     own = inputs.halves == half
     count = int(np.sum(~own))
-    model = kind(
-        learning_rate=0.2,
-        max_iter=100,
-        max_leaf_nodes=int(np.clip(count // 500, 4, 16)),
-        min_samples_leaf=int(np.clip(count // 100, 10, 100)),
-        l2_regularization=1.0,
-        max_bins=MOST_LABELS + 1,
-        categorical_features=inputs.categorical if inputs.categorical.any() else None,
-        early_stopping=True,
-        n_iter_no_change=3,
-        tol=1e-4,
-        random_state=0,
+    trees = BoostedTrees(
+        inputs.categorical,
+        rounds=100,
+        leaves=int(np.clip(count // 500, 4, 16)),
+        leaf_samples=int(np.clip(count // 100, 10, 100)),
+        shrinkage=0.2,
+        ridge=1.0,
+        patience=3,
+        tolerance=1e-4,
+        best_only=False,
     )
-    shares = {}
-    if weights is not None:
-        shares = {"sample_weight": weights[~own], "sample_weight_val": weights[own]}
-    checks = {"X_val": inputs.values[own], "y_val": targets[own]}
-    return model.fit(inputs.values[~own], targets[~own], **checks, **shares)
+    return trees.forests(
+        inputs.values, loss, np.ones(len(own)) if weights is None else weights, own
+    )

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from zoo_core import Dataset, Learner, Policy
 from zoo_core.arrays import Array
@@ -28,13 +27,6 @@ CELL_STEPS = 10
 def work_of(data: Dataset) -> int:
     """A measure of what one fit costs. Single decisions need no Bellman backups."""
     return len(data) * (1 if data.transitions.terminated.all() else BACKUPS)
-
-
-def one_thread() -> threadpool_limits:
-    """With several threads, sums would round differently on each machine."""
-    import sklearn.ensemble  # noqa: F401 - A limit holds only for what is loaded.
-
-    return threadpool_limits(1)
 
 
 def learned(learner: Learner[Any, Any]) -> Policy:

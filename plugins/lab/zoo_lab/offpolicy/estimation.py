@@ -31,6 +31,11 @@ SLIGHT = 0.05
 MOST_CONSTANTS, RANKING_STEPS = 10, 300_000
 
 
+def one_thread() -> threadpool_limits:
+    """With several threads, sums would round differently on each machine."""
+    return threadpool_limits(1)
+
+
 def appraise(
     policy: Policy, dataset: Dataset, discount: float, rng: Rng, unseen: Array | None = None
 ) -> Appraisal:
@@ -45,9 +50,7 @@ def appraise(
         )
     if policy.spaces != dataset.spaces:  # Or else the log was read for this policy.
         policy = translate(policy, dataset.spaces, dataset.notes)
-    import sklearn.ensemble  # noqa: F401 - A limit holds only for what is loaded.
-
-    with threadpool_limits(1):
+    with one_thread():
         estimator = Estimator(dataset, discount, rng)
         found = estimator.appraise(estimator.choices(policy), estimator.sample(unseen))
         return replace(found, constant=estimator.best_constant())

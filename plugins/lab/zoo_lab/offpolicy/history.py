@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.linalg.blas import dtbsv
 from scipy.special import chdtri
 
 from zoo_approx import Outcome, Screen, Spline
@@ -192,7 +192,7 @@ def _candidates(
 
 def _trace(log: Log, signal: Array, decay: float) -> Array:
     """Σ_k decay^k signal_(t-1-k) within each episode, for every state."""
-    running = lfilter([1.0], [1.0, -decay], signal.astype(np.float64))
-    carried = np.append(0.0, running)[log.dataset.starts][log.episodes]
-    after = running - carried * (decay ** np.arange(1.0, log.longest + 1))[log.times]
+    bands = np.full((2, len(signal)), -decay, order="F")
+    bands[1, log.dataset.starts - 1] = 0.0
+    after = dtbsv(1, bands, signal, lower=True, diag=True)  # Solves x_t - decay x_(t-1) = signal_t.
     return log.at_states(np.where(log.times > 0, np.roll(after, 1), 0.0), after)
