@@ -82,9 +82,15 @@ class Screen:
             self._basis += [Spline.of(part, False)(part) for part in actions.T]
             self.groups = _bins(actions[:, 0], False) // 3
         else:
-            self.groups = _bins(np.unique(actions, axis=0, return_inverse=True)[1].ravel(), True)
+            keys = actions if actions.shape[1] > 1 else actions[:, 0]
+            self.groups = _bins(np.unique(keys, axis=0, return_inverse=True)[1].ravel(), True)
             self.groups = self.groups.clip(max=MOST_GROUPS - 1)
-        self._bins = list(map(_bins, steps.observations.T, self.categorical))
+        offsets = self.groups.astype(np.uint16) * (MOST_LEVELS + 1)
+        self._cells = [
+            offsets + each for each in map(_bins, steps.observations.T, self.categorical)
+        ]
+        """For each column, the group and the bin of each step."""
+        self._counts: dict[bool, Array] = {}
         for outcome in self._outcomes():
             if len(outcome.values) and np.ptp(outcome.values):
                 self.outcomes.append(outcome)
@@ -97,7 +103,7 @@ class Screen:
         return ~self.dataset.transitions.terminated if outcome.needs_successor else slice(None)
 
     def residuals(self, outcome: Outcome) -> Array:
-        """What the additive model of the kept columns leaves of an outcome."""
+        """What the additive model of the kept columns leaves of an outcome, or of rows of them."""
         if outcome.needs_successor not in self._solvers:
             design = np.hstack(self._basis)[self.rows(outcome)]
             groups, solvers = self.groups[self.rows(outcome)], []
@@ -108,7 +114,8 @@ class Screen:
             self._solvers[outcome.needs_successor] = solvers
         residuals = outcome.values.astype(np.float64)
         for members, part, inverse in self._solvers[outcome.needs_successor]:
-            residuals[members] -= part @ (inverse @ (residuals[members] @ part))
+            own = residuals.take(members, axis=-1)
+            residuals[..., members] = own - (part @ (inverse @ (own @ part).T)).T
         return residuals
 
     def _outcomes(self) -> Iterator[Outcome]:
@@ -136,10 +143,9 @@ class Screen:
 
     def _explain(self, outcome: Outcome) -> None:
         observations = self.dataset.transitions.observations
-        while len(self.kept) < min(MOST_KEPT, len(self._bins)):
-            others = [at for at in range(len(self._bins)) if at not in self.kept]
-            bins = [self._bins[at] for at in others]
-            strengths = self._strengths(outcome, self.residuals(outcome), bins)
+        while len(self.kept) < min(MOST_KEPT, len(self._cells)):
+            others = [at for at in range(len(self._cells)) if at not in self.kept]
+            strengths = self._strengths(outcome, self.residuals(outcome), others)
             if not strengths.any():
                 return
             # One at a time keeps proxies out. Many causes come in together, which saves passes.
@@ -151,7 +157,7 @@ class Screen:
                 self.kept.append(at)
             self._solvers.clear()
 
-    def _strengths(self, outcome: Outcome, residuals: Array, bins: Sequence[Array]) -> Array:
+    def _strengths(self, outcome: Outcome, residuals: Array, columns: Sequence[int]) -> Array:
         """χ² of the residuals' means and trend by bin, pooled and for each action; 0 if noise."""
         rows, squares = self.rows(outcome), residuals**2
         groups, n_groups = self.groups[rows].astype(np.int64), int(self.groups.max()) + 1
@@ -160,29 +166,38 @@ class Screen:
         ).clip(1)
         variances = variances.clip(min=squares.mean() / 100)  # Below that lies rounding.
         least = max(LEAST_EFFECT * outcome.values.var() / max(squares.mean(), 1e-300), 0.0)
-        threshold = ndtri(1 - FALSE_ALARMS / (4 * max(len(bins), 1)))
-        strengths = np.zeros(len(bins))
-        for at, column in enumerate(bins):
-            cells, size = groups * (MOST_LEVELS + 1) + column[rows], n_groups * (MOST_LEVELS + 1)
-            counts, sums, spreads = (
-                np.bincount(cells, each, size).reshape(n_groups, -1)
-                for each in (None, residuals, squares)
-            )
-            # A bin without a rare event has no spread of its own.
-            spreads = np.maximum(spreads, counts * variances[:, None])
-            ranks = np.arange(MOST_LEVELS + 1) - np.average(
-                np.indices(counts.shape)[1], None, counts
-            )
-            tests = [(sums, spreads), (sums @ ranks, spreads @ ranks**2)]
-            tests += [(each.sum(axis=0), spread.sum(axis=0)) for each, spread in tests]
-            for each, spread in tests:
-                known = np.atleast_1d(spread > 0)
-                chi2 = np.sum(np.atleast_1d(each)[known] ** 2 / np.atleast_1d(spread)[known])
-                if (free := known.sum()) and chi2 - free > least * len(residuals):
-                    # Wilson and Hilferty's normal form of χ².
-                    z = (np.cbrt(chi2 / free) - 1 + 2 / (9 * free)) / np.sqrt(2 / (9 * free))
-                    strengths[at] = max(strengths[at], (chi2 - free) * (z > threshold))
+        threshold = ndtri(1 - FALSE_ALARMS / (4 * max(len(columns), 1)))
+        if outcome.needs_successor not in self._counts:
+            self._counts[outcome.needs_successor] = self._sums(range(len(self._cells)), rows, 1)[0]
+        counts = self._counts[outcome.needs_successor][list(columns)]
+        sums, spreads = self._sums(columns, rows, residuals, squares)
+        # A bin without a rare event has no spread of its own.
+        spreads = np.maximum(spreads, counts * variances[:, None])
+        ranks = np.arange(MOST_LEVELS + 1)
+        ranks = (ranks - (counts.sum(axis=1) @ ranks / len(residuals))[:, None])[..., None]
+        tests = [(sums, spreads), (sums @ ranks, spreads @ ranks**2)]
+        tests += [(a.sum(axis=1, keepdims=True), b.sum(axis=1, keepdims=True)) for a, b in tests]
+        strengths = np.zeros(len(columns))
+        for each, spread in tests:
+            chi2 = np.sum(each**2 / np.where(spread > 0, spread, np.inf), axis=(1, 2))
+            free = np.sum(spread > 0, axis=(1, 2)).clip(min=1)
+            # Wilson and Hilferty's normal form of χ².
+            z = (np.cbrt(chi2 / free) - 1 + 2 / (9 * free)) / np.sqrt(2 / (9 * free))
+            shown = (chi2 - free > least * len(residuals)) & (z > threshold)
+            strengths = np.maximum(strengths, np.where(shown, chi2 - free, 0.0))
         return strengths
+
+    def _sums(self, columns: Sequence[int], rows: Array | slice, *values: Array | int) -> Array:
+        """Of each of the `values` of these rows, by column, group and bin."""
+        padded = np.zeros((len(values), len(self.groups)))
+        for each, own in zip(padded, values, strict=True):
+            each[rows] = own
+        sums = np.empty((len(values), len(columns), int(self.groups.max()) + 1, MOST_LEVELS + 1))
+        for at, column in enumerate(columns):
+            cells = self._cells[column].astype(np.intp)
+            for own, each in zip(sums[:, at], padded, strict=True):
+                own.flat = np.bincount(cells, each, own.size)
+        return sums
 
 
 def relevant_columns(dataset: Dataset) -> list[int]:
@@ -202,4 +217,7 @@ def _bins(values: Array, categorical: bool) -> Array:
     sample = values[:: 1 + len(values) // 20_000].astype(np.float64)
     edges = np.quantile(sample, [0.01, *np.arange(1, 8) / 8, 0.99], method="lower")
     edges = np.unique(np.append(edges, sample.min()))
-    return np.searchsorted(edges, values).astype(np.uint8)
+    bins, values = np.zeros(len(values), np.uint8), np.ascontiguousarray(values)
+    for edge in edges.astype(values.dtype):  # For so few, quicker than a search.
+        bins += values > edge
+    return bins

@@ -12,6 +12,7 @@ from zoo_core.spaces import Spaces
 from zoo_lab.offpolicy import boosting, history
 from zoo_lab.offpolicy.columns import Columns
 from zoo_lab.offpolicy.log import Choices, distinct
+from zoo_lab.offpolicy.score_tests import Groups, ScoreTest
 
 RARE = 0.04
 """An action is rare in a state where its probability is below this share of its usual one."""
@@ -197,11 +198,11 @@ class Behaviour:
             return
         for outcome in columns.outcomes:
             rows = columns.screen.rows(outcome)
-            groups = columns.screen.groups[rows]
-            members = [np.flatnonzero(groups == each) for each in np.unique(groups)]
+            groups = Groups(columns.screen.groups[rows])
             residuals = columns.refined(outcome, columns.residuals(outcome), self.inputs)
             least = history.LEAST_EFFECT * outcome.values.var()
-            if history.evidence(left[rows, None], residuals, members, least):
+            test = ScoreTest(groups.sorted(residuals), groups, least)
+            if test.evidence(groups.sorted(left[None, rows])):
                 self.caveat = (
                     "something that is not logged drove both the decisions and their outcomes, "
                     "and lasts from step to step"

@@ -14,6 +14,7 @@ from zoo_lab.offpolicy import boosting, history
 from zoo_lab.offpolicy.boosting import Inputs
 from zoo_lab.offpolicy.labels import MANY, label_means
 from zoo_lab.offpolicy.log import Log, States, distinct
+from zoo_lab.offpolicy.score_tests import Groups, ScoreTest
 
 EXACT_STEPS = 5
 """The steps that each cell of a table should have."""
@@ -113,8 +114,8 @@ class Columns:
         if not self.table:
             return self.screen.residuals(outcome)
         cells = self.cells[self.screen.rows(outcome)]
-        means = np.bincount(cells, outcome.values) / np.bincount(cells).clip(min=1)
-        return np.asarray(outcome.values - means[cells])
+        sums = np.apply_along_axis(lambda each: np.bincount(cells, each), -1, outcome.values)
+        return np.asarray(outcome.values - (sums / np.bincount(cells).clip(min=1))[..., cells])
 
     def refined(self, outcome: Outcome, residuals: Array, inputs: Inputs | None = None) -> Array:
         """Those residuals, less what trees can still predict."""
@@ -165,7 +166,7 @@ class Columns:
         """The lasting numbers that actions move. A policy may take one to where it does matter."""
         log, found = self.log, []
         going = np.flatnonzero(~log.steps.terminated)[:: 1 + len(log.here) // 50_000]
-        signals = np.array(self._action_signals()).reshape(-1, len(log.here)).T[going]
+        signals = np.array(self._action_signals()).reshape(-1, len(log.here))[:, going]
         for at in np.flatnonzero(~self.screen.categorical) if signals.size else ():
             now, then = (
                 self.rows[each, at].astype(np.float64) for each in (going, log.there[going])
@@ -173,12 +174,10 @@ class Columns:
             if at in self.screen.kept or not np.ptp(now) or not np.ptp(then):
                 continue
             if np.corrcoef(now, then)[0, 1] > LASTING:
-                base, everyone = (
-                    [np.c_[0 * now + 1, (now - now.mean()) / now.std()]],
-                    [going * 0 == 0],
-                )
-                changes, block = (history.without(base, x, everyone) for x in (then - now, signals))
-                if history.evidence(block, changes, everyone, LEAST_MOVED * now.var()):
+                everyone = Groups(0 * going)
+                rest = everyone.without([np.array([0 * now + 1, (now - now.mean()) / now.std()])])
+                test = ScoreTest(rest(then - now), everyone, LEAST_MOVED * now.var())
+                if test.evidence(rest(signals)):
                     found.append(int(at))
         return found[:MOST_MOVED]
 

@@ -15,10 +15,10 @@ from zoo_lab.offpolicy.appraisal import NAMES, Appraisal, Beyond, Constant, perc
 from zoo_lab.offpolicy.behaviour import Behaviour
 from zoo_lab.offpolicy.bootstrap import Bootstrap, Estimate
 from zoo_lab.offpolicy.columns import Columns
-from zoo_lab.offpolicy.fitted_q import FEW
 from zoo_lab.offpolicy.history import MOST_HISTORIES
 from zoo_lab.offpolicy.log import Choices, Log
 from zoo_lab.offpolicy.model import MIN_EFFECTIVE, MOST_UNSUPPORTED, Model
+from zoo_lab.offpolicy.regression import FEW
 from zoo_lab.offpolicy.sensitivity import overturning_factor
 from zoo_lab.offpolicy.tails import heavy_tail
 from zoo_lab.offpolicy.weighting import Weights

@@ -6,8 +6,10 @@ would grow trees for every step.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +19,7 @@ from zoo_core.arrays import Array
 from zoo_lab.offpolicy import boosting
 from zoo_lab.offpolicy.behaviour import Behaviour, Overlap
 from zoo_lab.offpolicy.boosting import Inputs
-from zoo_lab.offpolicy.designs import Design, ridge
+from zoo_lab.offpolicy.designs import Design, pieces, ridge
 from zoo_lab.offpolicy.log import Choices
 
 FEATURE_ROWS, MOST_FEATURES = 15, 150
@@ -26,10 +28,14 @@ MOST_ACTIONS, MOST_CROSSED = 12, 5
 SHOWN_ROWS, SHOWN_SHARE = 100, 0.02
 """A feature must rest on this many rows, or else on this share of them."""
 ROUNDS = 4
+STATES = 8192
+"""Features are made for so many at a time."""
 VISITS = (0.1, 10.0)
 """The range of a state's weight for how often the policy comes there, against the logged one."""
 Feature = Callable[[Inputs, Array, Array], Array]
 """From the inputs of some states, their positions and an action in each, to columns."""
+Blocks = tuple[Array, Array, Any]
+"""At each step's action; over the policy's; and that with the clocks put back, or None."""
 
 
 class Features:
@@ -62,11 +68,17 @@ class Features:
         """The names of the numeric columns that are the features after the intercept."""
         self.plain = 0
         """How many features are a column or an action by itself."""
+        self.moves = np.unique(self.ranks[columns.actions[overlap.weights > 0]])[1:MOST_ACTIONS]
+        """The discrete actions that get an indicator."""
+        self.times = log.at_states(log.times, log.times + 1)
         blocks = self._evaluated(self._basis)
-        kept = _well_shown(blocks[0][overlap.weights > 1e-3]) | (
-            np.arange(blocks[0].shape[1]) < self.plain
+        kept = _well_shown(blocks[0], np.flatnonzero(overlap.weights > 1e-3))
+        kept[: self.plain] = True
+        taken, chosen, stopped = (
+            blocks
+            if kept.all()
+            else self._changed(blocks, lambda block, _: block.compress(kept, axis=1))
         )
-        taken, chosen, stopped = (None if each is None else each[:, kept] for each in blocks)
         self.design = Design(taken, chosen, stopped, overlap.weights, columns.states.numbers)
         self.coarser: Design | None = None
         """Before the last trees."""
@@ -94,48 +106,92 @@ class Features:
         """Weight the steps to where the policy goes, and give their Bellman errors."""
         log, design = self.log, self.design
         discount = min(log.discount, 1 - 0.5 / max(log.longest, 50))
-        taken, rewards = design.taken[rows].astype(np.float64), log.steps.rewards[rows]
-        onward = discount * ~log.steps.terminated[rows, None]
-        changes = taken - onward * design.chosen[log.there[rows]]
-        weighted, shrinkage = taken.T * design.weights[rows], ridge(taken.shape[1])
-        inverse = np.linalg.pinv(weighted @ changes + shrinkage, 1e-14)
+        rewards, onward = log.steps.rewards[rows], discount * ~log.steps.terminated[rows, None]
+        weights, size = design.weights[rows], design.taken.shape[1]
+
+        def changes() -> Iterator[tuple[slice, Array, Array]]:
+            for at in pieces(len(rows), size):
+                taken = design.taken.take(rows[at], 0).astype(np.float64)
+                yield at, taken, taken - onward[at] * design.chosen.take(log.there[rows[at]], 0)
+
+        system, gram, target = ridge(size), np.zeros((size, size)), np.zeros(size)
+        for at, taken, change in changes():
+            weighted = taken.T * weights[at]
+            system, gram = system + weighted @ change, gram + weighted @ taken
+            target += weighted @ rewards[at]
+        inverse = np.linalg.pinv(system, 1e-14)
         if not log.steps.terminated.all():
-            starts = design.chosen[log.dataset.starts].mean(axis=0)
-            visits = (weighted @ taken) @ (inverse.T @ starts)
-            states = design.chosen[: len(log.here)].astype(np.float64)
-            shares = states @ np.linalg.solve(states.T @ states + shrinkage, visits)
-            if shares.mean() > 0:
-                weights = self.overlap.weights * (shares / shares.mean()).clip(*VISITS)
-                self.design = replace(design, weights=weights)
-        return np.asarray(rewards - changes @ (inverse @ (weighted @ rewards)))
+            self._weight_states(gram @ (inverse.T @ design.chosen[log.dataset.starts].mean(axis=0)))
+        solution = inverse @ target
+        return np.asarray(rewards - np.concatenate([each @ solution for _, _, each in changes()]))
+
+    def _weight_states(self, visits: Array) -> None:
+        """By how often the policy comes there, given the sum of the features that it meets."""
+        states = self.design.chosen[: len(self.log.here)]
+        parts = [states[at] for at in pieces(*states.shape)]
+        wide = (part.astype(np.float64) for part in parts)
+        slopes = np.linalg.solve(sum(part.T @ part for part in wide) + ridge(len(visits)), visits)
+        shares = np.concatenate([part @ slopes for part in parts])
+        if shares.mean() > 0:
+            weights = self.overlap.weights * (shares / shares.mean()).clip(*VISITS)
+            self.design = replace(self.design, weights=weights)
 
     def _add(self, feature: Feature) -> None:
         old, new = self.design, self._evaluated(feature)
         centre, scale = new[1].mean(), float(new[1].std()) or 1.0
-        taken, chosen, stopped = (
-            None if block is None else np.hstack([block, (more - centre) / scale], dtype=np.float32)
-            for block, more in zip((old.taken, old.chosen, old.stopped), new, strict=True)
+        taken, chosen, stopped = self._changed(
+            (old.taken, old.chosen, old.stopped),
+            lambda block, at: np.hstack([block, (new[at] - centre) / scale], dtype=np.float32),
         )
         self.coarser, self.design = old, replace(old, taken=taken, chosen=chosen, stopped=stopped)
 
-    def _evaluated(self, feature: Feature) -> tuple[Array, Array, Array | None]:
-        """At each step's action; over the policy's; and over the policy's with clocks put back."""
-        log, inputs, likelihoods = self.log, self.inputs, self.choices.log_likelihoods
-        chosen, stopped = self._chosen(feature, inputs), None
-        if self.ticks.any():
-            stopped = self._chosen(feature, replace(inputs, values=inputs.values - self.ticks))
-        certain = len(self.choices.states) == len(chosen) and self.centres is None
-        if certain and likelihoods is not None and np.isin(likelihoods, (0, -np.inf)).all():
-            return chosen[: len(log.here)], chosen, stopped  # Other actions have no weight.
-        return feature(inputs[log.here], log.here, log.steps.actions), chosen, stopped
+    def _changed(self, blocks: Blocks, change: Callable[[Array, int], Array]) -> Blocks:
+        """Each block, given with its position. One that is a part of the next stays so."""
+        taken, chosen, stopped = blocks
+        chosen, stopped = change(chosen, 1), None if stopped is None else change(stopped, 2)
+        return chosen[: len(taken)] if self._certain else change(taken, 0), chosen, stopped
 
-    def _chosen(self, feature: Feature, inputs: Inputs) -> Array:
+    @cached_property
+    def _certain(self) -> bool:
+        """Whether the policy has one discrete action in each state. Others have no weight."""
         choices = self.choices
-        if len(choices.states) == len(inputs.values):
-            return feature(inputs, choices.states, choices.actions)
-        places = (choices.states, np.arange(len(choices.states)))
-        mixing = sparse.csr_array((choices.probabilities.astype(np.float32), places))
-        return np.asarray(mixing @ feature(inputs[choices.states], choices.states, choices.actions))
+        if len(choices.states) != len(self.inputs.values) or self.centres is not None:
+            return False
+        likelihoods = choices.log_likelihoods
+        return likelihoods is not None and bool(np.isin(likelihoods, (0, -np.inf)).all())
+
+    def _evaluated(self, feature: Feature) -> Blocks:
+        log, inputs = self.log, self.inputs
+        chosen, stopped = self._mean(feature, inputs, self.choices), None
+        if self.ticks.any():
+            earlier = replace(inputs, values=inputs.values - self.ticks)
+            stopped = self._mean(feature, earlier, self.choices)
+        if self._certain:
+            return chosen[: len(log.here)], chosen, stopped
+        logged = Choices(log.here, log.steps.actions, np.ones(len(log.here)), None)
+        return self._mean(feature, inputs, logged), chosen, stopped
+
+    def _mean(self, feature: Feature, inputs: Inputs, choices: Choices) -> Array:
+        """Over the choices in each state."""
+        count, means = int(choices.states[-1]) + 1, None
+        for start in range(0, count, STATES):
+            at = slice(*choices.states.searchsorted([start, start + STATES]))
+            states = choices.states[at]
+            found = feature(inputs[states], states, choices.actions[at])
+            if len(choices.states) > count:
+                places = (states - start, np.arange(len(states)))
+                shares = choices.probabilities[at].astype(np.float32)
+                found = sparse.csr_array((shares, places)) @ found
+            means = np.empty((count, found.shape[1]), found.dtype) if means is None else means
+            means[start : start + STATES] = found
+        assert means is not None
+        return means
+
+    @cached_property
+    def _standard_centres(self) -> Array:
+        assert self.centres is not None
+        spread = np.where(np.ptp(self.centres, axis=0) > 0, self.centres.std(axis=0), np.inf)
+        return np.asarray((self.centres - self.centres.mean(axis=0)) / spread)
 
     @property
     def _action_width(self) -> int:
@@ -152,19 +208,17 @@ class Features:
         blocks = [(each, each(inputs.values[:, at])) for at, each in self.splines.items()]
         lines = np.hstack([ones, *(b if each.knots is None else b[:, :1] for each, b in blocks)])
         if self.centres is None:
-            used = np.unique(self.ranks[self.columns.actions[self.overlap.weights > 0]])
-            moves = self.ranks[self.behaviour.numbers(actions)][:, None] == used[1:MOST_ACTIONS]
+            moves = self.ranks[self.behaviour.numbers(actions)][:, None] == self.moves
             parts = [lines, moves]
         else:
             moves = (actions - self.centres[states]) / self.behaviour.deviations
-            spread = np.where(np.ptp(self.centres, axis=0) > 0, self.centres.std(axis=0), np.inf)
-            centres = (self.centres[states] - self.centres.mean(axis=0)) / spread
+            centres = self._standard_centres[states]
             parts = [lines, moves, moves**2, centres, centres**2, moves * centres]
         self.plain = sum(part.shape[1] for part in parts)
         if self.log.clocked:  # What lies ahead shrinks with the steps that are left.
-            left = self.log.longest - 1 - self.log.at_states(self.log.times, self.log.times + 1)
+            left = self.log.longest - 1 - self.times[states]
             totals = np.cumsum(self.log.discount ** np.arange(self.log.longest))
-            ahead = ((totals[left[states].clip(min=0)] - 1) / totals[-1])[:, None]
+            ahead = ((totals[left.clip(min=0)] - 1) / totals[-1])[:, None]
             parts += [lines * ahead, moves * ahead, lines * (ahead == 0)]
         parts += [block[:, 1:] for each, block in blocks if each.knots is not None]
         numbers = [
@@ -175,18 +229,21 @@ class Features:
         pairs = itertools.combinations_with_replacement(numbers[:MOST_CROSSED], 2)
         products = (lines[:, [a]] * lines[:, [b]] for a, b in pairs)
         for part in itertools.chain(products, (lines[:, 1:] * move[:, None] for move in moves.T)):
-            if sum(each.shape[1] for each in parts) < self.most:
-                parts.append(part)
+            if sum(each.shape[1] for each in parts) >= self.most:
+                break
+            parts.append(part)
         return np.hstack(parts, dtype=np.float32)[:, : self.most]
 
 
-def _well_shown(features: Array) -> Array:
+def _well_shown(features: Array, rows: Array) -> Array:
     """A feature that a handful of rows decide can feed back on itself, and the values diverge."""
-    if len(features) == 0:
+    if len(rows) == 0:
         return np.ones(features.shape[1], bool)
-    usual = np.median(features[:: 1 + len(features) // 2000], axis=0)
-    rows = np.zeros(len(usual))
-    for at, column in enumerate(features.T):
-        squares = np.square(column - usual[at], dtype=np.float64)
-        rows[at] = squares.sum() ** 2 / max(squares @ squares, 1e-300)
-    return rows > min(SHOWN_ROWS, SHOWN_SHARE * len(features))
+    usual = np.median(features[rows[:: 1 + len(rows) // 2000]], axis=0)
+    second, fourth = np.zeros((2, len(usual)))
+    for at in pieces(len(rows), len(usual)):
+        squares = np.square(features.take(rows[at], 0) - usual, dtype=np.float64)
+        second += np.ones(len(squares)) @ squares
+        fourth += np.einsum("ij,ij->j", squares, squares)
+    shown = second**2 / fourth.clip(min=1e-300)
+    return np.asarray(shown > min(SHOWN_ROWS, SHOWN_SHARE * len(rows)))

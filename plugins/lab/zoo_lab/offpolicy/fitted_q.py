@@ -17,18 +17,15 @@ import numpy as np
 from scipy import sparse
 
 from zoo_core.arrays import Array
-from zoo_lab.offpolicy.designs import Design, ridge
+from zoo_lab.offpolicy.designs import Design
 from zoo_lab.offpolicy.log import Log
+from zoo_lab.offpolicy.regression import Regression
 
 STAGES = 16
 """θ is kept for this many stretches of the recorded steps, and as many of those beyond."""
 TOLERANCE = 1e-10
-FEW = 2
-"""With fewer steps than this, a cell's noise cannot be measured, so the cell is unknown."""
 SPARE = 4
 """Features keep time only roughly, so episodes that end by the clock get this many horizons."""
-BORROWED = 0.03
-"""The weight of the fit to all episodes, as a share of the chosen episodes' own."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,8 @@ class Valuation:
     """The marginal weight of each of the model's rows."""
     residuals: Array
     """Their Bellman errors, early in the horizon."""
+    values: Array
+    """Their Q, with the whole horizon to go."""
 
     @property
     def value(self) -> float:
@@ -58,11 +57,12 @@ class Valuation:
 class Dynamics(NamedTuple):
     """Where steps lead, in features."""
 
-    successors: Any
-    """γ φ(s', π) of each row."""
+    chosen: Any
+    """φ(s, π) of each state."""
     flow: Any
     """From θ_{h-1} to θ_h, but for the rewards."""
     mean: Array
+    """Of γ φ(s', π)."""
 
 
 class FittedQ:
@@ -78,41 +78,13 @@ class FittedQ:
         self.table, own = sparse.issparse(design.taken), episodes[log.episodes]
         borrow &= not self.table and not episodes.all()
         self.rows = rows = np.flatnonzero((design.weights > 1e-6) & (own | borrow))
-        self.taken = taken = design.taken[rows].astype(np.float64)
-        self.rewards, weights = log.steps.rewards[rows], design.weights[rows]
         self.starts = design.chosen[design.numbers[log.dataset.starts[episodes]]]
-        self.unknown = np.zeros(size := taken.shape[1], bool)
-        """The cells of a table that the log has too little of."""
-        if self.table:
-            self.unknown = taken.sum(axis=0) < FEW
-            totals = np.where(self.unknown, np.inf, taken.T @ weights)
-            self.fit = (taken.multiply(weights[:, None]).multiply(1 / totals)).T.tocsr()
-            leverage = self.fit.sum(axis=0)
-        else:
-            weighted = taken.T * weights
-            self.fit = np.linalg.inv(weighted @ taken + ridge(size)) @ weighted
-            if borrow:
-                weighted *= own[rows]
-                # In units of a feature's large values, so that one which is mostly small yields.
-                squares = (taken - taken.mean(axis=0)) ** 2
-                units = np.einsum("ij,ij->j", squares, squares) / (3 * squares.sum(axis=0) + 1e-9)
-                pull = BORROWED * weights[own[rows]].sum() * units.clip(min=1) + 1e-6
-                inverse = np.linalg.inv(weighted @ taken + np.diag(pull))
-                self.fit = inverse @ (weighted + pull[:, None] * self.fit)
-            leverage = np.einsum("ji,ij->i", self.fit, taken)
-        # A fit follows its own data, so residuals are too small where data are few.
-        self.inflation = 1 / (1 - leverage.clip(max=0.9))
+        ahead = [design.chosen] + [design.stopped] * (design.stopped is not None)
+        self.fit = fit = Regression(log, design, rows, ~own[rows] if borrow else None, ahead)
+        self.unknown = fit.unknown
         self.steps = log.horizon * (SPARE if log.clocked and not self.table else 1)
-        self.running = self.stopped = self._dynamics(design.chosen)
-        if design.stopped is not None:
-            self.stopped = self._dynamics(design.stopped)
-
-    def _dynamics(self, chosen: Any) -> Dynamics:
-        log, rows = self.log, self.rows
-        going = sparse.diags_array(log.discount * ~log.steps.terminated[rows])
-        successors = going @ chosen[self.design.numbers[log.there[rows]]]
-        mean = successors.sum(axis=0) / max(len(rows), 1)
-        return Dynamics(successors, self.fit @ successors, mean)
+        dynamics = list(map(Dynamics, ahead, fit.flows, fit.totals[1:] / max(len(rows), 1)))
+        self.running, self.stopped = dynamics[0], dynamics[-1]
 
     def valuation(self, beyond: int = 0, stop_clocks: bool = True) -> Valuation:
         """Over the recorded steps and `beyond` more, in which clocks may stand still."""
@@ -124,32 +96,39 @@ class FittedQ:
         log, later = self.log, self.stopped if stop_clocks else self.running
         parts = [(_stages(self.steps), self.running)] + [(_stages(beyond), later)] * (beyond > 0)
         visits = np.asarray(self.starts.mean(axis=0), np.float64)
-        final, total = np.zeros((2, len(visits)))
-        effects, residuals, errors = np.zeros(len(self.rows)), [], []
+        final, fit, backward, staged = np.zeros(len(visits)), self.fit, [], []
+        effects, weights, residuals, values = np.zeros((4, len(self.rows)))
         with np.errstate(over="ignore", invalid="ignore"):
             for stages, dynamics in reversed(parts):
-                final, *staged = self._backward(stages, dynamics, final)
-                errors.append(staged)
-            for (stages, dynamics), (now, then) in zip(parts, reversed(errors), strict=True):
+                final, *both = self._backward(stages, dynamics, final)
+                backward.append(both)
+            for (stages, dynamics), (now, then) in zip(parts, reversed(backward), strict=True):
                 met, visits = _forward(stages, dynamics, visits)
-                bellman = self.rewards[:, None] + dynamics.successors @ then.T - self.taken @ now.T
-                effects += np.einsum("is,is->i", self.fit.T @ met.T, bellman)
-                total += met.sum(axis=0)
-                residuals.append(bellman[:, 0].copy())
-            each = np.bincount(
-                log.episodes[self.rows], effects * self.inflation, len(self.episodes)
-            )
+                staged.append((met.T, now.T, then.T))
+            met, now, then = map(np.hstack, zip(*staged, strict=True))
+            nexts = [(self.running.chosen, then)]
+            if beyond and later is not self.running:
+                nexts = [(self.running.chosen, staged[0][2]), (later.chosen, staged[1][2])]
+            for piece in fit.pieces():
+                bellman = np.hstack([fit.successors(piece, *each) for each in nexts])
+                bellman += log.steps.rewards[piece.steps, None] - piece.taken @ now
+                marginal = fit.transposed(piece, met)
+                effects[piece.at] = np.einsum("is,is->i", marginal, bellman) * fit.inflation(piece)
+                weights[piece.at], residuals[piece.at] = (
+                    marginal @ np.ones(met.shape[1]),
+                    bellman[:, 0],
+                )
+                values[piece.at] = piece.taken @ final
+            each = np.bincount(log.episodes[self.rows], effects, len(self.episodes))
             own = each[self.episodes] * self.episodes.sum()
-            shares, error = (
-                self.starts @ final + own - own.mean(),
-                np.linalg.norm(each[~self.episodes]),
-            )
-            return Valuation(shares, float(error), final, total, self.fit.T @ total, residuals[0])
+            shares = self.starts @ final + own - own.mean()
+            error = float(np.linalg.norm(each[~self.episodes]))
+            return Valuation(shares, error, final, met.sum(axis=1), weights, residuals, values)
 
     def _backward(self, stages: Array, dynamics: Dynamics, weights: Array) -> tuple[Array, ...]:
         """θ before the stages, from that after them; and amid each, and a step later."""
-        immediate = self.fit @ self.rewards
-        mean_reward = self.rewards.mean() if len(self.rows) else 0.0
+        immediate = self.fit.rewards
+        mean_reward = self.log.steps.rewards[self.rows].mean() if len(self.rows) else 0.0
         now, then = np.zeros((2, len(stages), len(weights)))
         for stage, length in reversed(list(enumerate(stages))):
             for step in range(length):

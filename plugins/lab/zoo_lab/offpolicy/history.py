@@ -1,24 +1,27 @@
 """Tests whether the observation is the whole state, and supplies the history that it lacks."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg.blas import dtbsv
-from scipy.special import chdtri
 
 from zoo_approx import Outcome, Screen, Spline
 from zoo_core.arrays import Array
 from zoo_lab.offpolicy.log import Log
+from zoo_lab.offpolicy.score_tests import Groups, ScoreTest
 
 FEW_DECAYS = (0.0, 0.7, 0.95)
 DECAYS = (0.0, 0.25, 0.45, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 1.0)
 MOST_ACTIONS, MOST_LAGGED, MOST_HISTORIES = 8, 6, 6
-FALSE_ALARM, ACTIONS_ALARM = 1e-5, 3e-3
-"""For each of some tens of tests."""
+ACTIONS_ALARM = 3e-3
+TOGETHER = 12
+"""So many candidates share a pass over the model of the observation."""
 LEAST_EFFECT = 3e-4
 """The share of an outcome's variance that a history has to explain."""
+Decays = tuple[float, ...]
 CALENDAR, STEP, ACTIONS = "the calendar", "the step number", "past actions"
 
 
@@ -84,89 +87,61 @@ def missing_history(
     surprises = residuals(Outcome(log.steps.rewards))
     found: list[History] = []
 
-    def block(history: History, outcome: Outcome) -> Array:
-        values = history.values[log.here[screen.rows(outcome)]]
-        curved = history.is_clock or history.categorical
-        columns = Spline.of(values, history.categorical)(values).T if curved else [values]
-        if len(columns) == 0:
-            return np.zeros((len(values), 1))
-        return np.column_stack([residuals(replace(outcome, values=each)) for each in columns])
+    def blocks(outcome: Outcome, groups: Groups, decays: Decays) -> list[tuple[History, Array]]:
+        """Each candidate, and what the observation leaves of its columns."""
+        steps, made = log.here[screen.rows(outcome)], list[tuple[History, Array]]()
+        candidates = _candidates(log, screen, surprises, decays)
+        while some := list(itertools.islice(candidates, TOGETHER)):
+            columns = [_columns(each, steps) for each in some]
+            left = groups.sorted(residuals(replace(outcome, values=np.vstack(columns))))
+            made += zip(some, np.split(left, np.cumsum(list(map(len, columns)))[:-1]), strict=True)
+        return made
 
     for _, alike in itertools.groupby(outcomes, lambda each: each.needs_successor):
         first = (own := list(alike))[0]
-        actions = screen.groups[screen.rows(first)]
-        groups = [np.flatnonzero(actions == each) for each in np.unique(actions)]
-        quick = [(h.name, block(h, first)) for h in _candidates(log, screen, surprises, FEW_DECAYS)]
+        groups = Groups(screen.groups[screen.rows(first)])
+        tried = functools.cache(functools.partial(blocks, first, groups))
+        steps = log.here[screen.rows(first)]
+        known = [
+            groups.sorted(residuals(replace(first, values=_columns(each, steps)))) for each in found
+        ]
         for outcome in own:
+            if len(found) == MOST_HISTORIES:
+                return found
             left, least = residuals(outcome), LEAST_EFFECT * outcome.values.var()
             # Any policy that differs moves past actions, so their effect on a gain is large.
             alarms = {ACTIONS: ACTIONS_ALARM} if not outcome.needs_successor else {}
-            if not any(evidence(b, left, groups, least, alarms.get(name)) for name, b in quick):
+            test = ScoreTest(groups.sorted(left), groups, least)
+            if not any(test.evidence(b, alarms.get(h.name)) for h, b in tried(FEW_DECAYS)):
                 continue
-            left = refined(outcome, left)
+            left = groups.sorted(refined(outcome, left))
             # Each one that is added makes the policy's states less like the log's, so the best
             # of many decays does better than several.
             while len(found) < MOST_HISTORIES:
-                known = [block(each, outcome) for each in found]
-                left = without(known, left, groups)
-                best, most = None, 0.0
-                for each in _candidates(log, screen, surprises, DECAYS):
-                    rest = without(known, block(each, outcome), groups)
-                    alarm = None if found else alarms.get(each.name)
-                    if (score := evidence(rest, left, groups, least, alarm)) > most:
-                        best, most = each, score
-                if best is None:
+                rest = groups.without(known)
+                test = ScoreTest(left := rest(left), groups, least)
+                scores = [
+                    test.evidence(rest(block), None if found else alarms.get(each.name))
+                    for each, block in tried(DECAYS)
+                ]
+                if not any(scores):
                     break
+                best, block = tried(DECAYS)[np.argmax(scores)]
                 found.append(best)
+                known.append(block)
     return found
 
 
-def without(blocks: list[Array], values: Array, groups: list[Array]) -> Array:
-    """What a regression on these columns, for each group, leaves."""
-    if not blocks:
-        return values
-    values, joint = values.copy(), np.hstack(blocks)
-    for members in groups:
-        part = joint[members]
-        inverse = np.linalg.pinv(part.T @ part, 1e-10, hermitian=True)
-        values[members] -= part @ (inverse @ (part.T @ values[members]))
-    return values
+def _columns(history: History, steps: Array) -> Array:
+    """Of shape `(columns, steps)`."""
+    values = history.values[steps]
+    if not (history.is_clock or history.categorical):
+        return values[None]
+    columns = Spline.of(values, history.categorical)(values).T
+    return columns if len(columns) else np.zeros((1, len(values)))
 
 
-def evidence(
-    block: Array, residuals: Array, groups: list[Array], least: float, alarm: float | None = None
-) -> float:
-    """The score test of slopes on a block, shared or for each group; 0 where it may be chance.
-
-    They must also explain a variance of `least`. `alarm` is another level for shared slopes.
-    """
-    scores, covariances = [], []
-    for members in groups:
-        part, errors = block[members], residuals[members]
-        # Half of each row's own spread, since rare events leave most rows with none.
-        spreads = (errors**2 + max(np.mean(errors**2), 0.01 * residuals.var())) / 2
-        scores.append(errors @ part)
-        covariances.append((part.T * spreads) @ part)
-    tests = [
-        float(score @ np.linalg.pinv(covariance, 1e-10, hermitian=True) @ score)
-        for score, covariance in zip(
-            [sum(scores), *scores], [sum(covariances), *covariances], strict=True
-        )
-    ]
-    width, best = block.shape[1], 0.0
-    for chi2, free, level in (
-        (tests[0], width, alarm),
-        (sum(tests[1:]), width * len(groups), None),
-    ):
-        explained = (chi2 - free) * residuals.var() / len(block)
-        if chi2 > chdtri(free, level or FALSE_ALARM) and explained > least:
-            best = max(best, chi2 - free)
-    return best
-
-
-def _candidates(
-    log: Log, screen: Screen, surprises: Array, decays: tuple[float, ...]
-) -> Iterator[History]:
+def _candidates(log: Log, screen: Screen, surprises: Array, decays: Decays) -> Iterator[History]:
     yield from calendar(log)
     if log.longest == 1:
         return
@@ -195,4 +170,6 @@ def _trace(log: Log, signal: Array, decay: float) -> Array:
     bands = np.full((2, len(signal)), -decay, order="F")
     bands[1, log.dataset.starts - 1] = 0.0
     after = dtbsv(1, bands, signal, lower=True, diag=True)  # Solves x_t - decay x_(t-1) = signal_t.
-    return log.at_states(np.where(log.times > 0, np.roll(after, 1), 0.0), after)
+    states = np.concatenate([[0.0], after[:-1], after[log.cut]])
+    states[log.dataset.starts] = 0.0
+    return states

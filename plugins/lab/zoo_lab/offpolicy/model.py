@@ -143,7 +143,7 @@ class Model:
             errors = np.average(own.residuals**2, weights=abs(own.weights))
             bias += np.sqrt(errors) * abs(own.weights.sum())
         returns = log.dataset.returns(log.discount)
-        values = np.quantile(fitted.taken @ own.final, [0, 1] if fitted.table else [0.01, 0.99])
+        values = np.quantile(own.values, [0, 1] if fitted.table else [0.01, 0.99])
         spread = float(np.ptp(np.append(returns, values.clip(low, high))))
         unsupported, shortfall = self._unsupported(own)
         bias = min(np.nan_to_num(bias, nan=np.inf) + unsupported * spread, high - low)
@@ -182,7 +182,7 @@ class Model:
         if self.fitted.table:
             return float(own.visits[self.fitted.unknown].sum().clip(0, 1)), 0.0
         rows, overlap = self.logged.rows, self.overlap
-        visits = (self.logged.fit.T @ own.visits).clip(min=0)
+        visits = self.logged.fit.weights_for(own.visits).clip(min=0)
         visits *= own.visits[0] / visits.sum()
         lacking = visits * overlap.lacking[rows]
         unsupported = float(lacking.sum().clip(0, 1))
@@ -233,7 +233,9 @@ class Model:
         """Whether one residual foretells the next. It cannot, if the state is all there is."""
         fitted, log = self.fitted, self.log.whole
         rows, residuals = fitted.rows, own.residuals
-        weights = self.design.weights[rows] * (fitted.taken @ fitted.unknown == 0)
+        weights = self.design.weights[rows]
+        if fitted.table:
+            weights *= (self.design.taken @ fitted.unknown)[rows] == 0
         linked = 1 + np.flatnonzero((np.diff(rows) == 1) & (log.times[rows[1:]] > 0))
         if len(linked) < 2 or residuals.std() <= 1e-4 * max(map(abs, log.extremes)):
             return False
