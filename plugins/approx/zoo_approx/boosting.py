@@ -81,7 +81,7 @@ class BoostedTrees(Regressor):
         return fit
 
     def forests(self, rows: Array, loss: Loss, weights: Array, held: Array) -> list[Forest]:
-        """One for each score of a `loss`. The `rows` that are `held` out only say when to stop."""
+        """One for each score of a `loss` with these `weights`. The `held` rows say when to stop."""
         inputs = inputs_of(rows[~held], self.categorical, rounded=False)
         return self._boost(inputs, codes_of(rows, inputs), loss, weights, held)
 
@@ -101,7 +101,7 @@ class BoostedTrees(Regressor):
     ) -> list[Forest]:
         """Each round adds a tree to each score, by a Newton step on the loss."""
         samples, grow = self._samples(inputs, codes, held), compiled(grow_tree, exact=True)
-        numbers = map(float, (self.shrinkage, self.ridge, self.significance))
+        numbers = float(self.shrinkage), float(self.ridge), float(self.significance)
         limits = Limits(self.leaves, self.leaf_samples, *numbers, self.min_episodes)
         starts, kind = loss.start(weights * ~held), np.min_scalar_type(2**self.leaves - 1)
         scores = starts[:, None].repeat(len(codes), axis=1)
@@ -113,8 +113,8 @@ class BoostedTrees(Regressor):
                 losses.append(float((shares * loss(scores, samples.held)).sum()))
             if count == self.rounds or self._stalled(losses):
                 break
-            derivatives = (np.float32(weights * each) for each in loss.derivatives(scores))
-            for own, *arrays in zip(trees, *derivatives, scores, strict=True):
+            first, second = ((weights * x).astype(np.float32) for x in loss.derivatives(scores))
+            for own, *arrays in zip(trees, first, second, scores, strict=True):
                 reach, values = grow(samples, limits, *arrays)
                 own.append((reach.astype(kind), values))
         kept = np.argmin(losses) if losses and self.best_only else None

@@ -17,7 +17,7 @@ class Loss(ABC):
 
     @abstractmethod
     def __call__(self, scores: Array, at: Array) -> Array:
-        """For the samples `at` some positions."""
+        """Given all `scores`, for the samples `at` some positions."""
 
     @abstractmethod
     def derivatives(self, scores: Array) -> tuple[Array, Array]:

@@ -10,10 +10,13 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.special import expit
 
+import zoo_approx
 import zoo_core
+import zoo_data
 from benchmarks.logs import LOGS
 from benchmarks.logs.customers import Offers, Retention
 from benchmarks.logs.simulator import Outcome, Simulator
+from zoo_lab.offpolicy.estimation import Estimator
 from zoo_lab.offpolicy.sensitivity import overturning_factor
 from zoo_lab.offpolicy.tails import heavy_tail
 
@@ -56,6 +59,20 @@ def test_logged_propensities_undo_an_unlogged_cause():
     # Without them nothing can show it. The signal's true factor is beyond the one that is stated.
     assert blind["verdict"] == "better"
     assert 1 < blind["overturning_factor"] < np.exp(1.2 * 2)
+
+
+@pytest.mark.parametrize("mdp", ["garnet", "FrozenLake-v1", "CartPole-v1"])
+def test_a_logged_policy_that_trees_fit_badly_is_not_taken_for_an_unlogged_cause(mdp):
+    def policy(seen):
+        if mdp == "CartPole-v1":
+            return int(seen["state"] @ [0, 0.05, 1, 0.3] > 0)
+        return int(seen["state"] ** 2 + seen["step"] // 3) % 2
+
+    log = zoo_data.collect(mdp, 2000, policy=policy, epsilon=0.3, mdp_args={"deadline": 30})
+    behaviour = Estimator(log, 0.9, np.random.default_rng(0)).behaviour
+    outcome = zoo_approx.Outcome(np.log(log.transitions.propensities))
+    assert behaviour.columns.residuals(outcome).std() > 0.3
+    assert not behaviour.unexplained
 
 
 class Lasting(Offers):

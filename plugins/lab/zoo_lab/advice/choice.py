@@ -99,6 +99,11 @@ def choose(entries: Sequence[Entry], must_change: bool = False) -> Entry | None:
     return max(own, key=lambda each: each.least_gain)
 
 
+def _rounded_bound(entry: Entry) -> float:
+    """Bounds that span all values tie, and rounding errors must not choose among them."""
+    return float(f"{entry.bias_bound:.6g}")
+
+
 def agenda(entries: Sequence[Entry], roster: Roster, single_decisions: bool) -> list[Candidate]:
     """The candidates that are known to come after these entries. No clock or core count enters.
 
@@ -108,7 +113,7 @@ def agenda(entries: Sequence[Entry], roster: Roster, single_decisions: bool) -> 
     planned = [Candidate(CONSTANT, "a constant action"), *roster.defaults]
     if len(entries) >= len(planned):
         learners = [each for each in entries if each.candidate.sort == LEARNER and each.report]
-        first = leader(learners) or min(learners, key=lambda each: each.bias_bound, default=None)
+        first = leader(learners) or min(learners, key=_rounded_bound, default=None)
         constant, teacher = entries[0], first.candidate if first else None
         promising = first is not None and not (
             constant.better and (not first.reliable or first.over(constant).interval()[1] <= 0)

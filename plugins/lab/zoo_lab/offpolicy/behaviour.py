@@ -12,6 +12,7 @@ from zoo_core.spaces import Spaces
 from zoo_lab.offpolicy import boosting, history
 from zoo_lab.offpolicy.columns import Columns
 from zoo_lab.offpolicy.log import Choices, distinct
+from zoo_lab.offpolicy.neighbours import nearest_steps
 from zoo_lab.offpolicy.score_tests import Groups, ScoreTest
 
 RARE = 0.04
@@ -21,6 +22,8 @@ MOST_TESTED = 6
 LEAST_UNEXPLAINED = 0.1
 """The deviation of log propensities, given the columns, that shows an unlogged cause."""
 MOST_PERSISTENCE = 0.2
+LEAST_PAIRS, MOST_SHARED = 30, 0.15
+"""Of nearest steps, and the correlation between them of what an unlogged cause leaves."""
 BANDWIDTH, REACH = 0.75, 0.1
 """In deviations of real actions about their mean in a state."""
 LEAST_EXPLORED = 0.02
@@ -191,10 +194,18 @@ class Behaviour:
         left = columns.residuals(Outcome(logs))
         if left.std() > LEAST_UNEXPLAINED:
             left = columns.refined(Outcome(logs), left, self.inputs)
-        self.unexplained = bool(left.std() > LEAST_UNEXPLAINED)
+        if not left.std() > LEAST_UNEXPLAINED:
+            return
+        # A model also leaves what it is too coarse for, but like steps have that in common.
+        one, other = nearest_steps(self.inputs[log.here], columns.actions, log.episodes)
+        if _agree(gaps := logs[one] - logs[other]):
+            return
+        twins = (self.inputs.values[one] == self.inputs.values[other]).all(axis=1)
+        shared, whole = left[one] @ left[other], np.sum(left[one] ** 2 + left[other] ** 2) / 2
+        self.unexplained = bool(shared < MOST_SHARED * whole) and not _agree(gaps[twins])
         again = np.flatnonzero((log.times > 0) & (columns.actions == np.roll(columns.actions, 1)))
         products = left[again] * left[again - 1] - MOST_PERSISTENCE * left[again] ** 2
-        if not (self.unexplained and len(again) and boosting.surely_positive(products)):
+        if not (len(again) and boosting.surely_positive(products)):
             return
         for outcome in columns.outcomes:
             rows = columns.screen.rows(outcome)
@@ -208,3 +219,7 @@ class Behaviour:
                     "and lasts from step to step"
                 )
                 return
+
+
+def _agree(gaps: Array) -> bool:
+    return bool(len(gaps) >= LEAST_PAIRS and gaps.std() < LEAST_UNEXPLAINED)

@@ -11,8 +11,6 @@ from zoo_lab.offpolicy.behaviour import MOST_RATIO, Behaviour
 from zoo_lab.offpolicy.log import Choices
 
 RIDGE = 1e-2
-PIECE_NUMBERS = 2**16
-"""A few arrays of so many stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +49,6 @@ def table(behaviour: Behaviour, choices: Choices) -> Design:
     assert behaviour.propensities is not None
     weights = 1 / behaviour.propensities.clip(min=1 / MOST_RATIO)
     return Design(sparse.csr_array(entries), chosen, None, weights, states.numbers)
-
-
-def pieces(count: int, width: int) -> list[slice]:
-    """Of `count` rows of features: at least one."""
-    length = max(PIECE_NUMBERS // width, 1)
-    return [slice(start, start + length) for start in range(0, max(count, 1), length)]
 
 
 def ridge(size: int) -> Array:

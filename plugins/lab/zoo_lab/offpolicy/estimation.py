@@ -266,8 +266,8 @@ class Estimator:
             )
         if behaviour.unexplained and not behaviour.caveat:
             remarks.append(
-                "The columns do not explain the logged propensities, so something else went into "
-                "the decisions. Weighting by the propensities corrects for it."
+                "The columns do not explain the logged propensities, so something else may have "
+                "gone into the decisions. Weighting by the propensities corrects for it."
             )
         if behaviour.trial and behaviour.source == "estimated":
             remarks.append(

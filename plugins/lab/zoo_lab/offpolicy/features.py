@@ -19,8 +19,8 @@ from zoo_core.arrays import Array
 from zoo_lab.offpolicy import boosting
 from zoo_lab.offpolicy.behaviour import Behaviour, Overlap
 from zoo_lab.offpolicy.boosting import Inputs
-from zoo_lab.offpolicy.designs import Design, pieces, ridge
-from zoo_lab.offpolicy.log import Choices
+from zoo_lab.offpolicy.designs import Design, ridge
+from zoo_lab.offpolicy.log import Choices, pieces
 
 FEATURE_ROWS, MOST_FEATURES = 15, 150
 """The effective rows that each feature should have, and their number at most."""

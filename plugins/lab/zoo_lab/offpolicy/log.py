@@ -15,6 +15,8 @@ NEGLIGIBLE = 1e-4
 """Steps whose discount is below this do not count."""
 MOST_STEPS = 10_000
 CHUNK_ROWS = 4096
+PIECE_NUMBERS = 2**16
+"""A few arrays of so many stay in the processor's cache."""
 UNLIKELY = 1e-9
 MOST_CHOICES = 4
 """Where a policy spreads over more actions than this, a model with features takes one draw."""
@@ -121,6 +123,12 @@ class States:
         times = log.at_states(log.times, log.times + 1) if log.clocked else None
         first, numbers = distinct(*(a for a in (self.rows, self.masks, times) if a is not None))
         return States(self.rows[first], None if self.masks is None else self.masks[first], numbers)
+
+
+def pieces(count: int, width: int) -> list[slice]:
+    """Of `count` rows of features: at least one."""
+    length = max(PIECE_NUMBERS // width, 1)
+    return [slice(start, start + length) for start in range(0, max(count, 1), length)]
 
 
 def distinct(*arrays: Array) -> tuple[Array, Array]:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from zoo_core.arrays import Array
-from zoo_lab.offpolicy.designs import Design, pieces, ridge
-from zoo_lab.offpolicy.log import Log
+from zoo_lab.offpolicy.designs import Design, ridge
+from zoo_lab.offpolicy.log import Log, pieces
 
 FEW = 2
 """With fewer steps than this, a cell's noise cannot be measured, so the cell is unknown."""
