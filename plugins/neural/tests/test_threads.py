@@ -1,5 +1,6 @@
 """More threads change no number, and there are never more of them than is allowed."""
 
+import copy
 import functools
 import os
 import threading
@@ -13,69 +14,121 @@ from torch import nn
 
 from zoo_neural import devices
 from zoo_neural.adam import Adam
-from zoo_neural.tracing import Traced, lanes, seeded, side_by_side, threads
+from zoo_neural.tracing import Traced, lanes, program, scheduling, seeded, side_by_side, threads
 from zoo_neural.trunks import ChannelsLast
+from zoo_neural.weights import track
 
 
-def trained(count, rows, width, patch):
+def on_threads(patch, count, schedules=scheduling.schedules):
+    """Every call takes the last schedule, however little it gains."""
     patch.setattr(devices, "threads", functools.cache(lambda: count))
-    rng = np.random.default_rng(0)
-    with seeded(rng):
+    for name, value in [("LEAST_SPLIT", 1e-9), ("LEAST_GAIN", 0), ("EXCHANGE_SECONDS", 0)]:
+        patch.setattr(scheduling, name, value)
+    for name, value in [("LEAST_CALL", 0), ("PLANNING_SECONDS", 0), ("schedules", schedules)]:
+        patch.setattr(program, name, value)
+    patch.setattr(threads.Pace, "choose", lambda _, ways: ways - 1)
+
+
+def trained(rows, width):
+    with seeded(rng := np.random.default_rng(0)):
         model = nn.Sequential(
             *(ChannelsLast(2, width, 3), nn.ReLU(), nn.Conv2d(width, 5, 3, 2, 1), nn.Flatten()),
-            *(nn.Linear(45, 3 * width), nn.LayerNorm(3 * width), nn.Tanh()),
-            *(nn.Linear(3 * width, 3), nn.LogSoftmax(1)),
+            *(nn.Linear(45, 3 * width), nn.BatchNorm1d(3 * width), nn.Tanh()),
+            *(nn.Linear(3 * width, 64), nn.ReLU(), nn.Linear(64, 3), nn.LogSoftmax(1)),
         )
-    adam = Adam(model, max_norm=1.0)
+    adam, target = Adam(model, max_norm=1.0), copy.deepcopy(model).eval()
 
     def fit(pictures, labels):
-        adam.minimise(loss := -model(pictures).gather(1, labels).mean(), 0.01)
+        loss = (model(pictures) - target(pictures)).square().mean()
+        adam.minimise(loss := loss - model(-pictures).gather(1, labels).mean(), 0.01)
+        track(target, model, 0.5)
         return loss
 
     update = Traced(fit, rng)
     data = rng.normal(size=(3 * rows, 2, 8, 7)), rng.integers(3, size=(3 * rows, 1))
     losses = [update.minibatches(rows, *data), update(*(each[:rows] for each in data))]
-    [trace] = update.traces
-    shared = [len(threads.parts(step, count)) for step in trace.program.steps]
+    assert update.traces[0].program
     devices.release()
-    return [*losses, *(each.detach().numpy() for each in model.parameters())], max(shared)
+    return [*losses, *(t.numpy() for m in (model, target) for t in m.state_dict().values())]
 
 
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(count=st.integers(2, 4), rows=st.integers(20, 130), width=st.integers(7, 45))
-def test_any_number_of_threads_gives_the_same_bits(count, rows, width):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "LEAST_SPLIT", 1e-9)
-        patch.setattr(threads, "LEAST_CALL", 0)
-        patch.setattr(threads.Pace, "shares", lambda _: True)
-        (alone, _), (together, parts) = (trained(n, rows, width, patch) for n in (1, count))
-    assert parts == count
-    assert all(map(np.array_equal, alone, together))
+def test_any_number_of_threads_and_any_allowed_order_give_the_same_bits(count, rows, width):
+    used = []
+
+    def noted(steps, many):
+        used.append(len((found := scheduling.schedules(steps, many))[-1].orders))
+        return found
+
+    def latest_first(steps, many):
+        """A step that lacked a dependency would run far too early."""
+        schedule = scheduling.schedules(steps, many)[-1]
+        order = {}
+
+        def add(at):
+            if at not in order:
+                for earlier in sorted(schedule.needs[at], reverse=True):
+                    add(earlier)
+                order[at] = None
+
+        for at in reversed(range(len(schedule.steps))):
+            add(at)
+        return [schedule._replace(orders=[list(order)])]
+
+    alone = trained(rows, width)
+    for schedules in (noted, latest_first):
+        with pytest.MonkeyPatch.context() as patch:
+            on_threads(patch, count, schedules)
+            assert all(map(np.array_equal, alone, trained(rows, width)))
+    assert used == [count]
 
 
-@pytest.mark.parametrize(("shared_seconds", "share"), [(0.6, 15 / 16), (1.3, 1 / 16)])
-def test_the_quicker_way_is_taken_and_the_other_is_still_tried(shared_seconds, share):
+def test_two_chains_get_a_thread_each():
+    weights = torch.zeros(2, 3, 256, 256)
+    chains = Traced(
+        lambda x: [x @ a @ b @ c for a, b, c in weights.unbind()], np.random.default_rng(0)
+    )
+    chains(np.eye(256))
+    schedule = scheduling.schedules(chains.traces[0].program.steps, 2)[0]
+    products = [
+        [at for at in order if schedule.steps[at].operation == "product"]
+        for order in schedule.orders
+    ]
+    assert sorted(products) == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize(("seconds", "best"), [((1, 0.6, 0.8), 1), ((1, 1.3, 0.95), 0)])
+def test_the_quickest_way_is_taken_and_the_others_are_still_tried(seconds, best):
     pace, choices = threads.Pace(), []
-    for _ in range(168):
-        choices.append(pace.shares())
-        pace.note(choices[-1], shared_seconds if choices[-1] else 1.0)
-    assert np.mean(choices[8:]) == share
+    for _ in range(8 + 128):
+        choices.append(pace.choose(3))
+        pace.note(choices[-1], 5 * seconds[choices[-1]], 5)
+    assert np.bincount(choices[8:]).tolist() == [124 if way == best else 2 for way in range(3)]
 
 
-def test_an_error_stops_a_shared_table_and_its_threads(monkeypatch):
-    monkeypatch.setattr(devices, "threads", functools.cache(lambda: 2))
-    choose = Traced(lambda x, at: (x @ x).gather(1, at), np.random.default_rng(0))
-    square, inside = np.eye(256), np.zeros((256, 1), int)
-    assert choose(square, inside).sum() == choose(square, inside).sum() == 1
+@pytest.mark.parametrize("wrong", [0, 1])
+def test_an_error_on_either_thread_stops_both_and_changes_nothing_after_it(wrong, monkeypatch):
+    on_threads(monkeypatch, 2)
+    total = torch.zeros(())
+
+    def choose(x, *indices):
+        total.add_(sum((x @ x @ x).gather(1, at + 0).sum() for at in indices))
+
+    traced, inside = Traced(choose, np.random.default_rng(0)), np.zeros((2, 256, 1), int)
+    for _ in range(2):
+        traced(np.eye(256), *inside)
     assert any(each.name.startswith("zoo") for each in threading.enumerate())
     with pytest.raises(IndexError, match="0 to 255"):
-        choose(square, inside + 256)
+        traced(np.eye(256), *(inside + 256 * np.eye(2, dtype=int)[wrong, :, None, None]))
+    traced(np.eye(256), *inside)
+    assert total == 6
     devices.release()
     assert not any(each.name.startswith("zoo") for each in threading.enumerate())
 
 
 def test_a_table_runs_on_when_another_run_has_shut_the_pool(monkeypatch):
-    monkeypatch.setattr(devices, "threads", functools.cache(lambda: 2))
+    on_threads(monkeypatch, 2)
     devices.pool().shutdown()
     assert Traced(lambda x: x @ x, np.random.default_rng(0))(np.eye(256)).sum() == 256
     devices.release()

@@ -58,6 +58,10 @@ def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(threads() - 1, 1), "zoo")
 
 
+if hasattr(os, "register_at_fork"):  # A child would wait for threads that it does not have.
+    os.register_at_fork(after_in_child=pool.cache_clear)
+
+
 def say(notice: str, cause: str | None = None) -> None:
     """Once in a run, for each cause."""
     if (cause := cause or notice) not in _said:
@@ -69,7 +73,7 @@ def release() -> None:
     """Undo `claim`, at the end of a run."""
     _said.clear()
     if pool.cache_info().currsize:
-        pool().shutdown(cancel_futures=True)
+        pool().shutdown()
     pool.cache_clear()
     threads.cache_clear()
     if _callers_choices:

@@ -14,14 +14,12 @@ from zoo_core.storage import cached
 
 
 class Loop(NamedTuple):
-    """The first two functions release the GIL."""
+    """Its functions take a table, its rows and a range of runs."""
 
     run: Callable[[int, int, int, int], int]
-    """Takes a table, its rows and a range of runs. Gives the row that stopped it, or -1."""
-    assist: Callable[[int], int]
-    """Takes a board: see `sharing`."""
+    """Gives the row that stopped it, or -1. It releases the GIL."""
     run_briefly: Callable[[int, int, int, int], int]
-    """`run`, for a table that takes less time than handing the GIL over."""
+    """The same, for a table that takes less time than handing the GIL over."""
     engine: Any
     """It owns their code."""
 
@@ -40,15 +38,11 @@ def compiled_loop() -> Loop:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    run, assist, briefly = (
-        kind(*[ctypes.c_int64] * (1 + count))(engine.get_function_address(name))
-        for kind, name, count in (
-            (ctypes.CFUNCTYPE, "run", 4),
-            (ctypes.CFUNCTYPE, "assist", 1),
-            (ctypes.PYFUNCTYPE, "run", 4),
-        )
+    run, briefly = (
+        kind(*[ctypes.c_int64] * 5)(engine.get_function_address("run"))
+        for kind in (ctypes.CFUNCTYPE, ctypes.PYFUNCTYPE)
     )
-    return Loop(run, assist, briefly, engine)
+    return Loop(run, briefly, engine)
 
 
 def _compile(machine: Any) -> bytes:

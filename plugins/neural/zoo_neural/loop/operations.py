@@ -11,7 +11,7 @@ from llvmlite import ir
 from zoo_neural.loop.formulas import FORMULAS, maximum
 from zoo_neural.loop.products import product
 from zoo_neural.loop.row import Row
-from zoo_neural.loop.sharing import assist, share
+from zoo_neural.loop.signals import post, wait
 from zoo_neural.loop.table import CODES, ELEMENTWISE, PRODUCTS, ROW, SPECIAL
 from zoo_neural.loop.vectors import BIT, FLOAT, INT, LONG, WIDTH, Code, Value
 
@@ -146,22 +146,21 @@ WRITERS: dict[str, Callable[[Code, Row], None]] = {
     "adam": adam,
     "count": count,
     "move": move,
+    "post": post,
+    "wait": wait,
 }
 
 
 def module_text() -> str:
-    """The functions of `compiling.Loop`, in LLVM's language."""
+    """The function of `compiling.Loop`, in LLVM's language."""
     module, functions = ir.Module("zoo"), {}
-    main = Code(module, "run", 4)
-    for name, write in (WRITERS | {"share": functools.partial(share, run=main.function)}).items():
+    for name, write in WRITERS.items():
         code = Code(module, name, 2)
         code.function.attributes.add("noinline")
         write(code, Row(code))
         code.ret(LONG(0))
         functions[name] = code.function
-    assist(code := Code(module, "assist", 1), main.function)
-    code.ret(LONG(0))
-    code = main
+    code = Code(module, "run", 4)
     table, rows, first, stop = code.arguments
     with code.each(stop, start=first) as run, code.each(rows) as at:
         row = table + at * (8 * ROW)

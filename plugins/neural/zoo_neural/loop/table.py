@@ -13,6 +13,8 @@ FEW_ROWS = 4
 """A product with fewer repays no copy of y."""
 LISTED = {(0, 2), (1, 1), (1, 2), (3, 2)}
 """Each is an operand and an axis: the rows of `out`, x and z, and the terms of x."""
+OUT, X = 1 + AXES, 2 * (1 + AXES)
+"""Where the addresses of a row's first two operands lie."""
 
 ELEMENTWISE = (
     *("copy", "add_product", "mul", "div", "minimum", "maximum", "lerp", "where", "above"),
@@ -23,7 +25,7 @@ GATES = ("above", "tanh_gradient")
 """The gradients of activations. Of a product, they take z as their second operand."""
 PRODUCTS = ("product", *(f"{name}_of_product" for name in ("relu", *GATES)))
 SPECIAL = (
-    *("adam", "dot", "largest", "share", "move"),
+    *("adam", "dot", "largest", "move", "post", "wait"),
     *("take", "put", "put_add", "within", "count"),
 )
 CODES = {name: code for code, name in enumerate(ELEMENTWISE + PRODUCTS + SPECIAL)}

@@ -43,7 +43,7 @@ class Lanes(threading.local):
     def take(self, program: Program, inputs: list[Any], count: int) -> bool:
         """Put a call off, unless it must run now or gains more by splitting its steps."""
         self._bytes += sum(np.asarray(each).nbytes for each in inputs) * self.open
-        splits = program.split_seconds >= LEAST_CALL and devices.threads() > 2
+        splits = program.seconds >= LEAST_CALL and devices.threads() > 2
         if not self.open or splits or program.draws or self._bytes > MOST_BYTES:
             return False
         before = [lane for lane in self._lanes if lane.must_precede(program)]

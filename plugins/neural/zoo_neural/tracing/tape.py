@@ -11,9 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from zoo_core.arrays import Array
 from zoo_neural.loop.table import AXES, DEPTH
 
 EXACT = 2**24 - 1
@@ -44,6 +46,11 @@ class Walk(NamedTuple):
     strides: tuple[int, ...]
     first: int = 0
 
+    def offsets(self) -> Array:
+        """Of every index, from zero."""
+        lines = (step * np.arange(size) for size, step in zip(*self[:2], strict=True))
+        return functools.reduce(np.add.outer, lines).ravel()
+
 
 class View(NamedTuple):
     """A part of a buffer."""
@@ -55,12 +62,17 @@ class View(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A row of the table, whose buffers have no addresses yet. It changes the first place."""
+    """A row of the table, whose buffers have no addresses yet."""
 
     operation: str
     places: tuple[tuple[Buffer, int], ...]
     axes: tuple[Axis, ...]
     error: Exception | None = None
+
+    @property
+    def written(self) -> tuple[int, ...]:
+        """Which of its places it changes. Adam also changes its moments, and a check nothing."""
+        return () if self.error else (0, 2, 3) if self.operation == "adam" else (0,)
 
     def part(self, axis: int, start: int, stop: int) -> "Step":
         """The same for only these indices of an axis."""

@@ -1,95 +1,135 @@
-"""Splits the large steps of a program among threads, in ways that change no number.
+"""Runs a schedule on several threads, where the clock says that this pays."""
 
-Each entry of a result is still computed by one thread, with its terms in the same order.
-"""
-
-import contextlib
 import ctypes
-import math
-from collections import deque
-from collections.abc import Iterator
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
 from zoo_neural import devices
 from zoo_neural.loop.compiling import compiled_loop
-from zoo_neural.loop.sharing import OPEN, YIELD
-from zoo_neural.loop.table import ELEMENTWISE, PRODUCTS
-from zoo_neural.tracing.tape import Step
+from zoo_neural.loop.table import AXES, CODES, OUT, ROW, X
+from zoo_neural.tracing.placement import Placement
+from zoo_neural.tracing.scheduling import LEAST_GAIN, Schedule
+from zoo_neural.tracing.tape import Buffer
 
-LEAST_SPLIT, LEAST_CALL = 4e-6, 3e-4
-"""The seconds of a step that repay splitting it, and of a call that repay waking threads."""
-SECONDS = dict.fromkeys((*ELEMENTWISE, "dot", "largest"), 1.5e-10)
-SECONDS |= dict.fromkeys(("tanh", "exp", "log", "erf", "sigmoid", "adam"), 5e-10)
-SECONDS |= dict.fromkeys(PRODUCTS, 3e-11)
-"""Roughly, for each number or multiply-add of the operations that can be split."""
-LEAST_GAIN, TRIAL_INTERVAL, RECENT = 1.1, 16, 3
-COLUMNS, ROWS = 32, 24
-"""A part is a multiple of every width of a vector, or of every height of a product's tile."""
+LEAST_CALL = 3e-4
+"""The seconds of a call that repay waking threads."""
+FIRST_TRIALS, TRIAL_INTERVAL, RECENT = 2, 32, 3
+SUBNORMAL, STOPPED = 5e-324, -1
 
-
-def seconds(step: Step) -> float:
-    """Roughly, or zero if it cannot be split. A product's vectors cost as much when half empty."""
-    *outer, last = (size for size, _ in step.axes)
-    return SECONDS.get(step.operation, 0.0) * math.prod(outer) * max(last, 16)
+_pool_in_use = threading.Lock()
+"""Two teams that each had some of the pool's threads would wait for ever."""
 
 
-def parts(step: Step, threads: int) -> list[Step]:
-    """Up to a part for each thread, along the outermost axis on which results lie apart."""
-    for axis, (size, (apart, *_)) in enumerate(step.axes):
-        unit = COLUMNS if axis == 3 else ROWS if axis == 2 and step.operation in PRODUCTS else 1
-        count = min(threads, size // unit, int(2 * seconds(step) / LEAST_SPLIT))
-        # A few large slices must come out even.
-        if apart and count > 1 and (unit > 1 or size % count == 0 or size >= 4 * count):
-            edges = [round(size * at / count / unit) * unit for at in range(count)] + [size]
-            return [step.part(axis, *edges[at : at + 2]) for at in range(count)]
-    return [step]
+def run_flushing(table: int, rows: int, count: int) -> int:
+    """Arithmetic on subnormal numbers, to which Adam's moments decay, is many times slower."""
+    flushing = SUBNORMAL == 0
+    torch.set_flush_denormal(True)
+    try:
+        return compiled_loop().run(table, rows, 0, count)
+    finally:
+        torch.set_flush_denormal(flushing)
+
+
+class Team:
+    """A table for each thread of a schedule. The first is the caller's, and begins and ends a run.
+
+    `fixed` are the addresses of the inputs, the outputs, the constants and tensors from outside.
+    """
+
+    def __init__(self, schedule: Schedule, fixed: Mapping[Buffer, int]) -> None:
+        _, steps, needs, orders = schedule
+        own = [[steps[at] for at in order] for order in orders]
+        users = Counter(b for each in own for b in {b: 0 for s in each for b, _ in s.places})
+        shared = Placement([], (b for b, count in users.items() if count > 1), fixed)
+        self._placements = [*(Placement(each, (), shared.addresses) for each in own), shared]
+        self._counters = np.zeros((len(orders), 16), np.int64)  # A line or two of the cache each.
+        self._give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+        last = self._period = len(steps) + 2
+        # Count 1 says that the inputs are there.
+        places = {at: (t, n) for t, order in enumerate(orders) for n, at in enumerate(order, 2)}
+        awaited = {a for at, own in enumerate(needs) for a in own if places[a][0] != places[at][0]}
+        self._tables, self._errors = [], list[dict[int, Exception | None]]()
+        for thread, order in enumerate(orders):
+            rows, seen, errors = (
+                [self._signal("wait" if thread else "post", 0, 1)],
+                {thread: last},
+                {},
+            )
+            for at in order:
+                for other, count in sorted(map(places.__getitem__, needs[at]), reverse=True):
+                    if count > seen.get(other, 0):
+                        rows.append(self._signal("wait", other, count))
+                        seen[other] = count
+                errors[len(rows)] = steps[at].error
+                rows.append(self._placements[thread].row(steps[at]))
+                if at in awaited:
+                    rows.append(self._signal("post", *places[at]))
+            others = [thread] if thread else range(1, len(orders))
+            rows += [self._signal("post" if thread else "wait", each, last) for each in others]
+            self._tables.append(np.array(rows, np.int64))
+            self._errors.append(errors)
+
+    def run(self, before: Any, after: Any, count: int) -> tuple[bool, Exception | None]:
+        """`count` runs, each between these rows. Says whether it had its threads, and any error."""
+        if not _pool_in_use.acquire(blocking=False):
+            return False, None
+        own = np.vstack([*before, self._tables[0], *after])
+        self._counters[:], futures = 0, []
+        try:
+            try:
+                for thread in range(1, len(self._tables)):
+                    futures.append(devices.pool().submit(self._help, thread, count))
+            except RuntimeError:  # The pool is shut, or can start no thread.
+                return False, None
+            error = self._errors[0].get(
+                run_flushing(own.ctypes.data, len(own), count) - len(before)
+            )
+        finally:
+            self._counters[0, 0] = STOPPED
+            try:
+                errors = [each.result() for each in futures]
+            finally:
+                _pool_in_use.release()
+        return True, next(filter(None, [error, *errors]), None)
+
+    def _help(self, thread: int, count: int) -> Exception | None:
+        table = self._tables[thread]
+        if (stopped := run_flushing(table.ctypes.data, len(table), count)) >= 0:
+            self._counters[thread, 0] = STOPPED
+        return self._errors[thread].get(stopped)
+
+    def _signal(self, name: str, thread: int, count: int) -> list[int]:
+        row = [CODES[name], self._period] + [0] * (ROW - 2)
+        row[AXES], row[OUT], row[X] = count, self._counters[thread].ctypes.data, self._give_way
+        return row
 
 
 class Pace:
-    """Whether threads repay. That turns on the machine and its load, so the clock decides."""
+    """Which way to run is quickest turns on the machine and its load, so the clock decides."""
 
     def __init__(self) -> None:
-        self._seconds = [deque[float](maxlen=RECENT) for _ in range(2)]
-        self._calls = 0
+        self._seconds = defaultdict[int, deque[float]](lambda: deque(maxlen=RECENT))
+        self._calls, self.total = 0, 0.0
 
-    def shares(self) -> bool:
-        """For the next call: at first each way in turn; then the quicker, and seldom the other."""
+    def choose(self, ways: int) -> int:
+        """Way 0 is one thread. At first each in turn; then the quickest, and seldom another."""
         self._calls += 1
-        if self._calls <= 2 * RECENT:
-            return self._calls % 2 == 1
+        tried = min(range(ways), key=lambda way: len(self._seconds[way]))
+        if len(self._seconds[tried]) < FIRST_TRIALS:
+            return tried
         # The least, since a first call touches new memory and any may be interrupted.
-        alone, shared = (min(each, default=0.0) for each in self._seconds)
-        return (LEAST_GAIN * shared <= alone) != (self._calls % TRIAL_INTERVAL == 0)
+        best, *others = sorted(
+            range(ways), key=lambda way: min(self._seconds[way]) * (LEAST_GAIN if way else 1)
+        )
+        trial, rest = divmod(self._calls, TRIAL_INTERVAL)
+        return best if rest or not others else others[trial % len(others)]
 
-    def note(self, shared: bool, seconds: float) -> None:
-        """What a run took."""
-        self._seconds[shared].append(seconds)
-
-
-class Board:
-    """Where the thread that runs a table offers parts to others."""
-
-    def __init__(self) -> None:
-        self._words = np.zeros(16, np.int64)
-        give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
-        self._words[YIELD // 8] = give_way.value or 0
-        self.address = self._words.ctypes.data
-
-    @contextlib.contextmanager
-    def opened(self, threads: int) -> Iterator[None]:
-        """Within it, other threads take parts."""
-        try:
-            self._words[OPEN // 8] = 1
-            # No helper is needed, so it does no harm if the pool is shut or can start no thread.
-            with contextlib.suppress(RuntimeError):
-                for _ in range(threads - 1):
-                    devices.pool().submit(self._assist)
-            yield
-        finally:
-            self._words[OPEN // 8] = 0
-
-    def _assist(self) -> None:
-        torch.set_flush_denormal(True)
-        compiled_loop().assist(self.address)
+    def note(self, way: int, seconds: float, count: int) -> None:
+        """What so many runs took."""
+        self._seconds[way].append(seconds / count)
+        self.total += seconds
