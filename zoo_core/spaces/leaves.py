@@ -61,7 +61,10 @@ class Leaf:
             True: declared,
             False: declared if self.categorical else (-largest, largest),
         }
-        narrow = self.dtype if self.dtype == np.float32 else None  # Two types compare slowly.
+        # Two types compare slowly.
+        narrow = (
+            self.dtype if self.dtype in (np.float32, np.uint8) and not self.categorical else None
+        )
         self._tiled = Tiled(*(np.asarray(each, narrow) for each in declared))
         self._short_limits = {
             strict: list(zip(low.tolist(), high.tolist(), strict=True))

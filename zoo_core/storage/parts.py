@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self
@@ -81,13 +82,17 @@ def unpack(tree: Tree) -> Any:
 
 def holds_nan(value: object) -> bool:
     """Whether any array inside is not a number. Infinities may be meant, as in masks."""
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind == "f" and value.size > 0 and bool(np.isnan(value.min()))
-    if isinstance(value, Part):
-        return value.kind not in ("spaces", "encoder") and holds_nan(value.fields())
-    if isinstance(value, dict):
-        return any(map(holds_nan, value.values()))
-    return isinstance(value, list | tuple) and any(map(holds_nan, value))
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, np.ndarray):
+            # The first NaN counts as the least.
+            if each.dtype.kind == "f" and each.size and math.isnan(each.flat[each.argmin()]):
+                return True
+        elif isinstance(each, Part):
+            waiting += () if each.kind in ("spaces", "encoder") else each.fields().values()
+        elif isinstance(each, (list, tuple, dict)):
+            waiting += each.values() if isinstance(each, dict) else each
+    return False
 
 
 def _find_kind(kind: str) -> type[Part]:

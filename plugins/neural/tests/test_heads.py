@@ -88,9 +88,9 @@ def test_a_traced_round_chooses_as_numpy_does(head, compiled):
     rows[-1, 0, 0] = 1e6  # It is clipped.
     actor = head.actor(NetworkSettings(compiled=compiled), inputs, rng, "cpu")
     actor.scale_outputs(100.0)
-    expected, masks = outputs_and_masks(head, 5, rng)
-    noise, kept = head.noise(20, rng).reshape(4, 5, -1), np.zeros((4, *expected.shape), np.float32)
-    act = Sampler(actor, head).actor(rows[0], masks, noise, kept)
+    _, masks = outputs_and_masks(head, 5, rng)
+    noise = head.noise(20, rng).reshape(4, 5, -1)
+    act, kept = Sampler(actor, head.choose).actor(rows[0], masks, noise)
     for own, its_noise, outputs in zip(rows, noise, kept, strict=True):
         actions, expected = act(own, masks), actor.act(own)
         assert np.allclose(outputs, expected, atol=1e-5)

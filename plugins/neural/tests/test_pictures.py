@@ -10,6 +10,7 @@ import zoo_core
 from zoo_core.spaces import Encoder
 from zoo_core.storage import pack, unpack
 from zoo_deploy.exporting import export
+from zoo_neural.agent import Agent
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
@@ -98,6 +99,20 @@ def test_ppo_joins_a_picture_with_another_key_and_exports_it(shared):
     assert np.array_equal(own, critics) == shared
     export(policy, "onnx", "policy.onnx")
     assert np.array_equal(onnxruntime.InferenceSession("policy.onnx").run(None, batch)[0], best)
+
+
+def test_the_values_that_come_with_acting_are_the_shared_critics(monkeypatch):
+    gaps, assess = [], Agent.assess
+
+    def compared(agent, *arguments):
+        rollout = assess(agent, *arguments)
+        gaps.append(abs(rollout.values - agent.value(rollout.inputs)[:, 0]).max())
+        return rollout
+
+    monkeypatch.setattr(Agent, "assess", compared)
+    zoo_core.train("ppo", Spot, steps=192, rollout_steps=8, epochs=1, eval_episodes=1, **QUIET)
+    assert len(gaps) == 3
+    assert max(gaps) < 1e-6
 
 
 def test_a_shared_critic_resumes_exactly():

@@ -317,7 +317,8 @@ def test_what_torch_would_refuse_later_is_refused(function, good, bad, error):
 def test_the_loop_is_compiled_once_says_so_and_survives_a_bad_cache(tmp_path):
     code = (
         "import logging; logging.basicConfig(level='INFO')\n"
-        "from zoo_neural.loop.compiling import compiled_loop; print(compiled_loop().run(0, 0, 0, 0))"
+        "from zoo_neural.loop.compiling import compiled_loop\n"
+        "print(compiled_loop().run(0, 0, 0, 0))"
     )
 
     def notices(folder):

@@ -1,6 +1,8 @@
 """A round of a rollout as one traced call: normalise the rows, run the actor, and choose."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,35 +10,47 @@ from torch import Tensor
 
 from zoo_core.arrays import Array
 from zoo_core.experience import Actor
-from zoo_neural.heads import Head
 from zoo_neural.network import Network
+from zoo_neural.sharing import SharedCritic
 
 
 class Sampler:
-    """Between an environment's steps, each call of NumPy costs as much as a small network."""
+    """Between an environment's steps, each call of NumPy costs as much as a small network.
 
-    def __init__(self, network: Network, head: Head) -> None:
-        self.network, self.head, self._reads_rows = network, head, False
+    `choose(outputs, masks, noise)` gives the actions. The values of a `critic` that shares the
+    network's body come nearly free, as one more output.
+    """
+
+    def __init__(
+        self, network: Network, choose: Callable[..., Any], critic: SharedCritic | None = None
+    ) -> None:
+        self.network, self.choose, self.critic, self._reads_rows = network, choose, critic, False
         self._constants = torch.zeros(5, network.inputs.size, device=network.device)
         self._choose = network.traced(self._choice)
 
-    def actor(self, rows: Array, masks: Array | None, noise: Array, outputs: Array) -> Actor:
+    def actor(self, rows: Array, masks: Array | None, noise: Array) -> tuple[Actor, Array]:
         """Round `t` takes `noise[t]` and fills `outputs[t]`, until the inputs are refreshed."""
         inputs, trunk = self.network.inputs, self.network.trunk
+        width = self.network.layout.widths[-1] + (self.critic is not None)
+        outputs = np.empty((*noise.shape[:2], width), np.float32)
         self._reads_rows = self._take_normalisation()
         checked = bool(trunk and trunk.code)
         if self._reads_rows:
-            return self._choose.in_turns(rows, masks, noise, outputs, checked)
+            return self._choose.in_turns(rows, masks, noise, outputs, checked), outputs
         turn = self._choose.in_turns(inputs(rows), masks, noise, outputs, checked)
-        return lambda rows, masks: turn(inputs(rows), masks)
+        return lambda rows, masks: turn(inputs(rows), masks), outputs
 
     def _choice(self, inputs: Tensor, masks: Tensor | None, noise: Tensor) -> tuple[Tensor, Tensor]:
         if self._reads_rows:
             shift, rest_of_shift, scale, low, high = self._constants
             inputs = ((inputs - shift - rest_of_shift) * scale).clamp(low, high)
         with torch.no_grad(), self.network.evaluating():
-            outputs = self.network(inputs)
-            return self.head.choose(outputs, masks, noise), outputs
+            if self.critic is None:
+                kept = outputs = self.network(inputs)
+            else:
+                outputs = self.network(body := self.network.body(inputs))
+                kept = torch.cat([outputs, self.critic(body)], dim=1)
+            return self.choose(outputs, masks, noise), kept
 
     def _take_normalisation(self) -> bool:
         """Whether there is one that loses nothing in float32, with its shift as two numbers."""

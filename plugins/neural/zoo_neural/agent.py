@@ -1,8 +1,8 @@
 """An actor and a state-value critic that gather their own rollouts."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pydantic
@@ -24,8 +24,10 @@ from zoo_neural.inputs import Inputs
 from zoo_neural.losses import SquaredError
 from zoo_neural.network import Network
 from zoo_neural.rare_rewards import RareRewards
+from zoo_neural.rollouts import Rollout, Steps
 from zoo_neural.search import Search
 from zoo_neural.settings import NetworkSettings
+from zoo_neural.sharing import SharedCritic
 from zoo_neural.tracing import traced
 
 __all__ = ["Agent", "AgentSettings", "Rollout", "RolloutSettings", "Steps"]
@@ -87,42 +89,6 @@ class RolloutSettings(AgentSettings):
         return self
 
 
-class Steps(NamedTuple):
-    """What a policy's loss reads, with a row for each step: arrays, or tensors within `traced`."""
-
-    states: Any
-    """The networks' inputs."""
-    masks: Any
-    old: Any
-    """The distribution that acted."""
-    taken: Any
-    """The actions, encoded for the head."""
-    advantages: Any
-
-
-@dataclass(eq=False)
-class Rollout:
-    """A batch, ready for an update. Values are in the critic's unit, `Agent.rewards.unit`."""
-
-    batch: Transitions
-    inputs: Array
-    old: Array
-    """The distribution that acted."""
-    taken: Array
-    """The actions, encoded for the head."""
-    values: Array
-    advantages: Array
-    returns: Array
-    """The critic's targets: values plus advantages."""
-
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    def steps(self, advantages: Array) -> Steps:
-        """With these weights for its actions."""
-        return Steps(self.inputs, self.batch.masks, self.old, self.taken, advantages)
-
-
 class Agent(Stateful):
     """All of an on-policy learner but its update. Open the source first.
 
@@ -153,7 +119,7 @@ class Agent(Stateful):
         self.inputs = Inputs(source.spaces.observations, features)
         shape, inputs = self._head_inputs()
         self.actor = self.head.actor(shape, inputs, rng, source.device, settings.initial_std)
-        self._sampler = Sampler(self.actor, self.head)
+        self._sampler: Sampler | None = None
         self.value = Network(shape, inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)
         self.together: nn.Module | None = None
@@ -173,10 +139,14 @@ class Agent(Stateful):
         """The actor's, for the environments as they are now."""
         return self.actor.act(observations)
 
-    def _acting(self, noise: Array, outputs: Array) -> Actor:
-        if self._sampler.network is not self.actor:
-            self._sampler = Sampler(self.actor, self.head)
-        return self._sampler.actor(*self.source.current_states(), noise, outputs)
+    def _acting(self, noise: Array) -> tuple[Actor, Array]:
+        shared, sampler = (
+            self.value if isinstance(self.value, SharedCritic) else None,
+            self._sampler,
+        )
+        if sampler is None or sampler.network is not self.actor or sampler.critic is not shared:
+            sampler = self._sampler = Sampler(self.actor, self.head.choose, shared)
+        return sampler.actor(*self.source.current_states(), noise)
 
     def states(self, batch: Transitions) -> Array:
         """What the actor and the critic read at each step."""
@@ -193,9 +163,8 @@ class Agent(Stateful):
     def collect(self, rounds: int, gae_lambda: float) -> Rollout:
         """Step every environment `rounds` times."""
         self.prepare()
-        source, noise = self.source, self._noise(rounds)
-        outputs = np.empty((*noise.shape[:2], self.actor.layout.widths[-1]), np.float32)
-        batch = source.collect(self._acting(noise, outputs), rounds)
+        source, (actor, outputs) = self.source, self._acting(self._noise(rounds))
+        batch = source.collect(actor, rounds)
         return self.assess(batch, gae_lambda, source.n_envs, outputs.reshape(len(batch), -1))
 
     def collect_episodes(self, at_least: int) -> Rollout:
@@ -299,7 +268,8 @@ class Agent(Stateful):
     ) -> Rollout:
         """What comes after it: values and advantages. Row `i + stride` follows row `i`.
 
-        The actor's `outputs` for the batch save a pass through it.
+        The actor's `outputs` for the batch save a pass through it, and a further column one
+        through the critic.
         """
         source, taken, first = self.source, self.head.encode(batch.actions), self.inputs.count == 0
         if self.settings.search:
@@ -314,8 +284,11 @@ class Agent(Stateful):
             self.rewards.observe(batch, stride)
         inputs, unit = self.states(batch), self.rewards.unit
         values, next_values = np.zeros(len(batch)), np.zeros(len(batch))
+        if first or outputs is None:
+            outputs = self.actor(inputs)
+        outputs, known = np.hsplit(outputs, [self.actor.layout.widths[-1]])
         if self.baseline:
-            values[:] = self.value(inputs)[:, 0]
+            values[:] = (known if known.size else self.value(inputs))[:, 0]
             # Most successors are also in the batch, a stride further on.
             next_values[:-stride], missing = values[stride:], batch.truncated.copy()
             missing[-stride:] = True
@@ -324,9 +297,7 @@ class Agent(Stateful):
         discount = self.source.discount
         advantages = gae(batch, values * unit, next_values * unit, discount, gae_lambda, stride)
         advantages /= unit
-        old = self.head.distribution(
-            self.actor(inputs) if first or outputs is None else outputs, batch.masks
-        )
+        old = self.head.distribution(outputs, batch.masks)
         estimates = (
             array.astype(np.float32) for array in (values, advantages, values + advantages)
         )

@@ -160,11 +160,12 @@ class RecurrentAgent(Agent):
         outputs, memory[:] = self._advance(self.inputs(observations), memory)
         return outputs  # type: ignore[no-any-return]
 
-    def _acting(self, noise: Array, outputs: Array) -> Actor:
+    def _acting(self, noise: Array) -> tuple[Actor, Array]:
         def choose(rows: Array, masks: Array | None, noise: Array) -> tuple[Array, Array]:
             return self.head.choose(own := self.outputs(rows), masks, noise), own
 
-        return in_turns(choose, noise, outputs)
+        outputs = np.empty((*noise.shape[:2], self.actor.layout.widths[-1]), np.float32)
+        return in_turns(choose, noise, outputs), outputs
 
     def states(self, batch: Transitions) -> Array:
         """The memory after each observation."""
