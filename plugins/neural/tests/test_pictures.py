@@ -110,7 +110,7 @@ def test_the_values_that_come_with_acting_are_the_shared_critics(monkeypatch):
         return rollout
 
     monkeypatch.setattr(Agent, "assess", compared)
-    zoo_core.train("ppo", Spot, steps=192, rollout_steps=8, epochs=1, eval_episodes=1, **QUIET)
+    zoo_core.train("ppo", Spot, steps=192, rollout_steps=8, epochs=1, **QUIET)
     assert len(gaps) == 3
     assert max(gaps) < 1e-6
 
