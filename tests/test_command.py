@@ -7,6 +7,7 @@ import sys
 import termios
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import pytest
@@ -14,7 +15,7 @@ import pytest
 import zoo_core
 from tests.support import Q_LEARNER, QUIET, ZOO, QLearner, Walk, command, policy_bytes
 from zoo_core.mdp import EPISODE_CAP
-from zoo_core.registry import first_party, registry
+from zoo_core.registry import first_party, load_target, registry
 from zoo_core.runs import Config
 
 KEYS = {"run", "steps", "iterations", "learn_seconds", "return_mean", "return_std"}
@@ -131,6 +132,19 @@ def test_predictions_keep_their_labels_through_a_windows_pipe(zoo):
     windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
     piped = subprocess.check_output([*ZOO, "predict", "run", "log.csv"], env=windows)
     assert "léčba".encode() in piped == Path("saved.csv").read_bytes()
+
+
+def test_info_reads_settings_again_only_after_an_edit(zoo, monkeypatch):
+    monkeypatch.setenv("ZOO_CACHE_DIR", str(Path("cache").resolve()))
+    (source := Path("zoo_mine", "defaults.py")).parent.mkdir()
+    source.write_text("")
+    monkeypatch.setitem(sys.modules, "zoo_mine", mock.Mock(__path__=["zoo_mine"]))
+    zoo("info value-iteration")  # Its imports may add to the packages.
+    first = zoo.json("info value-iteration")
+    with mock.patch("zoo_core.cli.info.load_target", wraps=load_target) as loading:
+        assert (zoo.json("info value-iteration"), loading.call_count) == (first, 0)
+        source.write_text("TOLERANCE = 1")
+        assert (zoo.json("info value-iteration"), loading.call_count) == (first, 1)
 
 
 def test_info_describes_settings_and_mdps(zoo):

@@ -54,7 +54,10 @@ class Hooks(Protocol):
 
     @hookspec
     def zoo_tracking_expected(self, cleanup: ExitStack) -> None:
-        """A tracked run is about to be planned, which may fail. `cleanup` closes at its end."""
+        """A tracked run is about to be planned, which may fail. `cleanup` closes at its end.
+
+        It may be called twice for one run.
+        """
 
     @hookspec
     def zoo_run_started(self, training: Training) -> None:

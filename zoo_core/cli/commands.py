@@ -3,6 +3,7 @@
 import logging
 import textwrap
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -61,9 +62,14 @@ zoo check learner.py:MyLearner
 @run_options()
 def train(algorithm: str | None, mdp: str | None, **options: Any) -> Output:
     """Learn a policy from an MDP or a log."""
-    from zoo_core import training
+    from zoo_core.runs.events import run_hooks
 
-    return summarise(training.train, algorithm, mdp, **options)
+    with ExitStack() as cleanup:
+        if options["track"]:  # Before the imports, which a tracker's own can then overlap.
+            run_hooks().zoo_tracking_expected(cleanup=cleanup)
+        from zoo_core import training
+
+        return summarise(training.train, algorithm, mdp, **options)
 
 
 @click.command(cls=Subcommand, examples=RESUME_EXAMPLES)

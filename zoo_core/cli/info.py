@@ -1,6 +1,11 @@
 """`zoo info`."""
 
+import hashlib
 import inspect
+import json
+import re
+import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,6 +22,7 @@ from zoo_core.registry import first_party, load_target, registry
 from zoo_core.runs.folder import finite_json
 from zoo_core.runs.summary import number
 from zoo_core.settings import plain
+from zoo_core.storage.cache import cached
 
 EXAMPLES = """
 zoo info ppo          its settings, with their defaults
@@ -43,7 +49,7 @@ def main(name: str, mdp_args: dict[str, Any], wrap: list[str] | None) -> Output:
 
 
 def _algorithm(algorithm: Algorithm) -> Output:
-    settings = list(settings_of(load_target(algorithm.target).settings_class()))
+    settings = _settings(algorithm)
     budgets = {access: vars(budget) for access, budget in algorithm.access.items()}
     limits = {
         access: ", ".join(f"{limit:,} {unit}" for unit, limit in budget.items() if limit)
@@ -62,6 +68,25 @@ def _algorithm(algorithm: Algorithm) -> Output:
     text += f"Settings (--set KEY=VALUE):\n{table(rows, '  ')}" if rows else "It has no settings."
     more = {"budgets": budgets, "presets": plain(algorithm.presets), "settings": settings}
     return Output(describe(algorithm) | more, text)
+
+
+def _settings(algorithm: Algorithm) -> Any:
+    """Those of zoo's own algorithms are kept, since reading them may import torch."""
+
+    def read() -> bytes:
+        settings = load_target(algorithm.target).settings_class()
+        return json.dumps(list(settings_of(settings))).encode()
+
+    if algorithm.name not in first_party("algorithm") or not str(algorithm.target).startswith(
+        "zoo_"
+    ):
+        return json.loads(read())
+    packages = sorted(name for name in sys.modules if re.fullmatch(r"zoo_\w+", name))
+    folders = [folder for name in packages for folder in getattr(sys.modules[name], "__path__", ())]
+    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+    stamps = [(file, (stat := file.stat()).st_mtime_ns, stat.st_size) for file in files]
+    key = hashlib.sha256(repr([algorithm.target, stamps]).encode()).hexdigest()
+    return json.loads(cached(f"settings/{key[:32]}.json", read))
 
 
 def _mdp(name: str, arguments: dict[str, Any], wrap: list[str] | None) -> Output:

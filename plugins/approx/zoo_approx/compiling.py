@@ -27,10 +27,13 @@ def compilable(function: Rule, exact: bool = False, checked: bool = True) -> Rul
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], exact: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], exact: bool = False, borrowing: bool = False
+) -> Callable[..., Any]:
     """The `function` as machine code, with its indices checked. An `exact` one rounds as NumPy.
 
-    Each new mix of dtypes and layouts compiles again, so keep to one.
+    Each new mix of dtypes and layouts compiles again, so keep to one. A `borrowing` function
+    counts no references, so it can make no array, and its caller must keep the given ones alive.
     """
     import numba
     from numba.extending import register_jitable
@@ -40,6 +43,7 @@ def compiled(function: Callable[..., Any], exact: bool = False) -> Callable[...,
         register_jitable(boundscheck=checked, **{"fastmath": False} if rounding else {})(waiting)
     options: dict[str, Any] = {"boundscheck": True, "no_cfunc_wrapper": True}
     options |= {"fastmath": False if exact else REORDERED, "error_model": "numpy"}
+    options |= {"_nrt": False} if borrowing else {}
     try:
         machine_code = numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.

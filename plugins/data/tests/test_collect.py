@@ -239,3 +239,19 @@ def test_a_function_can_be_the_behaviour(zoo):
     steps = load_dataset("log.csv").transitions
     followed = steps.actions == (steps.observations[:, 2] > 0)
     assert steps.propensities == pytest.approx(np.where(followed, 0.9, 0.1))
+
+
+def test_many_short_episodes_get_more_environments_and_stay_whole(monkeypatch):
+    monkeypatch.setattr("zoo_data.collecting.MANY_EPISODES", 100)
+    made = []
+
+    def make():
+        made.append(gymnasium.make("CartPole-v1"))
+        return made[-1]
+
+    mdp = load_mdp(make)
+    for episodes, many in ((100, False), (150, True)):
+        made.clear()
+        log = collect(mdp, episodes=episodes)
+        assert log.n_episodes == log.transitions.terminated.sum() == episodes
+        assert (len(made) >= 64) == many

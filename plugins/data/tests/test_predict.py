@@ -2,13 +2,19 @@
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 import zoo_core
+from zoo_core.critic import QCritic
+from zoo_core.functions import MLP
+from zoo_core.policies import GreedyPolicy
+from zoo_core.spaces import Spaces
 from zoo_data import collect, predict, save_dataset
 from zoo_data.example import maintenance_log
 
@@ -170,3 +176,15 @@ def test_a_value_that_training_never_had_gets_a_stand_in_and_a_reason(zoo, run):
     policy = zoo_core.load_policy(run)
     assert [row["action"] for row in rows] == policy.predict(pd.read_csv("today.csv"))
     assert rows[0]["action"] == "service"
+
+
+def test_networks_that_share_hidden_layers_keep_their_own_outputs():
+    rng, spaces = np.random.default_rng(0), Spaces.of(Box(-9, 9, (2,)), Discrete(3))
+    weights = [rng.normal(size=shape).astype("f4") for shape in ((2, 8), (8, 8), (8, 3))]
+    scores = MLP(spaces.observations, weights, [each[0] for each in weights], "relu")
+    policy = GreedyPolicy(spaces, scores)
+    policy.critic = QCritic(values := replace(scores, weights=[*weights[:2], -weights[2]]))
+    rows = rng.normal(size=(50, 2)).astype("f4")
+    found = predict(policy, {"obs_0": rows[:, 0], "obs_1": rows[:, 1]})
+    assert np.array_equal(found["action"], scores(rows).argmax(axis=1))
+    assert np.array_equal(found["value_1"], values(rows)[:, 1])

@@ -43,6 +43,8 @@ from zoo_core.runs import RunLike, locate, wrappers_of
 from zoo_core.settings import validate
 
 ENVIRONMENTS = 16
+MORE_ENVIRONMENTS, MANY_EPISODES, MOST_WIDTH = 64, 5000, 64
+"""Short episodes of a few numbers get more environments, which share each call of the policy."""
 WAVE = 20_000
 """The most episodes that a generative model steps at once."""
 
@@ -198,6 +200,7 @@ def _waves(
     steps = episodes = 0
     wanted_steps, wanted_episodes = settings.steps or math.inf, settings.episodes or math.inf
     notes: list[str] = []
+    separate, narrow = ENVIRONMENTS, mdp.spaces.observations.width <= MOST_WIDTH
     with contextlib.closing(OnlineSource(mdp, rng, 1.0, Budget())) as online:
         if actor.policy.memory_size:
             actor = replace(actor, recurrent=online.actor(actor.policy, actor.rng))
@@ -209,7 +212,13 @@ def _waves(
                 wave = _generated(source, actor, count, mdp.episode_limit)
                 notes = notes or source.notes
             else:
-                if (size := wave_size(mdp, count, ENVIRONMENTS)) != online.n_envs:
+                if (
+                    narrow
+                    and episodes >= ENVIRONMENTS
+                    and min(likely, wanted_episodes) > MANY_EPISODES
+                ):
+                    separate = MORE_ENVIRONMENTS
+                if (size := wave_size(mdp, count, separate)) != online.n_envs:
                     online.open(size)
                 wave, count = online.collect_episodes(actor), min(count, size)
                 if population(mdp):

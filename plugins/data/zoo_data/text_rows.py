@@ -35,7 +35,7 @@ def csv_pieces(columns: Mapping[str, Cells], separator: str = ",") -> Iterator[m
 
 
 def _lines(columns: list[Cells], separator: str) -> memoryview:
-    return _bytes(_joined(_joined(*columns, separator), "\n", ""))[0]
+    return _bytes(_joined(*columns[:-1], _joined(columns[-1], "\n", ""), separator))[0]
 
 
 def _written(column: Cells, separator: str) -> Cells:

@@ -195,6 +195,10 @@ def test_a_failed_run_with_odd_and_long_curves_is_mirrored_as_failed():
     assert "diverged" in run.data.tags["zoo.findings"]
     steps = [step for step, _ in curve(embedded(), run.info.run_id)]
     assert steps == [*range(1, 1001), *range(1010, 1101, 10), 1105]
+    [folder] = Path("runs").iterdir()
+    sent, local = dict(curve(embedded(), run.info.run_id)), dict(local_curve(folder))
+    assert sent.items() <= local.items()
+    assert run.data.metrics["largest"] == local[1105]
 
 
 EIGHT_AT_ONCE = """
@@ -555,7 +559,7 @@ def test_a_worker_that_was_started_ahead_serves_only_the_store_it_was_given(monk
 
     monkeypatch.setattr(subprocess, "Popen", start)
     folder = zoo_core.train(QLearner, "FrozenLake-v1", steps=100, **QUIET).path
-    with tracking.spare_worker():
+    with tracking.spare_worker(), tracking.spare_worker():
         assert [tracking.follow(folder).process] == started
     started[0].kill.assert_not_called()
     with tracking.spare_worker():

@@ -87,6 +87,9 @@ _spare: list[Worker] = []
 @contextlib.contextmanager
 def spare_worker() -> Iterator[None]:
     """Start one ahead, which `follow` may take within the block. It opens no store until then."""
+    if _spare:
+        yield
+        return
     _spare.append(worker := Worker("follow", [], Destination.default()))
     try:
         yield

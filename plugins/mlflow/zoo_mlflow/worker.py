@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 FOLLOW_SECONDS = 5.0
 NOTICE_SECONDS = 5.0
-OPTIONAL = ("pandas", "polars", "scipy")
-"""MLflow imports these where it finds them, for models and datasets."""
+OPTIONAL = ("pandas", "polars", "scipy", "pygments")
+"""MLflow imports these where it finds them, for models, datasets and coloured errors."""
 TIMEOUTS = {"follow": (5.0, 30.0), "sync": (15.0, 60.0), "fetch": (15.0, 60.0)}
 """How long a remote store may leave a small request unanswered, and a transfer standing still."""
 

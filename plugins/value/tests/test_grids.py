@@ -27,7 +27,9 @@ def test_the_compiled_loop_finds_the_features_of_the_saved_policy(space, kind, s
     rows = np.vstack([spaces.observations.encode(space.sample()) for _ in range(100)])
     pairs = FeatureSettings(kind=kind).build_pairs(spaces, np.random.default_rng(0))
     grids, (positions, values) = grids_of(pairs), pairs.sparse(rows)
-    found = [compiled(cells)(grids, row.astype(np.float64)) for row in rows]
+    found = [np.empty_like(grids.firsts) for _ in rows]
+    for row, own in zip(rows, found, strict=True):
+        compiled(cells)(grids, row.astype(np.float64), own)
     assert np.array_equal(found, positions)
     assert (values == 1).all()
 

@@ -100,7 +100,9 @@ def test_a_large_importance_ratio_reaches_the_target_and_no_further(ratio, expec
 def test_choices_are_allowed_and_ties_are_broken_at_random(weights, best):
     options, allowed = (np.arange(4)[:, None].copy(), np.ones((4, 1))), np.arange(4) > 0
     choices = [
-        compiled(candidates)(np.array(weights, float), options, allowed, uniform)[:2]
+        compiled(candidates)(
+            np.array(weights, float), options, allowed, uniform, np.zeros(len(allowed))
+        )[:2]
         for uniform in np.arange(0, 1, 0.1)
     ]
     assert [set(each) for each in zip(*choices, strict=True)] == [best, {1, 2, 3}]

@@ -10,9 +10,8 @@ from zoo_core.arrays import Array
 from zoo_value.grids import Grids, cells
 from zoo_value.traces import Step, Trace, Vector, dot, squared_norm, true_online_update
 
-REWARD, DISCOUNT, DECAY, FOLLOWS, GUIDED, OVER = range(6)
-"""In `Senses.news`: the step that led here, whether there was one, a guide's action or -1, and
-whether the rollout is over."""
+REWARD, DISCOUNT, DECAY, FOLLOWS, GUIDED = range(5)
+"""In `Senses.news`: the step that led here, whether there was one, and a guide's action or -1."""
 NORM, OLD_VALUE, DRAWN = range(3)
 """In `Learning.numbers`: the largest φ·φ, the last w·φ', and how many uniforms were used."""
 
@@ -37,6 +36,10 @@ class Senses(NamedTuple):
     grids: Grids
     options: Vector
     """The features with each action, unless the `grids` give them."""
+    recent: Vector
+    """Room for those of two states, since the loop may allocate nothing."""
+    values: Array
+    """Room for Q of each action."""
 
 
 class Choice(NamedTuple):
@@ -69,18 +72,19 @@ def learn_true_online(learning: Learning, step: Step) -> None:
 
 @compilable
 def candidates(
-    weights: Array, options: Vector, allowed: Array, uniform: float
-) -> tuple[int, int, Array, float]:
-    """A greedy action, a random one, all values and the largest φ·φ. `uniform` breaks ties."""
-    values, norm = np.full(len(allowed), -np.inf), 0.0
+    weights: Array, options: Vector, allowed: Array, uniform: float, values: Array
+) -> tuple[int, int, float]:
+    """A greedy action, a random one and the largest φ·φ. `uniform` breaks ties."""
+    norm, best = 0.0, -np.inf
     for action in range(len(allowed)):
+        values[action] = -np.inf
         if allowed[action]:
             vector = (options[0][action], options[1][action])
             values[action], norm = dot(weights, vector), max(norm, squared_norm(vector))
+            best = max(best, values[action])
     return (
-        _pick(values, values.max(), allowed, uniform),
+        _pick(values, best, allowed, uniform),
         _pick(values, -np.inf, allowed, uniform),
-        values,
         norm,
     )
 
@@ -105,14 +109,16 @@ def _pick(values: Array, least: float, allowed: Array, uniform: float) -> int:
 @compilable
 def choose(learning: Learning, senses: Senses, epsilon: float, uniforms: Array) -> Choice:
     """ε-greedy, or ε around a guide."""
-    numbers, (positions, features) = learning.numbers, senses.options
-    if len(senses.grids.columns):
-        positions = cells(senses.grids, senses.row)
-    else:
-        positions, features = positions.copy(), features.copy()
+    numbers, values = learning.numbers, senses.values
     drawn, guided = int(numbers[DRAWN]), int(senses.news[GUIDED])
-    greedy, action, values, norm = candidates(
-        learning.weights, (positions, features), senses.allowed, uniforms[drawn]
+    positions, features = senses.recent[0][drawn // 2 % 2], senses.recent[1][drawn // 2 % 2]
+    if len(senses.grids.columns):
+        cells(senses.grids, senses.row, positions)
+    else:
+        for at in np.ndindex(positions.shape):
+            positions[at], features[at] = senses.options[0][at], senses.options[1][at]
+    greedy, action, norm = candidates(
+        learning.weights, (positions, features), senses.allowed, uniforms[drawn], values
     )
     numbers[NORM], numbers[DRAWN] = max(numbers[NORM], norm), drawn + 2
     if guided >= 0:
@@ -133,8 +139,6 @@ def loop_of(learn: Rule, choose: Callable[..., Choice] = choose) -> Callable[...
         choice, news = choose(learning, senses, epsilon, uniforms), senses.news
         while True:
             yield choice.action
-            if news[OVER] > 0:
-                break
             following = choose(learning, senses, epsilon, uniforms)
             if news[FOLLOWS]:
                 step = Step(

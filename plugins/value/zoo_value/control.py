@@ -23,7 +23,6 @@ from zoo_value.acting import (
     FOLLOWS,
     GUIDED,
     NORM,
-    OVER,
     REWARD,
     Choice,
     Learning,
@@ -53,7 +52,7 @@ ControlSettingsT = TypeVar("ControlSettingsT", bound=ControlSettings)
 @functools.cache
 def compiled_loop(learn: Rule) -> Callable[..., Iterator[int]]:
     """The loop around one update rule."""
-    return compiled(loop_of(learn))
+    return compiled(loop_of(learn), borrowing=True)
 
 
 class LinearControl(Learner[ControlSettingsT, OnlineSource]):
@@ -105,16 +104,16 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         actions = self.loop()(learning, senses, float(self.epsilon), uniforms)
         act, observe = self._callbacks(senses, actions, steps - 1)
         batch = self.source.collect(act, steps, on_round=observe)
-        senses.news[OVER] = 1  # numba never frees the arrays of an unfinished generator.
-        next(actions, None)
         stream.state, estimate.max_squared_norm = before, float(numbers[NORM])
         self.rng.random(int(numbers[DRAWN]))
         return batch
 
     def _senses(self) -> Senses:
         shape, width = (self.pairs.n_actions, self.pairs.active), self.source.observations.shape[1]
-        news, options = np.full(OVER + 1, -1.0), (np.zeros(shape, np.int64), np.ones(shape))
-        return Senses(np.zeros(width), np.ones(shape[0], bool), news, grids_of(self.pairs), options)
+        news, options = np.full(GUIDED + 1, -1.0), (np.zeros(shape, np.int64), np.ones(shape))
+        room = (np.zeros((2, *shape), np.int64), np.ones((2, *shape))), np.zeros(shape[0])
+        allowed = np.ones(shape[0], bool)
+        return Senses(np.zeros(width), allowed, news, grids_of(self.pairs), options, *room)
 
     def _callbacks(
         self, senses: Senses, actions: Iterator[int], final: int
@@ -127,6 +126,9 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
         plain = gridded and not guide and self.source.masks is None
         news[DISCOUNT], news[DECAY] = discount, decay
         action: Any = None
+        here = self.source.observations[0]
+        rewards: Any = None
+        terminated = truncated = rewards
 
         def show(rows: Array, masks: Array | None, at: int) -> None:
             """What the compiled loop cannot find from the row."""
@@ -147,15 +149,20 @@ class LinearControl(Learner[ControlSettingsT, OnlineSource]):
             return action
 
         def observe(batch: Transitions, at: int) -> None:
-            nonlocal action
+            nonlocal action, rewards, terminated, truncated
+            if not at:  # Views give plain numbers, at a third of the cost.
+                rewards = batch.rewards.data
+                terminated, truncated = batch.terminated.data, batch.truncated.data
             if not plain:
                 show(batch.next_observations, batch.next_masks, at)
-            row[...], news[REWARD] = batch.next_observations[at], batch.rewards[at]
-            if (terminated := batch.terminated[at]) or batch.truncated[at] or at == final:
-                news[DISCOUNT], news[DECAY], action = 0.0 if terminated else discount, 0.0, None
+            news[REWARD] = rewards[at]
+            if terminated[at] or truncated[at] or at == final:
+                row[...] = batch.next_observations[at]
+                news[DISCOUNT], news[DECAY], action = 0.0 if terminated[at] else discount, 0.0, None
                 next(actions)
                 news[DISCOUNT], news[DECAY] = discount, decay
             else:
+                row[...] = here
                 action = next(actions)
 
         return act, observe

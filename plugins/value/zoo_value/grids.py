@@ -56,9 +56,11 @@ def _axes(features: Features) -> tuple[list[tuple[float, ...]], Array]:
     return [], np.zeros(1)
 
 
-def cells(grids: Grids, row: Array) -> Array:
-    """The positions of a row's active features, for each action."""
-    positions = grids.firsts.copy()
+def cells(grids: Grids, row: Array, positions: Array) -> None:
+    """Write the `positions` of a row's active features, for each action."""
+    for action in range(len(positions)):
+        for grid in range(positions.shape[1]):
+            positions[action, grid] = grids.firsts[action, grid]
     for at in range(len(grids.columns)):
         scaled = (row[grids.columns[at]] - grids.middles[at]) * grids.factors[at]
         across = min(max(scaled + 1.0, 0.0), 2.0) * (grids.tiles[at] / 2)
@@ -66,7 +68,6 @@ def cells(grids: Grids, row: Array) -> Array:
             shift = int(across + grids.offsets[at, grid]) * grids.strides[at]
             for action in range(len(positions)):
                 positions[action, grid] += shift
-    return positions
 
 
 # A row on the edge of a tile must fall on the same side as it does for the saved policy.

@@ -11,8 +11,6 @@ from zoo_core.errors import CannotWrite
 from zoo_core.runs import RECORD, RunLike, counted, find_runs, open_run, run_hooks
 from zoo_core.storage import write_atomically
 from zoo_lab.arguments import output_path
-from zoo_lab.explanation.api import explain, is_explainable
-from zoo_lab.reporting.decision import decision
 from zoo_lab.reporting.groups import sort_runs
 from zoo_lab.reporting.page import render
 from zoo_lab.results import Parent
@@ -57,12 +55,17 @@ def write_report(
             members |= {run.path: run for run in group}
             labels |= {run.path: label for run in group}
     title = given[0].name if len(given) == 1 else f"A report on {counted(len(members), 'run')}"
-    found = explain(given[0], dataset) if len(given) == 1 and is_explainable(given[0]) else None
+    found = view = None
+    if len(given) == 1 and given[0].config.get("dataset"):  # Only a log needs these slow imports.
+        from zoo_lab.explanation.api import explain, is_explainable
+        from zoo_lab.reporting.decision import decision
+
+        found = explain(given[0], dataset) if is_explainable(given[0]) else None
+        view = decision(given[0], found) if found else None
     if found is None and dataset is not None:
         raise InputError("--dataset is for a report on one finished run from a log.")
     if found and found["lacking"]:
         logging.getLogger("zoo").warning(f"The report is not complete. {found['lacking']}")
-    view = decision(given[0], found) if found else None
     page = render(title, parents, sort_runs(list(members.values()), labels), view)
     write_atomically(path, page)
     for copy in copies - {path}:
