@@ -21,7 +21,7 @@ Entry = TypeVar("Entry")
 OFFERS = {
     "value": {
         "algorithm": "value-iteration policy-iteration fqi api td gtd gtd2 tdc q-learning sarsa gq "
-        "dqn"
+        "dqn pqn"
     },
     "lspi": {"algorithm": "lstd lspi"},
     "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac td3 finite-difference cem"},

@@ -8,7 +8,7 @@ from zoo_core.settings import Settings
 
 MOST_GROWTH = 16
 SHORTEST_ROLLOUT = 16
-"""For a method that estimates advantages along its rollouts."""
+"""For a method that estimates advantages or returns along its rollouts."""
 
 
 def for_batch(
@@ -24,7 +24,7 @@ def for_batch(
     fitted: dict[str, Any] = {"n_envs": size}
     if not (usual := values.get("rollout_steps")) or "rollout_steps" in given:
         return fitted
-    shortest = min(usual, SHORTEST_ROLLOUT) if "gae_lambda" in values else 1
+    shortest = min(usual, SHORTEST_ROLLOUT) if values.keys() & {"gae_lambda", "epochs"} else 1
     fitted["rollout_steps"] = max(round(values["n_envs"] * usual / size), shortest)
     growth = size * fitted["rollout_steps"] / (values["n_envs"] * usual)
     if values.get("updates"):

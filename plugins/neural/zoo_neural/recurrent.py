@@ -1,7 +1,7 @@
 """A GRU over the observations, and an agent whose actor and critic both read it."""
 
 import math
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -50,6 +50,10 @@ class MemorySettings(NetworkSettings):
         remembers = isinstance(values, dict) and values.get("memory") == "gru"
         return cls.with_memory | values if remembers else values
 
+    def above_memory(self) -> Self:
+        """For a network that reads the memory: the hidden layers after the first."""
+        return self.model_copy(update={"hidden": self.hidden[1:], "network": "mlp"})
+
 
 class Memory(Weights):
     """The first hidden layer, and then a GRU: `GRU` in torch. `size` numbers come out of it."""
@@ -89,6 +93,17 @@ class Memory(Weights):
         own_reset, own_update, own_new = torch.addmm(self.bias, memory, self.weights).chunk(3, 1)
         candidate = (new + (reset + own_reset).sigmoid() * own_new).tanh()
         return candidate + (update + own_update).sigmoid() * (memory - candidate)
+
+    def advance(self, inputs: Tensor, memory: Tensor) -> Tensor:
+        """One step of acting, in evaluation mode."""
+        with self.gates.evaluating():
+            return self.cell(self.gates(inputs), memory)
+
+    def after(self, observations: Array, memories: Array) -> Array:
+        """From arrays: each memory, once it has taken in its row."""
+        recurrence, pieces = self.recurrence(), 1 + len(memories) // 512
+        pairs = zip(*(np.array_split(a, pieces) for a in (observations, memories)), strict=True)
+        return np.concatenate([recurrence(*pair) for pair in pairs])
 
     def recurrence(self) -> GRU:
         """A frozen copy."""
@@ -144,13 +159,12 @@ class RecurrentAgent(Agent):
 
     def _head_inputs(self) -> tuple[NetworkSettings, Inputs]:
         self.memory = Memory(self.settings, self.inputs, self.rng, self.source.device)
-        above = {"hidden": self.settings.hidden[1:], "network": "mlp"}
-        return self.settings.model_copy(update=above), self.memory.outputs
+        return self.settings.above_memory(), self.memory.outputs
 
     @traced
     def _advance(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.no_grad(), self.memory.gates.evaluating():
-            memory = self.memory.cell(self.memory.gates(inputs), memory)
+        with torch.no_grad():
+            memory = self.memory.advance(inputs, memory)
             return self.actor(memory), memory
 
     def outputs(self, observations: Array) -> Array:
@@ -170,16 +184,11 @@ class RecurrentAgent(Agent):
     def states(self, batch: Transitions) -> Array:
         """The memory after each observation."""
         assert batch.memories is not None
-        return self._recurred(batch.observations, batch.memories)
+        return self.memory.after(batch.observations, batch.memories)
 
     def next_states(self, observations: Array, states: Array) -> Array:
         """One step further."""
-        return self._recurred(observations, states)
-
-    def _recurred(self, observations: Array, memories: Array) -> Array:
-        recurrence, pieces = self.memory.recurrence(), 1 + len(memories) // 512
-        pairs = zip(*(np.array_split(a, pieces) for a in (observations, memories)), strict=True)
-        return np.concatenate([recurrence(*pair) for pair in pairs])
+        return self.memory.after(observations, states)
 
     def sequences(
         self, rollout: Rollout, steps: Steps, batch_size: int

@@ -26,7 +26,12 @@ from zoo_neural.network import Network
 from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import ReluSettings
 from zoo_neural.tracing import traced
-from zoo_value.exploration import epsilon_setting, exploration_share_setting, falling_epsilon
+from zoo_value.exploration import (
+    epsilon_setting,
+    exploration_share_setting,
+    min_rewards_setting,
+    waiting_epsilon,
+)
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 
 IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
@@ -59,9 +64,7 @@ class DQNSettings(ReluSettings):
     )
     epsilon: float = epsilon_setting(0.02)
     exploration_share: float = exploration_share_setting(0.15)
-    min_rewards: int = setting(
-        20, "ε falls no faster than this many rewards other than zero are found", ge=0
-    )
+    min_rewards: int = min_rewards_setting()
     huber_threshold: float | None = setting(
         None, "Errors beyond this many typical rewards count linearly; by default none do", gt=0
     )
@@ -142,11 +145,9 @@ class DQN(Learner[DQNSettings, Source]):
         return {"loss": loss, "q_mean": target_q.amax(1).mean() * unit}
 
     def _explore(self) -> float:
-        source = self.source
-        epsilon = falling_epsilon(self.settings.epsilon, self.exploration_share, source.progress)
-        if self.exploration_share and self.scale.count < self.settings.min_rewards:
-            # A greedy policy that knows no reward goes round in circles, and never finds one.
-            epsilon = max(epsilon, 1 - self.scale.count / self.settings.min_rewards)
+        source, settings = self.source, self.settings
+        schedule = settings.epsilon, self.exploration_share, source.progress
+        epsilon = waiting_epsilon(*schedule, self.scale.count, settings.min_rewards)
         if guide := guiding(self.guide, source):
             epsilon = max(epsilon, GUIDED_EPSILON)
         choices, act = list[Array](), self.q.acting(source.n_envs)
@@ -159,7 +160,7 @@ class DQN(Learner[DQNSettings, Source]):
             return choices[-1]
 
         actor = EpsilonGreedy(greedy, source.spaces.actions, epsilon, self.rng)
-        batch = source.draw(actor, self.settings.rollout_steps * source.n_envs)
+        batch = source.draw(actor, settings.rollout_steps * source.n_envs)
         untrained = self.count == 0 and guide is None
         self.replay.add(batch, exploratory=untrained | (batch.actions != np.concatenate(choices)))
         self._observe(batch)

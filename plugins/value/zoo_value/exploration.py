@@ -23,6 +23,11 @@ def exploration_share_setting(default: float) -> Any:
     return setting(default, description, ge=0, le=1, search=Range(0, 0.6))
 
 
+def min_rewards_setting() -> Any:
+    """The field `min_rewards`."""
+    return setting(20, "ε falls no faster than this many rewards other than zero are found", ge=0)
+
+
 def explorer(
     policy: Policy, epsilon: float, earlier: Transitions | None, rng: Rng
 ) -> EpsilonMixture:
@@ -45,3 +50,14 @@ def explorer(
 def falling_epsilon(epsilon: float, share: float, progress: float) -> float:
     """Linear from 1, and `epsilon` once `share` of the run is over."""
     return epsilon if progress >= share else 1 + (epsilon - 1) * progress / share
+
+
+def waiting_epsilon(
+    epsilon: float, share: float, progress: float, found: int, wanted: int
+) -> float:
+    """`falling_epsilon`, but no faster than the `wanted` rewards other than zero are `found`.
+
+    A greedy policy that knows no reward goes round in circles, and never finds one.
+    """
+    least = 1 - found / wanted if share and found < wanted else 0.0
+    return max(falling_epsilon(epsilon, share, progress), least)

@@ -114,6 +114,22 @@ ALGORITHMS = [
             "batch_size": 32,
         },
     ),
+    value_based(
+        "pqn",
+        "zoo_value.pqn:PQN",
+        "Q(λ) on parallel environments, with LayerNorm in place of replay and a target network",
+        access={"online": Budget(300_000)},
+        devices=("cpu", "cuda"),
+        memory=True,
+        quick={
+            "steps": 2000,
+            "hidden": [16],
+            "learning_rate": 0.01,
+            "n_envs": 4,
+            "rollout_steps": 16,
+            "batch_size": 32,
+        },
+    ),
 ]
 
 
