@@ -7,13 +7,17 @@ from typing import Any
 
 from torch import Tensor
 
-__all__ = ["ActionValueError", "Loss", "SquaredError", "greedy_values"]
+__all__ = ["ActionValueError", "Loss", "SquaredError", "greedy_actions", "greedy_values"]
+
+
+def greedy_actions(values: Tensor, masks: Tensor | None = None) -> Tensor:
+    """The allowed action with the highest value, in each row."""
+    return (values if masks is None else values.masked_fill(~masks, -math.inf)).argmax(1)
 
 
 def greedy_values(values: Tensor, choosing: Tensor, masks: Tensor | None = None) -> Tensor:
     """`values` at the allowed action that is best by `choosing`, as in double Q-learning."""
-    allowed = choosing if masks is None else choosing.masked_fill(~masks, -math.inf)
-    return values.gather(1, allowed.argmax(1, keepdim=True))[:, 0]
+    return values.gather(1, greedy_actions(choosing, masks)[:, None])[:, 0]
 
 
 class Loss(ABC):
@@ -46,6 +50,9 @@ class ActionValueError(Loss):
 
     def definition(self, outputs: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         """The loss."""
-        errors = outputs.gather(1, actions[:, None])[:, 0] - targets
+        return self.each(outputs.gather(1, actions[:, None])[:, 0] - targets).mean()
+
+    def each(self, errors: Tensor) -> Tensor:
+        """The loss of each error."""
         clipped = errors.detach().clamp(-self.threshold, self.threshold)
-        return (clipped * (errors - clipped / 2)).mean()
+        return clipped * (errors - clipped / 2)

@@ -36,6 +36,10 @@ class Sample(NamedTuple):
         return self._replace(observations=now, next_observations=then)
 
 
+def _edges(weights: Array | None) -> Array | None:
+    return None if weights is None else np.cumsum(weights)[:-1] / weights.sum()
+
+
 class Replay(Stateful):
     """The latest `capacity` transitions of `source.draw`, or the whole of a source's log.
 
@@ -50,7 +54,7 @@ class Replay(Stateful):
     def __init__(
         self, source: Source, capacity: int = 1_000_000, weights: Array | None = None
     ) -> None:
-        self.weigh(weights)
+        self._edges = _edges(weights)
         self.source, self.discount, self.stride = source, source.discount, source.n_envs
         if source.log is not None:
             self.data, self.added, self.capacity = source.log, len(source.log), len(source.log)
@@ -69,7 +73,7 @@ class Replay(Stateful):
 
     def weigh(self, weights: Array | None) -> None:
         """From now on, draw a log's steps in proportion to these, or else uniformly."""
-        self._edges = None if weights is None else np.cumsum(weights)[:-1] / weights.sum()
+        self._edges = _edges(weights)
 
     def add(self, batch: Transitions, exploratory: Array | None = None) -> None:
         """Write over the oldest transitions. `exploratory` marks actions that were not greedy."""

@@ -1,9 +1,14 @@
-"""Deep Q-learning (Mnih et al. 2015), with double Q, n-step returns and dueling heads."""
+"""Deep Q-learning (Mnih et al. 2015), with double Q, n-step returns and dueling heads.
+
+Settings add prioritised replay (Schaul et al. 2016) and quantile values (Dabney et al. 2018).
+"""
 
 import math
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
+import pydantic
 import torch
 from torch import Tensor
 
@@ -21,8 +26,9 @@ from zoo_core.storage import renamed
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale
 from zoo_neural.inputs import Inputs
-from zoo_neural.losses import ActionValueError, SquaredError, greedy_values
+from zoo_neural.losses import ActionValueError, SquaredError, greedy_actions, greedy_values
 from zoo_neural.network import Network
+from zoo_neural.priorities import PrioritisedReplay
 from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import ReluSettings
 from zoo_neural.tracing import traced
@@ -32,6 +38,8 @@ from zoo_value.exploration import (
     min_rewards_setting,
     waiting_epsilon,
 )
+from zoo_value.quantile_critic import QuantileCritic
+from zoo_value.quantiles import QuantileNetwork, by_action, cvar, of_actions, quantile_losses
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 
 IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
@@ -69,6 +77,32 @@ class DQNSettings(ReluSettings):
         None, "Errors beyond this many typical rewards count linearly; by default none do", gt=0
     )
     max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
+    prioritised: bool = setting(False, "Replay a transition more often, the larger its last error")
+    priority_exponent: float = setting(
+        0.6, "prioritised: α, where 0 is uniform and 1 in proportion to the error", ge=0, le=1
+    )
+    importance_exponent: float = setting(
+        0.4, "prioritised: β at the start. It rises to 1, which undoes all the bias", ge=0, le=1
+    )
+    quantiles: int | None = setting(
+        None, "Learn this many quantiles of the return, such as 32, in place of its mean", ge=2
+    )
+    cvar_level: float = setting(
+        1.0, "quantiles: act on the mean of this worst share of returns; 1 is neutral", gt=0, le=1
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _has_what_its_settings_need(self) -> Self:
+        least = math.ceil(1 / self.cvar_level - 1e-9)
+        if (self.quantiles or 1) < least:
+            raise ValueError(f"cvar_level={self.cvar_level:g} needs quantiles={least} or more")
+        for name in ("priority_exponent", "importance_exponent"):
+            if (
+                getattr(self, name) != DQNSettings.model_fields[name].default
+                and not self.prioritised
+            ):
+                raise ValueError(f"{name} needs prioritised=true")
+        return self
 
     def as_first_released(self, spaces: Spaces) -> Self:
         """ε fell whatever had been found."""
@@ -91,19 +125,28 @@ class DQN(Learner[DQNSettings, Source]):
         super().__init__(settings, source, rng)
         self.inputs = Inputs(source.spaces.observations)
         n_actions = source.spaces.actions.n_actions
-        self.q = Network(
-            settings, self.inputs, n_actions, rng, source.device, dueling=settings.dueling
-        )
+        count = self.n_quantiles = settings.quantiles or 0
+        shape = settings, self.inputs, n_actions, rng, source.device
+        kind = partial(QuantileNetwork, count=count) if count else Network
+        self.q: Network = kind(*shape, dueling=settings.dueling)
         self.target, self.adam = self.q.clone(), Adam(self.q, settings.max_grad_norm)
         self.error, self.count = ActionValueError(settings.huber_threshold or math.inf), 0
         self.scale = RewardScale(discount=0.0, nonzero=True, slack=2.0)
         self.scale.rescaled += [self.q, self.target]
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
-        batch_numbers = settings.batch_size * (self.inputs.size + sum(settings.hidden))
-        require_memory(32 * batch_numbers, f"A minibatch of {settings.batch_size:,}")
+        numbers = self.inputs.size + sum(settings.hidden) + count * (count + n_actions)
+        what = f"A minibatch of {settings.batch_size:,}" + f" with {count:,} quantiles" * (
+            count > 0
+        )
+        require_memory(32 * settings.batch_size * numbers, what)
         source.open(settings.n_envs)
-        self.replay = Replay(source, settings.buffer_size, step_weights(source))
+        stored = source, settings.buffer_size, step_weights(source)
+        self.replay = (
+            PrioritisedReplay(*stored, settings.priority_exponent)
+            if settings.prioritised
+            else Replay(*stored)
+        )
         self.n_step = settings.n_step or (3 if source.interactive else 1)
         if self.n_step > 1 and not source.interactive:
             raise InputError(
@@ -121,11 +164,15 @@ class DQN(Learner[DQNSettings, Source]):
                 return metrics
         elif source.iterations == 0:
             self._observe(self.replay.data)
+        if isinstance(self.replay, PrioritisedReplay):
+            first = settings.importance_exponent
+            self.replay.importance_exponent = first + (1 - first) * source.progress
+        update = self.update_quantiles if settings.quantiles else self.update
         left, means = settings.updates, {"loss": 0.0, "q_mean": 0.0}
         while left:
             count = min(left, settings.target_interval - self.count % settings.target_interval)
             batches = (count, settings.batch_size, self.inputs, rate, float(self.scale.unit))
-            for name, mean in self.replay.train(self.update, *batches, n_step=self.n_step).items():
+            for name, mean in self.replay.train(update, *batches, n_step=self.n_step).items():
                 means[name] += mean * count / settings.updates
             left, self.count = left - count, self.count + count
             if self.count % settings.target_interval == 0:
@@ -133,16 +180,43 @@ class DQN(Learner[DQNSettings, Source]):
         return metrics | means
 
     @traced
-    def update(self, batch: Sample, learning_rate: Tensor, unit: Tensor) -> dict[str, Tensor]:
+    def update(
+        self, batch: Sample, learning_rate: Tensor, unit: Tensor, weights: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """Regress Q(s, a) on r + γⁿ Q⁻(s', b), where the online Q chooses b if `double`."""
         with torch.no_grad():
             target_q = self.target(batch.next_observations)
             choosing_q = self.q(batch.next_observations) if self.settings.double else target_q
             next_values = greedy_values(target_q, choosing_q, batch.next_masks)
             targets = batch.rewards / unit + batch.discounts * next_values
-        loss = self.error(self.q(batch.observations), batch.actions, targets)
+        errors = self.q(batch.observations).gather(1, batch.actions[:, None])[:, 0] - targets
+        metrics = self._descend(self.error.each(errors), errors, weights, learning_rate)
+        return metrics | {"q_mean": target_q.amax(1).mean() * unit}
+
+    @traced
+    def update_quantiles(
+        self, batch: Sample, learning_rate: Tensor, unit: Tensor, weights: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Move the quantiles Z(s, a) towards r + γⁿ Z⁻(s', b), where b has the best CVaR."""
+        settings, after, count = self.settings, batch.next_observations, self.n_quantiles
+        with torch.no_grad():
+            target_z = by_action(self.target(after), count)
+            choosing_z = by_action(self.q(after), count) if settings.double else target_z
+            best = greedy_actions(cvar(choosing_z, settings.cvar_level), batch.next_masks)
+            rewards, discounts = batch.rewards[:, None] / unit, batch.discounts[:, None]
+            targets = rewards + discounts * of_actions(target_z, best)
+        z = of_actions(by_action(self.q(batch.observations), count), batch.actions)
+        losses = quantile_losses(z, targets, settings.huber_threshold)
+        metrics = self._descend(losses, losses, weights, learning_rate)
+        return metrics | {"q_mean": target_z.mean(2).amax(1).mean() * unit}
+
+    def _descend(
+        self, losses: Tensor, errors: Tensor, weights: Tensor | None, learning_rate: Tensor
+    ) -> dict[str, Tensor]:
+        """One step. A prioritised replay gives importance `weights`, and takes the `errors`."""
+        loss = (losses if weights is None else weights * losses).mean()
         self.adam.minimise(loss, learning_rate)
-        return {"loss": loss, "q_mean": target_q.amax(1).mean() * unit}
+        return {"loss": loss} | ({} if weights is None else {"errors": errors.detach()})
 
     def _explore(self) -> float:
         source, settings = self.source, self.settings
@@ -150,11 +224,13 @@ class DQN(Learner[DQNSettings, Source]):
         epsilon = waiting_epsilon(*schedule, self.scale.count, settings.min_rewards)
         if guide := guiding(self.guide, source):
             epsilon = max(epsilon, GUIDED_EPSILON)
-        choices, act = list[Array](), self.q.acting(source.n_envs)
+        choices, act, count = list[Array](), self.q.acting(source.n_envs), self.n_quantiles
 
         def greedy(observations: Array, masks: Array | None) -> Array:
             if guide is None:
-                choices.append(masked(act(observations), masks).argmax(axis=1))
+                q = act(observations)
+                scores = cvar(by_action(q, count), settings.cvar_level) if count else q
+                choices.append(masked(scores, masks).argmax(axis=1))
             else:
                 choices.append(guide.act(observations, masks, self.rng))
             return choices[-1]
@@ -174,19 +250,31 @@ class DQN(Learner[DQNSettings, Source]):
 
     @property
     def policy(self) -> Policy:
-        """Greedy for Q."""
-        guide = guiding(self.guide, self.source)
-        return guide or GreedyPolicy(self.source.spaces, self.q.function(self.scale.unit))
+        """Greedy for Q, or for the CVaR."""
+        return guiding(self.guide, self.source) or self._greedy()
+
+    def _greedy(self) -> GreedyPolicy:
+        q, unit = self.q, self.scale.unit
+        if isinstance(q, QuantileNetwork):
+            return GreedyPolicy(self.source.spaces, q.frozen(unit, self.settings.cvar_level))
+        return GreedyPolicy(self.source.spaces, q.function(unit))
 
     @property
     def critic(self) -> Critic:
-        """Q."""
-        return QCritic(self.q.function(self.scale.unit))
+        """Q, with any quantiles."""
+        q, unit = self.q, self.scale.unit
+        if not isinstance(q, QuantileNetwork):
+            return QCritic(q.function(unit))
+        averse = self._greedy() if self.settings.cvar_level < 1 else None
+        return QuantileCritic(q.frozen(unit, 1), averse, distribution=q.frozen(unit), count=q.count)
 
     def start_from(self, policy: Policy) -> None:
         """Take over its action values if they have this shape, and else follow it at first."""
         self.exploration_share = 0.0
-        if (saved := saved_q(policy)) is not None and self.q.adopt(saved):
+        saved, critic = saved_q(policy), policy.critic
+        if saved and isinstance(critic, QuantileCritic) and critic.count == self.settings.quantiles:
+            saved = critic.distribution
+        if saved is not None and self.q.adopt(saved):
             self.target.track(self.q)
             self.scale.calibrated = True
         elif self.source.interactive:
@@ -206,7 +294,9 @@ class DQN(Learner[DQNSettings, Source]):
             drawn = rows[self.rng.integers(len(rows), size=self.settings.batch_size)]
             if policy.critic is None or (values := policy.critic.action_values(drawn)) is None:
                 return False
-            targets = (values / self.scale.unit).astype(np.float32)
+            targets = np.repeat(values / self.scale.unit, self.settings.quantiles or 1, 1).astype(
+                np.float32
+            )
             rate = IMITATION_RATE * (1 - done / IMITATION_UPDATES)
             adam.descend(loss, self.inputs(drawn), targets, learning_rate=rate)
         self.target.track(self.q)

@@ -141,5 +141,8 @@ def zoo_algorithms() -> list[Algorithm]:
 
 @hookimpl
 def zoo_policy_kinds() -> list[Kind]:
-    """The critic of fqi."""
-    return [Kind("truncated", "zoo_value.truncated:Truncated")]
+    """The critics of fqi, and of dqn with quantiles."""
+    return [
+        Kind("truncated", "zoo_value.truncated:Truncated"),
+        Kind("quantile-critic", "zoo_value.quantile_critic:QuantileCritic"),
+    ]
