@@ -13,6 +13,7 @@ from zoo_core.arrays import Array, Rng, masked
 from zoo_core.experience import EpsilonGreedy
 from zoo_core.learner import Metrics
 from zoo_core.schedules import Scheduled
+from zoo_core.spaces import Spaces
 from zoo_neural.adam import Adam
 from zoo_neural.advantages import RewardScale, discounted_sums
 from zoo_neural.losses import ActionValueError
@@ -33,7 +34,7 @@ SQUARED = ActionValueError(threshold=np.inf)
 class PQNSettings(MemorySettings):
     """The network, the rollouts and the epochs on each."""
 
-    with_memory: ClassVar = {"n_envs": 16, "rollout_steps": 64, "batch_size": 256}
+    with_memory: ClassVar = {"learning_rate": 2e-3, "sequence_steps": 32}
 
     hidden: Hidden = hidden_setting(128, 128)
     activation: Activation = activation_setting("layer-norm-relu")
@@ -43,16 +44,21 @@ class PQNSettings(MemorySettings):
         32, "Steps of each environment in an iteration", ge=1, search=(16, 32, 128)
     )
     trace_decay: float = setting(
-        0.8, "λ: 0 trusts the next Q, 1 the rewards", ge=0, le=1, search=Range(0.3, 0.95)
+        0.65, "λ: 0 trusts the next Q, 1 the rewards", ge=0, le=1, search=Range(0.3, 0.95)
     )
-    epochs: int = setting(4, "Passes over each rollout", ge=1, search=(2, 4, 8))
+    epochs: int = setting(4, "Passes over each rollout; 2 on pictures", ge=1, search=(2, 4, 8))
     batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
-    learning_rate: Scheduled = setting(5e-4, "Adam's step size", search=Range(1e-4, 3e-3, log=True))
+    learning_rate: Scheduled = setting(1e-3, "Adam's step size", search=Range(1e-4, 3e-3, log=True))
     anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
     max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
     epsilon: float = epsilon_setting(0.05)
     exploration_share: float = exploration_share_setting(0.2)
     min_rewards: int = min_rewards_setting()
+
+    @classmethod
+    def defaults_for(cls, spaces: Spaces) -> dict[str, Any]:
+        """On pictures, the passes are most of the work."""
+        return {"epochs": 2} if spaces.observations.pictures else {}
 
 
 def lambda_returns(
