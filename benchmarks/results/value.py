@@ -1,5 +1,9 @@
-"""`dqn` has no preset: one set of defaults serves all three environments. A value is exact, at
-gamma 0.99.
+"""`dqn` and `pqn` have no preset. `pqn`'s defaults were chosen on CartPole, Breakout and
+RepeatPrevious, with other seeds. A value is exact, at gamma 0.99.
+
+Blind Cliffwalk is a chain of 14 states, whose log holds every sequence of actions: one step in
+32,766 pays. The best action's value is 0.88 to 1, and the other's 0. In `routes`, each of
+[three routes](algorithms/dqn.md#quantiles-and-risk) is the best by one measure, at 6, 2 and 1.
 
 On Baird's counterexample the error is computed from the model, and starts at 8.2. The gradient
 methods have their default settings there. The random episodes of car-on-the-hill are the paper's
@@ -8,11 +12,13 @@ experiment: 50 trees for each action, fitted 50 times.
 
 import tempfile
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import zoo_core
 from benchmarks.results import Case
+from benchmarks.results._value_problems import cliffwalk_error, worst_quarters
 from zoo_core.errors import Diverged
 
 TITLE = "Value-based methods"
@@ -44,6 +50,28 @@ def projected_error(algorithm: str, seed: int) -> float:
     return float(np.sqrt(np.mean((0.99 * values[-1] - values) ** 2)))
 
 
+def shown(options: dict[str, Any]) -> str:
+    """Settings, as they are typed."""
+    return "".join(f", `{name}={str(value).lower()}`" for name, value in options.items())
+
+
+def routes(quarters: int, options: dict[str, Any], at_least: float | None = None) -> Case:
+    """Judged by the mean of the worst `quarters` of its returns."""
+    measure = "mean" if quarters == 4 else f"CVaR at {quarters / 4}"
+    function = partial(worst_quarters, quarters, options)
+    conditions = "5k steps" + shown(options)
+    return Case("dqn", "routes", conditions, {}, measure, function, 3, min, at_least)
+
+
+def popgym(task: str, at_least: float | None = None, **options: Any) -> Case:
+    """`pqn` with its default budget."""
+    conditions, mdp = "300k steps" + shown(options), f"popgym:popgym-{task}-v0"
+    options |= {"mdp": mdp}
+    return Case("pqn", f"POPGym {task}", conditions, options, seeds=3, at_least=at_least)
+
+
+PRIORITISED: dict[str, Any] = {"prioritised": True}
+QUANTILES: dict[str, Any] = {"quantiles": 32}
 FEW = {"eval_episodes": 20}
 CASES = [
     Case("dqn", "CartPole-v1", "100k steps", at_least=475, published="500 (50k)"),
@@ -56,6 +84,40 @@ CASES = [
         at_least=200,
         published="154 (100k)",
     ),
+    *(
+        Case(
+            "dqn",
+            "LunarLander-v3",
+            "300k steps" + shown(each),
+            each | {"steps": 300_000},
+            seeds=3,
+            at_least=200,
+        )
+        for each in (PRIORITISED, QUANTILES)
+    ),
+    *(
+        Case(
+            "dqn",
+            "Blind Cliffwalk",
+            "50 iterations" + shown(each),
+            measure="RMS error of Q",
+            function=partial(cliffwalk_error, 14, each | {"iterations": 50}),
+            at_most=0.1 if each else None,
+        )
+        for each in ({}, PRIORITISED)
+    ),
+    routes(1, {}),
+    routes(1, QUANTILES | {"cvar_level": 0.25}, at_least=1),
+    routes(2, QUANTILES | {"cvar_level": 0.5}, at_least=2),
+    routes(4, QUANTILES, at_least=6),
+    Case("pqn", "CartPole-v1", "300k steps", seeds=3, at_least=475),
+    Case("pqn", "Acrobot-v1", "300k steps", seeds=3, at_least=-100),
+    Case("pqn", "LunarLander-v3", "300k steps", seeds=3),
+    Case("pqn", "MinAtar/Breakout-v1", "1.5M steps", {"steps": 1_500_000}, seeds=3, at_least=15),
+    popgym("RepeatPreviousEasy", 0.9, memory="gru"),
+    popgym("RepeatPreviousEasy"),
+    popgym("PositionOnlyCartPoleEasy", 0.9, memory="gru"),
+    popgym("PositionOnlyCartPoleEasy"),
     Case(
         "fqi",
         "car-on-the-hill",
