@@ -28,7 +28,6 @@ from zoo_neural.advantages import RewardScale
 from zoo_neural.inputs import Inputs
 from zoo_neural.losses import ActionValueError, SquaredError, greedy_actions, greedy_values
 from zoo_neural.network import Network
-from zoo_neural.priorities import PrioritisedReplay
 from zoo_neural.replay import Replay, Sample
 from zoo_neural.settings import ReluSettings
 from zoo_neural.tracing import traced
@@ -38,6 +37,7 @@ from zoo_value.exploration import (
     min_rewards_setting,
     waiting_epsilon,
 )
+from zoo_value.priorities import PrioritisedReplay
 from zoo_value.quantile_critic import QuantileCritic
 from zoo_value.quantiles import QuantileNetwork, by_action, cvar, of_actions, quantile_losses
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
@@ -126,6 +126,7 @@ class DQN(Learner[DQNSettings, Source]):
         self.inputs = Inputs(source.spaces.observations)
         n_actions = source.spaces.actions.n_actions
         count = self.n_quantiles = settings.quantiles or 0
+        require_memory(32 * settings.batch_size * count**2, f"The loss of {count:,} quantiles")
         shape = settings, self.inputs, n_actions, rng, source.device
         kind = partial(QuantileNetwork, count=count) if count else Network
         self.q: Network = kind(*shape, dueling=settings.dueling)
@@ -135,11 +136,8 @@ class DQN(Learner[DQNSettings, Source]):
         self.scale.rescaled += [self.q, self.target]
         self.exploration_share = settings.exploration_share
         self.guide: Policy | None = None
-        numbers = self.inputs.size + sum(settings.hidden) + count * (count + n_actions)
-        what = f"A minibatch of {settings.batch_size:,}" + f" with {count:,} quantiles" * (
-            count > 0
-        )
-        require_memory(32 * settings.batch_size * numbers, what)
+        batch_numbers = settings.batch_size * (self.inputs.size + sum(settings.hidden))
+        require_memory(32 * batch_numbers, f"A minibatch of {settings.batch_size:,}")
         source.open(settings.n_envs)
         stored = source, settings.buffer_size, step_weights(source)
         self.replay = (

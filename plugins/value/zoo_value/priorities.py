@@ -5,20 +5,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from zoo_approx import compiled
 from zoo_core import Source, Transitions
 from zoo_core.arrays import Array, Rng, Tree
 from zoo_neural.inputs import Inputs
-from zoo_neural.kernels import kernel
 from zoo_neural.replay import Replay
 from zoo_neural.tracing import Traced
-
-__all__ = ["PrioritisedReplay"]
 
 LEAST_ERROR = 1e-3
 """Added to each error, so that every transition can be drawn again."""
 
 
-@kernel
 def _assign(sums: Array, rows: Array, values: Array) -> None:
     for at in range(len(rows)):
         node = len(sums) // 2 + rows[at]
@@ -29,7 +26,6 @@ def _assign(sums: Array, rows: Array, values: Array) -> None:
             sums[node] = sums[2 * node] + sums[2 * node + 1]
 
 
-@kernel
 def _find(sums: Array, shares: Array) -> Array:
     rows, leaves = np.empty(len(shares), np.int64), len(sums) // 2
     for at in range(len(shares)):
@@ -83,7 +79,7 @@ class PrioritisedReplay(Replay):
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array]:
         """Times for `rows`, one from each of `count` equal strata; and their weights (N P)^-β."""
-        rows = _find(self._sums, (np.arange(count) + rng.random(count)) / count)
+        rows = compiled(_find)(self._sums, (np.arange(count) + rng.random(count)) / count)
         weights = (self._sums[1] / len(self) / self.priorities[rows]) ** self.importance_exponent
         newest = self.added - 1
         return newest - (newest - rows) % self.capacity, weights.astype(np.float32)
@@ -125,5 +121,5 @@ class PrioritisedReplay(Replay):
 
     def _prioritise(self, rows: Array, priorities: Array) -> None:
         self.priorities[rows] = priorities
-        leaves = self.priorities[rows]
-        _assign(self._sums, rows, leaves if self._shares is None else leaves * self._shares[rows])
+        shares = 1.0 if self._shares is None else self._shares[rows]
+        compiled(_assign)(self._sums, rows, shares * self.priorities[rows])
