@@ -100,6 +100,13 @@ def test_memory_masks_and_a_dict_together(run):
     assert without.return_mean < 0.6
 
 
+def test_action_values_over_a_memory_learn_and_are_continued():
+    options = QUICK | QUIET | {"eval_episodes": 30}
+    run = zoo_core.train("pqn", CUE, steps=8000, **options)
+    again = zoo_core.train("pqn", CUE, init=run, iterations=1, **options | {"learning_rate": 1e-6})
+    assert run.return_mean == again.return_mean == 1
+
+
 def test_continuous_actions():
     options = QUICK | QUIET | {"eval_episodes": 50, "gamma": 0.5}
     assert zoo_core.train("ppo", Echo, steps=12_000, **options).return_mean > -0.15
@@ -180,11 +187,15 @@ def test_onnx_and_mlflow_have_the_memory_as_an_input_and_an_output(run, zoo):
         np.testing.assert_allclose([exported, served], [own, own], atol=1e-5)
 
 
-@pytest.mark.parametrize("mdp", [CUE, f"{__file__}:cues", "chain-walk"])
-def test_a_run_resumes_exactly_from_within_its_episodes(mdp):
+@pytest.mark.parametrize(
+    ("name", "mdp"),
+    [("ppo", CUE), ("ppo", f"{__file__}:cues"), ("ppo", "chain-walk"), ("pqn", f"{__file__}:cues")],
+)
+def test_a_run_resumes_exactly_from_within_its_episodes(name, mdp):
     options = QUICK | {"rollout_steps": 7, "anneal": False, "track": False, "eval_episodes": 4}
-    whole = zoo_core.train("ppo", mdp, iterations=6, **options)
-    part = zoo_core.train("ppo", mdp, iterations=3, **options)
+    options |= {"exploration_share": 0} if name == "pqn" else {}
+    whole = zoo_core.train(name, mdp, iterations=6, **options)
+    part = zoo_core.train(name, mdp, iterations=3, **options)
     part = zoo_core.resume(part, iterations=6)
     assert policy_bytes(part) == policy_bytes(whole)
     assert part.result["diagnosis"] == whole.result["diagnosis"]
@@ -209,9 +220,8 @@ def test_init_takes_the_weights_or_imitates_a_policy_without_memory(run):
 def test_what_cannot_use_it_says_so(run, zoo):
     for name in ("dqn", "trpo", "lspi"):
         message = zoo.refusal("train", name, "CartPole-v1 --set memory=gru")
-        assert (
-            f"{name} cannot give its policy a memory. Installed algorithms that can: ppo" in message
-        )
+        assert f"{name} cannot give its policy a memory. Installed algorithms that can: " in message
+        assert "ppo" in message and "pqn" in message
     for name in ("dqn", "ppo"):
         assert "has memory" in zoo.refusal(["train", name, CUE, "--init", str(run.path)])
     assert not Path("runs").exists()
