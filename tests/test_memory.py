@@ -221,7 +221,7 @@ def test_what_cannot_use_it_says_so(run, zoo):
     for name in ("dqn", "trpo", "lspi"):
         message = zoo.refusal("train", name, "CartPole-v1 --set memory=gru")
         assert f"{name} cannot give its policy a memory. Installed algorithms that can: " in message
-        assert "ppo" in message and "pqn" in message
+        assert all(each in message for each in ("ppo", "pqn"))
     for name in ("dqn", "ppo"):
         assert "has memory" in zoo.refusal(["train", name, CUE, "--init", str(run.path)])
     assert not Path("runs").exists()

@@ -1,6 +1,6 @@
 """Frozen networks for policy files, where the core's MLP is not enough."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from zoo_core.arrays import Array
 from zoo_core.functions import MLP, Function
 from zoo_core.storage import UserCode
+
+__all__ = ["last_layer", "with_last_layer"]
 
 
 @dataclass(eq=False)
@@ -32,6 +34,20 @@ class LayersOver(Function):
     def forward(self, inputs: Array) -> Array:
         """The layers alone."""
         return self.layers.forward(inputs)
+
+
+def last_layer(network: Function) -> Array | None:
+    """The last matrix of a frozen `network`, with its bias as one more row; None if it has none."""
+    layers = network.layers if isinstance(network, LayersOver) else network
+    return np.vstack([layers.weights[-1], layers.biases[-1]]) if isinstance(layers, MLP) else None
+
+
+def with_last_layer(network: Any, layer: Array) -> Any:
+    """The frozen `network` with another `layer`, in the form that `last_layer` gives."""
+    if isinstance(network, LayersOver):
+        return replace(network, layers=with_last_layer(network.layers, layer))
+    weights, biases = [*network.weights[:-1], layer[:-1]], [*network.biases[:-1], layer[-1]]
+    return replace(network, weights=weights, biases=biases)
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """Q for a learner that trains on its own rollouts: of the observation, or of a memory."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from zoo_value.starting import saved_q
 class QNetwork(Stateful):
     """Open the source first. The `head` gives the values, and `weights` are all that learn."""
 
-    remembers = ("inputs", "head")
+    remembers: ClassVar[tuple[str, ...]] = ("inputs", "head")
 
     def __init__(
         self, settings: MemorySettings, source: OnlineSource, rng: Rng, dueling: bool

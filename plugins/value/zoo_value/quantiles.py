@@ -1,6 +1,5 @@
 """Quantiles of the return (Dabney et al. 2018): their network, their loss and their CVaR."""
 
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,8 +7,8 @@ import torch
 from torch import Tensor
 
 from zoo_core.arrays import Array, Rng
-from zoo_core.functions import MLP, Function
-from zoo_neural.functions import LayersOver
+from zoo_core.functions import Function
+from zoo_neural.functions import last_layer, with_last_layer
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
 from zoo_neural.settings import NetworkSettings
@@ -21,8 +20,10 @@ def cvar(quantiles: Numbers, level: float) -> Numbers:
     """The mean of the lowest share `level` of equally likely quantiles, along the last axis."""
     count = level * quantiles.shape[-1]
     whole = int(count)
-    total = quantiles[..., :whole].sum(-1)
-    return (total if whole == count else total + (count - whole) * quantiles[..., whole]) / count
+    total: Numbers = quantiles[..., :whole].sum(-1)
+    if whole < count:
+        total = total + (count - whole) * quantiles[..., whole]
+    return total / count
 
 
 def by_action(outputs: Numbers, count: int) -> Numbers:
@@ -87,31 +88,17 @@ class QuantileNetwork(Network):
     def frozen(self, scale: float, level: float | None = None) -> Function:
         """The CVaR of each action at this `level`; or else every quantile, action by action."""
         function = self.function(scale)
-        last = self._quantiles(_last_layer(function))
+        last = self._quantiles(last_layer(function))
         last = last.reshape(len(last), -1) if level is None else cvar(last, level)
-        return _with_last_layer(function, last)
+        frozen: Function = with_last_layer(function, last)
+        return frozen
 
     def adopt(self, saved: Function, scale: float = 1.0, member: int = 0) -> bool:
         """From as many quantiles, or from action values, which every quantile then equals."""
-        if not isinstance(saved, MLP | LayersOver):
-            return False
-        last = _last_layer(saved)
-        if last.shape[1] not in (self.n_actions, self.n_actions * self.count):
+        last = last_layer(saved)
+        if last is None or last.shape[1] not in (self.n_actions, self.n_actions * self.count):
             return False
         blocks = last.reshape(len(last), self.n_actions, -1) * np.ones(self.count, np.float32)
         if self.dueling:
             blocks = np.hstack([blocks.mean(axis=1, keepdims=True), blocks])
-        return super().adopt(_with_last_layer(saved, blocks.reshape(len(last), -1)), scale, member)
-
-
-def _last_layer(function: Any) -> Array:
-    """Its matrix, with its bias as one more row."""
-    layers = function.layers if isinstance(function, LayersOver) else function
-    return np.vstack([layers.weights[-1], layers.biases[-1]])
-
-
-def _with_last_layer(function: Any, last: Array) -> Any:
-    if isinstance(function, LayersOver):
-        return replace(function, layers=_with_last_layer(function.layers, last))
-    weights, biases = [*function.weights[:-1], last[:-1]], [*function.biases[:-1], last[-1]]
-    return replace(function, weights=weights, biases=biases)
+        return super().adopt(with_last_layer(saved, blocks.reshape(len(last), -1)), scale, member)
