@@ -20,10 +20,11 @@ def cvar(quantiles: Numbers, level: float) -> Numbers:
     """The mean of the lowest share `level` of equally likely quantiles, along the last axis."""
     count = level * quantiles.shape[-1]
     whole = int(count)
-    total: Numbers = quantiles[..., :whole].sum(-1)
+    total = quantiles[..., :whole].sum(-1)
     if whole < count:
         total = total + (count - whole) * quantiles[..., whole]
-    return total / count
+    mean: Numbers = total / count
+    return mean
 
 
 def by_action(outputs: Numbers, count: int) -> Numbers:
