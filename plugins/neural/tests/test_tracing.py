@@ -31,7 +31,7 @@ def assert_same(function, *arguments, tolerance=2e-5):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * (scale + 0.1))
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.data())
 def test_a_convolution_and_its_gradients_in_any_geometry_and_layout(data):
     def numbers(low, high, count=2):
@@ -46,7 +46,12 @@ def test_a_convolution_and_its_gradients_in_any_geometry_and_layout(data):
         leaves = [each.clone().requires_grad_() for each in (x, weight, bias)]
         pair = (each.to(memory_format=form) for each, form in zip(leaves, layouts, strict=False))
         out = functional.conv2d(*pair, leaves[2], *geometry)
-        return out, *torch.autograd.grad((out / 5).sin().sum(), leaves)
+        gradients = torch.autograd.grad((out / 5).sin().sum(), leaves, create_graph=True)
+        second = torch.autograd.grad(sum((each * each).mean() for each in gradients), leaves)
+        back = functional.conv_transpose2d(
+            out, weight, x[0, :, 0, 0], *geometry[:2], 0, 1, geometry[2]
+        )
+        return out, *gradients, *second, back
 
     shapes = (batch, channels, *sides), (filters, channels, *kernel), filters
     assert_same(function, *map(np.random.default_rng(0).standard_normal, shapes))

@@ -5,6 +5,7 @@ Results are computed with their channels last, and are copied if torch lays them
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +19,28 @@ def convolution(
     tape: Tape, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
 ) -> None:
     """out[position, filter] = Σ window[position, entry] weight[filter, entry] + bias[filter]."""
+    if options[3]:
+        return _transposed(tape, out, x, weight, bias, *options)
     stride, padding, dilation = _geometry(x, *options)
     windows = _windows(_padded(tape, x, padding), weight, stride, dilation)
     result = _channels_last(tape, out, filled=False)
     filters = _channels_last(tape, weight).flatten(1).T
     terms = _matrix(tape, windows, x.ndim - 1)
     tape.product(result.flatten(0, -2), terms, filters, 0.0 if bias is None else bias)
-    _copy(tape, out.movedim(1, -1), result)
+    return _copy(tape, out.movedim(1, -1), result)
+
+
+def _transposed(
+    tape: Tape, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
+) -> None:
+    """It is the gradient of a convolution's input, and so a part of its second derivative."""
+    *geometry, _, spare, groups = options
+    if any(map(operator.ge, spare, itertools.cycle(geometry[0]))):
+        raise NotTraceable("a transposed convolution has more output padding than its stride")
+    ordinary = (*geometry, False, spare, groups, None)
+    convolution_backward(tape, (out, None, None), x, out, weight, None, *ordinary)
+    if bias is not None:
+        tape.emit("add_product", last := out.movedim(1, -1), last, bias, 1.0)
 
 
 def convolution_backward(
@@ -69,7 +85,7 @@ def _geometry(x: Tensor, *options: Any) -> list[list[int]]:
     """The stride, the padding and the dilation of each axis."""
     *geometry, transposed, _, groups = options
     if transposed or groups > 1 or not x.numel():
-        raise NotTraceable("a convolution is transposed, grouped or empty")
+        raise NotTraceable("a convolution is grouped or empty, or is transposed and learns")
     return [list(each) * ((x.ndim - 2) // len(each)) for each in geometry]
 
 
