@@ -69,6 +69,11 @@ class Settings(pydantic.BaseModel):
         """For resuming a run of format 1 in these `spaces`, where a default has changed since."""
         return self
 
+    @property
+    def maximises_mean(self) -> bool:
+        """False for another aim, such as low risk. The diagnosis then ignores the mean return."""
+        return True
+
     def plain(self) -> dict[str, Any]:
         """The values as JSON types, with code replaced by its name."""
         return {name: plain(getattr(self, name)) for name in type(self).model_fields}

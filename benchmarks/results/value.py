@@ -113,7 +113,7 @@ CASES = [
     Case("pqn", "CartPole-v1", "300k steps", seeds=3, at_least=475),
     Case("pqn", "Acrobot-v1", "300k steps", seeds=3, at_least=-100),
     Case("pqn", "LunarLander-v3", "300k steps", seeds=3),
-    Case("pqn", "MinAtar/Breakout-v1", "1.5M steps", {"steps": 1_500_000}, seeds=3, at_least=15),
+    Case("pqn", "MinAtar/Breakout-v1", "1M steps", {"steps": 1_000_000}, seeds=3, at_least=15),
     popgym("RepeatPreviousEasy", 0.9, memory="gru"),
     popgym("RepeatPreviousEasy"),
     popgym("PositionOnlyCartPoleEasy", 0.9, memory="gru"),

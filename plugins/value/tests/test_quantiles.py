@@ -70,6 +70,13 @@ def test_it_learns_the_return_distribution_of_the_policy_that_the_level_chooses(
     assert believed[1] == pytest.approx(np.mean(payments), abs=0.3)
 
 
+def test_the_diagnosis_does_not_call_a_careful_policy_a_failure(train, bets):
+    """It earns 3, and random play 5."""
+    run = train("dqn", bets, steps=800, diagnose=True, evaluations=4, eval_episodes=20, **BOTH)
+    assert run.return_mean == 3
+    assert not run.result["diagnosis"]["flags"]
+
+
 def test_with_priorities_it_resumes_exactly_online_and_on_a_log(train, bets, random_log):
     class Stop:
         def zoo_run_progress(self, training, metrics):

@@ -43,6 +43,7 @@ from zoo_value.quantiles import QuantileNetwork, by_action, cvar, of_actions, qu
 from zoo_value.starting import GUIDED_EPSILON, GUIDED_REMARK, guiding, saved_q
 
 IMITATION_UPDATES, IMITATION_RATE = 2000, 5e-3
+AVERSE = "The policy avoids risk, and may give up some of the mean return that is shown here."
 
 
 class DQNSettings(ReluSettings):
@@ -104,6 +105,11 @@ class DQNSettings(ReluSettings):
                 raise ValueError(f"{name} needs prioritised=true")
         return self
 
+    @property
+    def maximises_mean(self) -> bool:
+        """Unless it avoids risk."""
+        return self.cvar_level == 1
+
     def as_first_released(self, spaces: Spaces) -> Self:
         """ε fell whatever had been found."""
         return super().as_first_released(spaces).model_copy(update={"min_rewards": 0})
@@ -145,6 +151,7 @@ class DQN(Learner[DQNSettings, Source]):
             if settings.prioritised
             else Replay(*stored)
         )
+        source.notes += [] if settings.maximises_mean else [AVERSE]
         self.n_step = settings.n_step or (3 if source.interactive else 1)
         if self.n_step > 1 and not source.interactive:
             raise InputError(
@@ -263,7 +270,7 @@ class DQN(Learner[DQNSettings, Source]):
         q, unit = self.q, self.scale.unit
         if not isinstance(q, QuantileNetwork):
             return QCritic(q.function(unit))
-        averse = self._greedy() if self.settings.cvar_level < 1 else None
+        averse = None if self.settings.maximises_mean else self._greedy()
         return QuantileCritic(q.frozen(unit, 1), averse, distribution=q.frozen(unit), count=q.count)
 
     def start_from(self, policy: Policy) -> None:

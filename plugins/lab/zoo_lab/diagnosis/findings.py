@@ -46,6 +46,8 @@ def findings(evidence: Evidence) -> list[Finding]:
         return []
     if unpaid := list(_unpaid(evidence)):
         return [*_never_explored(evidence), *unpaid]
+    if not plan.settings.maximises_mean:  # A lower mean return may be just what was asked for.
+        return list(_on_a_log(evidence)) if plan.split else []
     stuck = outcomes.no_progress(evidence)
     found = list(_on_a_log(evidence) if plan.split else _in_an_mdp(evidence, bool(stuck)))
     sure = found and found[0].flag in ("instances differ", "updates too large", "updates too small")
