@@ -4,6 +4,8 @@ import copy
 import functools
 import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from torch import nn
 
 from zoo_neural import devices
 from zoo_neural.adam import Adam
+from zoo_neural.loop import compiling
 from zoo_neural.tracing import Traced, lanes, program, scheduling, seeded, side_by_side, threads
 from zoo_neural.trunks import ChannelsLast
 from zoo_neural.weights import track
@@ -127,11 +130,30 @@ def test_an_error_on_either_thread_stops_both_and_changes_nothing_after_it(wrong
     assert not any(each.name.startswith("zoo") for each in threading.enumerate())
 
 
-def test_a_table_runs_on_when_another_run_has_shut_the_pool(monkeypatch):
-    on_threads(monkeypatch, 2)
-    devices.pool().shutdown()
-    assert Traced(lambda x: x @ x, np.random.default_rng(0))(np.eye(256)).sum() == 256
+@pytest.mark.parametrize("trouble", ["shut", "too small", "no thread starts"])
+def test_a_table_runs_once_and_alone_if_the_pool_cannot_help(trouble, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    on_threads(monkeypatch, 3)
+    with monkeypatch.context() as patch:
+        if trouble == "no thread starts":
+            patch.setattr(threading.Thread, "start", refuse)
+        pool = devices.Pool(1 if trouble == "too small" else 2)
+    if trouble == "shut":
+        pool.shutdown()
+    monkeypatch.setattr(devices, "pool", functools.cache(lambda: pool))
+    total = torch.zeros(())
+    Traced(lambda x: total.add_((x @ x).sum()), np.random.default_rng(0))(np.eye(256))
     devices.release()
+    assert total == 256
+
+
+def test_threads_that_ask_for_the_loop_at_once_get_the_same(monkeypatch):
+    monkeypatch.setattr(compiling, "_load", functools.cache(lambda: time.sleep(0.05) or object()))
+    with ThreadPoolExecutor(2) as pool:
+        one, two = pool.map(lambda _: compiling.compiled_loop.__wrapped__(), range(2))
+    assert one is two
 
 
 @pytest.mark.parametrize(("callers", "cores"), [(1, 2), (8, 1), (8, 2)])

@@ -208,6 +208,13 @@ def test_an_activation_and_its_gradient_within_a_product(layer, activation, rows
         assert not names & {"maximum", "above", "tanh_gradient"}
 
 
+def test_a_gate_that_comes_after_its_product():
+    def function(x, weight):
+        return [torch.ops.aten.tanh_backward(x @ weight, x.tanh())]
+
+    assert_same(function, *np.random.default_rng(0).normal(size=(2, 32, 32)))
+
+
 def test_tanh_never_passes_one():
     x = np.r_[np.linspace(4, 12, 200_001), 1e30, np.inf]
     y = Traced(torch.tanh, np.random.default_rng(0))(np.r_[x, -x])

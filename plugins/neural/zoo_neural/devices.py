@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from zoo_core import InputError
@@ -52,10 +53,27 @@ def threads() -> int:
     return min(allowed, int(loky.cpu_count()))
 
 
+class Pool(ThreadPoolExecutor):
+    """Starts all its threads at once, or has none. A later failure to start would strand a job."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(max(size, 1), "zoo")
+        self.size, started = size, threading.Event()
+        try:
+            for _ in range(size):
+                self.submit(started.wait)
+        except RuntimeError:
+            self.size = 0
+        finally:
+            started.set()
+        if not self.size:
+            self.shutdown()
+
+
 @functools.cache
-def pool() -> ThreadPoolExecutor:
+def pool() -> Pool:
     """The threads beside the caller's."""
-    return ThreadPoolExecutor(max(threads() - 1, 1), "zoo")
+    return Pool(threads() - 1)
 
 
 if hasattr(os, "register_at_fork"):  # A child would wait for threads that it does not have.

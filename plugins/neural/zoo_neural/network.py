@@ -111,10 +111,13 @@ class Network(Weights):
             return super().__call__(inputs, actions, **named)
         count, arrays = len(inputs), [inputs] if actions is None else [inputs, actions]
         if count > PIECE:
-            whole = count - count % PIECE
-            pieces = list(self._evaluate.pieces(PIECE, *(each[:whole] for each in arrays)))
-            rest = [self(*(each[whole:] for each in arrays))] if whole < count else []
-            return np.concatenate(pieces + rest, axis=-2)
+            # A GPU gets one piece at a time.
+            whole = count - count % PIECE if self._evaluate.compiled else 0
+            pieces = self._evaluate.pieces(PIECE, *(a[:whole] for a in arrays)) if whole else ()
+            rest = (
+                self(*(a[at : at + PIECE] for a in arrays)) for at in range(whole, count, PIECE)
+            )
+            return np.concatenate([*pieces, *rest], axis=-2)
         if count.bit_count() <= 1 or not self._pads:
             return self._evaluate(*arrays)
         # Each shape is traced, so the rows are repeated up to a power of two.

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import logging
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,9 +25,18 @@ class Loop(NamedTuple):
     """It owns their code."""
 
 
+_loading = threading.Lock()
+
+
 @functools.cache
 def compiled_loop() -> Loop:
     """From the cache, if it has this processor's."""
+    with _loading:  # A second thread's copy would be freed while it ran.
+        return _load()
+
+
+@functools.cache
+def _load() -> Loop:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     processor = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())

@@ -76,15 +76,16 @@ class Team:
 
     def run(self, before: Any, after: Any, count: int) -> tuple[bool, Exception | None]:
         """`count` runs, each between these rows. Says whether it had its threads, and any error."""
-        if not _pool_in_use.acquire(blocking=False):
+        pool = devices.pool()
+        if pool.size < len(self._tables) - 1 or not _pool_in_use.acquire(blocking=False):
             return False, None
         own = np.vstack([*before, self._tables[0], *after])
         self._counters[:], futures = 0, []
         try:
             try:
                 for thread in range(1, len(self._tables)):
-                    futures.append(devices.pool().submit(self._help, thread, count))
-            except RuntimeError:  # The pool is shut, or can start no thread.
+                    futures.append(pool.submit(self._help, thread, count))
+            except RuntimeError:  # Another run has shut the pool.
                 return False, None
             error = self._errors[0].get(
                 run_flushing(own.ctypes.data, len(own), count) - len(before)
