@@ -29,6 +29,8 @@ class Sample(NamedTuple):
     """The discount to the power of the steps taken, and zero after a termination."""
     masks: Any
     next_masks: Any
+    next_actions: Any = None
+    """Only if the replay was given them."""
 
     def encoded(self, inputs: Inputs) -> "Sample":
         """With a network's `inputs` in place of both kinds of observations."""
@@ -67,6 +69,8 @@ class Replay(Stateful):
             require_memory(n_bytes, f"A buffer_size of {room:,} transitions")
             self.data = Transitions.empty(room, source.spaces, with_masks)
         self.exploratory = np.zeros(len(self.data), bool)
+        self.next_actions: Array | None = None
+        """For each step of a log, the action that followed it, if a learner needs that."""
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -115,6 +119,7 @@ class Replay(Stateful):
             (discounts * ~data.terminated[last]).astype(np.float32),
             None if data.masks is None else data.masks.take(first, axis=0),
             None if data.next_masks is None else data.next_masks.take(last, axis=0),
+            None if self.next_actions is None else self.next_actions.take(last, axis=0),
         )
 
     def train(
