@@ -26,7 +26,7 @@ OFFERS = {
     "lspi": {"algorithm": "lstd lspi"},
     "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac td3 finite-difference cem"},
     "conservative": {"algorithm": "cpi npg trpo ppo"},
-    "pessimistic": {"algorithm": "vi-lcb pevi fqi-lcb spibb cql iql td3-bc bc"},
+    "pessimistic": {"algorithm": "vi-lcb pevi fqi-lcb spibb cql iql td3-bc rebrac bc"},
     "problems": {
         "MDP": "chain-walk pendulum-balance car-on-the-hill baird boyan-chain plateau garnet "
         "icu-sepsis gridworld random-walk mountain-car inventory"

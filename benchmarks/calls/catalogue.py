@@ -23,7 +23,9 @@ SIZES: dict[Access, tuple[int, str]] = {
 }
 SMALLER = {"sac": 200, "td3": 120, "dqn online": 600, "advise": 1200}
 """By the name of an algorithm or of a call, where the usual size would take long."""
-ITERATIONS = dict.fromkeys(("cql", "iql", "td3-bc", "bc", "dqn dataset", "fqi", "fqi-lcb"), 3)
+ITERATIONS = dict.fromkeys(
+    ("cql", "iql", "td3-bc", "rebrac", "bc", "dqn dataset", "fqi", "fqi-lcb"), 3
+)
 NOT_TIMED = {"train": "has a row for each algorithm", "ui": "runs until it is stopped"}
 CONFIG = "config.toml"
 

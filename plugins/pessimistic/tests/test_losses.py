@@ -28,6 +28,12 @@ def test_advantage_weights_are_capped_and_never_overflow():
     assert weights.tolist() == pytest.approx([0, 1, math.e**2, 100])
 
 
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_without_a_sharpness_the_advantages_unit_does_not_matter(unit):
+    weights = advantage_weights(unit * torch.tensor([2.0, 0, 0, 0]), None, 100)
+    assert weights.tolist() == pytest.approx([math.e**2, 1, 1, 1])
+
+
 @pytest.mark.parametrize(
     ("size", "expected"), [(1e-6, [-0.8, 0.6]), (1e6, [-0.8, 0.6]), (0, [0, 0])]
 )

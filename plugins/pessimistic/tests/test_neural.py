@@ -50,7 +50,7 @@ def test_bc_learns_the_logged_distribution_and_takes_its_mode(logs, learn):
     assert np.exp(doses.log_std) == pytest.approx(3**-0.5, abs=0.05)
 
 
-@pytest.mark.parametrize("name", ["cql", "iql", "td3-bc"])
+@pytest.mark.parametrize("name", ["cql", "iql", "td3-bc", "rebrac"])
 def test_a_trend_in_a_narrow_log_is_not_followed_out_of_it(bandit_log, learn, name):
     rng = np.random.default_rng(0)
     doses = rng.uniform(2, 3, 2000)

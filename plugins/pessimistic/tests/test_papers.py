@@ -15,6 +15,7 @@ from zoo_core.plugin import Budget
 from zoo_core.spaces import Spaces
 from zoo_neural.tracing import seeded
 from zoo_pessimistic.cql import CQL
+from zoo_pessimistic.rebrac import ReBRAC
 from zoo_pessimistic.td3_bc import TD3BC
 
 ROWS, BATCH, UPDATES, GAMMA, RATE, TAU = 200, 16, 24, 0.9, 0.02, 0.2
@@ -22,6 +23,8 @@ SMALL = {"hidden": [8], "activation": "tanh", "batch_size": BATCH, "updates": 1}
 SMALL |= {"learning_rate": RATE, "tau": TAU}
 RAW = {"normalise_rewards": False, "clip_targets": False, "anneal": False}
 PAPER_TD3_BC = RAW | {"q_weight": 2.5, "delay_targets": True}
+PAPER_REBRAC = PAPER_TD3_BC | {"q_weight": 1 / 0.05, "critic_penalty": 0.1, "n_step": 1}
+PAPER_REBRAC |= {"normalise_observations": False}
 PAPER_CQL = RAW | {"normalise_observations": False, "conservatism": 1.0, "patience": 0}
 PAPER_DISCRETE = PAPER_CQL | {"double": False}
 PAPER_CONTINUOUS = PAPER_CQL | {"anchor": 0, "initial_temperature": 1, "actor_learning_rate": 0.005}
@@ -39,10 +42,21 @@ def make_log(actions):
 CHOICES, TORQUES = make_log(gym_spaces.Discrete(3)), make_log(gym_spaces.Box(-1, 1, (3,)))
 
 
+def in_a_ring(log):
+    """One episode, whose last step leads back to its first state."""
+    steps = log.transitions[:]
+    steps.next_observations, steps.truncated = np.roll(steps.observations, -1, 0), steps.terminated
+    return Dataset(steps, log.spaces)
+
+
+WALK = in_a_ring(TORQUES)
+
+
 class Net:
     """A torch copy of one member of a network, with its own Adam and target."""
 
-    def __init__(self, network, member=0, rate=RATE):
+    def __init__(self, network, member=0, rate=RATE, activation=torch.tanh):
+        self.activation = activation
         matrices, biases = network.layout.views(network.values[member * network.layout.size :])
         layers = [array for pair in zip(matrices, biases, strict=True) for array in pair]
         self.weights = [torch.tensor(array, requires_grad=True) for array in layers]
@@ -51,7 +65,7 @@ class Net:
 
     def __call__(self, *inputs, target=False):
         w1, b1, w2, b2 = self.target if target else self.weights
-        return (torch.cat(inputs, -1) @ w1 + b1).tanh() @ w2 + b2
+        return self.activation(torch.cat(inputs, -1) @ w1 + b1) @ w2 + b2
 
     def descend(self, loss):
         self.adam.zero_grad()
@@ -89,6 +103,36 @@ def td3_bc(learner, rng, _):
             for each in (actor, *critics):
                 each.track()
     return [(learner.actor, [actor]), (learner.q.network, critics)]
+
+
+def rebrac(learner, rng, _):
+    """Tarasov et al. (2023), equations 3 and 4, with the authors' division by mean|Q|."""
+    actor = Net(learner.actor)
+    critics = [Net(learner.q.network, member, activation=normalised_relu) for member in (0, 1)]
+    steps = WALK.transitions
+    for done in range(1, UPDATES + 1):
+        rows = copy.deepcopy(rng).integers(ROWS, size=BATCH)
+        s, a, r, t = draw(WALK, rng)
+        logged = torch.tensor(steps.actions[(rows + 1) % ROWS])
+        with seeded(rng):
+            noise = (0.2 * torch.randn(a.shape)).clamp(-0.5, 0.5)
+        b = (actor(t, target=True).tanh() + noise).clamp(-1, 1)
+        following = torch.minimum(*(q(t, b, target=True) for q in critics))
+        y = r + GAMMA * (following - 0.1 * (b - logged).square().sum(1, True))
+        for q in critics:
+            q.descend((q(s, a) - y).square().mean())
+        if done % 2 == 0:
+            pi = actor(s).tanh()
+            value = torch.minimum(*(q(s, pi) for q in critics))
+            loss = 0.05 * (pi - a).square().sum(1, True) - value / value.abs().mean().detach()
+            actor.descend(loss.mean() / (2 * 0.05))  # The factor matters beside Adam's epsilon.
+            for each in (actor, *critics):
+                each.track()
+    return [(learner.actor, [actor]), (learner.q.network, critics)]
+
+
+def normalised_relu(units):
+    return torch.nn.functional.layer_norm(units, units.shape[-1:]).relu()
 
 
 def discrete_cql(learner, rng, _):
@@ -169,6 +213,7 @@ def distance(algorithm, log, reference, settings):
 
 CASES = {
     "td3-bc": (TD3BC, TORQUES, td3_bc, PAPER_TD3_BC),
+    "rebrac": (ReBRAC, WALK, rebrac, PAPER_REBRAC),
     "discrete cql": (CQL, CHOICES, discrete_cql, PAPER_DISCRETE),
     "continuous cql": (CQL, TORQUES, continuous_cql, PAPER_CONTINUOUS),
 }
@@ -184,7 +229,8 @@ def test_the_papers_settings_give_the_papers_updates(name, compiled):
 @pytest.mark.parametrize("name", CASES)
 def test_each_of_those_settings_is_needed(name):
     *case, paper = CASES[name]
-    for left_out in paper:
+    inherited = PAPER_TD3_BC if name == "rebrac" else {}
+    for left_out in paper.keys() - inherited:
         others = {key: value for key, value in paper.items() if key != left_out}
         assert distance(*case, others) > 2e-4, left_out
 

@@ -1,1 +1,1 @@
-"""Learning from logs: VI-LCB, PEVI, SPIBB, CQL, IQL, TD3+BC, BC."""
+"""Learning from logs: VI-LCB, PEVI, FQI-LCB, SPIBB, CQL, IQL, TD3+BC, ReBRAC, BC."""

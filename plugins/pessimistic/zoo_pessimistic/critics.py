@@ -1,7 +1,7 @@
-"""What CQL, IQL and TD3+BC share: action values with a target copy, in the log's units."""
+"""What the neural methods but BC share: action values with a target copy, in the log's units."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -37,6 +37,10 @@ class CriticSettings(OfflineSettings):
     )
     normalise_rewards: bool = setting(True, "Learn values that are centred and scaled to the log")
     clip_targets: bool = setting(True, "Hold next values to what the log's rewards make possible")
+
+    def of_critics(self) -> Self:
+        """The settings that shape the critics of continuous actions."""
+        return self
 
 
 def balance(values: Tensor, actions: Tensor, gaps: Tensor) -> Tensor:
@@ -99,7 +103,7 @@ class CriticLearner(OfflineLearner[SettingsT]):
         actions, device = source.spaces.actions, source.device
         self.q: Any
         if actions.continuous:
-            self.q = TwinCritics(settings, self.inputs, actions.width, rng, device)
+            self.q = TwinCritics(settings.of_critics(), self.inputs, actions.width, rng, device)
         else:
             outputs = actions.n_actions
             self.q = DiscreteCritic(

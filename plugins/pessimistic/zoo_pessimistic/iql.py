@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -11,13 +11,14 @@ from zoo_core import DatasetSource, Policy, Range, setting
 from zoo_core.arrays import Rng
 from zoo_core.learner import Metrics
 from zoo_core.policies import SoftmaxPolicy
+from zoo_core.spaces import Spaces
 from zoo_core.storage import added
 from zoo_neural.adam import Adam
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
 from zoo_neural.tracing import traced
 from zoo_pessimistic.bc import CloningActor
-from zoo_pessimistic.critics import SMALL_LOG, CriticLearner, CriticSettings
+from zoo_pessimistic.critics import SMALL_LOG, TINY, CriticLearner, CriticSettings
 from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.screening import Screening, ScreenSettings
 from zoo_pessimistic.validation import OFF, Validation, ValidationSettings
@@ -35,12 +36,18 @@ class IQLSettings(ValidationSettings, ScreenSettings, EdgeSettings, CriticSettin
     )
     sharpness: float | None = setting(
         None,
-        "β in the weights exp(β · advantage); by default 5 to 30 as the log grows, or 1 for "
-        "continuous actions",
+        "β in the weights exp(β · advantage); by default 5 to 30 as the log grows, or for "
+        "continuous actions one over the advantages' root mean square",
         ge=0,
         search=Range(0.3, 50.0, log=True),
     )
     max_weight: float = setting(100.0, "The most that one logged action can count", ge=1, le=1e6)
+
+    def as_first_released(self, spaces: Spaces) -> Self:
+        """With continuous actions, the usual sharpness was 1."""
+        fixed = self.sharpness is None and spaces.actions.continuous
+        changes = {"sharpness": 1.0} if fixed else {}
+        return super().as_first_released(spaces).model_copy(update=changes)
 
 
 def expectile_loss(gaps: Tensor, expectile: float) -> Tensor:
@@ -48,9 +55,10 @@ def expectile_loss(gaps: Tensor, expectile: float) -> Tensor:
     return (torch.where(gaps < 0, 1 - expectile, expectile) * gaps.square()).mean()
 
 
-def advantage_weights(advantages: Tensor, sharpness: float, max_weight: float) -> Tensor:
-    """min(exp(β A), max_weight)."""
-    return (sharpness * advantages).clamp(max=math.log(max_weight)).exp()
+def advantage_weights(advantages: Tensor, sharpness: float | None, max_weight: float) -> Tensor:
+    """min(exp(β A), max_weight). Without a `sharpness`, β A has a root mean square of one."""
+    beta = 1 / (advantages.square().mean().sqrt() + TINY) if sharpness is None else sharpness
+    return (beta * advantages).clamp(max=math.log(max_weight)).exp()
 
 
 class IQL(CriticLearner[IQLSettings]):
@@ -67,7 +75,7 @@ class IQL(CriticLearner[IQLSettings]):
         super().__init__(settings, source, rng)
         # Sharp weights on noisy advantages shift a mean much sooner than they change a mode.
         size = len(source.data) / SMALL_LOG
-        usual = 1.0 if source.spaces.actions.continuous else 5.0 * min(max(size, 1), 6)
+        usual = None if source.spaces.actions.continuous else 5.0 * min(max(size, 1), 6)
         self.sharpness = usual if settings.sharpness is None else settings.sharpness
         self.value = Network(settings, self.inputs, 1, rng, source.device, output_gain=0.1)
         self.value_adam = Adam(self.value)

@@ -65,6 +65,13 @@ ALGORITHMS = [
         pessimism={"boldness": (0.4, 1.3)},
     ),
     neural(
+        "rebrac",
+        "zoo_pessimistic.rebrac:ReBRAC",
+        "TD3+BC with deeper networks, LayerNorm in the critics and a penalty in their targets",
+        actions=("continuous",),
+        pessimism={"boldness": (0.4, 1.3)},
+    ),
+    neural(
         "bc",
         "zoo_pessimistic.bc:BC",
         "Copies the logged actions: the baseline for learning from a log",
