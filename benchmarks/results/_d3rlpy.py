@@ -1,10 +1,14 @@
-"""d3rlpy's return on each of some logs, as a JSON list. It runs in d3rlpy's own environment.
+"""d3rlpy's return and updates on each of some logs, as JSON. It runs in d3rlpy's environment.
 
 python _d3rlpy.py ALGORITHM ENVIRONMENT SETTINGS_JSON RESULT_FILE LOG.npz...
+
+With `seconds` among the settings it learns for so much CPU time, with its own defaults.
 """
 
 import json
+import math
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +54,32 @@ def configure(name: str, continuous: bool, settings: dict[str, Any]) -> Any:
     return algos.CQLConfig(**common, **fixed_weight, n_action_samples=settings["action_samples"])
 
 
+def own_defaults(name: str) -> Any:
+    """With the scalers of its scripts for D4RL. BC has no script, and gets TD3+BC's."""
+    if name == "iql":
+        return algos.IQLConfig(reward_scaler=preprocessing.ReturnBasedRewardScaler(multiplier=1000))
+    config = {"bc": algos.BCConfig, "td3-bc": algos.TD3PlusBCConfig, "rebrac": algos.ReBRACConfig}
+    return config[name](observation_scaler=preprocessing.StandardObservationScaler())
+
+
+def fit(algorithm: Any, dataset: Any, updates: int, at_a_time: int) -> Any:
+    """Yields after each `at_a_time` updates, and writes nothing."""
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    return algorithm.fitter(dataset, updates, at_a_time, save_interval=updates, **quiet)
+
+
+def fit_for(algorithm: Any, dataset: Any, seconds: float) -> None:
+    """The clock starts after the scalers are fitted. IQL's script anneals the actor's step size."""
+    start = None
+    for _ in fit(algorithm, dataset, 10**9, 20):
+        start = start or time.process_time()
+        if (spent := (time.process_time() - start) / seconds) >= 1:
+            break
+        if isinstance(algorithm, algos.IQL):
+            [group] = algorithm.impl.modules.actor_optim.optim.param_groups
+            group["lr"] = algorithm.config.actor_learning_rate * (1 + math.cos(math.pi * spent)) / 2
+
+
 def mean_return(algorithm: Any, environment: str, episodes: int, seed: int) -> float:
     """Of the first episode in each of several environments."""
     envs = gymnasium.make_vec(environment, episodes, vectorization_mode="sync")
@@ -65,21 +95,21 @@ def mean_return(algorithm: Any, environment: str, episodes: int, seed: int) -> f
 def main() -> None:
     """The seed of a log is its position."""
     name, environment, settings_text, result, *logs = sys.argv[1:]
-    settings, returns = json.loads(settings_text), []
+    settings, results = json.loads(settings_text), []
     torch.set_num_threads(1)
     for seed, log in enumerate(map(np.load, logs)):
         d3rlpy.seed(seed)
         columns = ("observations", "actions", "rewards", "terminals", "timeouts")
-        algorithm = configure(name, log["actions"].ndim > 1, settings).create(device="cpu:0")
-        algorithm.fit(
-            d3rlpy.dataset.MDPDataset(*(log[column] for column in columns)),
-            n_steps=settings["updates"],
-            n_steps_per_epoch=settings["updates"],
-            logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
-            show_progress=False,
-        )
-        returns.append(mean_return(algorithm, environment, settings["episodes"], seed))
-    Path(result).write_text(json.dumps(returns))
+        dataset = d3rlpy.dataset.MDPDataset(*(log[column] for column in columns))
+        if "seconds" in settings:
+            algorithm = own_defaults(name).create(device="cpu:0")
+            fit_for(algorithm, dataset, settings["seconds"])
+        else:
+            algorithm = configure(name, log["actions"].ndim > 1, settings).create(device="cpu:0")
+            list(fit(algorithm, dataset, settings["updates"], settings["updates"]))
+        earned = mean_return(algorithm, environment, settings["episodes"], seed)
+        results.append({"return": earned, "updates": algorithm.grad_step})
+    Path(result).write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -22,9 +22,6 @@ do. Its environment is made in the folder that `ZOO_PEERS` names, by default `.n
 """
 
 import functools
-import json
-import os
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -36,7 +33,7 @@ import zoo_core
 from benchmarks.logs import LOGS as TABLES
 from benchmarks.results import Case
 from benchmarks.results import _logs as logs
-from benchmarks.speed.environments import interpreter
+from benchmarks.results._peer import d3rlpy, write
 from zoo_core import Dataset
 from zoo_core.envs.rollouts import play
 from zoo_core.runs import Config
@@ -61,29 +58,13 @@ def training_log(log: str, seed: int) -> Dataset:
     return whole.select(~whole.held_out(Config().holdout))
 
 
-def write(log: str, seed: int, folder: str) -> Path:
-    """Those episodes as a file that both libraries read."""
-    data, path = training_log(log, seed), Path(folder, f"{seed}.npz")
-    steps = data.transitions
-    np.savez(
-        path,
-        observations=steps.observations,
-        actions=data.spaces.actions.decode_batch(steps.actions),
-        rewards=steps.rewards,
-        next_observations=steps.next_observations,
-        terminals=steps.terminated,
-        timeouts=steps.truncated & ~steps.terminated,
-    )
-    return path
-
-
 @functools.cache
 def ours(algorithm: str, log: str, seed: int, **settings: Any) -> dict[str, float]:
     """Every measure of one run."""
     mdp, data = zoo_core.load_mdp(LOGS[log][0]), training_log(log, seed)
     quiet = {"track": False, "diagnose": False, "evaluations": 0, "holdout": 0}
     with tempfile.TemporaryDirectory() as folder:
-        given = write(log, seed, folder) if log in (MIXED, SWINGS) else data
+        given = write(data, Path(folder, "log.npz")) if log in (MIXED, SWINGS) else data
         options = {"dataset": given, "seed": seed, "eval_episodes": EPISODES, **quiet, **settings}
         run = zoo_core.train(algorithm, mdp, out=Path(folder, "run"), **options)
         policy, result = zoo_core.load_policy(run.path), run.result
@@ -108,13 +89,8 @@ def theirs(algorithm: str, log: str) -> list[float]:
         "updates": UPDATES,
         "episodes": EPISODES,
     }
-    python = interpreter("d3rlpy", Path(os.environ.get("ZOO_PEERS", ".nox/peers")))
-    script = Path(__file__).with_name("_d3rlpy.py")
-    with tempfile.TemporaryDirectory() as folder:
-        result, files = Path(folder, "result"), [write(log, s, folder) for s in range(NEURAL_SEEDS)]
-        arguments = [algorithm, LOGS[log][0], json.dumps(settings), result, *files]
-        subprocess.run([python, "-P", script, *arguments], check=True, stdout=subprocess.DEVNULL)
-        return list(json.loads(result.read_text()))
+    given = [training_log(log, seed) for seed in range(NEURAL_SEEDS)]
+    return [each["return"] for each in d3rlpy(algorithm, LOGS[log][0], settings, given)]
 
 
 def case(
@@ -191,6 +167,6 @@ CASES = [
     *(case(name, MIXED, "return") for name in ("bc", "pevi", "cql", "iql")),
     *(peer(name, MIXED) for name in ("bc", "cql")),
     behaviour(SWINGS),
-    *(case(name, SWINGS, "return") for name in ("bc", "cql", "iql", "td3-bc")),
+    *(case(name, SWINGS, "return") for name in ("bc", "cql", "iql", "td3-bc", "rebrac")),
     *(peer(name, SWINGS) for name in ("bc", "iql", "td3-bc", "cql")),
 ]
