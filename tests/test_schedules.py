@@ -63,7 +63,7 @@ def test_every_step_size_follows_a_schedule_as_an_input(name, setting, caplog):
     mdp = make_mdp(random_model(), "continuous" if real else "discrete", limit=7, vectors=True)
     options = {"access": access, "iterations": 4, "steps": None, "holdout": 0}
     options |= {"dataset": make_log(mdp, 200)} if access == "dataset" else {}
-    options |= {"warmup_steps": 20} if name in ("dqn", "sac", "td3") else {}
+    options |= {"warmup_steps": 20} if name in ("dqn", "sac", "crossq", "td3") else {}
     config = combine(algorithm.quick, options, NEEDED.get((name, setting), {}))
     steady, falling = (
         zoo_core.train(name, mdp, config=config, **QUIET, **{setting: schedule})

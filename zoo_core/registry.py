@@ -24,7 +24,9 @@ OFFERS = {
         "dqn pqn"
     },
     "lspi": {"algorithm": "lstd lspi"},
-    "policy-gradient": {"algorithm": "reinforce actor-critic a2c sac td3 finite-difference cem"},
+    "policy-gradient": {
+        "algorithm": "reinforce actor-critic a2c sac crossq td3 finite-difference cem"
+    },
     "conservative": {"algorithm": "cpi npg trpo ppo"},
     "pessimistic": {"algorithm": "vi-lcb pevi fqi-lcb spibb cql iql td3-bc rebrac bc"},
     "problems": {

@@ -21,7 +21,7 @@ SIZES: dict[Access, tuple[int, str]] = {
     "model": (300, "states"),
     "dataset": (2000, "rows"),
 }
-SMALLER = {"sac": 200, "td3": 120, "dqn online": 600, "advise": 1200}
+SMALLER = {"sac": 200, "crossq": 200, "td3": 120, "dqn online": 600, "advise": 1200}
 """By the name of an algorithm or of a call, where the usual size would take long."""
 ITERATIONS = dict.fromkeys(
     ("cql", "iql", "td3-bc", "rebrac", "bc", "dqn dataset", "fqi", "fqi-lcb"), 3

@@ -88,6 +88,7 @@ OPERATIONS = {
     "extremes": lambda x, y: torch.maximum(x, y + 0.3) - torch.minimum(x + 0.2, y),
     "where": lambda x, y: torch.where((x > 0.1) & ~(y >= 0.3), x, 2 * y),
     "masked": lambda x, y: x.masked_fill(y < -0.37, 2.0),
+    "addcmul": lambda x, y: torch.addcmul(x[0], x.tanh(), y).addcmul_(x, y),
     "lerp": lambda x, y: x.lerp(y, 0.3) + torch.addcmul(x, x.tanh(), y, value=0.5),
     "logaddexp": torch.logaddexp,
     "softmax": lambda x, y: x.softmax(-1) + y.log_softmax(0),

@@ -20,7 +20,7 @@ fused_step: Any = torch._fused_adam_
 
 
 class Adam(Stateful):
-    """Trains the `weights` of a module, or any parameters."""
+    """Trains the `weights` of a module, or any parameters. `mean_decay` is β₁."""
 
     remembers = ("mean", "square", "count")
 
@@ -29,8 +29,10 @@ class Adam(Stateful):
         weights: nn.Module | Iterable[Tensor],
         max_norm: float | None = None,
         epsilon: float = 1e-8,
+        mean_decay: float = MEAN_DECAY,
     ) -> None:
         self.weights, self.max_norm, self.epsilon = weights, max_norm, epsilon
+        self.mean_decay = mean_decay
         given = weights.parameters() if isinstance(weights, nn.Module) else weights
         self._trained = [each for each in given if each.requires_grad]
         if not self._trained or not all(each.is_contiguous() for each in self._trained):
@@ -66,7 +68,7 @@ class Adam(Stateful):
             [],
             [self._steps] * len(self._trained),
             lr=learning_rate,
-            beta1=MEAN_DECAY,
+            beta1=self.mean_decay,
             beta2=SQUARE_DECAY,
             weight_decay=0.0,
             eps=self.epsilon,

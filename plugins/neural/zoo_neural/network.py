@@ -95,9 +95,12 @@ class Network(Weights):
                 units = self.trunk(inputs)
         if actions is not None:
             units = torch.cat([units, actions], dim=1)
-        members = self.members.children() if member is None else [self.members[member]]
-        outputs = [each.forward(units) for each in members]
+        members = range(len(self.members)) if member is None else [member]
+        outputs = [self._through(each, units) for each in members]
         return torch.stack(outputs) if len(outputs) > 1 else outputs[0]
+
+    def _through(self, member: int, units: Tensor) -> Tensor:
+        return cast(Layers, self.members[member]).forward(units)
 
     def body(self, inputs: Tensor) -> Body:
         """The trunk and the first hidden layer, which are nearly all of the work for pictures."""
@@ -143,7 +146,7 @@ class Network(Weights):
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Within it, dropout is off and batch statistics are fixed."""
-        modes = [(each, each.training) for each in self.trunk.modules()] if self.trunk else []
+        modes = [(each, each.training) for each in self._modal()]
         try:
             for module, _ in modes:
                 module.training = False
@@ -151,6 +154,10 @@ class Network(Weights):
         finally:
             for module, mode in modes:
                 module.training = mode
+
+    def _modal(self) -> Iterator[nn.Module]:
+        """The modules whose mode can matter."""
+        return self.trunk.modules() if self.trunk else iter(())
 
     @contextlib.contextmanager
     def twice_differentiable(self) -> Iterator[None]:

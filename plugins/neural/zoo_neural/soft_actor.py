@@ -1,6 +1,7 @@
 """The actor of SAC (Haarnoja et al. 2018), with its temperature."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from zoo_core import Stateful
 from zoo_core.arrays import Array, Rng
 from zoo_core.policies import LOG_STD_RANGE, GaussianPolicy
 from zoo_core.spaces import Spaces
-from zoo_neural.adam import Adam
+from zoo_neural.adam import MEAN_DECAY, Adam
 from zoo_neural.heads import HALF_LOG_TAU
 from zoo_neural.inputs import Inputs
 from zoo_neural.network import Network
@@ -34,10 +35,13 @@ class SoftActor(Stateful):
         rng: Rng,
         device: str,
         temperature: float = 1.0,
+        *,
+        build: Callable[..., Network] = Network,
+        mean_decay: float = MEAN_DECAY,
     ) -> None:
         self.spaces, self.rng, self.width = spaces, rng, spaces.actions.width
-        self.network = Network(settings, inputs, 2 * self.width, rng, device, output_gain=0.01)
-        self.adam = Adam(self.network)
+        self.network = build(settings, inputs, 2 * self.width, rng, device, output_gain=0.01)
+        self.adam = Adam(self.network, mean_decay=mean_decay)
         self.log_temperature = Weights(np.log([temperature]), device)
         self.temperature_adam = Adam(self.log_temperature)
 

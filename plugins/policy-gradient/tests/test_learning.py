@@ -17,6 +17,7 @@ from zoo_core.testing.problems import make_mdp, stay_or_quit
 
 GRADIENTS = ["reinforce", "actor-critic", "a2c"]
 SEARCHES = ["cem", "finite-difference"]
+REPLAYING = ["sac", "crossq", "td3"]
 CRITICS = ["td-error", "q", "advantage", "compatible", "natural"]
 
 
@@ -74,10 +75,10 @@ def test_every_critic_learns_every_sort_of_action(train, critic, actions):
     assert Match(actions).miss(run) < 0.45
 
 
-@pytest.mark.parametrize("algorithm", [*GRADIENTS, *SEARCHES, "sac", "td3"])
+@pytest.mark.parametrize("algorithm", [*GRADIENTS, *SEARCHES, *REPLAYING])
 @pytest.mark.parametrize(("unit", "offset"), [(1e-5, 3.0), (1e5, 0.0)])
 def test_the_units_of_rewards_and_observations_do_not_matter(train, algorithm, unit, offset):
-    actions = "box" if algorithm in ("sac", "td3") else "discrete"
+    actions = "box" if algorithm in REPLAYING else "discrete"
     run = train(algorithm, lambda: Match(actions, unit, offset), **quick(algorithm))
     assert Match(actions, unit, offset).miss(run) < 0.3
 
@@ -101,10 +102,11 @@ def own_module(shape):
         ("reinforce", {"steps": 800, "network": own_module}),
         ("actor-critic", {"steps": 768, "n_envs": 8, "critic": "natural", "network": own_module}),
         ("sac", {"steps": 200, "network": own_module}),
+        ("crossq", {"steps": 700, "network": own_module}),
     ],
 )
 def test_pictures_go_through_convolutions_or_the_users_module(train, algorithm, changes):
-    sort = "box" if algorithm == "sac" else "discrete"
+    sort = "box" if algorithm in REPLAYING else "discrete"
     run = train(algorithm, lambda: Match(sort, picture=True), **quick(algorithm, **changes))
     supplied = {"network": own_module} if "network" in changes else {}
     assert Match(sort, picture=True).miss(run, **supplied) < 0.4
@@ -181,6 +183,7 @@ def test_resuming_keeps_every_critic_and_the_behaviour(train, critic):
     [
         ("sac", "sac"),
         ("td3", "td3"),
+        ("td3", "crossq"),
         ("sac", "td3"),
         ("a2c", "sac"),
         ("sac", "a2c"),
@@ -219,9 +222,9 @@ def test_endless_episodes_are_cut_where_the_discount_has_faded(train, algorithm)
     assert run.result["value"] == pytest.approx(8)
 
 
-@pytest.mark.parametrize("algorithm", [*GRADIENTS, "sac"])
+@pytest.mark.parametrize("algorithm", [*GRADIENTS, "sac", "crossq"])
 def test_a_critic_that_runs_away_stops_the_run(train, algorithm):
-    rate = "learning_rate" if algorithm == "sac" else "critic_learning_rate"
+    rate = "learning_rate" if algorithm in REPLAYING else "critic_learning_rate"
     options = quick(algorithm, hidden=[], gamma=0.5, **{rate: 1e6})
     # Such a step may also make SAC's temperature infinite.
     with pytest.raises(Diverged, match=r"where the rewards explain at most|critic_loss is nan"):

@@ -44,6 +44,15 @@ ALGORITHMS = [
         | {"learning_rate": 0.01, "tau": 0.1},
     ),
     neural(
+        "crossq",
+        "zoo_policy_gradient.crossq:CrossQ",
+        "SAC with batch renormalisation in place of target networks",
+        access={"online": Budget(100_000)},
+        actions=("continuous",),
+        quick={"steps": 500, "hidden": [16], "critic_hidden": [16], "batch_size": 32}
+        | {"warmup_steps": 100, "learning_rate": 0.01, "renorm_warmup": 10},
+    ),
+    neural(
         "td3",
         "zoo_policy_gradient.td3:TD3",
         "A deterministic actor and twin critics: continuous control from few samples",

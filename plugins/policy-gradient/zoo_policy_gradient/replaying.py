@@ -1,4 +1,4 @@
-"""What SAC and TD3 share: a replay of their own steps, twin critics, the warm-up and `--init`."""
+"""What SAC, CrossQ and TD3 share: a replay, twin critics, the warm-up and `--init`."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
@@ -16,12 +16,22 @@ from zoo_neural.inputs import Inputs
 from zoo_neural.replay import Replay
 from zoo_neural.settings import Hidden, ReluSettings, hidden_setting
 from zoo_neural.tracing import Traced, traced
-from zoo_neural.twins import TwinCritics
+from zoo_neural.twins import TwinCritics, Twins
 
 
-def batch_size_setting(default: int) -> Any:
+def batch_size_setting(default: int, least: int = 1) -> Any:
     """The field `batch_size`."""
-    return setting(default, "Transitions in an update", ge=1, le=10**6, search=[64, 128, 256])
+    return setting(default, "Transitions in an update", ge=least, le=10**6, search=[64, 128, 256])
+
+
+def n_step_setting(default: int) -> Any:
+    """The field `n_step`."""
+    return setting(default, "Rewards in a target", ge=1, le=1000)
+
+
+def policy_delay_setting(default: int) -> Any:
+    """The field `policy_delay`."""
+    return setting(default, "Updates of the critics for one of the actor", ge=1)
 
 
 def tau_setting(default: float) -> Any:
@@ -38,6 +48,7 @@ class ReplaySettings(OptionalFeatures, ReluSettings):
         1e-3, "Adam's step size, for every network", search=Range(1e-4, 3e-3, log=True)
     )
     batch_size: int = batch_size_setting(256)
+    n_step: int = n_step_setting(1)
     n_envs: int = setting(1, "Environments side by side", ge=1)
     rollout_steps: int = setting(20, "Steps of each environment in an iteration", ge=1)
     updates: int | None = setting(None, "Updates in an iteration; by default one a step", ge=1)
@@ -45,7 +56,6 @@ class ReplaySettings(OptionalFeatures, ReluSettings):
     warmup_steps: int = setting(
         1000, "Random steps before the first update; at most a quarter of the budget", ge=0
     )
-    tau: float = tau_setting(0.005)
     normalise_observations: bool = setting(True, "Standardise observations by running moments")
     normalise_rewards: bool = setting(True, "Divide rewards by their running root mean square")
 
@@ -57,6 +67,9 @@ class Replaying(Learner[SettingsT, OnlineSource]):
     """An iteration is some steps, and then as many updates."""
 
     remembers: ClassVar[tuple[str, ...]] = ("inputs", "rewards", "replay", "critics", "teacher")
+    anneals: ClassVar[str | None] = None
+    """The shape along which a plain step size falls to zero, if any."""
+    critics: Twins
     update_critics: ClassVar[traced]
     """One step of the critics alone, from a batch, the rewards' unit and the step size."""
 
@@ -67,10 +80,14 @@ class Replaying(Learner[SettingsT, OnlineSource]):
         self.rewards = RewardScale(discount=0.0)
         self.replay = Replay(source, settings.buffer_size)
         self.width = source.spaces.actions.width
-        self.critics = TwinCritics(settings, self.inputs, self.width, rng, source.device)
+        self.critics = self.make_critics()
         self.teacher: Policy | None = None
         """The starting policy, until the first iteration has adopted it."""
         self.teacher_critic: Critic | None = None
+
+    def make_critics(self) -> Twins:
+        """By default, with target networks."""
+        return TwinCritics(self.settings, self.inputs, self.width, self.rng, self.source.device)
 
     @abstractmethod
     def explorer(self) -> Actor:
@@ -92,9 +109,8 @@ class Replaying(Learner[SettingsT, OnlineSource]):
     def train(self, update: Traced, count: int) -> dict[str, float]:
         """`update(batch, unit, learning_rate)` on `count` minibatches of the replay."""
         size, unit = self.settings.batch_size, float(self.rewards.unit)
-        return self.replay.train(
-            update, count, size, self.inputs, unit, self.scheduled("learning_rate")
-        )
+        rate, n_step = self.scheduled("learning_rate", self.anneals), self.settings.n_step
+        return self.replay.train(update, count, size, self.inputs, unit, rate, n_step=n_step)
 
     def step(self) -> Metrics:
         """The first iteration is the warm-up."""
@@ -121,19 +137,17 @@ class Replaying(Learner[SettingsT, OnlineSource]):
         behaviour = self.teacher.sampling() if self.teacher else UniformPolicy(source.spaces)
         self._gather(lambda rows, _: behaviour.act(rows, rng=rng), max(steps // source.n_envs, 1))
         if self.teacher:
-            self._adopt(self.teacher)
+            self.take_over(self.teacher)
+            # The starting policy gets critics before they train it.
+            self.train(self.update_critics, source.steps)
             self.teacher = None
         return {}
 
-    def _adopt(self, teacher: Policy) -> None:
-        """Give the starting policy critics before they train it."""
-        critics, saved = self.critics, self.teacher_critic
+    def take_over(self, teacher: Policy) -> None:
+        """Adopt the starting policy, and its critics if they fit."""
         adopted = self.adopt(teacher, self.replay.data.observations[: len(self.replay)])
-        if adopted and isinstance(saved, ContinuousCritic):
-            for member, network in enumerate(saved.networks[:2]):
-                critics.network.adopt(network, self.rewards.unit, member)
-            critics.target.track(critics.network)
-        self.train(self.update_critics, self.source.steps)
+        if adopted and isinstance(self.teacher_critic, ContinuousCritic):
+            self.critics.adopt(self.teacher_critic, self.rewards.unit)
 
     @property
     def policy(self) -> Policy:

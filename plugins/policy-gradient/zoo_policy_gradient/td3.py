@@ -13,18 +13,25 @@ from zoo_neural.imitation import regress
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
 from zoo_neural.tracing import traced
-from zoo_policy_gradient.replaying import Replaying, ReplaySettings
+from zoo_neural.twins import TwinCritics
+from zoo_policy_gradient.replaying import (
+    Replaying,
+    ReplaySettings,
+    policy_delay_setting,
+    tau_setting,
+)
 
 
 class TD3Settings(ReplaySettings):
     """Also the noise and the delay. Actions run from -1 to 1."""
 
+    tau: float = tau_setting(0.005)
     noise: float = setting(
         0.1, "The deviation of the noise that explores", ge=0, search=Range(0.05, 0.5)
     )
     target_noise: float = setting(0.2, "The deviation of the noise on a target's action", ge=0)
     noise_clip: float = setting(0.5, "The limit of that noise", ge=0)
-    policy_delay: int = setting(2, "Updates of the critics for one of the actor", ge=1)
+    policy_delay: int = policy_delay_setting(2)
 
 
 class TD3(Replaying[TD3Settings]):
@@ -32,6 +39,7 @@ class TD3(Replaying[TD3Settings]):
 
     settings_class = TD3Settings
     remembers = ("actor", "target_actor", "adam", "count")
+    critics: TwinCritics
 
     def __init__(self, settings: TD3Settings, source: OnlineSource, rng: Rng) -> None:
         super().__init__(settings, source, rng)

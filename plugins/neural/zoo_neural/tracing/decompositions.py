@@ -156,6 +156,7 @@ def _any(x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "pow": _power,
+    "addcmul": lambda x, y, z, value=1: NotImplemented if value == 1 else x + value * y * z,
     "rsqrt": lambda x: 1 / x.sqrt(),
     "remainder": _remainder,
     "clamp": _clamp,

@@ -53,6 +53,11 @@ def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     return x, y
 
 
+def _product_added(x: Any, y: Any, z: Any, value: float = 1) -> Any:
+    assert value == 1, "the decomposition takes any other"
+    return x, y, z
+
+
 def _logical(operation: str) -> Rule:
     def rule(tape: Tape, out: Tensor, *given: Any) -> None:
         if any(getattr(each, "dtype", None) != torch.bool for each in given):
@@ -145,6 +150,7 @@ RULES: dict[str, Rule] = {
     "add": _each("add_product", lambda x, y, alpha=1: (x, y, alpha)),
     "sub": _each("add_product", lambda x, y, alpha=1: (x, y, -alpha)),
     "rsub": _each("add_product", lambda x, y, alpha=1: (y, x, -alpha)),
+    "addcmul": _each("add_product", _product_added),
     "round": _each("rint", lambda x: [x]),
     "neg": _each("mul", lambda x: (x, -1)),
     "div": _each("div", _divide),
