@@ -1,13 +1,10 @@
 """The store in a SQLite file, with its artifacts beside it."""
 
 import contextlib
-import math
 import os
 import sqlite3
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -28,31 +25,6 @@ def prepare(file: Path) -> None:
     with contextlib.closing(sqlite3.connect(file, timeout=20)) as database, database:
         if database.execute("select 1 from sqlite_master where name = 'runs'").fetchone():
             _follow_move(database, file.parent / ARTIFACTS)
-
-
-def add_points(file: Path, run_id: str, points: Sequence[Any]) -> list[Any]:
-    """Store what only lengthens a curve, and give the other points, for MLflow's client.
-
-    That takes twenty times as long for a point, but also keeps each curve's latest value.
-    """
-    latest = {point.key: point for point in sorted(points, key=lambda point: point.step)}
-    plain, others = [], []
-    for point in points:
-        value = point.value
-        if point is not latest[point.key] and type(value) in (int, float) and math.isfinite(value):
-            plain.append((point.key, value, point.timestamp, point.step, run_id))
-        else:
-            others.append(point)
-    insert = (
-        "insert into metrics (key, value, timestamp, step, run_uuid, is_nan) "
-        "values (?, ?, ?, ?, ?, 0) on conflict do nothing"
-    )
-    try:
-        with contextlib.closing(sqlite3.connect(file, timeout=20)) as database, database:
-            database.executemany(insert, plain)
-    except sqlite3.Error:  # The client knows the tables better, and says what is wrong.
-        return list(points)
-    return others
 
 
 def _create(file: Path) -> None:

@@ -19,7 +19,6 @@ from mlflow.exceptions import MlflowException
 from zoo_core import InputError, Run
 from zoo_core.errors import CannotWrite
 from zoo_core.runs import CONFIG, METRICS, POLICY, RECORD
-from zoo_mlflow import embedded
 from zoo_mlflow.client import Store
 from zoo_mlflow.failures import Unavailable
 from zoo_mlflow.identity import belongs, find_mirror, identifying_tags
@@ -160,13 +159,11 @@ class Mirror:
             points += [Metric(_key(key), value, now, step) for key, value in numbers.items()]
         missing = {(p.key, p.step): p for p in points if (p.key, p.step) not in self._sent}
         points = list(missing.values())
-        if self.store.file and len(points) > BATCH:
-            points = embedded.add_points(self.store.file, self._id, points)
         for start in range(0, len(points), BATCH):
             batch = points[start : start + BATCH]
             self.store.log_batch(self._id, metrics=batch, size=POINT_BYTES * len(batch))
         self._sent.update(missing)
-        return len(missing)
+        return len(points)
 
     def _new_points(self) -> Iterator[Metric]:
         """The first 1,000 points of each curve, then every tenth until 10,000, and so on."""

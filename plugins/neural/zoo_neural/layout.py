@@ -106,6 +106,11 @@ class Layers(nn.Module):
             tensor = None if fixed is None else torch.tensor(fixed, dtype=torch.float32)
             self.register_buffer(name, tensor, persistent=False)
 
+    def flat(self) -> Array:
+        """A copy of the parameters."""
+        parameters = cast(Iterable[Tensor], self._parameters.values())
+        return np.concatenate([each.numpy(force=True) for each in parameters], axis=None)
+
     def first(self, units: Tensor) -> Tensor:
         """Through the first hidden layer, if there is one."""
         matrix, bias, *later = cast(Iterable[Tensor], self._parameters.values())

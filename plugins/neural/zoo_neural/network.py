@@ -214,7 +214,7 @@ class Network(Weights):
 
     def _plain(self, scale: float, shift: float, member: int) -> tuple[list[Array], list[Array]]:
         layout = self.layout
-        matrices, biases = layout.plain(self.values[member * layout.size :])
+        matrices, biases = layout.plain(cast(Layers, self.members[member]).flat())
         matrices[-1] = matrices[-1][:, : layout.varying] * np.float32(scale)
         biases[-1] = biases[-1][: layout.varying] * np.float32(scale) + np.float32(shift)
         return matrices, biases

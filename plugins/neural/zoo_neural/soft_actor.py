@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo_core import Stateful
+from zoo_core import OnlineSource, Stateful
 from zoo_core.arrays import Array, Rng
+from zoo_core.experience import Actor
 from zoo_core.policies import LOG_STD_RANGE, GaussianPolicy
 from zoo_core.spaces import Spaces
+from zoo_neural.acting import Sampler
 from zoo_neural.adam import MEAN_DECAY, Adam
 from zoo_neural.heads import HALF_LOG_TAU
 from zoo_neural.inputs import Inputs
@@ -42,6 +44,7 @@ class SoftActor(Stateful):
         self.spaces, self.rng, self.width = spaces, rng, spaces.actions.width
         self.network = build(settings, inputs, 2 * self.width, rng, device, output_gain=0.01)
         self.adam = Adam(self.network, mean_decay=mean_decay)
+        self._sampler = Sampler(self.network, self._choose)
         self.log_temperature = Weights(np.log([temperature]), device)
         self.temperature_adam = Adam(self.log_temperature)
 
@@ -59,8 +62,18 @@ class SoftActor(Stateful):
 
     def draw(self, outputs: Array) -> Array:
         """Actions, from an array of the network's outputs."""
+        noise = torch.tensor(self.rng.standard_normal((len(outputs), self.width)))
+        return self._choose(torch.tensor(outputs), None, noise).numpy()
+
+    def explorer(self, source: OnlineSource, rounds: int) -> Actor:
+        """Draws actions for so many rounds of the source's environments."""
+        shape = max(min(rounds, source.remaining // source.n_envs), 1), source.n_envs, self.width
+        noise = self.rng.standard_normal(shape).astype(np.float32)
+        return self._sampler.actor(source.observations, None, noise)[0]
+
+    def _choose(self, outputs: Tensor, _: None, noise: Tensor) -> Tensor:
         mean, log_std = self._moments(outputs)
-        return np.asarray(np.tanh(mean + np.exp(log_std) * self.rng.standard_normal(mean.shape)))
+        return (mean + log_std.exp() * noise).tanh()
 
     def sample(self, states: Tensor, *draws: int) -> tuple[Tensor, Tensor]:
         """tanh(μ + σ ε), of shape `(*draws, n, width)`, and its log density."""

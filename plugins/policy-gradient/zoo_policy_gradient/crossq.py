@@ -80,14 +80,9 @@ class CrossQ(Soft[CrossQSettings]):
             return self.climb(batch.observations, rate)
 
     def improve(self, updates: int) -> dict[str, float]:
-        """The actor follows every `policy_delay` updates. Gives the latest metrics."""
-        delay, metrics = self.settings.policy_delay, dict[str, float]()
-        while run := min(updates, delay - self.count % delay):
-            metrics |= self.train(self.update_critics, run)
-            self.count, updates = self.count + run, updates - run
-            if self.count % delay == 0:
-                metrics |= self.train(self.update_actor, 1)
-        return metrics
+        """The actor follows every `policy_delay` updates."""
+        before, self.count = self.count, self.count + updates
+        return self.train_delayed(self.update_actor, self.settings.policy_delay, before, updates)
 
     def take_over(self, teacher: Policy) -> None:
         """A saved network has no moments, so they are measured on the warm-up."""

@@ -112,6 +112,20 @@ class Replaying(Learner[SettingsT, OnlineSource]):
         rate, n_step = self.scheduled("learning_rate", self.anneals), self.settings.n_step
         return self.replay.train(update, count, size, self.inputs, unit, rate, n_step=n_step)
 
+    def train_delayed(
+        self, update_actor: Traced, delay: int, done: int, count: int
+    ) -> dict[str, float]:
+        """`count` more updates of the critics, and one of the actor after every `delay` of them.
+
+        Gives the latest metrics.
+        """
+        metrics, stop = dict[str, float](), done + count
+        while run := min(stop - done, delay - done % delay):
+            metrics |= self.train(self.update_critics, run)
+            if (done := done + run) % delay == 0:
+                metrics |= self.train(update_actor, 1)
+        return metrics
+
     def step(self) -> Metrics:
         """The first iteration is the warm-up."""
         if self.source.steps == 0:

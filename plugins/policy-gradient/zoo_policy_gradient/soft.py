@@ -65,8 +65,7 @@ class Soft(Replaying[SettingsT]):
 
     def explorer(self) -> Actor:
         """Draws from the actor."""
-        outputs = self.actor.network.acting(self.source.n_envs)
-        return lambda rows, _: self.actor.draw(outputs(rows))
+        return self.actor.explorer(self.source, self.settings.rollout_steps)
 
     def learn(self, states: Array, updates: int) -> dict[str, float]:
         """tanh does not change a KL, so it is that of the Gaussians."""

@@ -76,12 +76,9 @@ class TD3(Replaying[TD3Settings]):
         )
 
     def learn(self, states: Array, updates: int) -> dict[str, float]:
-        """Gives the metrics of the last update."""
-        for _ in range(updates):
-            metrics, self.count = self.train(self.update_critics, 1), self.count + 1
-            if self.count % self.settings.policy_delay == 0:
-                self.train(self.update_actor, 1)
-        return metrics
+        """The actor follows every `policy_delay` updates."""
+        before, self.count = self.count, self.count + updates
+        return self.train_delayed(self.update_actor, self.settings.policy_delay, before, updates)
 
     def adopt(self, teacher: Policy, rows: Array) -> bool:
         """Only another squashed, deterministic policy has weights that fit."""
