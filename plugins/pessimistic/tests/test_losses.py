@@ -28,10 +28,10 @@ def test_advantage_weights_are_capped_and_never_overflow():
     assert weights.tolist() == pytest.approx([0, 1, math.e**2, 100])
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1e4])
-def test_without_a_sharpness_the_advantages_unit_does_not_matter(unit):
-    weights = advantage_weights(unit * torch.tensor([2.0, 0, 0, 0]), None, 100)
-    assert weights.tolist() == pytest.approx([math.e**2, 1, 1, 1])
+@pytest.mark.parametrize(("advantage", "exponent"), [(0.1, 0.1), (2, 2), (1e4, 2)])
+def test_without_a_sharpness_only_large_advantages_are_scaled(advantage, exponent):
+    weights = advantage_weights(torch.tensor([float(advantage), 0, 0, 0]), None, 100)
+    assert weights.tolist() == pytest.approx([math.exp(exponent), 1, 1, 1])
 
 
 @pytest.mark.parametrize(

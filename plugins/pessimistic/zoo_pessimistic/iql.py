@@ -18,7 +18,7 @@ from zoo_neural.network import Network
 from zoo_neural.replay import Sample
 from zoo_neural.tracing import traced
 from zoo_pessimistic.bc import CloningActor
-from zoo_pessimistic.critics import SMALL_LOG, TINY, CriticLearner, CriticSettings
+from zoo_pessimistic.critics import SMALL_LOG, CriticLearner, CriticSettings
 from zoo_pessimistic.edges import Edges, EdgeSettings
 from zoo_pessimistic.screening import Screening, ScreenSettings
 from zoo_pessimistic.validation import OFF, Validation, ValidationSettings
@@ -37,7 +37,7 @@ class IQLSettings(ValidationSettings, ScreenSettings, EdgeSettings, CriticSettin
     sharpness: float | None = setting(
         None,
         "β in the weights exp(β · advantage); by default 5 to 30 as the log grows, or for "
-        "continuous actions one over the advantages' root mean square",
+        "continuous actions 1, and less where the advantages are large",
         ge=0,
         search=Range(0.3, 50.0, log=True),
     )
@@ -56,8 +56,8 @@ def expectile_loss(gaps: Tensor, expectile: float) -> Tensor:
 
 
 def advantage_weights(advantages: Tensor, sharpness: float | None, max_weight: float) -> Tensor:
-    """min(exp(β A), max_weight). Without a `sharpness`, β A has a root mean square of one."""
-    beta = 1 / (advantages.square().mean().sqrt() + TINY) if sharpness is None else sharpness
+    """min(exp(β A), max_weight). Without a `sharpness`, β is 1 / max(rms(A), 1)."""
+    beta = 1 / advantages.square().mean().sqrt().clamp_min(1) if sharpness is None else sharpness
     return (beta * advantages).clamp(max=math.log(max_weight)).exp()
 
 
