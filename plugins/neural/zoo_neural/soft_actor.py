@@ -73,7 +73,7 @@ class SoftActor(Stateful):
 
     def _choose(self, outputs: Tensor, _: None, noise: Tensor) -> Tensor:
         mean, log_std = self._moments(outputs)
-        return (mean + log_std.exp() * noise).tanh()
+        return torch.tanh(mean + log_std.exp() * noise)
 
     def sample(self, states: Tensor, *draws: int) -> tuple[Tensor, Tensor]:
         """tanh(μ + σ ε), of shape `(*draws, n, width)`, and its log density."""
