@@ -47,7 +47,9 @@ class PQNSettings(MemorySettings):
         0.65, "λ: 0 trusts the next Q, 1 the rewards", ge=0, le=1, search=Range(0.3, 0.95)
     )
     epochs: int = setting(4, "Passes over each rollout; 2 on pictures", ge=1, search=(2, 4, 8))
-    batch_size: int = setting(128, "The most samples in a gradient step", ge=1)
+    batch_size: int | None = setting(
+        None, "The most samples in a step; by default an eighth of a rollout, and 128 or more", ge=1
+    )
     learning_rate: Scheduled = setting(1e-3, "Adam's step size", search=Range(1e-4, 3e-3, log=True))
     anneal: bool = setting(True, "Lower a step size that has no schedule linearly, to zero")
     max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this", gt=0)
@@ -86,6 +88,9 @@ class PQN(Learner[PQNSettings, OnlineSource]):
         source.open(settings.n_envs)
         kind = RecurrentQNetwork if settings.memory else QNetwork
         self.q = kind(settings, source, rng, settings.dueling)
+        # Many small steps on one large rollout would forget the states that it lacks.
+        eighth = source.n_envs * settings.rollout_steps // 8
+        self.batch_size = settings.batch_size or max(eighth, 128)
         self.adam = Adam(self.q.weights, settings.max_grad_norm)
         self.scale = RewardScale(source.discount, slack=2.0)
         self.scale.rescaled.append(self.q.head)
@@ -109,7 +114,7 @@ class PQN(Learner[PQNSettings, OnlineSource]):
         returns = lambda_returns(
             batch, next_q, source.discount, settings.trace_decay, source.n_envs
         )
-        data = self.q.examples(batch, (returns / unit).astype(np.float32), settings.batch_size)
+        data = self.q.examples(batch, (returns / unit).astype(np.float32), self.batch_size)
         self.update.epochs(settings.epochs, *data, rate)
         return {"epsilon": epsilon, "q_mean": next_q.max(axis=1).mean()}
 
