@@ -3,7 +3,8 @@ RepeatPrevious, with other seeds. A value is exact, at gamma 0.99.
 
 Blind Cliffwalk is a chain of 14 states, whose log holds every sequence of actions: one step in
 32,766 pays. The best action's value is 0.88 to 1, and the other's 0. `routes` pays a step after
-the choice among [three routes](algorithms/dqn.md#quantiles-and-risk). The best mean is 6, and the best CVaRs are 2 and 1.
+the choice among [three routes](algorithms/dqn.md#quantiles-and-risk). The best mean is 6, and
+the best CVaRs are 2 and 1.
 
 On Baird's counterexample the error is computed from the model, and starts at 8.2. The gradient
 methods have their default settings there. The random episodes of car-on-the-hill are the paper's
