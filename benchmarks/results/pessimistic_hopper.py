@@ -17,6 +17,8 @@ ReBRAC also adds LayerNorm and sets the penalties for each log, which its defaul
 """
 
 import functools
+import json
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -29,6 +31,7 @@ from benchmarks.results._peer import d3rlpy
 
 TITLE = "Learning from logs of Hopper"
 HOPPER, EPISODES, SEEDS = "Hopper-v5", 10, 3
+MEASURED = Path(__file__).parent / "measured" / "pessimistic_hopper.json"
 SECONDS = {"bc": 12, "iql": 45, "td3-bc": 45, "rebrac": 45}
 ITERATIONS = {
     MEDIUM: {"bc": 30, "iql": 25, "td3-bc": 19, "rebrac": 16},
@@ -82,6 +85,14 @@ def peer(algorithm: str, kind: str, measure: str) -> Case:
     return Case(algorithm, HOPPER, f"{kind}, **d3rlpy**", {}, measure, function, SEEDS)
 
 
+def rival(algorithm: str, kind: str) -> float:
+    """The best stored median that it must match: d3rlpy's, and for `rebrac` also two of ours."""
+    ours_too = ("td3-bc", "iql") if algorithm == "rebrac" else ()
+    cases = [peer(algorithm, kind, "return"), *(case(name, kind, "return") for name in ours_too)]
+    stored = json.loads(MEASURED.read_text())
+    return round(max(statistics.median(stored.get(each.name, [0])) for each in cases))
+
+
 def rows(kind: str) -> list[Case]:
     """The returns on one log, and then what they cost."""
 
@@ -90,7 +101,14 @@ def rows(kind: str) -> list[Case]:
 
     return [
         Case("log", HOPPER, f"{kind}, its own episodes", {}, "return", logged, seeds=1),
-        *(side(name, kind, "return") for name in SECONDS for side in (case, peer)),
+        *(
+            each
+            for name in SECONDS
+            for each in (
+                case(name, kind, "return", at_least=rival(name, kind)),
+                peer(name, kind, "return"),
+            )
+        ),
         *(
             case(name, kind, "CPU seconds", statistic=max, at_most=SECONDS[name])
             for name in SECONDS
