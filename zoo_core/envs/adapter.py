@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from zoo_core.envs.masks import METHOD, mask_source
-from zoo_core.envs.wrappers import Env, layers
+from zoo_core.envs.wrappers import Env, layers, stepping_layer
 from zoo_core.errors import InputError
 from zoo_core.spaces.masks import MASK_KEY
 
@@ -32,9 +32,10 @@ class SpaceGenerator(np.random.Generator):
 class Adapter:
     """Where the environment has no mask to ask for, `step` is its own and costs nothing more."""
 
-    def __init__(self, env: Env) -> None:
-        self.env = env
-        self.step: Callable[[Any], Any] = env.step
+    def __init__(self, env: Env, limit: int | None = None) -> None:
+        """With a `limit`, the caller truncates episodes there."""
+        self.env, self._stepped = env, env if limit is None else stepping_layer(env, limit)
+        self.step: Callable[[Any], Any] = self._stepped.step
         self._mask = mask_source(env, attributes=False)
         self._is_new = True
         self._generator = seed_spaces(env)
@@ -62,7 +63,7 @@ class Adapter:
         return self.env.render()
 
     def _step(self, action: Any) -> Any:
-        outcome = self.env.step(action)
+        outcome = self._stepped.step(action)
         return outcome if len(outcome) != 5 or outcome[2] else self._with_mask(outcome)
 
     def _with_mask(self, outcome: Any) -> Any:

@@ -30,7 +30,7 @@ class Episode:
         mdp, streams = setup.mdp, setup.streams
         try:
             with seeded(streams.seed - number - 1):  # For its constructor.
-                self.env = Adapter(mdp.make_env())
+                self.env = Adapter(mdp.make_env(), setup.limit)
         except Exception as error:
             raise _fault("when it was made", error) from error
         self.observations = observations

@@ -34,6 +34,18 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if wraps else [env]
 
 
+def stepping_layer(env: Env, limit: int) -> Env:
+    """The layer to step, for a caller that resets first and ends episodes at `limit` itself.
+
+    Each wrapper that is passed over saves a twentieth of a simple environment's step.
+    """
+    for layer in layers(env):
+        kind, own_limit = type(layer), getattr(layer, "_max_episode_steps", 0)
+        if not (kind is wrappers.OrderEnforcing or (kind is wrappers.TimeLimit and own_limit >= limit)):
+            break
+    return layer  # type: ignore[no-any-return]
+
+
 def altering_wrappers(env: Env) -> list[Env]:
     """Those that may change what the environment gives or takes."""
     return [layer for layer in layers(env)[:-1] if type(layer) not in HARMLESS]

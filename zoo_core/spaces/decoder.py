@@ -143,15 +143,16 @@ class Decoder(SpacePart):
             chosen: list[Any] = (actions if plain else self.decode_batch(actions)).tolist()
             return chosen
         if self._reals and actions.size <= FEW and actions.shape[1:] == self.shape:
-            return list(map(self._few_reals, actions.tolist()))
+            return self._few_reals(actions)
         batch = self.decode_batch(np.ascontiguousarray(actions))
         return [batch[at, ...] for at in range(len(batch))]
 
-    def _few_reals(self, row: list[float]) -> Array:
-        for at, (centre, radius, low, high) in self._reals:
-            value = centre + radius * row[at]
-            row[at] = low if value < low else high if value > high else value
-        return np.array(row, self.leaf.dtype)
+    def _few_reals(self, actions: Array) -> list[Array]:
+        for row in (rows := actions.tolist()):
+            for at, (centre, radius, low, high) in self._reals:
+                value = centre + radius * row[at]
+                row[at] = low if value < low else high if value > high else value
+        return list(np.array(rows, self.leaf.dtype))
 
     def encode_batch(self, values: Any) -> Array:
         """The inverse of `decode_batch`."""

@@ -151,8 +151,8 @@ class Leaf:
             for number in value.tolist():
                 if not lows[at] <= number <= highs[at]:
                     return otherwise(value)
+                numbers[at] = number
                 at += 1  # noqa: SIM113 - quicker than enumerate.
-            row[...] = value
             return None
 
         if self._discrete:

@@ -21,6 +21,8 @@ TILE_ROWS = 8 if LANES == 16 else 6
 """With its factors, a tile fits the 32 registers of AVX-512 or the 16 of AVX2."""
 WIDE = 64
 """The columns of a tile of one row, which needs several sums to keep the processor busy."""
+FEW_TERMS = 8
+"""With so few, the time goes to memory, which is quicker along whole rows."""
 
 
 def product(code: Code, row: Row) -> None:
@@ -29,7 +31,8 @@ def product(code: Code, row: Row) -> None:
     panel = code.address_of(code.alloca(ir.VectorType(FLOAT, WIDTH), DEPTH))
     direct = (rows < FEW_ROWS) & (row.steps[2] == 4)
     plain = (row.steps[0] == 4) & (row.steps[3] == 4)
-    wide = (direct & plain).where(columns & -WIDE, 0)
+    streams = direct | ((terms <= FEW_TERMS) & (row.steps[2] == 4))
+    wide = (streams & plain).where(columns & -WIDE, 0)
     with code.each(matrices) as matrix, code.each(wide, WIDE) as start:
         _tiles(code, row, row.at(matrix, 0, 0, start), code.long(WIDE), None, 1, WIDE, whole=True)
     with code.each(matrices) as matrix, code.each(columns, WIDTH, wide) as start:
@@ -100,7 +103,10 @@ def _tiles(
             return act
 
         code.choose((row.operation < CODES["above_of_product"], with_z(lambda x, y, z: y)))
+        ahead = (top == 0).where(row.strides[2][1], 0)
         with code.each(terms) as term:
+            if whole and panel is not None:  # The first tile fetches what the next panel copies.
+                code.prefetch(y + WIDTH * row.steps[2] + term * ahead)
             if panel is None:
                 line = code.gather(y + term * row.strides[2][1], four, count, width)
             else:

@@ -149,6 +149,11 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         function = self.module.globals.get(name) or ir.Function(self.module, kind, name)
         return self.wrap(self.call(function, raws))
 
+    def prefetch(self, address: Value) -> None:
+        """Start to bring a line into the second cache. Any address is safe."""
+        options = (self.wrap(INT(each)) for each in (0, 2, 1))
+        self.invoke_named("prefetch", ir.VoidType(), self.wrap(address.pointer(FLOAT)), *options)
+
     @contextlib.contextmanager
     def each(self, stop: "int | Value", step: int = 1, start: "int | Value" = 0) -> Iterator[Value]:
         """`for index in range(start, stop, step)`."""
