@@ -25,6 +25,8 @@ class Sampler:
         self, network: Network, choose: Callable[..., Any], critic: SharedCritic | None = None
     ) -> None:
         self.network, self.choose, self.critic, self._reads_rows = network, choose, critic, False
+        self._reader: object = None
+        """The normalisation that the constants hold."""
         self._constants = torch.zeros(5, network.inputs.size, device=network.device)
         self._choose = network.traced(self._choice)
 
@@ -33,7 +35,8 @@ class Sampler:
         inputs, trunk = self.network.inputs, self.network.trunk
         width = self.network.layout.widths[-1] + (self.critic is not None)
         outputs = np.empty((*noise.shape[:2], width), np.float32)
-        self._reads_rows = self._take_normalisation()
+        if self._reader is not inputs.reader:
+            self._reader, self._reads_rows = inputs.reader, self._take_normalisation()
         checked = bool(trunk and trunk.code)
         if self._reads_rows:
             return self._choose.in_turns(rows, masks, noise, outputs, checked), outputs

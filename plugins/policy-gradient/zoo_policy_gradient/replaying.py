@@ -138,7 +138,8 @@ class Replaying(Learner[SettingsT, OnlineSource]):
     def _gather(self, actor: Actor, rounds: int) -> Transitions:
         batch = self.source.collect(actor, rounds)
         self.replay.add(batch)
-        self.inputs.observe(batch.observations)
+        if self.settings.normalise_observations or not self.inputs.count:
+            self.inputs.observe(batch.observations)
         if self.settings.normalise_observations:
             self.inputs.refresh()
         if self.settings.normalise_rewards:
