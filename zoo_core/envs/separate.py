@@ -55,19 +55,20 @@ class Separate(Environments):
         space = self.setup.mdp.spaces.actions.space
         if self.count != 1 or type(space) is not Discrete or space.start:
             return None
-        [episode], here, row = self._episodes, self.observations, self.observations[0]
-        before, after, masks = batch.observations, batch.next_observations, batch.masks
+        [episode], here, masks = self._episodes, self.observations, batch.masks
+        arrays = here, batch.observations, batch.next_observations
+        (row, before, after), size = (each.data.cast("B") for each in arrays), here.nbytes
         actions, rewards = batch.actions.data, cast("memoryview[float]", batch.rewards.data)
 
         def play(at: int) -> None:
-            before[at] = row
+            before[place := slice(at * size, (at + 1) * size)] = row
             if masks is not None:
                 masks[at] = episode.mask
             if type(action := actor(here, self.masks)) is not int:
                 action = int(np.asarray(action).item())
             actions[at] = action
             rewards[at], terminated, truncated = episode.step(action)
-            after[at] = row
+            after[place] = row
             if self.masks is not None and batch.next_masks is not None:
                 batch.next_masks[at] = self.masks[0] = episode.mask
             if terminated or truncated:

@@ -221,6 +221,7 @@ class OnlineSource(Source):
 
     def _play_out(self, actor: Actor, limit: float) -> Transitions:
         envs, running, drawn, length = self._opened(), np.arange(self.n_envs), 0, 0
+        remaining = self.remaining
         pieces: list[Transitions] = []
         owners: list[Array] = []
         while len(running):
@@ -231,7 +232,7 @@ class OnlineSource(Source):
                 drawn, length, rows = drawn + len(running), length + 1, start + running
                 owner[rows] = running
                 running = running[~(piece.terminated[rows] | piece.truncated[rows])]
-                if length >= limit or not 0 < len(running) <= self.remaining - drawn:
+                if length >= limit or not 0 < len(running) <= remaining - drawn:
                     running = running[:0]
                     break
             pieces.append(piece[owner >= 0])

@@ -43,7 +43,7 @@ from zoo_core.runs import RunLike, locate, wrappers_of
 from zoo_core.settings import validate
 
 ENVIRONMENTS = 16
-MORE_ENVIRONMENTS, MANY_EPISODES, MOST_WIDTH = 64, 5000, 64
+MORE_ENVIRONMENTS, MANY_EPISODES, MOST_WIDTH = 128, 5000, 64
 """Short episodes of a few numbers get more environments, which share each call of the policy."""
 WAVE = 20_000
 """The most episodes that a generative model steps at once."""
