@@ -43,6 +43,8 @@ class Learner(Stateful, ABC, Generic[SettingsT, SourceT]):
 
     converged = False
     """Set it when further iterations would change nothing, or repeat themselves. The run ends."""
+    share_done = 0.0
+    """For the progress bar, from a learner that knows it will end before its budget does."""
     remark: str | None = None
     """A fault for the summary, such as that the policies cycle. A run that ends with one is not
     called converged, so append a harmless sentence to `source.notes` instead."""

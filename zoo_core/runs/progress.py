@@ -94,7 +94,8 @@ class Progress:
         self.latest |= {label: metrics[key] for key, label in SHOWN.items() if key in metrics}
         count = "steps" if metrics["steps"] and not training.plan.split else "iteration"
         facts = (f", {label}={number(value)}" for label, value in self.latest.items())
-        self.meter.show(training.source.progress, f"{count}={metrics[count]:,}{''.join(facts)}")
+        share = max(training.source.progress, training.learner.share_done)
+        self.meter.show(share, f"{count}={metrics[count]:,}{''.join(facts)}")
 
     def zoo_run_finished(self) -> None:
         """Close it."""

@@ -8,6 +8,8 @@ from zoo_approx import value_range
 from zoo_core import InputError, Transitions
 from zoo_core.model import Model
 from zoo_core.policies import UniformPolicy
+from zoo_core.runs.progress import Meter
+from zoo_data import collect
 
 seeds = st.integers(0, 10**6)
 
@@ -159,3 +161,12 @@ def test_a_draw_that_misses_a_rare_reward_does_not_erase_it(train, tabular, lear
     run = train("fqi", tabular(model), gamma=0.9, redraw=True, samples=2, listeners=[draws])
     means = np.array([batch.rewards.mean() for batch in draws.batches])
     assert learned_q(run)[0, 0] == pytest.approx(means[::-1] @ 0.9 ** np.arange(len(means)))
+
+
+def test_progress_counts_the_fits_that_end_the_run(monkeypatch):
+    shares = []
+    monkeypatch.setattr(Meter, "show", lambda _, share, facts: shares.append(share))
+    quiet = {"track": False, "diagnose": False, "evaluations": 0, "eval_episodes": 1}
+    log = collect("gridworld", 2000)
+    zoo_core.train("fqi", "gridworld", dataset=log, backups=4, progress=True, **quiet)
+    assert shares == [0.25, 0.5, 0.75, 1]

@@ -125,6 +125,7 @@ class FQI(GreedyLearner[FQISettings, SampleSource]):
         settled = residual <= self.settings.tolerance * backup.small_reward
         self.fits_left = 0 if settled else self.fits_left - 1
         self.converged = bool(settled and self.draws == self.rounds)
+        self.share_done = (self.draws - self.fits_left / self.backups) / (self.rounds or math.inf)
         runaway = np.mean(abs(fitted - self.values) > (high - low) / 10 + 1e-9 * abs(fitted))
         self.remark = RUNAWAY_REMARK.format(runaway) if runaway > 0.05 else None
         return {"residual": residual, "q_mean": self.values.mean(), "truncated_share": runaway}
