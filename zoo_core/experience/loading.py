@@ -1,25 +1,32 @@
 """Reads a log, through the plugin that knows its format."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from zoo_core.columns import Columns
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.pooling import recode
 from zoo_core.registry import install_command, load_target, registry
+from zoo_core.settings import validate
 from zoo_core.spaces.pair import Spaces
 from zoo_core.storage.code import refuse_in_memory
 from zoo_core.storage.patterns import matching_paths
 
 
 def load_dataset(
-    source: object, columns: Columns | None = None, spaces: Spaces | None = None
+    source: object,
+    columns: Columns | Mapping[str, Any] | None = None,
+    spaces: Spaces | None = None,
 ) -> Dataset:
     """Read a file, a folder, a glob, a DataFrame or arrays, through the plugin that knows it."""
-    log = _read(source, columns or Columns(), spaces)
-    return replace(log, groups=None) if columns and columns.pieces == "apart" else log
+    if not isinstance(columns, Columns):
+        columns = validate(Columns, columns or {}, "columns")
+    log = _read(source, columns, spaces)
+    return replace(log, groups=None) if columns.pieces == "apart" else log
 
 
 def _read(source: object, columns: Columns, spaces: Spaces | None) -> Dataset:

@@ -153,3 +153,11 @@ def test_zoo_data_lists_every_column(zoo):
     names += [f"{stem}action_mask_{at}" for stem in ("", "next_") for at in range(4)]
     Path("log.csv").write_text(f"a,r,{','.join(names)}\n{'1,' * (len(names) + 1)}1\n")
     assert set(names) <= set(zoo("data log.csv").out.split())
+
+
+def test_roles_may_be_a_dict_as_in_train():
+    table = pd.DataFrame({"load": [0.5], "job": [1], "gain": [2.5], "done": [1]})
+    log = load_dataset(table, {"obs": "load", "action": "job", "reward": "gain"})
+    assert log.returns().tolist() == [2.5]
+    with pytest.raises(InputError, match="rewad"):
+        load_dataset(table, {"rewad": "gain"})
