@@ -10,6 +10,7 @@ from gymnasium import wrappers
 import zoo_core
 from tests.support import Walk
 from zoo_core import InputError
+from zoo_data import collect
 
 
 def pole():
@@ -135,3 +136,29 @@ def test_the_search_takes_no_step_of_the_simulator():
     zoo_core.load_mdp(lambda: made.append(Walk()) or wrappers.ClipReward(made[-1], 0, 1))
     assert len(made) > 2
     assert not any(env.count for env in made)
+
+
+class Halved(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward / 2
+
+
+class Endless(Walk):
+    def step(self, action):
+        return super().step(action)[0], 1.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "length", "total"),
+    [
+        (lambda env: wrappers.TimeLimit(wrappers.OrderEnforcing(env), 9), 9, 9),
+        (lambda env: wrappers.TimeLimit(wrappers.TimeLimit(env, 4), 9), 4, 4),
+        (lambda env: wrappers.TimeLimit(wrappers.TimeLimit(env, 9), 4), 4, 4),
+        (lambda env: wrappers.TimeLimit(Halved(wrappers.TimeLimit(env, 6)), 9), 6, 3),
+        (lambda env: Halved(wrappers.TimeLimit(env, 6)), 6, 3),
+    ],
+)
+def test_episodes_are_those_of_the_whole_stack_of_wrappers(wrapped, length, total):
+    log = collect(lambda: wrapped(Endless()), episodes=20)
+    assert (set(log.lengths), set(log.returns())) == ({length}, {total})
+    assert log.transitions.truncated.sum() == 20

@@ -39,11 +39,11 @@ def stepping_layer(env: Env, limit: int) -> Env:
 
     Each wrapper that is passed over saves a twentieth of a simple environment's step.
     """
-    for layer in layers(env):
-        kind, own_limit = type(layer), getattr(layer, "_max_episode_steps", 0)
-        if not (kind is wrappers.OrderEnforcing or (kind is wrappers.TimeLimit and own_limit >= limit)):
-            break
-    return layer  # type: ignore[no-any-return]
+    if type(env) is wrappers.OrderEnforcing:
+        return stepping_layer(env.env, limit)
+    if type(env) is wrappers.TimeLimit and env._max_episode_steps >= limit:  # noqa: SLF001
+        return stepping_layer(env.env, limit)
+    return env
 
 
 def altering_wrappers(env: Env) -> list[Env]:

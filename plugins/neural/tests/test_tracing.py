@@ -421,3 +421,19 @@ def test_each_epoch_sees_every_row_once(compiled, count, batch_size, epochs):
     traced.epochs(epochs, batch_size, rows, {"twice": 2.0 * rows, "none": None}, 0.5)
     assert seen.tolist() == (epochs * rows / 2).tolist()
     assert largest <= batch_size
+
+
+@pytest.mark.parametrize("units", [64, 96, 130])
+@pytest.mark.parametrize("activation", [torch.relu, torch.tanh])
+def test_layers_with_few_inputs_and_one_output(activation, units):
+    rng = np.random.default_rng(units)
+    first, last = (
+        torch.tensor(rng.normal(size=shape), dtype=torch.float32, requires_grad=True)
+        for shape in ((3, units), (units, 1))
+    )
+
+    def function(x):
+        values = activation(x @ first) @ last
+        return values, gradient_of(values.sin().mean(), [first, last])
+
+    assert_same(function, rng.normal(size=(13, 3)), tolerance=3e-4)
