@@ -32,6 +32,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
 
 
+@nox.session
+def thorough(session: nox.Session) -> None:
+    """Run the pairs of an algorithm and an awkward problem that `tests` leaves out."""
+    install(session)
+    session.run("pytest", "-q", "-n", "auto", "-m", "thorough", *session.posargs)
+
+
 @nox.session(reuse_venv=False)  # uv would keep a newer version that it found installed.
 def lowest(session: nox.Session) -> None:
     """Run pytest on the lowest declared version of each dependency but torch."""

@@ -45,7 +45,17 @@ CASES = {
     ],
     "one of each": [(spaces.Discrete(1), a) for a in (spaces.Discrete(1), spaces.Box(2, 2, (1,)))],
 }
+EPISODES = {
+    "nothing varies": {"reward": 0.0, "constant": True},
+    "one step and one reward": {"reward": np.float32(3), "length": 1},
+    "no end": {"length": None},
+}
 PLAIN = [(DOUBLES, SHIFTED), (SHIFTED, SHIFTED), (DOUBLES, DOUBLES)]
+
+
+def half(number):
+    """By default each algorithm meets half of the cases, and each case half of the algorithms."""
+    return [pytest.mark.thorough] * (number % 2)
 
 
 def each_algorithm(function):
@@ -95,9 +105,9 @@ def first_plain(algorithm):
 @pytest.mark.parametrize(
     ("algorithm", "pair"),
     [
-        pytest.param(algorithm, pair, id=f"{algorithm.name}: {name}, {pair[1]}")
-        for algorithm in FOR_SPACES
-        for name, pairs in CASES.items()
+        pytest.param(algorithm, pair, id=f"{algorithm.name}: {name}, {pair[1]}", marks=half(a + c))
+        for a, algorithm in enumerate(FOR_SPACES)
+        for c, (name, pairs) in enumerate(CASES.items())
         for pair in pairs
         if accepts(algorithm, pair)
     ],
@@ -106,11 +116,13 @@ def test_awkward_spaces(algorithm, pair):
     assert learn(algorithm, pair).iterations > 0
 
 
-@each_algorithm
 @pytest.mark.parametrize(
-    "oddities",
-    [{"reward": 0.0, "constant": True}, {"reward": np.float32(3), "length": 1}, {"length": None}],
-    ids=["nothing varies", "one step and one reward", "no end"],
+    ("algorithm", "oddities"),
+    [
+        pytest.param(algorithm, oddities, id=f"{algorithm.name}: {name}", marks=half(a + c))
+        for a, algorithm in enumerate(ALGORITHMS)
+        for c, (name, oddities) in enumerate(EPISODES.items())
+    ],
 )
 def test_awkward_episodes(algorithm, oddities):
     assert learn(algorithm, first_plain(algorithm), **oddities).iterations > 0

@@ -1,5 +1,6 @@
 """The format of run.json, and the files that it names once its project has been moved or copied."""
 
+import functools
 import glob
 import os
 import platform
@@ -46,12 +47,16 @@ def _is_table(dataset: str) -> bool:
 FORMAT = Format("run", [_with_provenance])
 
 
+_version = functools.cache(metadata.version)
+"""Each look takes milliseconds, and a library that is loaded stays as it is."""
+
+
 def versions() -> dict[str, str]:
     """Of Python, the plugins, and the numerical libraries that are in use."""
     found = {plugin.distribution: plugin.version for plugin in registry().plugins}
     for module in sorted(LIBRARIES & set(sys.modules)):
         name = "scikit-learn" if module == "sklearn" else module
-        found[name] = metadata.version(name)
+        found[name] = _version(name)
     return {"python": platform.python_version(), **found}
 
 
