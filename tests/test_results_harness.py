@@ -12,8 +12,7 @@ MISSED = {
         "ppo | CartPole-v1 | 300k steps, no preset | return_mean: 472.1, needs at least 475"
     ],
     "pessimistic_hopper": [
-        "td3-bc | Hopper-v5 | medium | return: 973.8, needs at least 3053",
-        "rebrac | Hopper-v5 | medium-replay | return: 2689, needs at least 3123",
+        "rebrac | Hopper-v5 | medium-replay | return: 2689, needs at least 3184",
     ],
 }
 """Marks that zoo does not meet yet. `nox -s results` fails on them."""

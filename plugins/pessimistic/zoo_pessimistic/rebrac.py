@@ -1,4 +1,4 @@
-"""ReBRAC (Tarasov et al. 2023): TD3+BC with LayerNorm, and a penalty in the critics' targets."""
+"""ReBRAC (Tarasov et al. 2023): a deeper TD3+BC, with a penalty in the critics' targets."""
 
 from typing import Self
 
@@ -9,15 +9,15 @@ from torch import Tensor
 from zoo_core import DatasetSource, Range, Transitions, setting
 from zoo_core.arrays import Array, Rng
 from zoo_neural.replay import Sample
-from zoo_neural.settings import Activation, Hidden, hidden_setting
-from zoo_pessimistic.td3_bc import TD3BC, TD3BCSettings, boldness_setting
+from zoo_neural.settings import Activation, Hidden, activation_setting, hidden_setting
+from zoo_pessimistic.td3_bc import TD3BC, TD3BCSettings
 
 
 class ReBRACSettings(TD3BCSettings):
-    """Deeper networks, LayerNorm in the critics, and a penalty of their own."""
+    """Deeper networks, LayerNorm in the critics alone, and a penalty of their own."""
 
     hidden: Hidden = hidden_setting(96, 96, 96)
-    boldness: float = boldness_setting(0.7)
+    activation: Activation = activation_setting("relu")
     q_weight: float | None = setting(
         None, "The paper's 1 / β₁, for its λ = 1 / (2 β₁ mean|Q|) in place of boldness", ge=0
     )

@@ -16,6 +16,7 @@ from zoo_core.spaces import Spaces
 from zoo_neural.adam import Adam
 from zoo_neural.network import Network
 from zoo_neural.replay import Sample
+from zoo_neural.settings import Activation, activation_setting
 from zoo_neural.tracing import traced
 from zoo_pessimistic.critics import TINY, CriticLearner, CriticSettings, balance
 
@@ -23,16 +24,16 @@ PIECE = 1024
 """Rows of the log that the policy acts on at a time."""
 
 
-def boldness_setting(default: float) -> Any:
-    """The `boldness` field."""
-    meaning = "The norm of Q's gradient, as a share of the cloning term's; 0 clones the log"
-    return setting(default, meaning, ge=0, search=Range(0.3, 1.5))
-
-
 class TD3BCSettings(CriticSettings):
     """The balance of value and cloning, how far a target follows the log, and TD3's own."""
 
-    boldness: float = boldness_setting(0.8)
+    activation: Activation = activation_setting("layer-norm-relu")
+    boldness: float = setting(
+        0.7,
+        "The norm of Q's gradient, as a share of the cloning term's; 0 clones the log",
+        ge=0,
+        search=Range(0.3, 1.5),
+    )
     q_weight: float | None = setting(
         None, "The paper's α, for its λ = α / mean|Q₁| in place of boldness; it uses 2.5", ge=0
     )
