@@ -162,3 +162,13 @@ def test_episodes_are_those_of_the_whole_stack_of_wrappers(wrapped, length, tota
     log = collect(lambda: wrapped(Endless()), episodes=20)
     assert (set(log.lengths), set(log.returns())) == ({length}, {total})
     assert log.transitions.truncated.sum() == 20
+
+
+def test_an_environment_may_replace_its_own_step():
+    class Phases(Endless):
+        def step(self, action):
+            self.step = lambda action: (0, 10.0, True, False, {})
+            return super().step(action)
+
+    log = collect(lambda: wrappers.TimeLimit(Phases(), 5), episodes=1)
+    assert log.returns().tolist() == [11]

@@ -1,7 +1,7 @@
 """A user's environment as the core steps it: its spaces are seeded, and masks come in its info."""
 
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -30,12 +30,12 @@ class SpaceGenerator(np.random.Generator):
 
 
 class Adapter:
-    """Where the environment has no mask to ask for, `step` is its own and costs nothing more."""
+    """With a `limit`, the caller truncates episodes there."""
 
     def __init__(self, env: Env, limit: int | None = None) -> None:
-        """With a `limit`, the caller truncates episodes there."""
         self.env, self._stepped = env, env if limit is None else stepping_layer(env, limit)
-        self.step: Callable[[Any], Any] = self._stepped.step
+        self.direct: Adapter | Env = self._stepped
+        """Its `step` does the same, and costs nothing more where there is no mask to ask for."""
         self._mask = mask_source(env, attributes=False)
         self._is_new = True
         self._generator = seed_spaces(env)
@@ -51,7 +51,7 @@ class Adapter:
             self._is_new = False
             # The reset may have set the attribute. Beside a mask in the info it may be a table.
             self._mask = mask_source(self.env, attributes=MASK_KEY not in outcome[-1])
-            self.step = self._step if self._mask else self.step
+            self.direct = self if self._mask else self._stepped
         return self._with_mask(outcome) if self._mask else outcome
 
     def close(self) -> None:
@@ -62,9 +62,11 @@ class Adapter:
         """The environment's picture."""
         return self.env.render()
 
-    def _step(self, action: Any) -> Any:
+    def step(self, action: Any) -> Any:
+        """What the environment gives."""
         outcome = self._stepped.step(action)
-        return outcome if len(outcome) != 5 or outcome[2] else self._with_mask(outcome)
+        plain = not self._mask or len(outcome) != 5 or outcome[2]
+        return outcome if plain else self._with_mask(outcome)
 
     def _with_mask(self, outcome: Any) -> Any:
         assert self._mask is not None

@@ -77,9 +77,9 @@ class Episode:
             self._keep(action)
         try:
             if self._streams.active:
-                outcome = self._streams.call(self._stream, self.env.step, action)
+                outcome = self._streams.call(self._stream, self.env.direct.step, action)
             else:
-                outcome = self.env.step(action)
+                outcome = self.env.direct.step(action)
             if len(outcome) != 5:
                 raise InputError(
                     "step must return (observation, reward, terminated, truncated, info)"
