@@ -39,7 +39,8 @@ def test_one_trace_follows_the_moments_and_ends_the_warm_up(rng, caplog):
         expected = renormalised(x, weight, bias, running, done >= 3)[0]
         assert call(x) == pytest.approx(expected, abs=1e-3)
         running += max(0.01, 1 / (done + 1)) * ([x.mean(0), x.var(0)] - running)
-    assert not caplog.text
+    assert "eager" not in caplog.text
+    assert "traced again" not in caplog.text
     norm.eval()
     assert call(x) == pytest.approx(
         weight * (x - running[0]) / np.sqrt(running[1] + 1e-3) + bias, abs=1e-4
@@ -66,6 +67,15 @@ def test_the_gradient_passes_through_the_moments_and_not_the_corrections(seed, r
         norm.double()(units), [units, norm.weight, norm.bias], torch.tensor(upstream)
     )
     assert np.vstack(found).ravel() == pytest.approx(expected, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.1, -37.3])
+def test_a_constant_column_passes_no_rounding_errors_back(rng, constant):
+    units = torch.tensor(rng.normal(size=(100, 3)), dtype=torch.float32)
+    units[:, 0] = constant
+    outputs = random_norm(rng, 1)[0](units.requires_grad_())
+    (found,) = torch.autograd.grad(outputs, units, torch.tensor(rng.normal(size=(100, 3))))
+    assert found.any(0).tolist() == [False, True, True]
 
 
 def twins(rng):

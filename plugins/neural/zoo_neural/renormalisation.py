@@ -17,6 +17,8 @@ __all__ = ["Renormalised"]
 EPSILON, MOMENTUM = 1e-3, 0.99
 MOST_RATIO, MOST_SHIFT = 3.0, 5.0
 """The limits of the corrections r and d. All four numbers are those of Bhatt et al. (2024)."""
+ROUNDING = 1e-10
+"""A variance below this share of the squared mean is that of equal numbers, in float32."""
 
 
 class BatchRenorm(nn.Module):
@@ -58,7 +60,8 @@ class BatchRenorm(nn.Module):
             self.mean.lerp_(mean, rate)
             self.variance.lerp_(variance, rate)
         scale, shift = self.weight * r, self.weight * d + self.bias
-        return cast(Tensor, _Standardise.apply(units, scale, shift, centred, std))  # type: ignore[no-untyped-call]
+        varies = variance > ROUNDING * mean * mean
+        return cast(Tensor, _Standardise.apply(units, scale, shift, centred, std, varies))  # type: ignore[no-untyped-call]
 
     def line(self) -> tuple[Tensor, Tensor]:
         """The scale and the shift of evaluation mode."""
@@ -83,14 +86,14 @@ class BatchRenorm(nn.Module):
 class _Standardise(torch.autograd.Function):
     """scale · centred / std + shift, with the gradient through the moments of the units.
 
-    Autograd would make twice as many passes over the batch.
+    Autograd would make twice as many passes over the batch. A column that does not vary passes
+    nothing back: its gradient would sum to mere rounding, which Adam would follow at full speed.
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, _: Tensor, scale: Tensor, shift: Tensor, centred: Tensor, std: Tensor
-    ) -> Tensor:
-        ctx.save_for_backward(centred, std, slope := scale / std)
+    def forward(ctx: Any, _: Tensor, scale: Tensor, shift: Tensor, *batch: Tensor) -> Tensor:
+        centred, std, varies = batch
+        ctx.save_for_backward(centred, std, (slope := scale / std) * varies)
         return torch.addcmul(shift, centred, slope)
 
     @staticmethod
@@ -99,7 +102,7 @@ class _Standardise(torch.autograd.Function):
         of_scale, of_shift = (upstream * centred).sum(0) / std, upstream.sum(0)
         share = -slope / len(centred)
         through_moments = torch.addcmul(share * of_shift, centred, share * of_scale / std)
-        return torch.addcmul(through_moments, upstream, slope), of_scale, of_shift, None, None
+        return torch.addcmul(through_moments, upstream, slope), of_scale, of_shift, None, None, None
 
 
 class Renormalised(Network):
