@@ -101,13 +101,26 @@ def test_two_chains_get_a_thread_each():
     assert sorted(products) == [[0, 1, 2], [3, 4, 5]]
 
 
+def paced(pace, seconds, calls, cold=0):
+    choices = [0]
+    for _ in range(calls):
+        choices.append(way := pace.choose(len(seconds)))
+        pace.note(way, 5 * (seconds[way] + cold * (way != choices[-2])), 5)
+    return choices[1:]
+
+
 @pytest.mark.parametrize(("seconds", "best"), [((1, 0.6, 0.8), 1), ((1, 1.3, 0.95), 0)])
 def test_the_quickest_way_is_taken_and_the_others_are_still_tried(seconds, best):
-    pace, choices = threads.Pace(), []
-    for _ in range(8 + 128):
-        choices.append(pace.choose(3))
-        pace.note(choices[-1], 5 * seconds[choices[-1]], 5)
-    assert np.bincount(choices[8:]).tolist() == [124 if way == best else 2 for way in range(3)]
+    choices = paced(threads.Pace(), seconds, 1000)[6:]
+    assert set(choices) == {0, 1, 2}
+    assert np.take(seconds, choices).mean() < 1.03 * seconds[best]
+    assert np.bincount(choices).argmax() == best
+
+
+def test_threads_are_taken_up_once_a_core_is_free_though_a_first_call_is_slow():
+    pace = threads.Pace()
+    assert np.bincount(paced(pace, (1, 1.05, 3), 100, cold=0.5)).argmax() == 0
+    assert np.bincount(paced(pace, (1, 0.8, 0.6), 100, cold=0.5)).argmax() == 2
 
 
 @pytest.mark.parametrize("wrong", [0, 1])

@@ -18,7 +18,10 @@ from zoo_neural.tracing.tape import Buffer
 
 LEAST_CALL = 3e-4
 """The seconds of a call that repay waking threads."""
-FIRST_TRIALS, TRIAL_INTERVAL, RECENT = 2, 32, 3
+TRIAL, RECENT = 2, 3
+"""The calls of a trial, whose first finds the caches cold; and those that are remembered."""
+TRIALS_SHARE = 0.007
+"""Of the time, that trials of a slower way may lose."""
 SUBNORMAL, STOPPED = 5e-324, -1
 
 _pool_in_use = threading.Lock()
@@ -115,22 +118,28 @@ class Pace:
 
     def __init__(self) -> None:
         self._seconds = defaultdict[int, deque[float]](lambda: deque(maxlen=RECENT))
-        self._calls, self.total = 0, 0.0
+        self._calls, self._last_calls, self.total = 0, dict[int, int](), 0.0
+        self._trial: list[int] = []
 
     def choose(self, ways: int) -> int:
-        """Way 0 is one thread. At first each in turn; then the quickest, and seldom another."""
-        self._calls += 1
-        tried = min(range(ways), key=lambda way: len(self._seconds[way]))
-        if len(self._seconds[tried]) < FIRST_TRIALS:
-            return tried
+        """Way 0 is one thread. At first each in turn; then the quickest, or a trial."""
+        for way in range(ways):
+            if len(self._seconds[way]) < TRIAL:
+                return way
         # The least, since a first call touches new memory and any may be interrupted.
-        best, *others = sorted(
-            range(ways), key=lambda way: min(self._seconds[way]) * (LEAST_GAIN if way else 1)
-        )
-        trial, rest = divmod(self._calls, TRIAL_INTERVAL)
-        return best if rest or not others else others[trial % len(others)]
+        least = [min(self._seconds[way]) for way in range(ways)]
+        best = min(range(ways), key=lambda way: least[way] * (LEAST_GAIN if way else 1))
+        for way in range(ways):
+            # A team's times may date from when another core was busy.
+            hope = max(min(least[1:]) if way else least[0], LEAST_GAIN * least[best])
+            lost = TRIAL * (hope - least[best])
+            since = (self._calls - self._last_calls[way]) * least[best]
+            if way != best and not self._trial and lost < TRIALS_SHARE * since:
+                self._trial = [way] * TRIAL
+        return min(self._trial.pop(), ways - 1) if self._trial else best
 
     def note(self, way: int, seconds: float, count: int) -> None:
         """What so many runs took."""
         self._seconds[way].append(seconds / count)
+        self._calls = self._last_calls[way] = self._calls + 1
         self.total += seconds
