@@ -85,13 +85,19 @@ def test_the_vine_estimates_the_exact_gradient(learner_for, random_mdp, options,
     mdp = random_mdp(0, 0.6)
     exact = learner_for("npg", mdp, access="model", hidden=[]).agent
     options = options | {"hidden": [], "samples": 6000, "discount_states": True}
-    trpo = learner_for("trpo", mdp, access="generative", **options)
+    trpo = learner_for("trpo", mdp, access="generative", distribution="visited", **options)
     weights = np.random.default_rng(0).normal(0, 0.5, len(exact.actor.values))
     exact.actor.values = trpo.agent.actor.values = weights
     # K draws that are compared with their own mean see (K - 1) / K of the differences.
     found = trpo.natural.gradient(trpo.agent.grow().steps(exact.head)) / share
     expected = (1 - 0.6) * exact.gradient(exact.evaluation())
     assert np.linalg.norm(found - expected) < 0.15 * np.linalg.norm(expected)
+
+
+def test_the_vine_finds_a_reward_that_the_first_policy_never_comes_near(train):
+    run = train("trpo", "gridworld", access="generative", iterations=25)
+    found = zoo_core.evaluate(run.policy, "gridworld", episodes=1)
+    assert found["value"] > 0.7 * found["optimal_value"]
 
 
 def test_the_branches_of_a_state_share_their_noise(learner_for):

@@ -23,8 +23,8 @@ TOO_FEW = "The budget ended before the rollouts of one update: raise --steps, or
 class VineSettings(NaturalSettings):
     """Where the rollouts start, and with which actions."""
 
-    distribution: Literal["visited", "uniform"] = setting(
-        "visited", "Vine: start from states that the policy visits, or from everywhere"
+    distribution: Literal["mixed", "visited", "uniform"] = setting(
+        "mixed", "Vine: start from states that the policy visits, from everywhere, or half of each"
     )
     samples: int = setting(256, "Vine: the states of an iteration", ge=1)
     branches: int = setting(4, "Vine: the actions that are tried in each state", ge=2)
@@ -101,10 +101,15 @@ class VineAgent(Actor):
         return Vine(states, masks, old, taken, np.array(log_q), returns)
 
     def _choose_states(self) -> Array:
-        """From everywhere, or from among the steps of a tenth as many episodes."""
-        source, count = self.simulator, self.settings.samples
-        if self.settings.distribution == "uniform":
-            return source.sample_states(count)
+        """Visited states alone give no gradient while the policy comes near no reward."""
+        count = self.settings.samples
+        anywhere = {"visited": 0, "mixed": count // 2, "uniform": count}[self.settings.distribution]
+        parts = ((self._visited, count - anywhere), (self.simulator.sample_states, anywhere))
+        return np.concatenate([draw(size) for draw, size in parts if size])
+
+    def _visited(self, count: int) -> Array:
+        """From among the steps of a tenth as many episodes."""
+        source = self.simulator
         starts = source.sample_starts(math.ceil(count / 10))
         length = source.longest_episode or self.length
         visits = [rows for _, rows, _ in self._rollouts(starts, length, self.rng)]
