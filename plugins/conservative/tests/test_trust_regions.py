@@ -85,7 +85,7 @@ def test_the_vine_estimates_the_exact_gradient(learner_for, random_mdp, options,
     mdp = random_mdp(0, 0.6)
     exact = learner_for("npg", mdp, access="model", hidden=[]).agent
     options = options | {"hidden": [], "samples": 6000, "discount_states": True}
-    trpo = learner_for("trpo", mdp, access="generative", distribution="visited", **options)
+    trpo = learner_for("trpo", mdp, access="generative", **options)
     weights = np.random.default_rng(0).normal(0, 0.5, len(exact.actor.values))
     exact.actor.values = trpo.agent.actor.values = weights
     # K draws that are compared with their own mean see (K - 1) / K of the differences.

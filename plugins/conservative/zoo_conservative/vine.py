@@ -23,8 +23,10 @@ TOO_FEW = "The budget ended before the rollouts of one update: raise --steps, or
 class VineSettings(NaturalSettings):
     """Where the rollouts start, and with which actions."""
 
-    distribution: Literal["mixed", "visited", "uniform"] = setting(
-        "mixed", "Vine: start from states that the policy visits, from everywhere, or half of each"
+    distribution: Literal["mixed", "visited", "uniform"] | None = setting(
+        None,
+        "Vine: start from states that the policy visits, from everywhere, or half of each; "
+        "by default `visited` with `discount_states`, else `mixed`",
     )
     samples: int = setting(256, "Vine: the states of an iteration", ge=1)
     branches: int = setting(4, "Vine: the actions that are tried in each state", ge=2)
@@ -103,7 +105,9 @@ class VineAgent(Actor):
     def _choose_states(self) -> Array:
         """Visited states alone give no gradient while the policy comes near no reward."""
         count = self.settings.samples
-        anywhere = {"visited": 0, "mixed": count // 2, "uniform": count}[self.settings.distribution]
+        usual = "visited" if self.settings.discount_states else "mixed"
+        shares = {"visited": 0, "mixed": count // 2, "uniform": count}
+        anywhere = shares[self.settings.distribution or usual]
         parts = ((self._visited, count - anywhere), (self.simulator.sample_states, anywhere))
         return np.concatenate([draw(size) for draw, size in parts if size])
 
