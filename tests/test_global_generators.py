@@ -124,7 +124,7 @@ def test_its_spaces_do_not_repeat_the_numbers_of_its_own_generator():
     env = Adapter(Walk())
     env.reset(seed=3)
     assert env.env.action_space.np_random.random() != env.env.np_random.random()
-    assert env.step == env.env.step
+    assert env.direct is env.env
 
 
 def test_a_space_is_seeded_under_any_name_and_may_be_a_property():
