@@ -1,3 +1,5 @@
+import contextlib
+import multiprocessing
 import os
 import random
 import time
@@ -10,6 +12,7 @@ import pytest
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
 from zoo_core.envs.processes import useful_processes
+from zoo_core.plugin import Budget
 
 OPTIONS = {"n_envs": 3, "mdp_args": {"max_episode_steps": 30}, **QUIET}
 
@@ -53,6 +56,49 @@ def test_other_processes_give_the_same_policy_masks_and_resuming_included():
     assert policy_bytes(here) == policy_bytes(there)
     assert len(children) == 2
     assert not any(child.is_running() for child in children)
+
+
+class Painter(gymnasium.Env):
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, dtype="uint8"):
+        self.observation_space = gymnasium.spaces.Box(0, 255, (90, 70, 3), dtype)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        picture = self.np_random.uniform(0, 255, (90, 70, 3)).astype(self.observation_space.dtype)
+        return picture, 0.0, self.np_random.random() < 0.2, False, {}
+
+
+def painting(processes, dtype="uint8"):
+    mdp = zoo_core.load_mdp(f"{__file__}:Painter", {"dtype": dtype})
+    source = zoo_core.OnlineSource(mdp, np.random.default_rng(0), 1, Budget(), "cpu", processes)
+    source.open(3)
+    return contextlib.closing(source)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_pictures_come_whole_from_uneven_shares(dtype):
+    with painting(1, dtype) as one, painting(2, dtype) as two:
+        here, there = (each.collect(lambda rows, masks: 0, 12) for each in (one, two))
+    assert here.terminated.any()
+    assert np.array_equal(here.observations, there.observations)
+    assert np.array_equal(here.next_observations, there.next_observations)
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="one core"
+)
+def test_processes_divide_the_callers_cores_and_leave_its_own():
+    cores, others = os.sched_getaffinity(0), set(multiprocessing.active_children())
+    with painting(2):
+        workers = set(multiprocessing.active_children()) - others
+        first, second = (os.sched_getaffinity(each.pid) for each in workers)
+    assert not first & second
+    assert first | second == cores == os.sched_getaffinity(0)
 
 
 def test_other_processes_draw_the_same_from_the_global_generators():

@@ -79,16 +79,24 @@ class InProcesses(Separate):
         super().__init__(setup, count)
 
     def _open(self, first: int) -> None:
-        workers = [partial(Worker, share) for share in self._shares]
+        size = max(map(len, self._shares)) * self.observations[0].nbytes
+        workers = [partial(Worker, share, size) for share in self._shares]
         # A fork would copy threads' locks, and a spawned process would run the user's script again.
         script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
         try:
-            self._workers = gymnasium.vector.AsyncVectorEnv(workers, False, context="spawn")
+            self._workers = gymnasium.vector.AsyncVectorEnv(workers, copy=False, context="spawn")
         finally:
             sys.modules["__main__"] = script
         setup = self.setup
         if not all(self._ask("open", setup.mdp.recipe, setup.streams.seed, setup.limit)):
             raise Unloadable
+        if hasattr(os, "sched_setaffinity"):
+            # Left to itself, the kernel often wakes them on one core, where they take turns.
+            cores = sorted(os.sched_getaffinity(0))
+            pids = [each.pid for each in self._workers.processes if each.pid]
+            for number, pid in enumerate(pids if len(pids) <= len(cores) else ()):
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(pid, cores[number :: len(pids)])
 
     def untouched(self) -> list[bool]:
         """Of every process."""
@@ -126,17 +134,19 @@ class InProcesses(Separate):
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
         assert self._workers is not None
         try:
-            replies = self._workers.call("answer", method, *arguments)
+            seen, *_, infos = self._workers.step([(method, arguments)] * len(self._shares))
         except (EOFError, OSError):
             raise EnvironmentFault("The environment failed: its process died") from None
-        answers, views = zip(*replies, strict=True)
+        answers, views = zip(*infos["reply"], strict=True)
         for answer in answers:
             if isinstance(answer, tuple):
                 self.failed_slot, message = answer
                 raise EnvironmentFault(message)
         if all(views):
-            observations, masks, notes = zip(*views, strict=True)
-            self.observations[:] = np.concatenate(observations)
+            masks, notes = zip(*views, strict=True)
+            for share, shared in zip(self._shares, seen, strict=True):
+                rows = self.observations[share.start : share.stop].view(np.uint8).reshape(-1)
+                rows[:] = shared[: len(rows)]
             self.masks = None if masks[0] is None else np.concatenate(masks)
             if not self.setup.notes:
                 self.setup.notes += list(itertools.chain(*notes))[:1]
@@ -159,23 +169,30 @@ class InProcesses(Separate):
 
 
 class Worker(gymnasium.Env[Any, Any]):
-    """One process's share of the slots. `AsyncVectorEnv` reaches it through `answer` alone."""
+    """One process's share of the slots. `AsyncVectorEnv` reaches it through `step` alone.
 
-    observation_space = action_space = gymnasium.spaces.Discrete(1)
+    It observes the bytes of its slots' rows, so that these go through shared memory.
+    """
 
-    def __init__(self, share: range) -> None:
-        self.share = share
+    action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, share: range, size: int) -> None:
+        self.observation_space = gymnasium.spaces.Box(0, 255, (size,), np.uint8)
+        self.share, self._seen = share, np.zeros(size, np.uint8)
         self.slots: Separate | None = None
         self._scope = contextlib.ExitStack()
 
-    def answer(self, method: str, *arguments: Any) -> tuple[Any, Any]:
-        """What the method gives, or a slot and its fault; and where the slots are now."""
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        """The reply is what the method gives, or a slot and its fault; and the masks and notes."""
+        method, arguments = action
         try:
             result = getattr(self, "_" + method)(*arguments)
         except EnvironmentFault as fault:
             result = self.share[self.slots.failed_slot if self.slots else 0], str(fault)
-        slots = self.slots
-        return result, slots and (slots.observations, slots.masks, slots.setup.notes)
+        if slots := self.slots:
+            self._seen[: slots.observations.nbytes] = slots.observations.view(np.uint8).reshape(-1)
+        reply = result, slots and (slots.masks, slots.setup.notes)
+        return self._seen, 0.0, False, False, {"reply": reply}
 
     def _open(self, recipe: Any, seed: int, limit: int) -> bool:
         if hasattr(os, "setsid"):
