@@ -50,7 +50,9 @@ def learn(job: Job) -> Measurement:
         each = max(job.length // OFFLINE_ITERATIONS, 1)
         budget = {"dataset": job.inputs, "iterations": OFFLINE_ITERATIONS, "updates": each}
         budget["holdout"] = 0
-    policy, measured = train(job, Timer(WARM_UP * job.length, each), **settings, **budget)
+    # The peers play greedily, and by default zoo may save a policy that draws its actions.
+    timer = Timer(WARM_UP * job.length, each)
+    policy, measured = train(job, timer, save="mode", **settings, **budget)
     return measured | {
         "result": settings.get("mdp") and play(policy, settings["mdp"], policy.reset)
     }
