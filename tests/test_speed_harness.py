@@ -16,8 +16,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 STORED = json.loads(Path(page.__file__).with_name("measured.json").read_text())
 NEURAL = [work for work in WORKS if work.ours == ZOO]
 MISSED = {
-    *("ppo-light RLtools", "cql d3rlpy", "command RL Baselines3 Zoo"),
-    *("ppo-batched Rejax", "ppo-tuned-batched Rejax", "ppo-batched-command Rejax"),
+    *("ppo-light RLtools", "ppo-tuned-batched Rejax"),
+    *("ppo-tuned SBX", "command RL Baselines3 Zoo"),
     *("ppo-tuned two cores", "ppo-pong two cores", "sac two cores"),
 }
 """Marks that zoo does not meet yet. `nox -s benchmark` fails on them."""

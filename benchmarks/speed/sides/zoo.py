@@ -107,11 +107,13 @@ def command(job: Job) -> Measurement:
 
 
 def arithmetic_limit(job: Job) -> Measurement:
-    """The multiply-adds a second of BLAS, in the quickest of some large float32 products."""
-    import numpy as np
+    """The quickest of some large float32 products. BLAS may not use the widest vectors."""
+    import torch
 
-    square = np.ones((1024, 1024), np.float32)
-    seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
+    square = torch.ones(1024, 1024)
+    array, blocked = square.numpy(), square.to_mkldnn()
+    ways = (lambda: array @ array, lambda: torch.nn.functional.linear(blocked, blocked))
+    seconds = min(min(timeit.repeat(way, number=1, repeat=30)) for way in ways)
     return {"seconds": seconds, "count": len(square) ** 3}
 
 
