@@ -136,7 +136,8 @@ def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
 @pytest.mark.parametrize("exported", ["today", "version-1"])
 def test_an_mlflow_model_answers_with_its_requirements_alone(install, exported):
     with tarfile.open(ROOT / "plugins/deploy/tests/stored/version-1.tar.xz") as archive:
-        archive.extractall(filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Since Python 3.11.4.
+        archive.extractall()
     if exported == "today":
         shutil.rmtree("model")
         export("policy.safetensors", "mlflow", "model")

@@ -23,7 +23,8 @@ USE_ZOO = "zoo_core.load_policy('policy.safetensors')\n"
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/*.tar.xz")), ids=lambda p: p.name)
 def answers(request):
     with tarfile.open(request.param) as archive:
-        archive.extractall(filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Since Python 3.11.4.
+        archive.extractall()
     return json.loads(Path("answers.json").read_text())
 
 
