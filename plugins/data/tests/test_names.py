@@ -1,5 +1,6 @@
 """Columns, keys and masks are matched by name."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -153,6 +154,13 @@ def test_zoo_data_lists_every_column(zoo):
     names += [f"{stem}action_mask_{at}" for stem in ("", "next_") for at in range(4)]
     Path("log.csv").write_text(f"a,r,{','.join(names)}\n{'1,' * (len(names) + 1)}1\n")
     assert set(names) <= set(zoo("data log.csv").out.split())
+
+
+def test_zoo_data_leaves_later_warnings_audible(zoo, caplog):
+    Path("log.csv").write_text("obs,action,reward\n1,1,1\n")
+    assert zoo("data log.csv --ends terminated").status == 0
+    logging.getLogger("zoo").warning("Heard.")
+    assert "Heard." in caplog.text
 
 
 def test_roles_may_be_a_dict_as_in_train():
