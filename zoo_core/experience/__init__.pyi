@@ -8,7 +8,7 @@ from .exploration import EpsilonGreedy as EpsilonGreedy
 from .exploration import EpsilonMixture as EpsilonMixture
 from .horizons import effective_horizon as effective_horizon
 from .horizons import steps_to_forget as steps_to_forget
-from .leaks import leaks as leaks
+from .leakage import leaks as leaks
 from .online import SampleSource as SampleSource
 from .sharing import episodes_in as episodes_in
 from .sharing import min_episodes as min_episodes

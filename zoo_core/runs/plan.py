@@ -19,7 +19,7 @@ from zoo_core.envs.wrapping import listed
 from zoo_core.errors import InputError
 from zoo_core.experience.dataset import Dataset
 from zoo_core.experience.episode_fingerprints import EpisodeFingerprints
-from zoo_core.experience.leaks import leaks
+from zoo_core.experience.leakage import leaks
 from zoo_core.experience.loading import load_dataset
 from zoo_core.experience.online import OnlineSource
 from zoo_core.experience.pooling import Pooling
