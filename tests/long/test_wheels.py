@@ -112,7 +112,7 @@ def test_a_git_url_installs_and_hints_at_itself(install):
 
 
 def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
-    trained = zoo_core.train("ppo", "Pendulum-v1", steps=5000, out="run", **QUIET)
+    trained = zoo_core.train("ppo", "Pendulum-v1", steps=5000, out="run", save="mode", **QUIET)
     space = gymnasium.make("Pendulum-v1").observation_space
     space.seed(0)
     observations = [space.sample().tolist() for _ in range(200)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from zoo_core import exact
@@ -97,11 +97,14 @@ def natural_gradient(problem, damping):
     scores = problem.gradients(lambda weights: np.log(problem.table(weights)).ravel())
     steps = problem.visits.sum()
     fisher = scores * problem.visits.ravel() @ scores.T / steps
-    return np.linalg.solve(fisher + damping * np.eye(len(fisher)), problem.gradient / steps)
+    # F is singular, and an inverse would magnify the differences' noise in its null space.
+    inverse = np.linalg.pinv(fisher + damping * np.eye(len(fisher)), rcond=1e-7)
+    return inverse @ problem.gradient / steps
 
 
 @settings(max_examples=4)
 @given(seed=st.integers(0, 1000), discount=st.sampled_from([0.7, 1.0]))
+@example(seed=116, discount=0.7)
 def test_compatible_weights_fitted_to_exact_values_are_the_natural_gradient(small, seed, discount):
     problem = small(seed, discount)
     learner = problem.learner(ActorCritic, critic="compatible", damping=1e-9)
