@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
+from threadpoolctl import threadpool_info
 
 import zoo_core
 from tests.support import QUIET, QLearner, Walk, policy_bytes
@@ -99,6 +100,22 @@ def test_processes_divide_the_callers_cores_and_leave_its_own():
         first, second = (os.sched_getaffinity(each.pid) for each in workers)
     assert not first & second
     assert first | second == cores == os.sched_getaffinity(0)
+
+
+class Counting(Walk):
+    def step(self, action):
+        position, _, *rest = super().step(action)
+        pools = [each for each in threadpool_info() if each["user_api"] == "blas"]
+        return position, max(each["num_threads"] for each in pools), *rest
+
+
+def test_a_simulator_has_one_blas_thread_in_any_process(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    mdp = zoo_core.load_mdp(f"{__file__}:Counting")
+    source = zoo_core.OnlineSource(mdp, np.random.default_rng(0), 1, Budget(), "cpu", 2)
+    with contextlib.closing(source):
+        source.open(2)
+        assert source.collect(lambda rows, masks: 0, 2).rewards.tolist() == [1] * 4
 
 
 def test_other_processes_draw_the_same_from_the_global_generators():

@@ -17,6 +17,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from zoo_core.arrays import Array, Tree
 from zoo_core.envs.environments import Setup, Tally
@@ -64,6 +65,14 @@ def _step_cost(mdp: MDP) -> float:
     return min(costs, default=0.0)
 
 
+def _divide_cores(pids: Sequence[int]) -> None:
+    """Left to itself, the kernel often wakes the processes on one core, where they take turns."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    for number, pid in enumerate(pids if len(pids) <= len(cores) else ()):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(pid, cores[number :: len(pids)])
+
+
 class Unloadable(Exception):
     """The MDP exists only in this process, such as an id that a script registered."""
 
@@ -87,16 +96,11 @@ class InProcesses(Separate):
             self._workers = gymnasium.vector.AsyncVectorEnv(workers, copy=False, context="spawn")
         finally:
             sys.modules["__main__"] = script
+        # First, since a simulator's libraries count their cores as they load.
+        _divide_cores([each.pid for each in self._workers.processes if each.pid])
         setup = self.setup
         if not all(self._ask("open", setup.mdp.recipe, setup.streams.seed, setup.limit)):
             raise Unloadable
-        if hasattr(os, "sched_setaffinity"):
-            # Left to itself, the kernel often wakes them on one core, where they take turns.
-            cores = sorted(os.sched_getaffinity(0))
-            pids = [each.pid for each in self._workers.processes if each.pid]
-            for number, pid in enumerate(pids if len(pids) <= len(cores) else ()):
-                with contextlib.suppress(OSError):
-                    os.sched_setaffinity(pid, cores[number :: len(pids)])
 
     def untouched(self) -> list[bool]:
         """Of every process."""
@@ -206,6 +210,8 @@ class Worker(gymnasium.Env[Any, Any]):
         streams = Streams(seed, everything=True)
         self._scope.enter_context(streams.scope())
         setup = Setup(mdp, np.random.default_rng(seed), streams, limit, [], Tally())
+        # As in the run's own process: more threads would change the sums, and contend for cores.
+        self._scope.enter_context(threadpool_limits(1, "blas"))
         self.slots = self._own = Separate(setup, len(self.share), self.share.start)
         return True
 
