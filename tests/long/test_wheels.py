@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 
 import zoo_core
@@ -112,7 +113,7 @@ def test_a_git_url_installs_and_hints_at_itself(install):
 
 
 def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
-    trained = zoo_core.train("ppo", "Pendulum-v1", steps=5000, out="run", save="mode", **QUIET)
+    trained = zoo_core.train("ppo", "Pendulum-v1", steps=5000, out="run", **QUIET)
     space = gymnasium.make("Pendulum-v1").observation_space
     space.seed(0)
     observations = [space.sample().tolist() for _ in range(200)]
@@ -125,9 +126,11 @@ def test_a_ppo_policy_acts_the_same_with_the_core_alone(install, dist):
         assert f'pip install ".[{extra}]"' in refusal(words)
     program = (
         "import json, zoo_core; policy = zoo_core.load_policy('run/policy.safetensors');"
+        "import numpy; policy.rng = numpy.random.default_rng(0);"
         "print(json.dumps([policy(o).tolist() for o in json.load(open('observations.json'))]))"
     )
     policy = trained.policy
+    policy.rng = np.random.default_rng(0)  # The saved policy may draw its actions.
     assert json.loads(run("env/bin/python", "-c", program)) == [
         policy(o).tolist() for o in observations
     ]
